@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FRONT_END_SOURCES := $(shell find extension -type f -not -path '*/node_modules/*' -not -path 'extension/lib/*' -not -name '*.tsbuildinfo')
+
+.PHONY: setup lab test lint bench chromium
+
+setup: .venv/.installed .venv/.front-end
+
+lab: setup
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/notebooks/01_trace.ipynb
+
+test: setup chromium
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cd extension && npm run typecheck && npm run lint
+
+bench: setup chromium
+	$(BIN)/python -m benchmarks
+
+# PyTorch goes first: resolved with the rest, pip may fetch a newer build and its CUDA libraries.
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	touch $@
+
+extension/node_modules/.installed: extension/package.json extension/package-lock.json
+	cd extension && npm ci
+	touch $@
+
+.venv/.front-end: .venv/.installed extension/node_modules/.installed $(FRONT_END_SOURCES)
+	cd extension && PATH="$(CURDIR)/$(BIN):$$PATH" npm run build
+	touch $@
+
+chromium: .venv/.installed
+	@if command -v chromium || command -v chromium-browser || command -v google-chrome; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && apt-get install -y -qq chromium; \
+	else $(BIN)/playwright install chromium; fi

@@ -1,0 +1,170 @@
+"""The graph: what ran, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from inspect import Signature
+from typing import Any, NamedTuple
+
+from jitviz.errors import GraphError, UsageError
+from jitviz.ir.node import PARAMETER, Kind, Node, Value
+from jitviz.ir.printing import format_graph
+from jitviz.ir.scope import Scope, ScopeKind, join_path
+from jitviz.ir.source import Stack
+from jitviz.ir.tree import Branch, Tree, tree_values
+
+
+class Layout(NamedTuple):
+    """How an array from outside lay in memory. `offset` counts bytes from its buffer's value."""
+
+    strides: tuple[int, ...]
+    offset: int = 0
+
+
+class Obstacle(NamedTuple):
+    """A reason why the graph replays on no input."""
+
+    reason: str
+    node: int | None = None
+
+
+@dataclass(eq=False, repr=False)
+class Graph:
+    """Nodes in the order they ran. A node's id is its index.
+
+    While a trace runs, `nodes` and `scopes` only grow, so another thread may read a prefix.
+    """
+
+    name: str = ""
+    nodes: list[Node] = field(default_factory=list)
+    scopes: list[Scope] = field(default_factory=list)
+    # The array of each parameter and constant node.
+    arrays: dict[int, Any] = field(default_factory=dict)
+    layouts: dict[int, Layout] = field(default_factory=dict)
+    # How a call binds to `arguments`, which holds only the arguments that were given.
+    signature: Signature = field(default_factory=Signature)
+    arguments: dict[str, Tree] = field(default_factory=dict)
+    result: Tree | None = None
+    # The new contents of each container among the arguments that the call changed.
+    updates: list[Branch] = field(default_factory=list)
+    # Further results by name: state that was rebound, gradients, what a block left alive.
+    side_results: dict[str, Value] = field(default_factory=dict)
+    obstacles: list[Obstacle] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if not self.scopes:
+            self.scopes.append(Scope(0, None, self.name, "", ScopeKind.ROOT))
+
+    @property
+    def root(self) -> Scope:
+        return self.scopes[0]
+
+    @property
+    def inputs(self) -> list[Node]:
+        return [node for node in self.nodes if node.kind is Kind.INPUT]
+
+    @property
+    def parameters(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == PARAMETER]
+
+    @property
+    def outputs(self) -> list[Value]:
+        """Every value that outlives a run: the result's, the updates' and the side results."""
+        trees = [self.result, *self.updates]
+        values = [value for tree in trees for _, value in tree_values(tree)]
+        return list(dict.fromkeys([*values, *self.side_results.values()]))
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def __iter__(self) -> Iterator[Node]:
+        return iter(self.nodes)
+
+    def node(self, node_id: int) -> Node:
+        """The node with an id that a user gave."""
+        if not hasattr(node_id, "__index__") or not 0 <= node_id < len(self.nodes):
+            raise UsageError(f"no node {node_id!r}: ids run from 0 to {len(self.nodes) - 1}")
+        return self.nodes[node_id]
+
+    def add_scope(
+        self,
+        parent: Scope,
+        name: str,
+        kind: ScopeKind,
+        type_name: str = "",
+        call_site: Stack | None = None,
+        path: str | None = None,
+    ) -> Scope:
+        if path is None:
+            path = join_path(parent.path, name)
+        scope = Scope(len(self.scopes), parent, name, path, kind, type_name, call_site)
+        self.scopes.append(scope)
+        return scope
+
+    def ancestors(self, node_ids: Iterable[int]) -> set[int]:
+        """These nodes and all that feed them."""
+        found = set(node_ids)
+        pending = list(found)
+        while pending:
+            for source in self.nodes[pending.pop()].inputs:
+                if source not in found:
+                    found.add(source)
+                    pending.append(source)
+        return found
+
+    def verify(self) -> None:
+        """Raise `GraphError` at the first rule that the graph breaks."""
+        for index, scope in enumerate(self.scopes):
+            parent = scope.parent
+            nested = parent is not None and parent.id < index and self._owns_scope(parent)
+            if scope.id != index or nested != (index > 0):
+                raise GraphError(f"scope {index} ({scope.path!r}) is out of place")
+        for index, node in enumerate(self.nodes):
+            if fault := self._fault(index, node):
+                raise GraphError(f"node {index} ({node.op}) {fault}")
+            for subgraph in node.subgraphs:
+                subgraph.verify()
+        arguments = [value for tree in self.arguments.values() for _, value in tree_values(tree)]
+        for value in [*arguments, *self.outputs]:
+            if not self._defines(value, before=len(self.nodes)):
+                raise GraphError(f"{value} is an argument or output, but no node defines it")
+
+    def _fault(self, index: int, node: Node) -> str | None:
+        if node.id != index:
+            return f"has the id {node.id}"
+        if not self._owns_scope(node.scope):
+            return "is in another graph's scope"
+        operands = node.operands
+        for value in operands:
+            if not self._defines(value, before=index):
+                return f"reads {value} before it is defined"
+        if operands and node.kind in (Kind.INPUT, Kind.CONSTANT):
+            return f"is of kind {node.kind} but reads values"
+        if any(value not in operands for value in node.writes):
+            return "writes a value that is not among its arguments"
+        if not all(0 <= writer < index and self.nodes[writer].writes for writer in node.after):
+            return "has a write edge from something other than an earlier write"
+        if node.forward is not None and not 0 <= node.forward < index:
+            return "has a forward op that does not precede it"
+        for position, value in enumerate(node.outputs):
+            if (value.node, value.index) != (index, position):
+                return f"lists {value} as output {position}"
+            if value.base and (value.base.base or not self._defines(value.base, index + 1)):
+                return f"gives {value} a base that owns no memory"
+        return None
+
+    def _owns_scope(self, scope: Scope) -> bool:
+        return 0 <= scope.id < len(self.scopes) and self.scopes[scope.id] is scope
+
+    def _defines(self, value: Value, before: int) -> bool:
+        return 0 <= value.node < before and value in self.nodes[value.node].outputs
+
+    def __str__(self) -> str:
+        return format_graph(self)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self.name!r}: {len(self.nodes)} nodes, {len(self.scopes)} scopes>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))

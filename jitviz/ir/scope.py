@@ -1,0 +1,52 @@
+"""Scopes: the calls of modules and functions that group a graph's nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from fnmatch import fnmatchcase
+
+from jitviz.ir.source import Stack
+
+
+class ScopeKind(StrEnum):
+    ROOT = "root"
+    MODULE = "module"
+    FUNCTION = "function"
+    NAMED = "named"
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    """One call. Two calls of a module are two scopes with one `path`.
+
+    `id` is the index in `Graph.scopes`, so a parent's is below its children's. `name` is what
+    the path adds to the parent's, and may hold dots (`h.0`). `type_name` is a module's class.
+    """
+
+    id: int
+    parent: Scope | None = field(repr=False)
+    name: str
+    path: str
+    kind: ScopeKind
+    type_name: str = ""
+    call_site: Stack | None = field(default=None, repr=False)
+
+    def lineage(self) -> Iterator[Scope]:
+        """This scope, then each one around it, ending with the root."""
+        scope: Scope | None = self
+        while scope is not None:
+            yield scope
+            scope = scope.parent
+
+    def matches(self, glob: str) -> bool:
+        """Whether `glob` names this scope or one around it, a never-called `ModuleList` too."""
+        path = self.path
+        if path == glob or path.startswith(glob + "."):
+            return True
+        return fnmatchcase(path, glob) or fnmatchcase(path, glob + ".*")
+
+
+def join_path(outer: str, inner: str) -> str:
+    return f"{outer}.{inner}" if outer and inner else outer or inner
