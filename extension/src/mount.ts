@@ -1,0 +1,39 @@
+import { addStyle, h } from "./base/dom";
+import theme from "./base/theme.css";
+import type { Host, View } from "./base/view";
+import { VIEWS } from "./registry";
+
+/** Shows a view in `parent`. A view that fails shows its error in place. */
+export function mount(kind: string, parent: HTMLElement, host: Host): View {
+  addStyle(theme);
+  const root = h("div.jv-root", {
+    "data-kind": kind,
+    // Keeps JupyterLab from taking the view's keys as notebook commands.
+    "data-lm-suppress-shortcuts": "true",
+  });
+  parent.append(root);
+  const failure = h("div.jv-notice.jv-bad", { role: "alert" });
+  const guarded = (action: () => void) => {
+    try {
+      action();
+    } catch (error) {
+      console.error(error);
+      failure.textContent = `jitviz cannot show this: ${String(error)}`;
+      root.prepend(failure);
+    }
+  };
+  let view: View | undefined;
+  guarded(() => {
+    if (!Object.hasOwn(VIEWS, kind)) throw new Error(`no view of kind "${kind}" in this version`);
+    view = VIEWS[kind](root, host) as View;
+  });
+  return {
+    update: (data, fresh) => guarded(() => view?.update(data, fresh)),
+    setSelection: (ids) => guarded(() => view?.setSelection(ids)),
+    disconnect: () => view?.disconnect?.(),
+    dispose() {
+      view?.dispose();
+      root.remove();
+    },
+  };
+}

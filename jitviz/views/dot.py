@@ -1,0 +1,23 @@
+"""Pictures by Graphviz, which the pygraphviz wheel includes."""
+
+import re
+import threading
+
+_lock = threading.Lock()  # Graphviz keeps global state
+# XML has no way to write these characters.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str, longest: int = 60) -> str:
+    """`text` on one line, with its middle cut out if it is too long."""
+    text = _UNPRINTABLE.sub(" ", text)
+    return text if len(text) <= longest else f"{text[: longest // 2]}…{text[-longest // 2 + 1 :]}"
+
+
+def render_svg(source: str) -> str:
+    import pygraphviz
+
+    with _lock:
+        picture = pygraphviz.AGraph(string=source).draw(format="svg", prog="dot").decode()
+    # Drops the prologue, whose DTD is a URL, and the comments.
+    return re.sub(r"<!--.*?-->\n", "", picture[picture.index("<svg") :], flags=re.DOTALL)
