@@ -1,0 +1,234 @@
+/** A graph as the browser holds it: columns for nodes, and tables for what they share. */
+import { type Category, categoryOf, shortName } from "./categories";
+
+export type NodeKind = "input" | "constant" | "op" | "guard" | "escape";
+/** Its name or "", its text or "" if it is nothing but arrays, and how many arrays it holds. */
+export type Argument = [name: string, text: string, operands: number];
+
+export interface ArrayType {
+  dtype: string;
+  shape: (number | string | null)[] | null;
+  device: string;
+  size: number;
+}
+
+/** All that the nodes of one op, with the same literals and types, have in common. */
+export interface CallRow {
+  op: string;
+  kind: NodeKind;
+  stage: number;
+  args: Argument[];
+  /** For each operand: which output of its node it is, and its type. */
+  operands: [output: number, type: number][];
+  outputs: number[];
+  /** How many write edges follow the operands among the node's links. */
+  after: number;
+  writes: boolean;
+  flops: number;
+  bytes: number;
+}
+
+export interface Call extends CallRow {
+  name: string;
+  category: Category;
+}
+
+export interface Note {
+  label?: string;
+  error?: string;
+  expected?: string;
+  subgraphs?: GraphUpdate[];
+}
+
+export interface ScopeName {
+  name: string;
+  path: string;
+  kind: "root" | "module" | "function" | "named";
+  type: string;
+  /** The stack where it was called, or -1. */
+  site: number;
+}
+
+export interface Frame {
+  file: number;
+  line: number;
+  function: string;
+  caller: number;
+}
+
+export interface SourceFile {
+  path: string;
+  title: string;
+  /** The user's own, not an installed package's. */
+  own: boolean;
+}
+
+/** The rows that `jitviz.views.graph_table` appended. Ids are sent as differences. */
+export interface GraphUpdate {
+  name: string;
+  call: number[];
+  scope: number[];
+  stack: number[];
+  /** In tenths of a microsecond. */
+  time: number[];
+  forward: number[];
+  links: number[];
+  weights: number[];
+  notes: [node: number, note: Note][];
+  calls: CallRow[];
+  types: ArrayType[];
+  scopeParent: number[];
+  scopeName: number[];
+  scopeNames: ScopeName[];
+  frames: Frame[];
+  files: SourceFile[];
+  lines: [file: number, line: number, text: string][];
+  /** Each result's name, and the node and type of each array in it. */
+  results: [name: string, values: [node: number, type: number][]][];
+}
+
+export function shapeText({ shape }: ArrayType): string {
+  if (!shape) return "?";
+  return shape.length ? shape.map((length) => length ?? "?").join("×") : "scalar";
+}
+
+export function typeText(type: ArrayType): string {
+  return `${type.dtype} ${shapeText(type)}${type.device === "cpu" ? "" : ` on ${type.device}`}`;
+}
+
+function extend<Row>(column: Row[], rows: Row[]): void {
+  for (const row of rows) column.push(row);
+}
+
+export class Graph {
+  name = "";
+  readonly call: number[] = [];
+  readonly scope: number[] = [];
+  readonly stack: number[] = [];
+  /** In microseconds. */
+  readonly time: number[] = [];
+  /** The forward op of each backward op, or -1. */
+  readonly forward: number[] = [];
+  /** Node `n` reads the nodes `links[linkStart[n]]` up to `links[linkStart[n + 1]]`. */
+  readonly links: number[] = [];
+  readonly linkStart = [0];
+  /** Weights, constants and views of them: these are drawn inside the nodes that read them. */
+  readonly weights = new Set<number>();
+  readonly notes = new Map<number, Note>();
+  readonly calls: Call[] = [];
+  readonly types: ArrayType[] = [];
+  readonly scopeParent: number[] = [];
+  readonly scopeName: number[] = [];
+  readonly scopeNames: ScopeName[] = [];
+  readonly frames: Frame[] = [];
+  readonly files: (SourceFile & { lines: Map<number, string> })[] = [];
+  results: GraphUpdate["results"] = [];
+
+  get size(): number {
+    return this.call.length;
+  }
+
+  get hasBackward(): boolean {
+    return this.calls.some((call) => call.stage > 0);
+  }
+
+  append(update: GraphUpdate): void {
+    this.name = update.name;
+    this.results = update.results;
+    for (const row of update.calls) {
+      this.calls.push({ ...row, name: shortName(row.op), category: categoryOf(row.op) });
+    }
+    let link = 0;
+    update.call.forEach((call, index) => {
+      const node = this.call.push(call) - 1;
+      this.scope.push((node ? this.scope[node - 1] : 0) + update.scope[index]);
+      this.time.push(update.time[index] / 10);
+      this.forward.push(update.forward[index] ? node - update.forward[index] : -1);
+      const end = link + this.calls[call].operands.length + this.calls[call].after;
+      while (link < end) this.links.push(node - update.links[link++]);
+      this.linkStart.push(this.links.length);
+    });
+    for (const step of update.scopeParent) {
+      this.scopeParent.push(step ? this.scopeParent.length - step : -1);
+    }
+    extend(this.stack, update.stack);
+    extend(this.types, update.types);
+    extend(this.scopeName, update.scopeName);
+    extend(this.scopeNames, update.scopeNames);
+    extend(this.frames, update.frames);
+    for (const file of update.files) this.files.push({ ...file, lines: new Map() });
+    for (const [file, line, text] of update.lines) this.files[file].lines.set(line, text);
+    for (const node of update.weights) this.weights.add(node);
+    for (const [node, note] of update.notes) {
+      this.notes.set(node, { ...this.notes.get(node), ...note });
+    }
+  }
+
+  callOf(node: number): Call {
+    return this.calls[this.call[node]];
+  }
+
+  /** The nodes that this one reads: its operands' in order, then its write edges. */
+  inputsOf(node: number): number[] {
+    return this.links.slice(this.linkStart[node], this.linkStart[node + 1]);
+  }
+
+  readersOf(node: number): number[] {
+    const readers: number[] = [];
+    for (let reader = node + 1; reader < this.size; reader++) {
+      for (let link = this.linkStart[reader]; link < this.linkStart[reader + 1]; link++) {
+        if (this.links[link] === node && readers.at(-1) !== reader) readers.push(reader);
+      }
+    }
+    return readers;
+  }
+
+  where(test: (node: number) => boolean): number[] {
+    const found: number[] = [];
+    for (let node = 0; node < this.size; node++) if (test(node)) found.push(node);
+    return found;
+  }
+
+  /** The weight or constant that a node in `weights` is a view of. */
+  weightOf(node: number): number {
+    while (this.callOf(node).operands.length) node = this.links[this.linkStart[node]];
+    return node;
+  }
+
+  typeOf(node: number): ArrayType | undefined {
+    return this.types[this.callOf(node).outputs[0]];
+  }
+
+  /** What to call a node: an array's name, or its op's. */
+  titleOf(node: number): string {
+    const call = this.callOf(node);
+    const isArray = call.kind === "input" || call.kind === "constant";
+    return (isArray && this.notes.get(node)?.label) || call.name;
+  }
+
+  describeScope(scope: number): ScopeName {
+    return this.scopeNames[this.scopeName[scope]];
+  }
+
+  /** A scope and those around it, outermost first, without the root. */
+  lineageOf(scope: number): number[] {
+    const lineage: number[] = [];
+    for (; scope > 0; scope = this.scopeParent[scope]) lineage.push(scope);
+    return lineage.reverse();
+  }
+
+  /** Innermost first. NumPy's and PyTorch's own frames are left out. */
+  framesOf(stack: number): Frame[] {
+    const frames: Frame[] = [];
+    for (; stack >= 0; stack = this.frames[stack].caller) frames.push(this.frames[stack]);
+    return frames;
+  }
+
+  placeOf(frame: Frame): string {
+    return `${this.files[frame.file].title}:${frame.line}`;
+  }
+
+  textOf(frame: Frame): string {
+    return this.files[frame.file].lines.get(frame.line)?.trim() ?? "";
+  }
+}

@@ -1,0 +1,167 @@
+/** Folds a group's contents until they are few enough to read: repeats, loose ops and chunks. */
+import type { Graph } from "./data";
+import { Item, type ItemKind, mix } from "./item";
+
+const FEWEST_REPEATED_OPS = 12;
+const LONGEST_PERIOD = 400;
+const PERIODS_TRIED = 6;
+const FEWEST_LOOSE_OPS = 5;
+/** More items than this are cut into chunks, which bounds the work of one layout. */
+const MOST_CHILDREN = 120;
+const SMALLEST_CHUNK = 50;
+const MOST_CHUNKS = 12;
+
+function gather(kind: ItemKind, prefix: string, parts: Item[], title: string): Item {
+  const [first, last] = [parts[0], parts[parts.length - 1]];
+  const item = new Item(kind, `${prefix}:${first.key}`, first.start, last.end);
+  item.parts = parts;
+  item.title = title;
+  for (const part of parts) {
+    item.levels = Math.max(item.levels, part.levels);
+    item.signature = mix(item.signature, part.signature);
+  }
+  return item;
+}
+
+/** `h.0` to `h.11` is `h.0–11`. */
+function rangeName(first: string, last: string): string {
+  if (first === last) return first;
+  const stem = first.replace(/\d+$/, "");
+  return last.startsWith(stem) ? `${first}–${last.slice(stem.length)}` : `${first} – ${last}`;
+}
+
+function repeatOf(parts: Item[], period: number, graph: Graph): Item {
+  const repeat = gather("repeat", `repeat${period}`, parts, "loop");
+  const [first, last] = [parts[0], parts[parts.length - 1]];
+  const nameOf = (part: Item) => {
+    if (part.scope < 0) return part.title || graph.titleOf(part.node);
+    const { name, type } = graph.describeScope(part.scope);
+    return type || name;
+  };
+  repeat.repeats = parts.length / period;
+  if (period === 1 && first.scope >= 0) {
+    const [from, to] = [graph.describeScope(first.scope), graph.describeScope(last.scope)];
+    repeat.title = rangeName(from.name, to.name) || from.type;
+    repeat.aside = from.name && from.type;
+  } else if (period === 1) {
+    repeat.title = nameOf(first);
+  } else {
+    const unit = parts.slice(0, period);
+    const named = unit.some((part) => part.scope >= 0) ? unit.filter((p) => p.scope >= 0) : unit;
+    const names = [...new Set(named.map(nameOf))];
+    repeat.aside = names.slice(0, 3).join(", ") + (names.length > 3 ? ", …" : "");
+  }
+  return repeat;
+}
+
+function passesOf(repeat: Item): Item[] {
+  const period = repeat.parts.length / repeat.repeats;
+  if (period === 1) return repeat.parts;
+  return Array.from({ length: repeat.repeats }, (_, pass) => {
+    const parts = repeat.parts.slice(pass * period, (pass + 1) * period);
+    return gather("run", `pass${period}`, parts, `pass ${pass}`);
+  });
+}
+
+/** The period and count of the repeat at `start` that covers the most. */
+function longestRepeat(signatures: Int32Array, next: Int32Array, start: number): [number, number] {
+  let best: [number, number] = [1, 1];
+  let again = next[start];
+  for (let tried = 0; tried < PERIODS_TRIED && again > 0; tried++, again = next[again]) {
+    const period = again - start;
+    if (period > LONGEST_PERIOD) break;
+    let end = again;
+    while (end < signatures.length && signatures[end] === signatures[end - period]) end++;
+    const count = Math.floor((end - start) / period);
+    if (count > 1 && period * count > best[0] * best[1]) best = [period, count];
+    if (end === signatures.length) break;
+  }
+  return best;
+}
+
+function foldRepeats(parts: Item[], graph: Graph): Item[] {
+  const signatures = new Int32Array(parts.length);
+  const next = new Int32Array(parts.length);
+  const seen = new Map<number, number>();
+  for (let index = parts.length - 1; index >= 0; index--) {
+    signatures[index] = parts[index].signature;
+    next[index] = seen.get(signatures[index]) ?? 0;
+    seen.set(signatures[index], index);
+  }
+  const folded: Item[] = [];
+  for (let start = 0; start < parts.length;) {
+    const [period, count] = longestRepeat(signatures, next, start);
+    const end = start + period * count;
+    const enough = count > 2 || (count === 2 && period === 1 && parts[start].levels > 0);
+    if (enough && parts[end - 1].end - parts[start].start >= FEWEST_REPEATED_OPS) {
+      folded.push(repeatOf(parts.slice(start, end), period, graph));
+      start = end;
+    } else {
+      folded.push(parts[start++]);
+    }
+  }
+  return folded;
+}
+
+/** The innermost function that all these nodes ran in. */
+function commonFunction(parts: Item[], graph: Graph): string {
+  const names = (part: Item) =>
+    graph.framesOf(graph.stack[part.node]).map((frame) => frame.function);
+  const stacks = parts.slice(0, MOST_CHILDREN).map(names);
+  const name = stacks[0].find((name) => stacks.every((stack) => stack.includes(name))) ?? "";
+  return /^<|(^|\.)forward$/.test(name) ? "" : name;
+}
+
+/** Between the large blocks of a model, a stretch of small ops is bookkeeping. */
+function foldLooseOps(parts: Item[], graph: Graph): Item[] {
+  const folded: Item[] = [];
+  let loose: Item[] = [];
+  const flush = () => {
+    if (loose.length < FEWEST_LOOSE_OPS) return folded.push(...loose);
+    const names = [...new Set(loose.map((part) => graph.titleOf(part.node)))];
+    const title = commonFunction(loose, graph) || `${names.slice(0, 2).join(", ")}, …`;
+    return folded.push(gather("run", "loose", loose, title));
+  };
+  for (const part of parts) {
+    if (part.kind === "node" && part.scope < 0 && graph.callOf(part.node).kind !== "input") {
+      loose.push(part);
+    } else {
+      flush();
+      loose = [];
+      folded.push(part);
+    }
+  }
+  flush();
+  return folded;
+}
+
+/** Chunks start at round numbers, so that they stay put while the graph grows. */
+function chunk(parts: Item[], noun: string, offset: number): Item[] {
+  if (parts.length <= (offset < 0 ? MOST_CHILDREN : SMALLEST_CHUNK)) return parts;
+  let size = SMALLEST_CHUNK;
+  while (parts.length > size * MOST_CHUNKS) size *= 10;
+  const chunks: Item[] = [];
+  for (let start = 0; start < parts.length; start += size) {
+    const slice = parts.slice(start, start + size);
+    const first = Math.max(offset, 0) + start;
+    const range = [first, first + slice.length - 1].map((n) => n.toLocaleString("en"));
+    const item = gather("run", `chunk${size}`, slice, `${noun} ${range.join("–")}`);
+    item.chunk = { noun, offset: first };
+    chunks.push(item);
+  }
+  return chunks;
+}
+
+export function fold(group: Item, graph: Graph): Item[] {
+  if (group.chunk) return chunk(group.parts, group.chunk.noun, group.chunk.offset);
+  if (group.kind === "repeat") return chunk(passesOf(group), "passes", -1);
+  const results = group.parts.filter((part) => part.kind === "result");
+  let parts = group.parts.slice(0, group.parts.length - results.length);
+  // A second round finds the loop around an inner loop.
+  for (let round = 0, before = Infinity; round < 2 && parts.length < before; round++) {
+    before = parts.length;
+    parts = foldRepeats(parts, graph);
+  }
+  if (parts.some((part) => part.levels > 1)) parts = foldLooseOps(parts, graph);
+  return [...chunk(parts, "steps", -1), ...results];
+}

@@ -1,0 +1,249 @@
+/** The tree of items over a graph. It is made anew whenever the graph grows. */
+import type { Category } from "./categories";
+import type { Graph } from "./data";
+import { fold } from "./folding";
+import { hashText, Item, mix } from "./item";
+
+export interface Summary {
+  ops: number;
+  parameters: number;
+  /** The parameters and constants that it reads. */
+  weights: number[];
+  flops: number;
+  bytes: number;
+  guards: number;
+  escapes: number;
+  constants: number;
+  failed: boolean;
+  /** Ops of each category. */
+  categories: Map<Category, number>;
+}
+
+export class Outline {
+  readonly root = new Item("scope", "root", 0, 0);
+  /** The nodes that get a box, inputs first and then as they ran. An index here is a position. */
+  readonly order: number[] = [];
+  /** Of each node: its position, that of its first reader if it is a weight, or -1 if hidden. */
+  readonly position: Int32Array;
+  /** Of each node, whether it is drawn inside its readers. */
+  readonly absorbed: Uint8Array;
+  private elapsed: Float64Array;
+  private summaries = new Map<Item, Summary>();
+  private members = new Map<Item, number[]>();
+  /** The absorbed nodes at each position. */
+  private guests = new Map<number, number[]>();
+
+  /** `stage` 0 shows only the forward pass, 1 only the backward, and null both. */
+  constructor(
+    readonly graph: Graph,
+    readonly stage: number | null = null,
+    running = false,
+  ) {
+    this.position = new Int32Array(graph.size).fill(-1);
+    this.absorbed = new Uint8Array(graph.size);
+    this.chooseNodes(running);
+    this.houseWeights();
+    this.elapsed = new Float64Array(this.order.length + 1);
+    for (let node = 0; node < graph.size; node++) {
+      if (this.position[node] >= 0) this.elapsed[this.position[node] + 1] += graph.time[node];
+    }
+    for (let at = 0; at < this.order.length; at++) this.elapsed[at + 1] += this.elapsed[at];
+    this.nest();
+  }
+
+  children(item: Item): Item[] {
+    if (item.isGroup && !item.folded) {
+      item.parts = fold(item, this.graph);
+      item.folded = true;
+      for (const part of item.parts) part.parent = item;
+    }
+    return item.parts;
+  }
+
+  /** The innermost item that covers both positions. */
+  itemAt(first: number, last = first): Item {
+    for (let item = this.root; ;) {
+      const inner = this.children(item).find((child) => child.start <= first && last < child.end);
+      if (!inner) return item;
+      item = inner;
+    }
+  }
+
+  itemOf(node: number): Item | null {
+    return this.position[node] >= 0 ? this.itemAt(this.position[node]) : null;
+  }
+
+  /** The item with this key, which covers this node. */
+  find(key: Item["key"], node: number): Item | undefined {
+    return this.itemOf(node)
+      ?.lineage()
+      .find((item) => item.key === key);
+  }
+
+  /** In microseconds. */
+  timeOf(item: Item): number {
+    const last = this.order.length;
+    return this.elapsed[Math.min(item.end, last)] - this.elapsed[Math.min(item.start, last)];
+  }
+
+  /** The ids of all nodes in an item, in order, with the weights that it is the first to read. */
+  nodesOf(item: Item): number[] {
+    if (item.kind === "result") return this.graph.results[item.node][1].map(([node]) => node);
+    let nodes = this.members.get(item);
+    if (!nodes) {
+      nodes = this.order.slice(item.start, item.end);
+      const own = nodes.length;
+      for (let at = item.start; this.guests.size && at < item.start + own; at++) {
+        for (const guest of this.guests.get(at) ?? []) nodes.push(guest);
+      }
+      if (nodes.length > own || item.start === 0) nodes.sort((a, b) => a - b);
+      this.members.set(item, nodes);
+    }
+    return nodes;
+  }
+
+  summaryOf(item: Item): Summary {
+    let summary = this.summaries.get(item);
+    if (!summary) this.summaries.set(item, (summary = this.summarise(item)));
+    return summary;
+  }
+
+  private summarise(item: Item): Summary {
+    const { graph } = this;
+    const counts = {
+      ops: 0,
+      parameters: 0,
+      flops: 0,
+      bytes: 0,
+      guards: 0,
+      escapes: 0,
+      constants: 0,
+    };
+    const categories = new Map<Category, number>();
+    const weights = new Set<number>();
+    let failed = false;
+    for (const node of item.kind === "result" ? [] : this.nodesOf(item)) {
+      const call = graph.callOf(node);
+      for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
+        if (this.absorbed[graph.links[link]]) weights.add(graph.weightOf(graph.links[link]));
+      }
+      if (call.kind === "guard") counts.guards += 1;
+      if (call.kind === "escape") counts.escapes += 1;
+      if (!call.outputs.length && graph.notes.get(node)?.error) failed = true;
+      if (call.kind !== "op") continue;
+      counts.ops += 1;
+      counts.flops += call.flops;
+      counts.bytes += call.bytes;
+      categories.set(call.category, (categories.get(call.category) ?? 0) + 1);
+    }
+    for (const weight of weights) {
+      if (graph.callOf(weight).op === "constant") counts.constants += 1;
+      else counts.parameters += graph.typeOf(weight)?.size ?? 0;
+    }
+    return { ...counts, weights: [...weights], failed, categories };
+  }
+
+  private chooseNodes(running: boolean): void {
+    const { graph, absorbed, stage } = this;
+    // A weight's reader may be yet to come. In the end, one that nothing reads gets a box.
+    if (running) for (const weight of graph.weights) absorbed[weight] = 1;
+    else if (graph.weights.size) {
+      for (const source of graph.links) if (graph.weights.has(source)) absorbed[source] = 1;
+    }
+    const ops: number[] = [];
+    for (let node = 0; node < graph.size; node++) {
+      const call = graph.callOf(node);
+      if (absorbed[node] || (stage !== null && Math.min(call.stage, 1) !== stage)) continue;
+      (call.kind === "input" ? this.order : ops).push(node);
+    }
+    for (const node of ops) this.order.push(node);
+    this.order.forEach((node, at) => (this.position[node] = at));
+  }
+
+  private houseWeights(): void {
+    const { graph, position } = this;
+    if (!graph.weights.size) return;
+    for (let node = graph.size - 1; node >= 0; node--) {
+      if (position[node] < 0) continue;
+      for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
+        if (this.absorbed[graph.links[link]]) position[graph.links[link]] = position[node];
+      }
+      if (!this.absorbed[node]) continue;
+      const guests = this.guests.get(position[node]);
+      if (guests) guests.push(node);
+      else this.guests.set(position[node], [node]);
+    }
+  }
+
+  private nest(): void {
+    const { graph, root, order } = this;
+    const opHashes = graph.calls.map((call) => hashText(call.op));
+    const nameHashes = graph.scopeNames.map(({ name, type }) =>
+      hashText(`${type} ${name.replace(/\d+/g, "")}`),
+    );
+    root.scope = 0;
+    root.parts = [];
+    const open = [root];
+    const depths = new Int32Array(graph.scopeParent.length); // of the open scopes; else 0
+    const closeTo = (depth: number, end: number) => {
+      while (open.length > depth) {
+        const group = open.pop() as Item;
+        depths[group.scope] = 0;
+        group.end = end;
+        open[open.length - 1].parts.push(sealed(group, nameHashes[graph.scopeName[group.scope]]));
+      }
+    };
+    depths[0] = 1;
+    let stage = 0;
+    order.forEach((node, at) => {
+      const call = graph.callOf(node);
+      const isInput = call.kind === "input";
+      if (call.stage !== stage) closeTo(1, at);
+      stage = call.stage;
+      let scope = isInput ? 0 : graph.scope[node];
+      const entered: number[] = [];
+      for (; !depths[scope]; scope = graph.scopeParent[scope]) entered.push(scope);
+      closeTo(depths[scope], at);
+      for (const inner of entered.reverse()) {
+        const group = new Item("scope", `scope${inner}:${node}`, at, at);
+        group.scope = inner;
+        group.parts = [];
+        depths[inner] = open.push(group);
+      }
+      const leaf = new Item("node", node, at, at + 1);
+      leaf.node = node;
+      leaf.signature = isInput ? ~node : mix(opHashes[graph.call[node]], graph.stack[node]);
+      open[open.length - 1].parts.push(leaf);
+    });
+    closeTo(1, order.length);
+    root.end = order.length;
+    graph.results.forEach(([name, values], index) => {
+      if (!values.some(([node]) => this.position[node] >= 0)) return;
+      const result = new Item("result", `result${index}`, root.end, ++root.end);
+      result.node = index;
+      result.title = name;
+      root.parts.push(result);
+    });
+  }
+}
+
+/**
+ * Finishes a scope. Blocks are alike if their inner scopes are: the first of a model's layers
+ * often runs a few ops more, to set up a cache or mask.
+ */
+function sealed(group: Item, nameHash: number): Item {
+  const [first] = group.parts;
+  if (group.parts.length === 1 && first.kind === "node" && first.scope < 0) {
+    first.scope = group.scope;
+    first.signature = nameHash;
+    first.levels = 1;
+    return first;
+  }
+  group.signature = nameHash;
+  group.levels = 1;
+  for (const part of group.parts) {
+    if (part.scope >= 0) group.signature = mix(group.signature, part.signature);
+    group.levels = Math.max(group.levels, part.levels + 1);
+  }
+  return group;
+}

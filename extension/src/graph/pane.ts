@@ -1,0 +1,303 @@
+/** The interactive graph. It knows no host, so any view can embed it. */
+import { Camera } from "../base/camera";
+import { addStyle, h } from "../base/dom";
+import { Breadcrumbs, zoomControls } from "./controls";
+import { Graph, type GraphUpdate } from "./data";
+import { Drawing } from "./drawing";
+import { Emphasis, type Painter } from "./emphasis";
+import { Folds } from "./folds";
+import css from "./graph.css";
+import type { Item } from "./item";
+import { handleKey } from "./keys";
+import { Minimap } from "./minimap";
+import { Outline } from "./outline";
+import { buildScene, type Scene, type Shape } from "./scene";
+
+export type { GraphUpdate, Painter };
+
+/** Below this scale, text is too small to read. */
+const LEGIBLE = 0.72;
+const MOST_EXPOSED = 8;
+/** After redrawing a growing graph, the page gets this many times as long to itself. */
+const REST_FACTOR = 4;
+
+export interface PaneOptions {
+  /** The user selected these nodes. */
+  onSelect?(ids: number[]): void;
+  /** The graph, its folds or its selection was drawn anew. */
+  onDraw?(): void;
+}
+
+export class GraphPane {
+  graph = new Graph();
+  outline = new Outline(this.graph);
+  private folds = new Folds();
+  scene: Scene = buildScene(this.outline, () => true);
+  selection: number[] = [];
+  /** The one item that the selection amounts to, if there is one. */
+  current: Item | null = null;
+  stage: number | null = null;
+
+  private drawing = new Drawing();
+  private viewport = h(
+    "div.jv-viewport",
+    { tabindex: 0, "aria-label": "Graph" },
+    this.drawing.element,
+  );
+  readonly camera = new Camera(this.viewport, this.drawing.element, () => this.onMove());
+  /** Where the breadcrumbs are; a view may move them to its toolbar. */
+  readonly breadcrumbs = new Breadcrumbs(this);
+  private minimap = new Minimap(this.camera);
+  readonly element = h(
+    "div.jv-graph",
+    this.viewport,
+    this.breadcrumbs.element,
+    this.minimap.element,
+  );
+
+  private running = false;
+  private painter: Painter | null = null;
+  private matches: number[] = [];
+  private path: number[] = [];
+  private timer = 0;
+  private restUntil = 0;
+  private awaitedReveal = false;
+  private resizes = new ResizeObserver(() => this.onResize());
+
+  constructor(private options: PaneOptions = {}) {
+    addStyle(css);
+    this.element.append(zoomControls(this));
+    this.resizes.observe(this.viewport);
+    this.viewport.onclick = (event) => this.onClick(event);
+    this.viewport.ondblclick = (event) => {
+      const item = this.drawing.itemAt(event.target);
+      const onToggle = (event.target as Element).closest(".jv-toggle");
+      if (item?.isGroup && !onToggle) this.toggle(item, event.shiftKey);
+    };
+    this.viewport.onkeydown = (event) => {
+      if (!handleKey(this, event)) return;
+      event.preventDefault();
+      event.stopPropagation();
+    };
+  }
+
+  /** Takes a snapshot if `fresh`, else more rows. Drawing follows in a moment. */
+  update(update: GraphUpdate, fresh: boolean, running = false): void {
+    if (fresh) this.graph = new Graph();
+    this.graph.append(update);
+    this.running = running;
+    this.element.classList.toggle("jv-running", running);
+    this.timer ||= window.setTimeout(() => this.flush(), this.restUntil - performance.now());
+  }
+
+  /** Draws at once what `update` was given. */
+  flush(): void {
+    if (!this.timer) return;
+    clearTimeout(this.timer);
+    this.timer = 0;
+    const started = performance.now();
+    this.rebuild();
+    this.restUntil = performance.now() + (performance.now() - started) * REST_FACTOR;
+  }
+
+  /** Shows a selection that was made elsewhere. */
+  select(ids: number[], reveal = true): void {
+    this.flush();
+    this.selection = ids.filter((id) => id >= 0 && id < this.graph.size);
+    if (this.stage !== null && this.selection.length) {
+      if (this.selection.every((node) => this.outline.position[node] < 0)) {
+        this.setStage(1 - this.stage);
+      }
+    }
+    this.current = this.itemFor(this.selection);
+    if (reveal && this.selection.length) this.reveal();
+    else this.decorate();
+  }
+
+  /** Selects nodes on the user's behalf. */
+  pick(ids: number[]): void {
+    this.select(ids);
+    this.options.onSelect?.(this.selection);
+  }
+
+  /** Selects an item on the user's behalf. */
+  choose(item: Item | null, reveal = true): void {
+    this.current = item;
+    this.selection = !item ? [] : item.kind === "node" ? [item.node] : this.outline.nodesOf(item);
+    if (item) this.camera.moved = true;
+    if (item && reveal) this.reveal();
+    else this.decorate();
+    this.options.onSelect?.(this.selection);
+  }
+
+  isOpen(item: Item): boolean {
+    return this.folds.isOpen(item);
+  }
+
+  toggle(item: Item, allInside = false): void {
+    const open = allInside || !this.isOpen(item);
+    if (allInside) this.folds.openAll(this.outline, item);
+    else this.folds.set(this.outline, item, open);
+    this.camera.moved = true;
+    this.redraw(this.scene.shapes.get(item.key));
+    const shape = this.scene.shapes.get(item.key);
+    if (!shape) return;
+    if (this.camera.scaleFor(this.scene) >= LEGIBLE) this.camera.fit(this.scene, LEGIBLE, true);
+    else if (open && this.camera.scaleFor(shape) < this.camera.scale) {
+      this.camera.fit(shape, Math.min(LEGIBLE, this.camera.scale), true);
+    } else this.camera.reveal(shape);
+  }
+
+  fit(item = this.outline.root): void {
+    this.camera.moved = true;
+    this.camera.fit(this.scene.shapes.get(item.key) ?? this.scene, undefined, true);
+  }
+
+  showOverview(): void {
+    this.folds.reset();
+    this.folds.settle(this.outline, false, null);
+    this.camera.moved = false;
+    this.redraw();
+  }
+
+  /** 0 shows only the forward pass, 1 only the backward, and null both. */
+  setStage(stage: number | null): void {
+    this.stage = stage;
+    this.camera.moved = false;
+    this.rebuild();
+  }
+
+  paint(painter: Painter | null): void {
+    this.painter = painter;
+    this.decorate();
+  }
+
+  /** Marks the nodes that a search found. */
+  markMatches(ids: number[]): void {
+    this.matches = ids;
+    this.decorate();
+  }
+
+  /** Draws a chain of nodes as an alarm, and flags its first. */
+  markPath(ids: number[]): void {
+    this.path = ids;
+    this.decorate();
+  }
+
+  dispose(): void {
+    clearTimeout(this.timer);
+    this.resizes.disconnect();
+  }
+
+  private itemFor(ids: number[]): Item | null {
+    const { outline } = this;
+    const positions = ids.map((node) => outline.position[node]).filter((at) => at >= 0);
+    if (!positions.length) return null;
+    const first = positions.reduce((a, b) => Math.min(a, b));
+    const item = outline.itemAt(
+      first,
+      positions.reduce((a, b) => Math.max(a, b)),
+    );
+    const isWhole = item.parent && new Set(positions).size === item.length;
+    return isWhole ? item : null;
+  }
+
+  private rebuild(): void {
+    const { current, outline: before } = this;
+    const anchor = this.camera.moved ? this.nearestBox() : undefined;
+    this.outline = new Outline(this.graph, this.stage, this.running);
+    this.selection = this.selection.filter((node) => node < this.graph.size);
+    const wasShown = !!current && this.scene.shapes.has(current.key);
+    const same = current && this.outline.find(current.key, before.order[current.start]);
+    this.current = same ?? this.itemFor(this.selection);
+    this.folds.settle(this.outline, this.camera.moved, wasShown ? this.current : null);
+    this.redraw(anchor);
+  }
+
+  private nearestBox(): Shape | undefined {
+    const { x, y, width, height } = this.camera.visible;
+    const away = (box: Shape) => Math.hypot(box.x - x - width / 2, box.y - y - height / 2);
+    const selected = this.current && this.scene.shapes.get(this.current.key);
+    if (selected && this.camera.shows(selected)) return selected;
+    return [...this.scene.boxes].sort((a, b) => away(a) - away(b))[0];
+  }
+
+  /** Lays the graph out anew. `anchor` stays where it is on the screen. */
+  private redraw(anchor?: Shape): void {
+    const { camera } = this;
+    this.scene = buildScene(this.outline, (item) => this.isOpen(item));
+    this.drawing.draw(this.scene, this.outline);
+    const now = anchor && this.scene.shapes.get(anchor.item.key);
+    if (!camera.moved) this.frame();
+    else if (now) {
+      const dx = anchor.x + anchor.width / 2 - now.x - now.width / 2;
+      camera.moveTo(camera.x + dx * camera.scale, camera.y + (anchor.y - now.y) * camera.scale);
+    }
+    this.decorate();
+  }
+
+  /** The view before the user takes over: all of it, its top, or the end where it grows. */
+  private frame(): void {
+    const { scene, camera } = this;
+    if (!scene.boxes.length) return;
+    camera.fit(scene, LEGIBLE);
+    const edge = this.running ? scene.boxes[scene.boxes.length - 1] : scene.boxes[0];
+    if (!camera.shows(edge)) camera.reveal(edge, false);
+  }
+
+  private reveal(): void {
+    const { outline, camera, current } = this;
+    const shown = this.selection.filter((node) => outline.position[node] >= 0);
+    const few = shown.length <= MOST_EXPOSED ? shown : shown.slice(0, 1);
+    const items = current ? [current] : few.flatMap((node) => outline.itemOf(node) ?? []);
+    const hidden = items.filter((item) => !this.scene.shapes.has(item.key));
+    for (const item of items) this.folds.expose(outline, item);
+    camera.moved = true;
+    if (hidden.length) this.redraw();
+    else this.decorate();
+    const shape = items[0] && this.scene.shapes.get(items[0].key);
+    this.awaitedReveal = !this.viewport.clientWidth;
+    if (!shape || this.awaitedReveal) return;
+    const scale = Math.max(camera.scale, LEGIBLE);
+    const { x, y, width, height } = camera.visible;
+    const isFar = Math.abs(shape.y - y - height / 2) > height || Math.abs(shape.x - x) > 2 * width;
+    if (!hidden.length && !isFar) camera.reveal(shape);
+    else if (camera.scaleFor(this.scene) >= LEGIBLE) camera.fit(this.scene);
+    else if (shape.inside) camera.fit(shape, LEGIBLE, !hidden.length);
+    else
+      camera.centreOn(shape.x + shape.width / 2, shape.y + shape.height / 2, scale, !hidden.length);
+  }
+
+  private decorate(): void {
+    const emphasis = new Emphasis(this.outline, this.selection, this.matches, this.path);
+    this.drawing.decorate(this.outline, emphasis, this.current, this.painter);
+    this.minimap.draw(this.scene, this.current);
+    this.breadcrumbs.draw();
+    this.options.onDraw?.();
+  }
+
+  private onClick(event: MouseEvent): void {
+    const item = this.drawing.itemAt(event.target) ?? null;
+    const target = event.target as Element;
+    this.viewport.focus({ preventScroll: true });
+    if (item && target.closest(".jv-toggle")) {
+      if (event.detail < 2) this.toggle(item, event.shiftKey);
+    } else if (event.detail < 2) {
+      this.choose(target.closest(".jv-box, .jv-head") ? item : null, false);
+    }
+  }
+
+  private onMove(): void {
+    this.minimap.follow();
+    this.breadcrumbs.draw();
+  }
+
+  private onResize(): void {
+    if (!this.viewport.clientWidth) return;
+    if (this.awaitedReveal) {
+      this.frame();
+      this.reveal();
+    } else if (!this.camera.moved) this.frame();
+    this.onMove();
+  }
+}
