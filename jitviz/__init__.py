@@ -4,7 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jitviz.capture.block import tracing as tracing
+    from jitviz.capture.function import trace as trace
+    from jitviz.capture.sample import Args as Args
+    from jitviz.capture.scopes import scope as scope
+    from jitviz.capture.state import FunctionTracingState as FunctionTracingState
+    from jitviz.capture.state import TracingState as TracingState
+    from jitviz.capture.trace import Trace as Trace
+    from jitviz.capture.trace import last_trace as last_trace
     from jitviz.display import show as show
+    from jitviz.errors import FormatError as FormatError
+    from jitviz.errors import JitvizError as JitvizError
+    from jitviz.errors import ReplayError as ReplayError
+    from jitviz.ir import Graph as Graph
+    from jitviz.ir import Node as Node
+    from jitviz.ir import Value as Value
 
 __version__ = "0.1.0"
 
@@ -16,6 +30,14 @@ _HOMES = {
     "Graph": "ir",
     "Node": "ir",
     "Value": "ir",
+    "Args": "capture.sample",
+    "FunctionTracingState": "capture.state",
+    "Trace": "capture.trace",
+    "TracingState": "capture.state",
+    "last_trace": "capture.trace",
+    "scope": "capture.scopes",
+    "trace": "capture.function",
+    "tracing": "capture.block",
     "show": "display",
 }
 

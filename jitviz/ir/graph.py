@@ -16,10 +16,12 @@ from jitviz.ir.tree import Branch, Tree, tree_values
 
 
 class Layout(NamedTuple):
-    """How an array from outside lay in memory. `offset` counts bytes from its buffer's value."""
+    """How an input or parameter lay in memory. Other nodes are named by id."""
 
     strides: tuple[int, ...]
-    offset: int = 0
+    storage_offset: int = 0
+    repeats: int | None = None  # an earlier input that was the very same object
+    overlaps: tuple[int, int] | None = None  # an earlier input, and the distance in bytes
 
 
 class Obstacle(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitviz.ir.node import Value
 
@@ -17,8 +17,7 @@ class BranchKind(StrEnum):
     OBJECT = "object"  # nothing but attributes
 
 
-@dataclass(frozen=True, slots=True)
-class Attribute:
+class Attribute(NamedTuple):
     """The key of an attribute, as opposed to that of an item."""
 
     name: str
@@ -26,9 +25,13 @@ class Attribute:
 
 @dataclass(frozen=True, slots=True)
 class Leaf:
-    """Anything that holds no traced array: a number, a string, a function, a module."""
+    """Anything that holds no traced array: a number, a string, a function, a module.
+
+    An argument that can change without our seeing it, such as a pandas frame, has a `digest`.
+    """
 
     value: Any
+    digest: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +64,7 @@ def class_name(cls: type | str) -> str:
 def child_path(path: str, key: Any) -> str:
     if type(key) is Attribute:
         return f"{path}.{key.name}" if path else key.name
-    return f"{path}[{key!r}]"
+    return f"{path}[{key!r}]" if isinstance(key, int | str) else f"{path}[...]"
 
 
 def tree_values(tree: Tree | None, path: str = "") -> Iterator[tuple[str, Value]]:

@@ -1,0 +1,151 @@
+"""Turning the objects that go into and come out of a traced call into trees."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from jitviz.capture.recorder import Recorder
+from jitviz.dialects import dialect_of, plain
+from jitviz.ir import Value
+from jitviz.ir.tree import Branch, BranchKind, Leaf, Same, Tree, child_path, tree_values
+from jitviz.runtime.objects import (
+    MAX_DEPTH,
+    PRIMITIVES,
+    branch_kind,
+    children_of,
+    content_digest,
+    is_module,
+    new_tuple,
+    set_child,
+)
+
+# Takes an object and its path. Gives its tree and what to pass in its place, or None to look inside.
+Intake = Callable[[Any, str], tuple[Tree, Any] | None]
+
+
+class Flattener:
+    def __init__(self, recorder: Recorder, is_surrounding: Callable[[Any], bool]) -> None:
+        self._recorder = recorder
+        self._is_surrounding = is_surrounding
+        self._branches: dict[int, tuple[Any, int]] = {}  # by id: a mutable object, and its index
+        self._count = 0
+        self._arguments: list[tuple[Any, Branch, dict[Any, Any]]] = []
+        self._argument_ids: set[int] = set()
+        self._sealed: list[tuple[str, Leaf]] = []
+
+    def argument(self, obj: Any, path: str, intake: Intake, depth: int = 0) -> tuple[Tree, Any]:
+        """The tree of `obj`, and `obj` with stand-ins put in where `intake` gave some."""
+        if type(obj) in PRIMITIVES:
+            return Leaf(obj), obj
+        if id(obj) in self._branches:
+            return Same(self._branches[id(obj)][1]), obj
+        if taken := intake(obj, path):
+            return taken
+        children = children_of(obj) if depth < MAX_DEPTH else None
+        if children is None:
+            return self._seal(obj, path), obj
+        branch = self.new_branch(obj)
+        changed = {}
+        for key, child in children.items():
+            branch.children[key], passed = self.argument(
+                child, child_path(path, key), intake, depth + 1
+            )
+            if passed is not child:
+                changed[key] = passed
+        if branch.kind is not BranchKind.TUPLE:
+            self._arguments.append((obj, branch, children | changed))
+            self._argument_ids.add(id(obj))
+            for key, passed in changed.items():
+                set_child(obj, key, passed)
+        elif changed:
+            rebuilt = new_tuple(type(obj), children | changed)
+            self._recorder.numpy.note_rebuilt(obj, rebuilt)
+            return branch, rebuilt
+        return branch, obj
+
+    def _seal(self, obj: Any, path: str) -> Leaf:
+        if isinstance(obj, Iterator):
+            self._recorder.obstruct(f"argument {path} is an iterator, whose items are not traced")
+            return Leaf(obj)
+        leaf = Leaf(obj, content_digest(obj))
+        if leaf.digest:
+            self._sealed.append((path, leaf))
+        return leaf
+
+    def new_branch(self, obj: Any) -> Branch:
+        kind = branch_kind(type(obj))
+        assert kind is not None
+        branch = Branch(self._count, kind, type(obj), {})
+        self._count += 1
+        if kind is not BranchKind.TUPLE:
+            self._branches[id(obj)] = (obj, branch.index)
+        return branch
+
+    def updates(self) -> list[Branch]:
+        """The new contents of each container among the arguments that has changed."""
+        for path, leaf in self._sealed:
+            if content_digest(leaf.value) != leaf.digest:
+                kind = type(leaf.value).__name__
+                self._recorder.obstruct(f"the call changed argument {path}, an untraced {kind}")
+        updates = []
+        for obj, branch, before in self._arguments:
+            now = children_of(obj)
+            if now is None:
+                self._recorder.obstruct("the call filled a container past what a trace looks into")
+            elif list(now) != list(before) or any(now[key] is not before[key] for key in now):
+                children = {key: self.result(child) for key, child in now.items()}
+                updates.append(Branch(branch.index, branch.kind, branch.cls, children))
+        return updates
+
+    def result(self, obj: Any, depth: int = 0) -> Tree:
+        if type(obj) in PRIMITIVES:
+            return Leaf(obj)
+        if dialect_of(obj):
+            return self.value_of(obj)
+        if id(obj) in self._branches:
+            return Same(self._branches[id(obj)][1])
+        outside = is_module(obj) or (self._is_surrounding(obj) and not isinstance(obj, tuple))
+        children = None if outside or depth >= MAX_DEPTH else children_of(obj)
+        if children is None:
+            return Leaf(obj)
+        first_new = len(self._branches)
+        branch = self.new_branch(obj)
+        for key, child in children.items():
+            branch.children[key] = self.result(child, depth + 1)
+        if branch.kind is BranchKind.OBJECT and not _refers_to_anything(branch):
+            while len(self._branches) > first_new:
+                self._branches.popitem()
+            return Leaf(obj)
+        return branch
+
+    def returned(self, result: Any) -> Tree:
+        """The tree of what the traced function returned."""
+        for item in result if type(result) in (tuple, list) else [result]:
+            lazy = isinstance(item, Iterator | Awaitable)
+            if lazy or (type(item) is FunctionType and item.__closure__):
+                kind = type(item).__name__
+                self._recorder.obstruct(f"the result is a {kind}, which runs after the trace ends")
+        return self.result(result)
+
+    def restore(self, original_of: Callable[[Any], Any] | None = None) -> None:
+        """Put the real arrays back into the containers among the arguments."""
+        for obj, _, _ in self._arguments:
+            for key, child in (children_of(obj) or {}).items():
+                if id(child) in self._argument_ids:
+                    continue  # it has a turn of its own
+                real = self._recorder.numpy.unwrap(child)
+                if (real := original_of(real) if original_of else real) is not child:
+                    set_child(obj, key, real)
+
+    def value_of(self, array: Any) -> Value:
+        recorder = self._recorder
+        if recorder.numpy.owns(array):
+            return array._value
+        dialect = dialect_of(array)
+        if dialect and dialect.name == "torch" and recorder.torch and hasattr(array, "shape"):
+            return recorder.torch.tensors.value_of(array)
+        return recorder.constant(plain(array))
+
+
+def _refers_to_anything(tree: Tree) -> bool:
+    return any(True for _ in tree_values(tree))

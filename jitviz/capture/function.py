@@ -1,0 +1,165 @@
+"""`jv.trace`: recording one call of a function or module."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
+from functools import partial
+from inspect import Parameter, Signature
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from jitviz.capture.gradients import Differentiation
+from jitviz.capture.sample import Args, as_call
+from jitviz.capture.session import Session, globs_of
+from jitviz.capture.state import VariableFlags
+from jitviz.capture.trace import Trace
+from jitviz.dialects import arrays_in
+from jitviz.dialects.numpy.ops import python_random_state
+from jitviz.errors import UsageError
+from jitviz.ir import Graph
+from jitviz.ir.tree import Branch
+from jitviz.runtime.objects import is_module
+
+_ANY_CALL = Signature(
+    [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
+)
+
+
+def trace(
+    fn: Callable[..., Any],
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    stats: bool = False,
+    backward: bool = False,
+    keep: str | Iterable[str] = (),
+) -> Trace:
+    """Call `fn` once on the sample `args`, and return what it ran.
+
+    If `fn` raises, its exception propagates, and `jv.last_trace()` has the graph so far.
+    `stats` records each node's range, NaNs and infinities. `backward` records the gradient of
+    the result as well. `keep` holds scope globs whose values are kept.
+    """
+    if not callable(fn):
+        raise UsageError(f"jv.trace needs a function or module, not a {type(fn).__name__}")
+    sample = as_call(args)
+    call = Args(*sample.args, **sample.kwargs, **(kwargs or {}))
+    target = _Target(fn)
+    traced = Trace(Graph(target.name), stats=stats)
+    session = Session(traced, sys._getframe(), globs_of(keep))
+    differentiation = Differentiation(session) if backward else None
+    error = None
+    held: list[Any] = []  # the result, where `stop` can let go of it
+    try:
+        session.start()
+        with differentiation or nullcontext():
+            _run(session, target, call, held)
+            if differentiation:
+                differentiation.record(held[-1])
+        session.conclude(strays_escape=True)
+    except BaseException as raised:
+        error = raised
+        raise
+    finally:
+        session.stop(error, partial(_hand_back, session, held, differentiation, error is None))
+        del error  # its traceback holds this frame
+    return traced
+
+
+class _Target:
+    """What is behind a callable: the code that is the root scope, and the object that owns it."""
+
+    def __init__(self, fn: Any) -> None:
+        self.fn = fn
+        inner = fn
+        while isinstance(inner, partial):
+            inner = inner.func
+        self.name = getattr(inner, "__name__", type(inner).__name__)
+        self.owner = None
+        if isinstance(inner, MethodType):
+            self.owner, inner = inner.__self__, inner.__func__
+        elif not inspect.isroutine(inner) and not isinstance(inner, type):
+            self.owner, inner = inner, inner.forward if is_module(inner) else type(inner).__call__
+        self.functions: list[FunctionType] = []
+        while inner is not None and len(self.functions) < 20:
+            inner = getattr(inner, "__func__", inner)
+            if type(inner) is FunctionType:
+                self.functions.append(inner)
+            inner = getattr(inner, "__wrapped__", None)
+
+    @property
+    def codes(self) -> list[CodeType]:
+        return [function.__code__ for function in self.functions]
+
+    def signature(self, call: Args) -> Signature:
+        """A signature that fits the call, even where the declared one does not."""
+        try:
+            signature = inspect.signature(self.fn.forward if is_module(self.fn) else self.fn)
+            signature.bind(*call.args, **call.kwargs)
+        except (TypeError, ValueError):
+            return _ANY_CALL
+        return signature
+
+
+def _run(session: Session, target: _Target, call: Args, held: list[Any]) -> None:
+    """Make the call, and append its result to `held`."""
+    graph, recorder = session.graph, session.recorder
+    graph.signature = target.signature(call)
+    args, kwargs = _enter_arguments(session, call)
+    session.note_aliasing()
+    recorder.locator.enter_function(target.codes, target.owner if is_module(target.owner) else None)
+    if target.owner is not None:
+        session.survey.scan(target.owner, "", own=True)
+    for function in target.functions:
+        session.survey.scan(function, "")
+    session.intercept_names()
+    random_state = python_random_state()
+    result = target.fn(*args, **kwargs)
+    held.append(result)
+    if not recorder.recording:
+        return
+    if python_random_state() != random_state:
+        recorder.guard("python.random_state", (), random_state)
+    recorder.loans.settle(list(recorder.loans.open))
+    # The updates come first, as in a replay, since the result may share objects with them.
+    graph.updates = session.flattener.updates()
+    graph.result = session.flattener.returned(result)
+    returned = list(result.values()) if isinstance(result, dict) else result
+    session.trace.state.var_flags[0][1].extend(map(VariableFlags.of, arrays_in(returned)))
+
+
+def _enter_arguments(session: Session, call: Args) -> tuple[list[Any], dict[str, Any]]:
+    """Flatten the arguments under their parameters' names, and pass each as it was given."""
+    graph = session.graph
+    places = graph.signature.bind(*range(len(call.args)), **{key: key for key in call.kwargs})
+    given: dict[Any, Any] = dict(enumerate(call.args)) | call.kwargs
+
+    def enter(key: Any, path: str) -> Any:
+        tree, given[key] = session.flattener.argument(given[key], path, session.take)
+        return tree
+
+    for name, place in places.arguments.items():
+        if isinstance(place, int | str):
+            graph.arguments[name] = enter(place, name)
+            continue
+        branch: Branch = session.flattener.new_branch(type(place)())
+        for index, key in enumerate(place):
+            keyword = isinstance(key, str)
+            branch.children[key if keyword else index] = enter(
+                key, key if keyword else f"{name}[{index}]"
+            )
+        graph.arguments[name] = branch
+    return [given[index] for index in range(len(call.args))], {
+        key: given[key] for key in call.kwargs
+    }
+
+
+def _hand_back(
+    session: Session, held: list[Any], differentiation: Differentiation | None, returned: bool
+) -> None:
+    session.flattener.restore(differentiation.original_of if differentiation else None)
+    if returned:
+        result = session.numpy.unwrap(held[-1])
+        session.trace.result = differentiation.hand_back(result) if differentiation else result
+    held.clear()

@@ -1,0 +1,392 @@
+"""Running a NumPy call that involves traced arrays, and recording it.
+
+Nested traces wrap each other's arrays. The innermost takes one layer off and makes the call,
+which the next one out then records in its turn.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from time import perf_counter_ns
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from jitviz.capture.numpy.traced import Traced, recorder_of
+from jitviz.capture.recorder import THREAD, Output, Recorder
+from jitviz.dialects import Wrapper, arrays_in, plain
+from jitviz.dialects.numpy import DIALECT, array_type, is_array, is_generator
+from jitviz.dialects.numpy.effects import DYNAMIC, SIZED_BY_ARGUMENT
+from jitviz.errors import UsageError
+from jitviz.ir import NO_KWARGS, Form, Kind, Value, map_leaves
+from jitviz.runtime.objects import PRIMITIVES, new_tuple
+
+_LITERALS = PRIMITIVES | {range, type(vars(np)["_NoValue"])}
+_SHAPED_BY_ANY_OPERAND = ("numpy.random.", "numpy.zeros", "numpy.ones", "numpy.arange")
+# A small draw is kept, since that takes less room than the generator's state.
+_KEPT_DRAW_BYTES = 2500
+
+# Filled by the module that defines them: the class that stands in for each form of array.
+STAND_INS: dict[Form, type[Traced]] = {}
+
+
+class Foreign(Exception):
+    """An argument is of a kind that a graph cannot hold."""
+
+
+def wrap(recorder: Recorder, data: Any, value: Value) -> Any:
+    traced = object.__new__(STAND_INS[value.type.form])
+    traced._data = data
+    traced._value = value
+    traced._recorder = recorder.weak
+    recorder.numpy.alive[id(traced)] = weakref.ref(traced)
+    return traced
+
+
+def innermost_recorder(arguments: Any) -> Recorder | None:
+    """The trace that should record a call with these arguments."""
+    found: set[Recorder] = set()
+
+    def note(leaf: Any) -> None:
+        while isinstance(leaf, Traced):
+            if recorder := recorder_of(leaf):
+                found.add(recorder)
+            leaf = leaf._data
+
+    map_leaves(arguments, note)
+    if len(found) > 1 and not found <= set(THREAD.recorders):
+        raise UsageError(
+            "this op mixes arrays from traces that are running in different threads. "
+            "Let one trace end first, or pass it a plain array."
+        )
+    return max(found, key=lambda recorder: recorder.depth, default=None)
+
+
+class Call:
+    """One call's arguments, as the library and as the graph should see them."""
+
+    __slots__ = ("arrays", "operands", "recorder", "sources")
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.operands: list[Value] = []
+        self.sources: list[Any] = []  # each operand as it was passed
+        self.arrays: list[Any] = []  # and as it is passed on
+
+    def split(self, item: Any) -> tuple[Any, Any]:
+        """The argument to pass on, and the one to record."""
+        kind = type(item)
+        if kind in _LITERALS:
+            return item, item
+        if kind is tuple or kind is list:
+            if _LITERALS.issuperset(map(type, item)):
+                return item, kind(item)
+            passed, recorded = zip(*map(self.split, item), strict=True)
+            return kind(passed), kind(recorded)
+        if kind is slice:
+            passed, recorded = self.split((item.start, item.stop, item.step))
+            return slice(*passed), slice(*recorded)
+        if kind is dict:
+            passed, recorded = self.split(tuple(item.values()))
+            return dict(zip(item, passed, strict=True)), dict(zip(item, recorded, strict=True))
+        if issubclass(kind, Traced):
+            return self._split_traced(item)
+        if kind is np.ndarray and is_array(item):
+            return item, self._operand(item, item, self.recorder.numpy.constant(item))
+        if isinstance(item, np.dtype | np.generic | type) and kind is not np.void:
+            return item, item
+        if issubclass(kind, tuple):
+            return self.split(tuple(item))
+        raise Foreign
+
+    def _split_traced(self, item: Traced) -> tuple[Any, Any]:
+        owner = recorder_of(item)
+        if owner is self.recorder:
+            return item._data, self._operand(item, item._data, item._value)
+        if owner is None:
+            return self.split(item._data)
+        if owner.depth >= self.recorder.depth:
+            raise Foreign
+        return item, self._operand(item, item, self.recorder.numpy.constant(plain(item)))
+
+    def _operand(self, source: Any, array: Any, value: Value) -> Value:
+        self.operands.append(value)
+        self.sources.append(source)
+        self.arrays.append(array)
+        return value
+
+    def position_of(self, array: Any, among: list[Any]) -> int | None:
+        return next((index for index, item in enumerate(among) if item is array), None)
+
+    def base_of(self, array: Any) -> int | None:
+        """The position of the operand whose memory `array` shares."""
+        array = plain(array)
+        base = getattr(array, "base", None)
+        if base is None:
+            return None
+        candidates = [plain(operand) for operand in self.arrays]
+        for index, operand in enumerate(candidates):
+            if base is operand or base is getattr(operand, "base", None):
+                return index
+        for index, operand in enumerate(candidates):
+            if type(operand) is np.ndarray and np.may_share_memory(array, operand):
+                return index
+        return None
+
+
+def apply(
+    op: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] = NO_KWARGS,
+    frame: FrameType | None = None,
+    written: Sequence[Any] = (),
+    recorder: Recorder | None = None,
+) -> Any:
+    """Call `function` on the real arrays, record that as `op`, and wrap what it returns.
+
+    `written` lists the arguments that it changes in place.
+    """
+    recorder = recorder or innermost_recorder((args, tuple(kwargs.values())))
+    if recorder is None:
+        return call_untraced(op, function, args, kwargs)
+    call = Call(recorder)
+    try:
+        passed, recorded = call.split(args)
+        passed_kwargs, recorded_kwargs = call.split(dict(kwargs)) if kwargs else (kwargs, NO_KWARGS)
+        targets = [call.position_of(item, call.sources) for item in written]
+    except Foreign:
+        return call_untraced(op, function, args, kwargs)
+    # Code that we cannot see holds a plain array, and will read what is written there.
+    if any(at is None or call.arrays[at] is call.sources[at] for at in targets):
+        return call_untraced(op, function, args, kwargs)
+    operands = call.operands
+    writes = tuple(dict.fromkeys(operands[at] for at in targets if at is not None))
+    recorder.prepare(operands, writes)
+    if recorder.observer:
+        for value, array in zip(operands, call.arrays, strict=True):
+            if recorder.is_stale(value):
+                recorder.observer.see_read(len(recorder.graph), value, array)
+    draws = op.startswith("numpy.random.")
+    state = DIALECT.random_state("cpu") if draws and op.count(".") == 2 else None
+    start = perf_counter_ns()
+    try:
+        result = function(*passed, **passed_kwargs)
+    except BaseException as error:
+        recorder.failure(op, recorded, recorded_kwargs, operands, error)
+        raise
+    time_ns = perf_counter_ns() - start
+    if result is NotImplemented:
+        return result
+    arrays = _outputs_of(op, result)
+    if arrays is None:
+        return _unrecordable(op, result, call, recorded, recorded_kwargs)
+    for value in writes:
+        target = call.arrays[operands.index(value)]
+        if call.position_of(target, arrays) is None:
+            arrays.append(target)
+    dynamic = _is_dynamic(op, recorded, operands)
+    outputs: list[Output] = []
+    origins = []
+    for array in arrays:
+        same = call.position_of(array, call.arrays)
+        shared = call.base_of(array) if same is None else same
+        origins.append((same, shared))
+        observed = DIALECT.type_of(array)
+        if dynamic and observed.shape:
+            observed = observed._replace(dynamic=True)
+        outputs.append((array, observed, None if shared is None else operands[shared].buffer))
+    node = recorder.record(op, recorded, recorded_kwargs, operands, outputs, time_ns, frame, writes)
+    if state is not None:
+        _remember_draw(recorder, node.id, node.outputs, arrays, state)
+    stand_ins = {}
+    for array, value, (same, shared) in zip(arrays, node.outputs, origins, strict=True):
+        source = None if shared is None else call.sources[shared]
+        if same is not None and source is not array:
+            source._value = value  # type: ignore[union-attr]
+            stand_ins[id(array)] = source
+            continue
+        stand_ins[id(array)] = wrap(recorder, array, value)
+        if shared is not None and source is call.arrays[shared] and value.type.form is Form.ARRAY:
+            recorder.numpy.forget(plain(source))
+            recorder.loans.lend(value, plain(array), plain(source))
+    if dynamic and not any(value.type.dynamic for value in operands):
+        for value in node.outputs:
+            if value.type.dynamic:
+                recorder.guard("python.ndim", (value,), len(value.type.shape or ()))
+    return _substitute(result, stand_ins)
+
+
+def apply_simple(
+    op: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    recorder: Recorder | None,
+    frame: FrameType,
+) -> Any:
+    """`apply`, made quick for the usual elementwise call: one that returns one fresh array."""
+    if recorder is None or not recorder.recording or recorder.observer or recorder.loans.open:
+        return apply(op, function, args, NO_KWARGS, frame)
+    passed, recorded, operands = [], [], []
+    weak = recorder.weak
+    for item in args:
+        if type(item) in _LITERALS:
+            passed.append(item)
+            recorded.append(item)
+        elif isinstance(item, Traced) and item._recorder is weak and not item._value.type.dynamic:
+            passed.append(item._data)
+            recorded.append(item._value)
+            operands.append(item._value)
+        else:
+            return apply(op, function, args, NO_KWARGS, frame)
+    if recorder.depth:
+        return apply(op, function, args, NO_KWARGS, frame)
+    start = perf_counter_ns()
+    try:
+        result = function(*passed)
+    except BaseException as error:
+        recorder.failure(op, tuple(recorded), NO_KWARGS, operands, error)
+        raise
+    time_ns = perf_counter_ns() - start
+    if type(result) is np.ndarray and not result.dtype.hasobject:
+        observed = array_type(result.dtype, result.shape)
+    elif isinstance(result, np.number | np.bool_):
+        observed = array_type(result.dtype, (), Form.SCALAR)
+    else:
+        for value, item in zip(
+            operands, (item for item in args if isinstance(item, Traced)), strict=True
+        ):
+            recorder.escape(op, value, item._data)
+        return result
+    outputs = ((result, observed, None),)
+    node = recorder.record(op, tuple(recorded), NO_KWARGS, operands, outputs, time_ns, frame)
+    return wrap(recorder, result, node.outputs[0])
+
+
+def _outputs_of(op: str, result: Any) -> list[Any] | None:
+    """The arrays in a result, or None if it holds anything else that may depend on the data."""
+    if result is None:
+        return []
+    if isinstance(result, Wrapper) or is_array(result):
+        return [result]
+    if type(result) in (int, float) and op.startswith(("numpy.random.", "numpy.operator.")):
+        return [result]  # a drawn number stays traced, so that a replay draws it afresh
+    if not isinstance(result, tuple | list):
+        return None
+    leaves: list[Any] = []
+    map_leaves(list(result), leaves.append)
+    arrays = arrays_in(result)
+    return arrays if len(arrays) == len(leaves) else None
+
+
+def _unrecordable(
+    op: str, result: Any, call: Call, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
+    """A plain Python answer is a guard. Anything else has left the trace."""
+    recorder = call.recorder
+    if type(result) in PRIMITIVES:
+        if not op.startswith("numpy.random."):
+            recorder.record(op, args, kwargs, call.operands, (), kind=Kind.GUARD, expected=result)
+            return result
+    if op.startswith("numpy.random."):
+        recorder.obstruct(f"{op} drew something other than numbers")
+    for value, array in zip(call.operands, call.arrays, strict=True):
+        recorder.escape(op, value, array)
+        if isinstance(result, np.ndarray) and np.may_share_memory(result, plain(array)):
+            recorder.loans.lend(value, plain(array), result)
+        elif type(result) is np.void and result.base is not None:
+            recorder.loans.lend(value, plain(array), plain(array))
+    return result
+
+
+def _is_dynamic(op: str, args: tuple[Any, ...], operands: list[Value]) -> bool:
+    """Whether other data could give the results other lengths."""
+    if op in DYNAMIC or any(value.type.dynamic for value in operands):
+        return op != "numpy.setitem" or args[0].type.dynamic
+    if op == "numpy.getitem":
+        index = args[1] if type(args[1]) is tuple else (args[1],)
+        return any(
+            item.type.dtype == "bool"
+            if type(item) is Value
+            else type(item) is slice and Value in map(type, (item.start, item.stop, item.step))
+            for item in index
+        )
+    if op == "numpy.where":
+        return len(args) == 1
+    if op in SIZED_BY_ARGUMENT or op == "numpy.ndarray.reshape":
+        return len(operands) > 1
+    sizes = (value.type.form is Form.SCALAR and "int" in value.type.dtype for value in operands)
+    return op.startswith(_SHAPED_BY_ANY_OPERAND) and any(sizes)
+
+
+def _remember_draw(
+    recorder: Recorder, node_id: int, values: Sequence[Value], arrays: list[Any], state: Any
+) -> None:
+    small = all(
+        value.base is None and value.type.size * value.type.itemsize <= _KEPT_DRAW_BYTES
+        for value in values
+    )
+    if small:
+        recorder.recall.kept.update(zip(values, map(DIALECT.copy, arrays), strict=True))
+    else:
+        recorder.recall.random_states[node_id] = ("numpy", "cpu", state)
+
+
+def _substitute(result: Any, stand_ins: dict[int, Any]) -> Any:
+    if isinstance(result, tuple | list):
+        items = [_substitute(item, stand_ins) for item in result]
+        return items if type(result) is list else new_tuple(type(result), dict(enumerate(items)))
+    return stand_ins.get(id(result), result)
+
+
+def release(item: Any, op: str, *, lasting: bool = True) -> Any:
+    """The real object behind `item`, recorded as an escape by each trace that holds it.
+
+    Where the receiver may keep or write the memory, the loan is `lasting`.
+    """
+    if not isinstance(item, Traced):
+        return item
+    data = plain(item)
+    lent = np.asarray(_Loaned(data)) if lasting and type(data) is np.ndarray else data
+    while isinstance(item, Traced):
+        if recorder := recorder_of(item):
+            if is_generator(data):
+                recorder.obstruct(f"a random generator was handed to untraced code ({op})")
+            else:
+                digest = recorder.escape(op, item._value, data)
+                if lent is not data:
+                    recorder.loans.lend(item._value, data, lent, digest)
+        item = item._data
+    return lent
+
+
+class _Loaned:
+    """Views of the array made from this keep that array alive, so its end is the loan's end."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        self._array = array
+        self.__array_interface__ = array.__array_interface__
+
+
+def call_untraced(
+    op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
+    """Make a call that no graph can hold: every traced argument escapes."""
+    lent: dict[int, tuple[Any, Any]] = {}
+
+    def hand_over(leaf: Any) -> Any:
+        if isinstance(leaf, tuple):  # a named one
+            return new_tuple(type(leaf), dict(enumerate(map(hand_over, leaf))))
+        if not isinstance(leaf, Traced):
+            return leaf
+        if id(leaf) not in lent:
+            lent[id(leaf)] = (leaf, release(leaf, op, lasting=recorder_of(leaf) is not None))
+        return lent[id(leaf)][1]
+
+    passed, passed_kwargs = map_leaves((args, dict(kwargs)), hand_over)
+    result = function(*passed, **passed_kwargs)
+    # An in-place op gives back its own operand.
+    own = (leaf for leaf, array in lent.values() if array is result and type(array) is np.ndarray)
+    return next(own, result)

@@ -1,0 +1,44 @@
+"""The base of the objects that stand in for NumPy's while a trace runs."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from jitviz.capture.numpy.buffer import BufferExporter
+from jitviz.dialects import plain
+from jitviz.ir import Value
+from jitviz.runtime.objects import COMPILED_PACKAGES
+
+if TYPE_CHECKING:
+    from jitviz.capture.recorder import Recorder
+
+# Told that it is an ndarray, these would pass it to compiled code without converting it.
+_TOLD_THE_TRUTH = COMPILED_PACKAGES | {"copyreg", "pickle", "xarray", "dask"}
+
+
+class Traced(BufferExporter):  # type: ignore[valid-type, misc]
+    """Holds the real object in `_data`. Its trace is held weakly; after that it only forwards."""
+
+    __slots__ = ("__weakref__", "_recorder", "_value")
+    _data: Any
+    _recorder: weakref.ref[Recorder]
+    _value: Value
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` consults, so that ordinary type checks pass."""
+        frame = sys._getframe(1)
+        if frame.f_code.co_name == "__instancecheck__" and frame.f_back:
+            frame = frame.f_back
+        module = frame.f_globals.get("__name__") or ""
+        truthful = module.partition(".")[0] in _TOLD_THE_TRUTH or module.startswith("numpy.ma.")
+        real = type(plain(self))
+        return type(self) if truthful and real.__name__ == "ndarray" else real
+
+
+def recorder_of(traced: Traced) -> Recorder | None:
+    """The trace that `traced` belongs to, if that is still recording."""
+    recorder = traced._recorder()
+    return recorder if recorder is not None and recorder.recording else None

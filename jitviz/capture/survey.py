@@ -1,0 +1,231 @@
+"""Finding the weights and the Python state around a traced call, and what the call did to them."""
+
+from collections.abc import Sized
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from jitviz.capture.bytecode import reads_name
+from jitviz.capture.flatten import Flattener
+from jitviz.capture.recorder import Recorder
+from jitviz.dialects import dialect_of, plain
+from jitviz.dialects.numpy import is_generator
+from jitviz.ir import Kind, Origin, Value
+from jitviz.ir.files import origin_of
+from jitviz.ir.tree import Attribute, Tree, tree_values
+from jitviz.runtime.objects import (
+    PRIMITIVES,
+    holds_data,
+    is_module,
+    new_tuple,
+    same_primitive,
+)
+from jitviz.runtime.surroundings import (
+    Holder,
+    Slot,
+    Surroundings,
+    contents_of,
+    name_of,
+    set_content,
+)
+
+# Objects past this many, and larger containers, are not looked into. Their tensors are still
+# held by reference.
+MAX_HOLDERS = 50_000
+MAX_ITEMS = 4096
+
+
+class Survey:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.surroundings = Surroundings()
+        self.namespaces: list[dict[str, Any]] = []  # the globals of the user's functions
+        self._holders: dict[int, Holder] = {}
+        self._followed: list[Holder] = []
+        self._slots: dict[int, tuple[Any, Slot]] = {}  # by the id of a tensor
+        self._swapped: list[Slot] = []  # where a stand-in was put
+
+    def has_seen(self, obj: Any) -> bool:
+        return id(obj) in self._holders
+
+    def has_changed(self, obj: Any) -> bool:
+        """Whether a surveyed container holds other objects by now."""
+        holder = self._holders.get(id(obj))
+        before, now = (holder.contents, contents_of(obj) or {}) if holder else ({}, {})
+        return list(map(id, before.values())) != list(map(id, now.values()))
+
+    def name(self, tensor: Any, label: str) -> None:
+        """Name a tensor that a block's variable holds."""
+        if id(tensor) not in self._slots and self._recorder.torch:
+            self._recorder.torch.tensors.name(tensor, label)
+
+    def scan(self, root: Any, path: str, *, own: bool = False, follow: bool = True) -> None:
+        """Name the tensors in `root`. With `own`, its NumPy arrays become parameters too.
+
+        With `follow`, a replay looks at it again.
+        """
+        pending: list[tuple[Any, Slot | None, bool]] = [(root, None, own)]
+        later: list[tuple[Any, Slot | None, bool]] = []
+        # Modules come first, so that a weight gets its name there and not in an optimiser.
+        while (pending or later) and len(self._holders) < MAX_HOLDERS:
+            obj, parent, owned = pending.pop() if pending else later.pop(0)
+            contents = None if id(obj) in self._holders else self._contents(obj)
+            if contents is None:
+                continue
+            label = "" if type(obj) is FunctionType else parent.label if parent else path
+            holder = self._holders[id(obj)] = Holder(obj, label, parent, contents)
+            if follow:
+                self._followed.append(holder)
+            owned = owned and not is_module(obj)
+            for key, child in contents.items():
+                if type(child) in PRIMITIVES:
+                    continue
+                if dialect := dialect_of(child):
+                    self._note_array(child, dialect.name, Slot(holder, key), owned, follow)
+                else:
+                    queue = pending if is_module(child) else later
+                    queue.append((child, Slot(holder, key), owned and holds_data(type(child))))
+
+    def _contents(self, obj: Any) -> dict[Any, Any] | None:
+        if type(obj) is FunctionType:
+            if origin_of(obj.__code__.co_filename) is not Origin.USER:
+                return None
+            self.namespaces.append(obj.__globals__)
+        elif isinstance(obj, list | tuple | dict) and len(obj) > MAX_ITEMS:
+            return None
+        return contents_of(obj)
+
+    def _note_array(self, array: Any, library: str, slot: Slot, owned: bool, follow: bool) -> None:
+        recorder = self._recorder
+        if library == "torch":
+            if id(array) not in self._slots:
+                self._slots[id(array)] = (array, slot)
+                if recorder.torch:
+                    recorder.torch.tensors.name(array, slot.label)
+        elif not recorder.numpy.owns(array) and (owned or (follow and is_generator(plain(array)))):
+            stand_in = recorder.numpy.entered(array)
+            if stand_in is None:
+                stand_in, _ = recorder.numpy.enter(array, Kind.CONSTANT, slot.label)
+            self.surroundings.slots.setdefault(stand_in._value, slot)
+            self._swap(slot, stand_in)
+
+    def _swap(self, slot: Slot | None, item: Any) -> None:
+        """Put `item` in, rebuilding the tuples around it."""
+        while slot is not None and isinstance(slot.holder.obj, tuple):
+            holder = slot.holder
+            holder.swapped[slot.key] = item
+            item = new_tuple(type(holder.obj), holder.contents | holder.swapped)
+            self._recorder.numpy.note_rebuilt(holder.obj, item)
+            slot = holder.parent
+        if slot is not None:
+            self._swapped.append(slot)
+            set_content(slot.holder.obj, slot.key, item)
+
+    def conclude(self, flattener: Flattener, inputs: dict[int, Value]) -> list[Value]:
+        """Work out what a replay must check and store. Returns the tensors that have no home.
+
+        `inputs` has the value of each input tensor by its id.
+        """
+        graph, surroundings = self._recorder.graph, self.surroundings
+        surroundings.holders = self._followed
+        followed = set(self._followed)
+        for holder in self._followed:
+            self._compare(holder, flattener)
+        homeless = []
+        for node in graph.parameters:
+            value = node.outputs[0]
+            if found := self._slots.get(id(graph.arrays[node.id])):
+                node.label = node.label or found[1].label
+                surroundings.slots[value] = found[1]
+            elif value.type.library == "torch":
+                homeless.append(value)
+        surroundings.slots |= {
+            value: self._slots[key][1] for key, value in inputs.items() if key in self._slots
+        }
+        for value, slot in list(surroundings.slots.items()):
+            # An argument that the call may also have reached by name must be that object again.
+            unread = graph.nodes[value.node].kind is Kind.INPUT and not self._is_read(slot, True)
+            if unread or slot.holder not in followed:
+                del surroundings.slots[value]
+        return homeless
+
+    def _compare(self, holder: Holder, flattener: Flattener) -> None:
+        before, now = holder.contents, contents_of(holder.obj) or {}
+        changed = [
+            key
+            for key, item in now.items()
+            if key not in before
+            or (item is not before[key] and not self._is_same(before[key], item))
+        ]
+        holder.expected = {key: item for key, item in before.items() if type(item) in PRIMITIVES}
+        if isinstance(holder.obj, Sized) and now.keys() == before.keys():
+            holder.length = len(before)
+        for key in before.keys() - now.keys():
+            holder.expected.pop(key, None)
+            if type(before[key]) not in PRIMITIVES:
+                holder.length = len(before)  # the call consumes it, as from a queue
+        for key in changed:
+            holder.expected.pop(key, None)
+            self._note_change(Slot(holder, key), flattener.result(now[key]))
+
+    def _is_same(self, before: Any, now: Any) -> bool:
+        if type(before) in PRIMITIVES:
+            return same_primitive(before, now)
+        return self._recorder.numpy.original_of(now) is before
+
+    def _note_change(self, slot: Slot, tree: Tree) -> None:
+        """State that the call both reads and changes must start as it did, or be an array."""
+        holder, key = slot
+        values = [value for _, value in tree_values(tree)]
+        old = holder.contents.get(key)
+        is_new = key not in holder.contents
+        if not values:
+            live = type(old) in (bool, int, float, complex) and self._is_read(slot, False)
+        elif self._holds_parameters(old, slot):
+            live = False
+        else:
+            varies = any(value.node in self._input_dependent for value in values)
+            live = varies and self._is_read(slot, True)
+        if live and is_new:
+            holder.length = len(holder.contents)
+        elif live:
+            holder.expected[key] = old
+        appended = is_new and type(key) is not Attribute and not isinstance(holder.obj, dict)
+        if live or (values and not appended):
+            self.surroundings.stores.append((slot, tree))
+            for path, value in tree_values(tree, slot.label):
+                self._recorder.graph.side_results[path] = value
+
+    def _holds_parameters(self, obj: Any, slot: Slot) -> bool:
+        """Whether a replay reads the arrays in `obj` afresh, so that it can carry them on."""
+        if id(obj) in self._slots or self._recorder.numpy.entered(obj) is not None:
+            return True
+        holder = self._holders.get(id(obj))
+        if holder is None or holder.parent != slot:
+            return False
+        return any(
+            self._holds_parameters(item, Slot(holder, key)) for key, item in holder.contents.items()
+        )
+
+    def _is_read(self, slot: Slot, before_storing: bool) -> bool:
+        name = name_of(slot)
+        codes = self._recorder.locator.codes
+        return name is None or reads_name(codes, name, before_storing=before_storing)
+
+    @cached_property
+    def _input_dependent(self) -> set[int]:
+        found: set[int] = set()
+        for node in self._recorder.graph.nodes:
+            if node.kind is Kind.INPUT or not found.isdisjoint(node.inputs):
+                found.add(node.id)
+        return found
+
+    def restore(self) -> None:
+        """Put the real arrays back, and let go of what only the survey needed."""
+        for holder, key in self._swapped:
+            item = (contents_of(holder.obj) or {}).get(key)
+            if (real := self._recorder.numpy.unwrap(item)) is not item:
+                set_content(holder.obj, key, real)
+        for holder in self._holders.values():
+            holder.contents, holder.swapped = {}, {}
+        self._slots.clear()

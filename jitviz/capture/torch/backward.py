@@ -1,0 +1,129 @@
+"""Recording autograd's backward passes as stage 1, each op linked to its forward op."""
+
+import weakref
+from bisect import bisect_right
+from typing import Any
+
+import torch
+
+from jitviz.capture.recorder import Recorder
+from jitviz.capture.state import FunctionTracingState, OutputEdge, VariableFlags
+from jitviz.capture.torch.tensors import Tensors
+from jitviz.dialects.torch import private
+from jitviz.ir import NO_KWARGS, Node, Value
+
+
+class Backward:
+    """Autograd numbers its functions as it makes them, just before each op reaches the mode.
+
+    A device's backward pass runs on a thread of its own, so nothing here is thread-local.
+    """
+
+    def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
+        self._recorder = recorder
+        self._tensors = tensors
+        self._next_number = private.next_sequence_number()
+        self._numbers: list[int] = []  # ascending: the first that each op in `_makers` may own
+        self._makers: list[Node] = []
+        self._functions: dict[int, FunctionTracingState] = {}
+        self._passes: set[int] = set()
+        self._leaves: set[Value] = set()
+        # Leaves that had no gradient when this pass reached them, with the op that fed them.
+        self._receivers: dict[int, tuple[torch.Tensor, Node | None]] = {}
+        # Leaves whose `.grad` the program found, or made, empty. A replay starts them afresh.
+        self._emptied: dict[int, weakref.ref[torch.Tensor]] = {}
+        self._cleared: dict[int, weakref.ref[torch.Tensor]] = {}
+
+    def note_op(self, node: Node) -> None:
+        number = private.next_sequence_number()
+        if number > self._next_number:
+            # Functions before the last were made after the previous op, as for a write to a view.
+            self._numbers.append(number - 1 if self._makers else self._next_number)
+            self._makers.append(node)
+            self._next_number = number
+
+    def enter(self, autograd_node: Any, args: tuple[Any, ...]) -> Node | None:
+        """Note that an op is running for `autograd_node`, and return its forward op."""
+        state = self._recorder.state
+        if private.current_backward_id() not in self._passes:
+            self._passes.add(private.current_backward_id())
+            state._begin_backward()
+            seeds = [item for item in args if isinstance(item, torch.Tensor)][:1]
+            state.var_flags[1][0].extend(map(VariableFlags.of, seeds))
+            private.after_backward(self._end_pass)
+        if hasattr(autograd_node, "variable"):
+            return self._accumulate(autograd_node.variable, args)
+        number = private.sequence_number(autograd_node)
+        if number not in self._functions:
+            index = bisect_right(self._numbers, number) - 1
+            self._functions[number] = FunctionTracingState(
+                self._makers[index] if index >= 0 else None
+            )
+        function = self._functions[number]
+        if not function.in_eval_subgraph:
+            function.in_eval_subgraph = True
+            leaves = (getattr(edge, "variable", None) for edge, _ in autograd_node.next_functions)
+            self.note_outputs([value for leaf in leaves if (value := self._tensors.known(leaf))])
+        return function.forward
+
+    def note_outputs(self, leaves: list[Value]) -> None:
+        """Say that the backward stage gives the gradients of these inputs and parameters."""
+        state = self._recorder.state
+        for value in leaves:
+            if value.buffer not in self._leaves:
+                self._leaves.add(value.buffer)
+                state.output_edges[1].append(OutputEdge(value.buffer.node))
+                state.var_flags[1][1].append(VariableFlags(True, False))
+
+    def _accumulate(self, leaf: torch.Tensor, args: tuple[Any, ...]) -> Node | None:
+        nodes = self._recorder.graph.nodes
+        known = [value for item in args if (value := self._tensors.known(item))]
+        forward_id = nodes[known[-1].node].forward if known else None
+        forward = None if forward_id is None else nodes[forward_id]
+        grad = private.grad_of(leaf)
+        if grad is None:
+            self._receivers[id(leaf)] = (leaf, forward)
+        else:
+            self.note_read(leaf, grad)
+        return forward
+
+    def _end_pass(self) -> None:
+        """Storing a first gradient is no op, so record one that does."""
+        receivers, self._receivers = self._receivers, {}
+        for leaf, forward in receivers.values():
+            grad = private.grad_of(leaf)
+            if grad is not None and self._recorder.recording:
+                self._cleared.pop(id(leaf), None)
+                afresh = self._emptied.pop(id(leaf), None) is not None
+                with self._recorder.backward_of(forward):
+                    self.store("torch.set_grad" if afresh else "torch.accumulate_grad", leaf, grad)
+
+    def store(self, op: str, leaf: torch.Tensor, grad: torch.Tensor | None) -> None:
+        holder = self._tensors.value_of(leaf)
+        if grad is None:
+            self._recorder.record(op, (holder, None), NO_KWARGS, (holder,), ())
+            return
+        operands = (holder, self._tensors.value_of(grad))
+        outputs = [(grad, operands[1].type, operands[1].buffer)]
+        name = self._recorder.graph.nodes[holder.buffer.node].label
+        node = self._recorder.record(
+            op, operands, NO_KWARGS, operands, outputs, label=name and f"{name}.grad"
+        )
+        self._tensors.bind(grad, node.outputs[0])
+        self._recorder.graph.side_results[node.label or f"grad {holder}"] = node.outputs[0]
+
+    def note_read(self, leaf: torch.Tensor, grad: torch.Tensor | None) -> None:
+        if grad is None:
+            self._emptied[id(leaf)] = weakref.ref(leaf)
+        elif self._tensors.known(grad) is None:
+            self._tensors.grad_owners[id(grad)] = weakref.ref(leaf)
+
+    def note_cleared(self, leaf: torch.Tensor) -> None:
+        self._emptied[id(leaf)] = self._cleared[id(leaf)] = weakref.ref(leaf)
+
+    def finish(self) -> None:
+        """Record the `zero_grad` that no later backward pass has undone."""
+        for ref in self._cleared.values():
+            leaf = ref()
+            if leaf is not None and private.grad_of(leaf) is None:
+                self.store("torch.set_grad", leaf, None)

@@ -1,0 +1,127 @@
+"""Which value each live tensor is. Tensors are held weakly, and never changed."""
+
+import weakref
+from typing import Any
+
+import torch
+
+from jitviz.capture.recorder import Recorder
+from jitviz.dialects.torch import DIALECT, bytes_of, is_dense, private
+from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value
+
+
+class Tensors:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        # All by id. The weak reference tells an entry from that of an earlier object there.
+        self.values: dict[int, tuple[weakref.ref[Any], Value]] = {}
+        self._buffers: dict[int, tuple[weakref.ref[Any], Value]] = {}
+        self._generators: dict[int, tuple[Any, Value, str]] = {}
+        self._labels: dict[int, tuple[weakref.ref[Any], str]] = {}
+        self.grad_owners: dict[int, weakref.ref[Any]] = {}
+
+    def name(self, tensor: Any, label: str) -> None:
+        """Say what a tensor or generator around the call is called."""
+        if not isinstance(tensor, torch.Generator):
+            self._labels[id(tensor)] = (weakref.ref(tensor), label)
+        elif private.generator_address(tensor) not in self._generators:
+            self.enter(tensor, Kind.CONSTANT, label)
+
+    def known(self, tensor: Any) -> Value | None:
+        entry = self.values.get(id(tensor))
+        return entry[1] if entry and tensor is not None and entry[0]() is tensor else None
+
+    def value_of(self, tensor: torch.Tensor) -> Value:
+        """The tensor's value. One that no op has made is a parameter, or a hidden view."""
+        entry = self.values.get(id(tensor))
+        if entry is not None and entry[0]() is tensor:
+            return entry[1]
+        base = self.buffer_of(tensor)
+        named = self._labels.get(id(tensor))
+        label = named[1] if named and named[0]() is tensor else None
+        if base and label is None and self._is_hidden_view(tensor, base):
+            return self._view_of(base, tensor)
+        owner = self.grad_owners.pop(id(tensor), lambda: None)()
+        if owner is None or private.grad_of(owner) is not tensor:
+            return self.enter(tensor, Kind.CONSTANT, label)
+        holder = self.value_of(owner)
+        label = f"{self._recorder.graph.nodes[holder.node].label or 'tensor'}.grad"
+        value = self.enter(tensor, Kind.CONSTANT, label)
+        self._recorder.guard("torch.has_grad", (holder, value), True)
+        return value
+
+    def enter(self, tensor: Any, kind: Kind, label: str | None) -> Value:
+        """Add an input or parameter."""
+        if isinstance(tensor, torch.Generator):
+            value = self._recorder.external(tensor, kind, label, None)
+            self.note_draw(tensor, value)
+            return value
+        value = self._recorder.external(tensor, kind, label, self.buffer_of(tensor))
+        if self.known(tensor) is None:
+            self.bind(tensor, value)
+        return value
+
+    def bind(self, tensor: torch.Tensor, value: Value) -> None:
+        self.values[id(tensor)] = (weakref.ref(tensor), value)
+        if value.base is None and value.type.form is Form.ARRAY:
+            self.bind_storage(tensor.untyped_storage(), value)
+
+    def bind_storage(self, storage: torch.UntypedStorage, value: Value) -> None:
+        self._buffers[id(storage)] = (weakref.ref(storage), value)
+
+    def buffer_of(self, tensor: torch.Tensor) -> Value | None:
+        """The first tensor's value that held this one's storage."""
+        return self.holder_of(tensor.untyped_storage()) if is_dense(tensor) else None
+
+    def holder_of(self, storage: torch.UntypedStorage) -> Value | None:
+        entry = self._buffers.get(id(storage))
+        return entry[1] if entry is not None and entry[0]() is storage else None
+
+    def _is_hidden_view(self, tensor: torch.Tensor, base: Value) -> bool:
+        """`nn.Parameter(x)` and `as_subclass` make a view that no op reports.
+
+        But a tensor from before the trace may share an input's storage too, as two batches do.
+        """
+        node = self._recorder.graph.nodes[base.node]
+        if node.kind is not Kind.INPUT:
+            return base not in self._recorder.recall.originals
+        layout = self._recorder.graph.layouts[node.id]
+        return tensor.storage_offset() == layout.storage_offset and tensor.shape == base.type.shape
+
+    def _view_of(self, base: Value, tensor: torch.Tensor) -> Value:
+        geometry = (list(tensor.shape), list(tensor.stride()), tensor.storage_offset())
+        outputs = [(tensor, DIALECT.type_of(tensor), base.buffer)]
+        node = self._recorder.record(
+            "aten.as_strided.default", (base, *geometry), NO_KWARGS, (base,), outputs
+        )
+        self.bind(tensor, node.outputs[0])
+        return node.outputs[0]
+
+    def storage_value(self, storage: torch.UntypedStorage) -> Value:
+        """A value whose tensor has this storage."""
+        value = self.holder_of(storage)
+        if value is None:
+            value = self._recorder.constant(bytes_of(storage))
+            self.bind_storage(storage, value)
+        return value
+
+    def generator_value(self, generator: torch.Generator) -> Value:
+        """The user's own generator is held by reference. One made on the way is baked in."""
+        address = private.generator_address(generator)
+        if address not in self._generators:
+            return self._recorder.constant(generator)
+        _, value, digest = self._generators[address]
+        if digest == DIALECT.digest(generator):
+            return value
+        operands = (value, self._recorder.constant(generator))  # it was seeded again
+        outputs = [(generator, value.type, value.buffer)]
+        self._recorder.prepare(operands, (value,))
+        node: Node = self._recorder.record(
+            "torch.set_generator", operands, NO_KWARGS, operands, outputs, writes=(value,)
+        )
+        return node.outputs[0]
+
+    def note_draw(self, generator: torch.Generator, value: Value) -> None:
+        if value.buffer in self._recorder.recall.originals:
+            entry = (generator, value, DIALECT.digest(generator))
+            self._generators[private.generator_address(generator)] = entry

@@ -1,0 +1,164 @@
+"""The NumPy ops by name. This table is the allow-list: nothing else is ever evaluated."""
+
+import operator
+import random
+import sys
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+Function = Callable[..., Any]
+
+UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
+
+# Functions that no dispatch protocol reports, because they take no array or only convert one.
+CREATORS = (
+    *("zeros", "ones", "empty", "full", "eye", "identity", "tri", "indices"),
+    *("arange", "linspace", "logspace", "geomspace", "meshgrid", "copy"),
+    *("zeros_like", "ones_like", "empty_like", "full_like"),
+    *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"),
+)
+
+# Methods that do just what the function of the same name does, and are recorded as it.
+METHODS_AS_FUNCTIONS = (
+    *("all", "any", "argmax", "argmin", "argpartition", "argsort", "cumprod", "cumsum"),
+    *("diagonal", "dot", "max", "mean", "min", "nonzero", "prod", "ravel", "repeat", "round"),
+    *("searchsorted", "squeeze", "std", "sum", "swapaxes", "take", "trace", "var"),
+)
+METHODS = (
+    *("astype", "choose", "clip", "compress", "conj", "conjugate", "copy", "fill", "flatten"),
+    *("item", "partition", "put", "reshape", "sort", "view"),
+)
+
+# Python's operators by the ufunc that each stands for.
+OPERATORS = {
+    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide"},
+    **{"floordiv": "floor_divide", "mod": "remainder", "matmul": "matmul", "pow": "pow"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
+    **{"lshift": "left_shift", "rshift": "right_shift"},
+}
+COMPARISONS = {
+    **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
+    **{"eq": "equal", "ne": "not_equal"},
+}
+UNARY_OPERATORS = {"neg": "negative", "pos": "positive", "abs": "absolute", "invert": "invert"}
+
+_DISPATCHING_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks")
+_NOT_ARRAY_OPS = (
+    *("save", "savez", "savez_compressed", "savetxt", "array2string", "array_repr", "array_str"),
+    *("apply_along_axis", "apply_over_axes", "piecewise"),
+)
+_NOT_DRAWS = ("bit_generator", "spawn", "get_state", "set_state", "bytes")
+
+
+def operator_function(name: str) -> Function:
+    return getattr(operator, f"__{name}__")
+
+
+def _method(name: str) -> Function:
+    # Through the instance, so that scalars and the arrays of an outer trace work too.
+    return lambda receiver, /, *args, **kwargs: getattr(receiver, name)(*args, **kwargs)
+
+
+def python_random_state() -> int:
+    return hash(random.getstate()[1])
+
+
+def _set_flat(array: Any, index: Any, items: Any) -> None:
+    array.flat[index] = items
+
+
+def _set_shape(array: Any, shape: Any) -> None:
+    array.shape = shape
+
+
+@cache
+def _array_ops() -> dict[str, Function]:
+    ops: dict[str, Function] = {}
+    for module in _DISPATCHING_MODULES:
+        for name, function in vars(import_module(module)).items():
+            if isinstance(function, np.ufunc):
+                ops |= _ufunc_ops(f"numpy.{function.__name__}", function)
+            elif type(function) is type(np.sum) and name not in _NOT_ARRAY_OPS:
+                own_name = function.__name__ if function.__name__ in vars(np) else name
+                ops[f"{module}.{own_name if module == 'numpy' else name}"] = function
+    ops |= {f"numpy.{name}": vars(np)[name] for name in CREATORS}
+    ops |= {f"numpy.ndarray.{name}": _method(name) for name in METHODS}
+    # Python numbers and complex scalars have arithmetic of their own, with other bits or types.
+    for name in (*OPERATORS, *COMPARISONS, *UNARY_OPERATORS):
+        ops[f"numpy.operator.{name}"] = operator_function(name)
+    return ops | {
+        "numpy.getitem": operator.getitem,
+        "numpy.setitem": operator.setitem,
+        "numpy.getflat": lambda array, index: array.flat[index],
+        "numpy.setflat": _set_flat,
+        "numpy.setshape": _set_shape,
+        # `**` takes shortcuts that `numpy.power` does not, and their bits differ.
+        "numpy.pow": operator.pow,
+        "numpy.ipow": operator.ipow,
+        "numpy.imatmul": operator.imatmul,
+        "python.bool": bool,
+        "python.int": int,
+        "python.float": float,
+        "python.complex": complex,
+        "python.index": operator.index,
+        "python.round": round,
+        "python.random_state": python_random_state,
+        "python.ndim": lambda array: array.ndim,
+        "python.shape": lambda array: tuple(array.shape),
+        "python.strides": lambda array: array.strides,
+    }
+
+
+def _ufunc_ops(name: str, ufunc: np.ufunc) -> dict[str, Function]:
+    return {name: ufunc} | {f"{name}.{method}": getattr(ufunc, method) for method in UFUNC_METHODS}
+
+
+def draws_of(cls: type) -> list[str]:
+    return [name for name in vars(cls) if not name.startswith("_") and name not in _NOT_DRAWS]
+
+
+@cache
+def random_ops() -> dict[str, Function]:
+    ops: dict[str, Function] = {"numpy.random.default_rng": vars(np.random)["default_rng"]}
+    for name in draws_of(np.random.RandomState):
+        ops[f"numpy.random.RandomState.{name}"] = _method(name)
+        if name in vars(np.random):
+            ops[f"numpy.random.{name}"] = vars(np.random)[name]
+    for name in draws_of(np.random.Generator):
+        ops[f"numpy.random.Generator.{name}"] = _method(name)
+    return ops
+
+
+@cache
+def _special_ops() -> dict[str, Function]:
+    ops: dict[str, Function] = {}
+    for function in vars(import_module("scipy.special")).values():
+        if isinstance(function, np.ufunc):
+            ops |= _ufunc_ops(f"scipy.special.{function.__name__}", function)
+    return ops
+
+
+def function_named(op: str) -> Function | None:
+    if op.startswith("numpy.random."):
+        return random_ops().get(op)
+    if op.startswith("scipy.special."):
+        return _special_ops().get(op)
+    return _array_ops().get(op)
+
+
+@cache
+def _names() -> dict[Function, str]:
+    return {function: name for name, function in reversed(_array_ops().items())}
+
+
+def name_of(function: Function) -> str | None:
+    """The op of a ufunc or array function, or None if it is not one that we can replay."""
+    name = _names().get(function)
+    if name is None and isinstance(function, np.ufunc) and "scipy.special" in sys.modules:
+        name = f"scipy.special.{function.__name__}"
+        return name if _special_ops().get(name) is function else None
+    return name

@@ -1,0 +1,57 @@
+"""Every private PyTorch name that jitviz uses. Each has a test in test_torch_private.py."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils import _python_dispatch
+
+TorchDispatchMode = _python_dispatch.TorchDispatchMode
+OpOverload = torch._ops.OpOverload
+# The class behind `torch.Tensor`, whose methods a trace leaves as they are.
+TensorBase: Any = torch._C.TensorBase
+# The functions behind packed sequences and recurrent layers.
+variable_functions: Any = torch._VF
+
+hidden_from_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
+modes_disabled: Callable[[], Any] = _python_dispatch._disable_current_modes
+autocast_disabled: Callable[[], Any] = torch._C._DisableAutocast
+active_modes: Callable[[], list[Any]] = _python_dispatch._get_current_dispatch_mode_stack
+
+current_autograd_node: Callable[[], Any] = torch._C._current_autograd_node
+current_backward_id: Callable[[], int] = torch._C._current_graph_task_id
+next_sequence_number: Callable[[], int] = torch.autograd._get_sequence_nr
+
+
+def sequence_number(autograd_node: Any) -> int:
+    return autograd_node._sequence_nr()
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Call `callback` when the backward pass that is running ends."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A count of in-place writes. Tensors made in inference mode keep none."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def generator_address(generator: Any) -> int:
+    """The same for the user's generator and for the fresh object that an op is given."""
+    return generator._cdata
+
+
+def unlinked(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory, in a tensor that does not keep `tensor` alive."""
+    with hidden_from_modes():
+        return TensorBase.data.__get__(tensor)
+
+
+def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """A leaf's `.grad`, read without a running trace seeing it."""
+    return TensorBase.grad.__get__(tensor) if tensor.is_leaf or tensor.retains_grad else None

@@ -1,0 +1,144 @@
+"""The live objects around a traced call that are not its arguments: modules, owners, globals.
+
+A replay finds each weight where the call found it, so that it follows training even where that
+rebinds names. It refuses if Python state that the call may have read has changed since.
+"""
+
+import dis
+import reprlib
+from dataclasses import dataclass, field
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
+
+from jitviz.errors import ReplayError
+from jitviz.ir import Value
+from jitviz.ir.tree import Attribute, Tree, child_path
+from jitviz.runtime.objects import (
+    PRIMITIVES,
+    attribute,
+    children_of,
+    same_primitive,
+    set_child,
+)
+from jitviz.runtime.trees import Binding
+
+_GONE = object()
+
+
+@lru_cache(maxsize=1024)
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The global variables that this code, and the code defined in it, reads."""
+    loads = ("LOAD_GLOBAL", "LOAD_NAME")
+    names = [step.argval for step in dis.get_instructions(code) if step.opname in loads]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += global_names(constant)
+    return tuple(dict.fromkeys(names))
+
+
+def contents_of(obj: Any) -> dict[Any, Any] | None:
+    """Like `children_of`, but a function holds the variables that it reads from outside."""
+    if type(obj) is not FunctionType:
+        return children_of(obj)
+    namespace = obj.__globals__
+    found = {name: namespace[name] for name in global_names(obj.__code__) if name in namespace}
+    for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+    return {attribute(name): item for name, item in found.items()}
+
+
+def set_content(obj: Any, key: Any, item: Any) -> None:
+    if type(obj) is not FunctionType:
+        set_child(obj, key, item)
+    elif obj.__closure__ and key.name in obj.__code__.co_freevars:
+        obj.__closure__[obj.__code__.co_freevars.index(key.name)].cell_contents = item
+    else:
+        obj.__globals__[key.name] = item
+
+
+@dataclass(slots=True, eq=False)
+class Holder:
+    """An object as the call found it. A replay reaches it from `parent`, if it has one."""
+
+    obj: Any
+    path: str
+    parent: "Slot | None"
+    contents: dict[Any, Any]
+    swapped: dict[Any, Any] = field(default_factory=dict)  # stand-ins, if it is a tuple
+    # What a replay must find here.
+    expected: dict[Any, Any] = field(default_factory=dict)
+    length: int | None = None
+
+
+class Slot(NamedTuple):
+    holder: Holder
+    key: Any
+
+    @property
+    def label(self) -> str:
+        return child_path(self.holder.path, self.key)
+
+
+@dataclass(eq=False)
+class Surroundings:
+    holders: list[Holder] = field(default_factory=list)  # each after its parent
+    slots: dict[Value, Slot] = field(default_factory=dict)  # where parameters live
+    stores: list[tuple[Slot, Tree]] = field(default_factory=list)  # what the call rebinds
+
+    def revisit(self) -> "Visit":
+        """Look at everything again, and raise `ReplayError` if its Python state has changed."""
+        visit = Visit(self)
+        for holder in self.holders:
+            obj = holder.obj if holder.parent is None else visit.content(holder.parent)
+            contents = contents_of(obj) if type(obj) is type(holder.obj) else None
+            if contents is None or (type(obj) is FunctionType and obj is not holder.obj):
+                name = holder.parent.label if holder.parent else holder.path
+                raise _changed(name, holder.obj, obj)
+            if holder.length is not None and len(contents) != holder.length:
+                raise _changed(f"the length of {holder.path}", holder.length, len(contents))
+            for key, expected in holder.expected.items():
+                found = contents.get(key, _GONE)
+                if found is not expected and not (
+                    type(expected) in PRIMITIVES and same_primitive(expected, found)
+                ):
+                    raise _changed(Slot(holder, key).label, expected, found)
+            visit.found[holder] = (obj, contents)
+        return visit
+
+
+class Visit:
+    """The surroundings as one replay finds them."""
+
+    def __init__(self, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
+        self.found: dict[Holder, tuple[Any, dict[Any, Any]]] = {}
+
+    def content(self, slot: Slot) -> Any:
+        return self.found[slot.holder][1].get(slot.key, _GONE)
+
+    def arrays(self) -> dict[Value, Any]:
+        return {value: self.content(slot) for value, slot in self._surroundings.slots.items()}
+
+    def store(self, binding: Binding, arrays: dict[Value, Any]) -> None:
+        for slot, tree in self._surroundings.stores:
+            set_content(self.found[slot.holder][0], slot.key, binding.build(tree, arrays))
+
+
+def name_of(slot: Slot) -> str | None:
+    """The attribute or variable that `slot` is, or lies in."""
+    place: Slot | None = slot
+    while place is not None and type(place.key) is not Attribute:
+        place = place.holder.parent
+    return place.key.name if place else None
+
+
+def _changed(name: str, was: Any, now: Any) -> ReplayError:
+    found = "gone" if now is _GONE else reprlib.repr(now)
+    return ReplayError(
+        f"Python state has changed: {name} was {reprlib.repr(was)} when traced, and is {found} "
+        "now. Trace again, or keep changing state in an array."
+    )
