@@ -1,0 +1,291 @@
+"""The checked, versioned, atomic file behind every format of ours. docs/file-formats.md has it.
+
+A container holds named parts. Nothing is handed out before its checksum has been checked.
+"""
+
+from __future__ import annotations
+
+import io
+import os
+import shutil
+import struct
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any, BinaryIO, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+import xxhash
+
+from jitviz.errors import FormatError, UsageError
+
+FilePath = str | os.PathLike[str]
+Bytes = bytes | bytearray | memoryview
+T = TypeVar("T")
+
+# As in PNG, a transfer that changes line ends or drops the high bit breaks it.
+MAGIC = b"\x89JVZ\r\n\x1a\n"
+# Magic, kind, version, length of the index, length of the whole; then a checksum.
+_HEADER = struct.Struct("<8s8sIIQ")
+_CHECKSUM_BYTES = 16
+_ALIGNMENT = 64  # what PyTorch gives its own tensors; some kernels give other bits without it
+
+MAX_INDEX_BYTES = 2**26
+MAX_INFLATED_BYTES = 2**29  # all compressed parts together
+
+_LFS_POINTER = b"version https://git-lfs."
+_KINDS = {
+    "jvt": "trace",
+    "jvm": "lowered module",
+    "jvdebug": "debug file",
+}
+
+
+class FileError(FormatError, OSError):
+    """The system would not let a file be read or written."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """There is no such file or folder."""
+
+
+class Format(NamedTuple):
+    """One kind of container. A reader takes every version up to its own."""
+
+    kind: str  # at most eight ASCII letters
+    version: int
+    title: str  # what errors call it: "trace"
+    max_bytes: int = 2**40
+
+
+class _Entry(msgspec.Struct, array_like=True):
+    name: str
+    stored: Annotated[int, msgspec.Meta(ge=0)]
+    inflated: Annotated[int, msgspec.Meta(ge=0)] | None  # None if it is not compressed
+    checksum: bytes
+
+
+class Container(NamedTuple):
+    """What was read. Each part is writable memory of its own, aligned for any array."""
+
+    name: str
+    version: int
+    parts: dict[str, memoryview]
+
+    def part(self, name: str) -> memoryview:
+        if name not in self.parts:
+            raise self.damaged(f"it has no part {name!r}")
+        return self.parts[name]
+
+    def decode(self, name: str, schema: type[T]) -> T:
+        """A part that holds MessagePack, checked against a msgspec type."""
+        try:
+            return msgspec.msgpack.decode(self.part(name), type=schema)
+        except (ValueError, RecursionError) as error:
+            raise self.damaged(f"its part {name!r} is malformed ({error})") from error
+
+    def damaged(self, cause: str) -> FormatError:
+        return _damaged(self.name, cause)
+
+
+def write(
+    path: FilePath, form: Format, parts: Mapping[str, Bytes], compress: Collection[str] = ()
+) -> None:
+    """Replace `path` with a container, or leave it as it was. `compress` names parts."""
+    pieces = _pieces(form, parts, compress)
+    with replacing(path) as temporary, open(temporary, "wb") as file:
+        file.writelines(pieces)
+
+
+def pack(form: Format, parts: Mapping[str, Bytes], compress: Collection[str] = ()) -> bytes:
+    return b"".join(_pieces(form, parts, compress))
+
+
+def read(path: FilePath, form: Format) -> Container:
+    with reading(path) as file:
+        return _read(file, form, os.fspath(path))
+
+
+def unpack(data: Bytes, form: Format, name: str | None = None) -> Container:
+    name = name or f"this {form.title}"
+    if not isinstance(data, Bytes):
+        raise FormatError(f"a {form.title} is made of bytes, not of a {type(data).__name__}")
+    _check_size(name, len(data), form)
+    check_start(name, bytes(data[: len(_LFS_POINTER)]))
+    return _read(io.BytesIO(data), form, name)
+
+
+def kind_of(start: bytes) -> str | None:
+    """The kind of container whose file starts with these bytes, or None if it is not ours."""
+    return start[8:16].rstrip(b"\0").decode("ascii", "replace") if start[:8] == MAGIC else None
+
+
+def check_start(name: str, start: bytes) -> None:
+    """Refuse what is no file of any format: an empty one, or a stand-in that Git left."""
+    if not start:
+        raise FormatError(f"{name} is empty")
+    if start.startswith(_LFS_POINTER):
+        raise FormatError(
+            f"{name} is a Git LFS pointer, not the file itself: run `git lfs pull` to fetch it"
+        )
+
+
+@contextmanager
+def reading(path: FilePath) -> Iterator[BinaryIO]:
+    """Open any file for reading. Whatever stops that is a `FormatError` with the cause."""
+    with _file_errors("read", path), open(_expanded(path), "rb") as file:
+        check_start(os.fspath(path), file.read(len(_LFS_POINTER)))
+        file.seek(0)
+        yield file
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+    with _file_errors("write", path):
+        given = _expanded(path)
+        if given.exists() and not given.is_file():
+            yield given  # a device or pipe must not be replaced, and a folder will refuse
+            return
+        target = given.resolve()
+        temporary = target.with_name(f".jitviz-{os.urandom(6).hex()}{target.suffix[:16]}")
+        try:
+            temporary.touch(exist_ok=False)
+            yield temporary
+            with open(temporary, "rb+") as file:
+                os.fsync(file.fileno())
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, temporary)
+            os.replace(temporary, target)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+
+def write_atomically(path: FilePath, content: Bytes | str) -> None:
+    """Replace `path` with these bytes, or this text in UTF-8, or leave it as it was."""
+    with replacing(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def aligned_memory(size: int) -> memoryview:
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].data
+
+
+def _expanded(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"expected a file's path, not a {type(path).__name__}")
+    return Path(os.path.expanduser(path))
+
+
+@contextmanager
+def _file_errors(verb: str, path: FilePath) -> Iterator[None]:
+    try:
+        yield
+    except FileError:
+        raise
+    except OSError as error:
+        kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
+        raise kind(f"cannot {verb} {os.fspath(path)}: {error.strerror or error}") from error
+
+
+def _pieces(form: Format, parts: Mapping[str, Bytes], compress: Collection[str]) -> list[Bytes]:
+    entries, bodies = [], []
+    for name, part in parts.items():
+        body: Bytes = memoryview(part).cast("B") if len(part) else b""
+        inflated = len(body) if name in compress else None
+        if inflated is not None:
+            body = zlib.compress(body, 1)
+        entries.append(_Entry(name, len(body), inflated, xxhash.xxh3_128_digest(body)))
+        bodies.append(body)
+    index = msgspec.msgpack.encode(entries)
+    size = _HEADER.size + _CHECKSUM_BYTES + len(index) + sum(map(len, bodies))
+    # What could not be read back is not written.
+    name = f"this {form.title}"
+    _check_size(name, size, form)
+    _check_index_size(name, len(index))
+    _check_inflated_size(name, entries)
+    header = _HEADER.pack(MAGIC, form.kind.encode(), form.version, len(index), size)
+    return [header, xxhash.xxh3_128_digest(header + index), index, *bodies]
+
+
+def _read(file: BinaryIO, form: Format, name: str) -> Container:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    _check_size(name, size, form)
+    header = file.read(_HEADER.size)
+    if not MAGIC.startswith(header[: len(MAGIC)]):
+        if header[1:4] == MAGIC[1:4]:
+            raise _damaged(name, "it was copied as text, which changed its bytes")
+        raise FormatError(f"{name} is not a jitviz {form.title}: it starts with {header[:8]!r}")
+    if size < _HEADER.size + _CHECKSUM_BYTES:
+        raise FormatError(f"{name} is truncated: it ends within its header, after {size} bytes")
+    _, _, version, index_size, stated_size = _HEADER.unpack(header)
+    # Before the checksum, since a later version may lay the rest out in another way.
+    _check_kind(name, kind_of(header), version, form)
+    if size < stated_size:
+        raise FormatError(f"{name} is truncated: it has {size:,} of its {stated_size:,} bytes")
+    _check_index_size(name, index_size)
+    checksum, index = file.read(_CHECKSUM_BYTES), file.read(index_size)
+    if checksum != xxhash.xxh3_128_digest(header + index):
+        raise _damaged(name, "its header does not match its checksum")
+    entries = Container(name, version, {"index": memoryview(index)}).decode("index", list[_Entry])
+    if size != stated_size or file.tell() + sum(entry.stored for entry in entries) != size:
+        raise _damaged(name, "its parts do not add up to its length")
+    _check_inflated_size(name, entries)
+    return Container(name, version, {item.name: _read_part(file, item, name) for item in entries})
+
+
+def _check_kind(name: str, kind: str | None, version: int, form: Format) -> None:
+    if kind != form.kind:
+        found = f"a jitviz {_KINDS[kind]}" if kind in _KINDS else f"of the kind {kind!r}"
+        raise FormatError(f"{name} is {found}, not a {form.title}")
+    if version > form.version:
+        raise FormatError(
+            f"{name} is from a newer jitviz: it has version {version} of the {form.title} format, "
+            f"and this one reads up to version {form.version}. Upgrade jitviz to open it."
+        )
+
+
+def _read_part(file: Any, entry: _Entry, name: str) -> memoryview:
+    body = aligned_memory(entry.stored)
+    if file.readinto(body) != entry.stored or xxhash.xxh3_128_digest(body) != entry.checksum:
+        raise _damaged(name, f"its part {entry.name!r} does not match its checksum")
+    if entry.inflated is None:
+        return body
+    inflater = zlib.decompressobj()
+    try:
+        content = inflater.decompress(body, entry.inflated + 1)
+    except zlib.error as error:
+        raise _damaged(name, f"its part {entry.name!r} cannot be decompressed") from error
+    if len(content) != entry.inflated or not inflater.eof:
+        raise _damaged(name, f"its part {entry.name!r} is not of the size that it states")
+    inflated = aligned_memory(len(content))
+    inflated[:] = content
+    return inflated
+
+
+def _check_size(name: str, size: int, form: Format) -> None:
+    if size > form.max_bytes:
+        raise FormatError(f"{name} has {size:,} bytes, past the limit of {form.max_bytes:,}")
+
+
+def _check_index_size(name: str, size: int) -> None:
+    if size > MAX_INDEX_BYTES:
+        raise FormatError(f"{name} has an index past the limit of {MAX_INDEX_BYTES:,} bytes")
+
+
+def _check_inflated_size(name: str, entries: list[_Entry]) -> None:
+    size = sum(entry.inflated or 0 for entry in entries)
+    if size > MAX_INFLATED_BYTES:
+        raise FormatError(
+            f"{name} decompresses to {size:,} bytes, past the limit of {MAX_INFLATED_BYTES:,}"
+        )
+
+
+def _damaged(name: str, cause: str) -> FormatError:
+    return FormatError(f"{name} is damaged: {cause}")
