@@ -1,0 +1,1 @@
+"""Back ends, debug handles, precision and the debugger."""
