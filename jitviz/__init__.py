@@ -5,7 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jitviz.capture.block import tracing as tracing
+    from jitviz.capture.fork import fork as fork
+    from jitviz.capture.fork import wait as wait
     from jitviz.capture.function import trace as trace
+    from jitviz.capture.module import trace_module as trace_module
     from jitviz.capture.sample import Args as Args
     from jitviz.capture.scopes import scope as scope
     from jitviz.capture.state import FunctionTracingState as FunctionTracingState
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
+    from jitviz.runtime.method import Method as Method
+    from jitviz.runtime.module import Module as Module
 
 __version__ = "0.1.0"
 
@@ -38,6 +43,11 @@ _HOMES = {
     "scope": "capture.scopes",
     "trace": "capture.function",
     "tracing": "capture.block",
+    "Method": "runtime.method",
+    "Module": "runtime.module",
+    "fork": "capture.fork",
+    "trace_module": "capture.module",
+    "wait": "capture.fork",
     "show": "display",
 }
 

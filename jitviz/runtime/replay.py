@@ -59,18 +59,27 @@ class Replay:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays, binding, visit = self.prepare(args, kwargs)
+        restore = self.backup(arrays)
+        try:
+            self.interpreter.run(arrays)
+        except ReplayError:
+            restore()
+            raise
+        return self.finish(arrays, binding, visit)
+
+    def backup(self, arrays: Arrays) -> Callable[[], None]:
+        """Copy what a refusal would leave half changed. Returns what puts it back."""
         backups = [
             (dialect, arrays[value], dialect.copy(arrays[value]))
             for value in self._at_risk
             for dialect in [dialect_named(value.type.library)]
         ]
-        try:
-            self.interpreter.run(arrays)
-        except ReplayError:
+
+        def restore() -> None:
             for dialect, array, backup in backups:
                 dialect.assign(array, backup)
-            raise
-        return self.finish(arrays, binding, visit)
+
+        return restore
 
     def prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

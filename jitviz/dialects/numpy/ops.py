@@ -109,6 +109,9 @@ def _array_ops() -> dict[str, Function]:
         "python.random_state": python_random_state,
         "python.ndim": lambda array: array.ndim,
         "python.shape": lambda array: tuple(array.shape),
+        # They only mark where tasks start and are awaited.
+        "python.fork": lambda *arrays, task: None,
+        "python.wait": lambda *arrays, task: None,
         "python.strides": lambda array: array.strides,
     }
 
