@@ -15,6 +15,8 @@ const { outputFiles } = await build({
   format: "esm",
   target: "es2022",
   loader: { ".css": "text" },
+  // The code is loaded from blob and data URLs, which make stack traces unreadable.
+  footer: { js: "//# sourceURL=jitviz-views.js" },
   write: false,
 });
 

@@ -4,7 +4,9 @@ from pkgutil import resolve_name
 from typing import Any
 
 # Each is a function of the magic's line and the cell's body. Its docstring is the magic's help.
-MAGICS: dict[str, str] = {}
+MAGICS = {
+    "trace": "jitviz.views.trace_magic:trace",
+}
 
 
 def register(shell: Any) -> None:

@@ -20,7 +20,7 @@ def lab(tmp_path_factory):
 def page(browser):
     with new_page(browser) as page:
         yield page
-        assert not [error for error in page.errors if "blob:" in error or "data:" in error]
+        assert not [error for error in page.errors if "jitviz-views.js" in error]
 
 
 @pytest.fixture

@@ -42,7 +42,12 @@ export function listing(lines: [number, string][], options: ListingOptions): HTM
       "div.jv-line",
       { "data-line": line },
       h("span.jv-line-number", line),
-      h("code", coloured(text.slice(indent))),
+      // Half the indentation, and a hanging one for wrapped lines, suit a narrow pane.
+      h(
+        "code",
+        { style: `--jv-indent: ${Math.max(text.search(/\S/) - indent, 0) / 2}ch` },
+        coloured(text.trimStart()),
+      ),
     );
     row.classList.toggle("jv-marked", marked.has(line));
     row.classList.toggle("jv-after-gap", index > 0 && lines[index - 1][0] !== line - 1);

@@ -38,7 +38,8 @@ const PATTERNS: [Category, RegExp][] = [
 export function shortName(op: string): string {
   const [namespace, ...parts] = op.split(".");
   if (!parts.length) return op;
-  if (namespace === "aten") return parts[0];
+  if (op.startsWith("aten._local_scalar_dense")) return "item";
+  if (namespace === "aten") return parts[0].replace(/^_?native_|^_(?!_)|_legit.*|_for_cpu/g, "");
   const name = parts.filter((part) => part !== "ndarray" && part !== "default").join(".");
   return name.replace(/^__(\w+)__$/, "$1") || op;
 }

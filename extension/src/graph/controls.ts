@@ -48,7 +48,10 @@ export class Breadcrumbs {
     this.look = JSON.stringify(names);
     const crumb = (name: string, index: number) => [
       index > 0 && icon("right"),
-      h("button.jv-clip", { onclick: () => this.go(this.trail[index]), title: name }, name),
+      h("button.jv-clip", { onclick: () => this.go(this.trail[index]), title: name }, name, {
+        // Long names give way first.
+        style: `flex-shrink: ${Math.max(name.length - 7, 0)}`,
+      }),
     ];
     fill(this.element, names.map(crumb));
   }

@@ -140,7 +140,10 @@ export class Drawing {
     drawn.shape = shape;
     Object.assign(element.style, { left: `${x}px`, top: `${y}px` });
     Object.assign(element.style, { width: `${width}px`, height: `${height}px` });
-    if (shape.inside) element.style.zIndex = String(shape.depth);
+    if (shape.inside) {
+      element.style.zIndex = String(shape.depth);
+      element.classList.toggle("jv-shaded", shape.depth % 2 === 1);
+    }
     const look = JSON.stringify(face);
     if (look === drawn.look) return;
     drawn.look = look;

@@ -56,7 +56,9 @@ export function namesOf(graph: Graph, item: Item): [string, string] {
 }
 
 function weightRows(graph: Graph, weights: number[]): Face["rows"] {
-  const rows = weights
+  const elements = (node: number) => graph.typeOf(node)?.size ?? 0;
+  const rows = [...weights]
+    .sort((a, b) => elements(b) - elements(a))
     .slice(0, weights.length > MOST_ROWS ? MOST_ROWS - 1 : MOST_ROWS)
     .map((node) => {
       const type = graph.typeOf(node);
@@ -119,7 +121,7 @@ export function faceOf(outline: Outline, item: Item, open: boolean): Face {
   }
   const isBackward = (at: number) => graph.callOf(outline.order[at]).stage > 0;
   const parent = item.parent;
-  if (outline.stage === null && isBackward(item.start) && parent) {
+  if (parent && outline.stage === null && isBackward(item.start)) {
     if (!parent.parent || !isBackward(parent.start))
       face.badges.push({ text: "backward", tone: "jv-back" });
   }

@@ -5,7 +5,8 @@ import { Item, type ItemKind, mix } from "./item";
 const FEWEST_REPEATED_OPS = 12;
 const LONGEST_PERIOD = 400;
 const PERIODS_TRIED = 6;
-const FEWEST_LOOSE_OPS = 5;
+/** Users want to see their own ops, and seldom a library's. */
+const FEWEST_LOOSE_OPS = { own: 9, library: 3 };
 /** More items than this are cut into chunks, which bounds the work of one layout. */
 const MOST_CHILDREN = 120;
 const SMALLEST_CHUNK = 50;
@@ -117,7 +118,8 @@ function foldLooseOps(parts: Item[], graph: Graph): Item[] {
   const folded: Item[] = [];
   let loose: Item[] = [];
   const flush = () => {
-    if (loose.length < FEWEST_LOOSE_OPS) return folded.push(...loose);
+    const isOwn = loose.some(({ node }) => graph.files[graph.frames[graph.stack[node]]?.file]?.own);
+    if (loose.length < FEWEST_LOOSE_OPS[isOwn ? "own" : "library"]) return folded.push(...loose);
     const names = [...new Set(loose.map((part) => graph.titleOf(part.node)))];
     const title = commonFunction(loose, graph) || `${names.slice(0, 2).join(", ")}, …`;
     return folded.push(gather("run", "loose", loose, title));

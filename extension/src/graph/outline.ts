@@ -137,8 +137,9 @@ export class Outline {
       categories.set(call.category, (categories.get(call.category) ?? 0) + 1);
     }
     for (const weight of weights) {
-      if (graph.callOf(weight).op === "constant") counts.constants += 1;
-      else counts.parameters += graph.typeOf(weight)?.size ?? 0;
+      const size = graph.typeOf(weight)?.size ?? 0;
+      if (graph.callOf(weight).op !== "constant") counts.parameters += size;
+      else if (size) counts.constants += 1;
     }
     return { ...counts, weights: [...weights], failed, categories };
   }

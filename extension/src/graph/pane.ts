@@ -16,7 +16,9 @@ import { buildScene, type Scene, type Shape } from "./scene";
 export type { GraphUpdate, Painter };
 
 /** Below this scale, text is too small to read. */
-const LEGIBLE = 0.72;
+const LEGIBLE = 0.85;
+/** It is worth going down to this scale to see everything at once. */
+const SMALLEST_WHOLE = 0.68;
 const MOST_EXPOSED = 8;
 /** After redrawing a growing graph, the page gets this many times as long to itself. */
 const REST_FACTOR = 4;
@@ -142,9 +144,12 @@ export class GraphPane {
     this.redraw(this.scene.shapes.get(item.key));
     const shape = this.scene.shapes.get(item.key);
     if (!shape) return;
-    if (this.camera.scaleFor(this.scene) >= LEGIBLE) this.camera.fit(this.scene, LEGIBLE, true);
-    else if (open && this.camera.scaleFor(shape) < this.camera.scale) {
-      this.camera.fit(shape, Math.min(LEGIBLE, this.camera.scale), true);
+    if (this.fitsWhole()) this.camera.fit(this.scene, undefined, true);
+    else if (
+      open &&
+      (this.camera.scale < LEGIBLE || this.camera.scaleFor(shape) < this.camera.scale)
+    ) {
+      this.camera.fit(shape, LEGIBLE, true);
     } else this.camera.reveal(shape);
   }
 
@@ -182,6 +187,10 @@ export class GraphPane {
   markPath(ids: number[]): void {
     this.path = ids;
     this.decorate();
+  }
+
+  focus(): void {
+    this.viewport.focus({ preventScroll: true });
   }
 
   dispose(): void {
@@ -236,11 +245,15 @@ export class GraphPane {
     this.decorate();
   }
 
+  private fitsWhole(): boolean {
+    return this.camera.scaleFor(this.scene) >= SMALLEST_WHOLE;
+  }
+
   /** The view before the user takes over: all of it, its top, or the end where it grows. */
   private frame(): void {
     const { scene, camera } = this;
     if (!scene.boxes.length) return;
-    camera.fit(scene, LEGIBLE);
+    camera.fit(scene, this.fitsWhole() ? undefined : LEGIBLE);
     const edge = this.running ? scene.boxes[scene.boxes.length - 1] : scene.boxes[0];
     if (!camera.shows(edge)) camera.reveal(edge, false);
   }
@@ -262,7 +275,7 @@ export class GraphPane {
     const { x, y, width, height } = camera.visible;
     const isFar = Math.abs(shape.y - y - height / 2) > height || Math.abs(shape.x - x) > 2 * width;
     if (!hidden.length && !isFar) camera.reveal(shape);
-    else if (camera.scaleFor(this.scene) >= LEGIBLE) camera.fit(this.scene);
+    else if (this.fitsWhole()) camera.fit(this.scene);
     else if (shape.inside) camera.fit(shape, LEGIBLE, !hidden.length);
     else
       camera.centreOn(shape.x + shape.width / 2, shape.y + shape.height / 2, scale, !hidden.length);
@@ -279,7 +292,7 @@ export class GraphPane {
   private onClick(event: MouseEvent): void {
     const item = this.drawing.itemAt(event.target) ?? null;
     const target = event.target as Element;
-    this.viewport.focus({ preventScroll: true });
+    this.focus();
     if (item && target.closest(".jv-toggle")) {
       if (event.detail < 2) this.toggle(item, event.shiftKey);
     } else if (event.detail < 2) {

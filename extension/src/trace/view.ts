@@ -1,0 +1,182 @@
+/** The view of a trace: its graph, with search, colouring, and panes for details and scopes. */
+import { addStyle, h, iconButton } from "../base/dom";
+import type { Host, View } from "../base/view";
+import { type GraphUpdate, GraphPane } from "../graph/pane";
+import { type Measure, MEASURES, painterFor } from "./colouring";
+import { Details } from "./details";
+import type { TraceData } from "./run";
+import { Scopes } from "./scopes";
+import { Search } from "./search";
+import { failurePoint, Status } from "./status";
+import css from "./trace.css";
+
+type Tab = "Scopes" | "Details";
+
+const STAGES = { Both: null, Forward: 0, Backward: 1 };
+
+export class TraceView implements View<TraceData> {
+  readonly pane = new GraphPane({
+    onSelect: (ids) => this.onSelect(ids),
+    onDraw: () => this.draw(),
+  });
+  private search = new Search(this.pane);
+  private scopes = new Scopes(this.pane);
+  private status = new Status(this.pane, () => this.showReplay());
+  private details: Details;
+  private colour = h("select.jv-field", { "aria-label": "Colour by", title: "Colour by" });
+  private stages = h("select.jv-field", { "aria-label": "Stage", title: "Stage", hidden: true });
+  private tabs = new Map<Tab, HTMLElement>();
+  private side = h("div.jv-side");
+  private element: HTMLElement;
+
+  private data: Omit<TraceData, "graph"> = { run: null, notices: [] };
+  private tab: Tab = "Scopes";
+  private connected = true;
+  private openedAtFault = false;
+  private inner: TraceView | null = null;
+
+  constructor(
+    private root: HTMLElement,
+    private host: Host,
+  ) {
+    addStyle(css);
+    this.details = new Details(this.pane, host, (graph) => this.openSubgraph(graph));
+    for (const tab of ["Scopes", "Details"] as const) {
+      this.tabs.set(tab, h("button", { role: "tab", onclick: () => this.showTab(tab) }, tab));
+    }
+    const tabs = h("div.jv-tabs", { role: "tablist" }, [...this.tabs.values()]);
+    this.side.append(tabs, this.scopes.element, this.details.element);
+    const body = h("div.jv-body", this.pane.element, this.side);
+    this.element = h(
+      "div.jv-trace",
+      this.toolbar(),
+      this.status.notices,
+      body,
+      this.status.element,
+    );
+    this.element.onkeydown = (event) => {
+      if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+      event.preventDefault();
+      this.search.input.focus();
+    };
+    root.append(this.element);
+    this.showTab(this.tab);
+  }
+
+  update({ graph, ...data }: TraceData, fresh: boolean): void {
+    this.data = data;
+    this.pane.update(graph, fresh, !!data.run?.running && this.connected);
+    if (data.run?.running) return;
+    this.pane.flush();
+    this.pane.markPath(data.run?.nonfinite ?? []);
+    if (this.colour.value !== "kind") this.repaint();
+    // The host may yet hand over a selection, which goes before ours.
+    queueMicrotask(() => this.openAtFault());
+  }
+
+  setSelection(ids: number[]): void {
+    if (ids.length) this.showTab("Details");
+    if (ids.length || this.pane.selection.length) this.pane.select(ids);
+  }
+
+  disconnect(): void {
+    this.connected = false;
+    this.pane.element.classList.remove("jv-running");
+    this.pane.flush();
+    this.draw();
+  }
+
+  dispose(): void {
+    this.inner?.dispose();
+    this.pane.dispose();
+    this.element.remove();
+  }
+
+  private toolbar(): HTMLElement {
+    const { colour, stages, pane, root, side } = this;
+    colour.append(...Object.entries(MEASURES).map(([value, name]) => h("option", { value }, name)));
+    colour.onchange = () => this.repaint();
+    stages.append(...Object.keys(STAGES).map((name) => h("option", name)));
+    stages.onchange = () => pane.setStage(STAGES[stages.value as keyof typeof STAGES]);
+    const toggleSide = () => {
+      side.hidden = !side.hidden;
+      this.draw();
+    };
+    const toggleFullScreen = () =>
+      void (document.fullscreenElement ? document.exitFullscreen() : root.requestFullscreen());
+    return h(
+      "div.jv-toolbar",
+      pane.breadcrumbs.element,
+      h("span.jv-spacer"),
+      this.search.element,
+      stages,
+      colour,
+      iconButton("pane", "Show or hide the side pane", toggleSide),
+      document.fullscreenEnabled && iconButton("expand", "Full screen", toggleFullScreen),
+    );
+  }
+
+  private repaint(): void {
+    this.pane.paint(painterFor(this.colour.value as Measure, this.pane, this.data.run?.stats));
+  }
+
+  private draw(): void {
+    const { pane, data, connected } = this;
+    const run = data.run;
+    if (!pane.graph.scopeName.length) return;
+    this.status.draw(data, connected);
+    this.stages.hidden = !pane.graph.hasBackward;
+    this.stages.selectedIndex = Object.values(STAGES).indexOf(pane.stage);
+    const magnitude = this.colour.options[Object.keys(MEASURES).indexOf("magnitude")];
+    magnitude.disabled = !run?.stats;
+    magnitude.title = run?.stats ? "" : "Trace with --stats or stats=True";
+    if (!this.side.hidden && this.tab === "Scopes") this.scopes.draw(connected ? run : null);
+    if (!this.side.hidden && this.tab === "Details") this.details.draw(run, connected);
+    this.search.refresh();
+  }
+
+  private showTab(tab: Tab): void {
+    this.tab = tab;
+    for (const [name, button] of this.tabs) button.ariaSelected = String(name === tab);
+    this.scopes.element.hidden = tab !== "Scopes";
+    this.details.element.hidden = tab !== "Details";
+    this.draw();
+  }
+
+  private onSelect(ids: number[]): void {
+    // A scope can be read in either pane, and a choice made among the scopes stays there.
+    const stays = this.pane.current?.isGroup || this.scopes.element.matches(":hover");
+    if (ids.length && !stays) this.showTab("Details");
+    this.host.select(ids);
+  }
+
+  private showReplay(): void {
+    this.side.hidden = false;
+    this.pane.choose(null);
+    this.showTab("Details");
+  }
+
+  private openAtFault(): void {
+    const { run } = this.data;
+    const fault = run?.error ? failurePoint(this.pane) : (run?.nonfinite?.slice(0, 1) ?? []);
+    if (this.openedAtFault || !fault.length) return;
+    this.openedAtFault = true;
+    if (!this.pane.selection.length) this.pane.pick(fault);
+  }
+
+  /** A subgraph numbers its nodes afresh, so it gets a view of its own on top of this one. */
+  private openSubgraph(graph: GraphUpdate): void {
+    const inner = (this.inner = new TraceView(this.root, {
+      select() {},
+      openSource: this.host.openSource,
+    }));
+    const onclick = () => {
+      inner.dispose();
+      this.inner = null;
+      this.element.hidden = false;
+    };
+    inner.pane.breadcrumbs.element.before(h("button.jv-button", { onclick }, "Back"));
+    this.element.hidden = true;
+    inner.update({ graph, run: null, notices: [] }, true);
+  }
+}

@@ -1,0 +1,84 @@
+"""What cell magics share: parsing their line, and running their body as IPython would."""
+
+import ast
+import shlex
+from argparse import ArgumentParser, Namespace
+from keyword import iskeyword
+from types import TracebackType
+from typing import Any, NoReturn
+
+from IPython import get_ipython
+from IPython.core.error import UsageError as MagicError
+
+
+class MagicParser(ArgumentParser):
+    """Takes an optional variable's `name`. Faults show in one line, as for IPython's magics."""
+
+    def __init__(self, magic: str) -> None:
+        super().__init__(f"%%{magic}", add_help=False, allow_abbrev=False)
+        self.add_argument("name", nargs="?")
+
+    def parse_line(self, line: str) -> Namespace:
+        try:
+            options = self.parse_args(shlex.split(line, comments=True))
+        except ValueError as error:
+            self.error(str(error))
+        if options.name is not None and (
+            not options.name.isidentifier() or iskeyword(options.name)
+        ):
+            self.error(f"{options.name!r} cannot be a variable's name")
+        return options
+
+    def error(self, message: str) -> NoReturn:
+        raise MagicError(f"{message} ({self.format_usage().strip()})")
+
+
+class Cell:
+    """The body of a cell magic, compiled so that its lines count as the notebook shows them."""
+
+    def __init__(self, magic: str, line: str, body: str) -> None:
+        shell: Any = get_ipython()
+        self.shell = shell
+        # IPython drops a cell's leading blank lines, which would shift all the others.
+        blank_lines = body[: len(body) - len(body.lstrip())].count("\n")
+        self.source = "\n" * (1 + blank_lines) + shell.transform_cell(body)
+        running = shell.displayhook.exec_result
+        number = (running and running.execution_count) or shell.execution_count
+        # As a comment, the magic's line leaves the text valid for tools that parse it.
+        shown = f"# %%{magic} {line}".rstrip() + self.source
+        self.filename = shell.compile.cache(shown, number)
+        try:
+            tree = shell.transform_ast(shell.compile.ast_parse(self.source, self.filename))
+            ends_in_value = tree.body and isinstance(tree.body[-1], ast.Expr)
+            last = ast.Expression(tree.body.pop().value if ends_in_value else ast.Constant(None))
+            self._statements = shell.compile(tree, self.filename, "exec")
+            self._last = shell.compile(ast.fix_missing_locations(last), self.filename, "eval")
+        except SyntaxError as error:
+            raise error.with_traceback(None) from None
+
+    def run(self) -> Any:
+        """Run the body in the user's namespace, and return its last expression's value."""
+        namespaces = self.shell.user_global_ns, self.shell.user_ns
+        try:
+            exec(self._statements, *namespaces)
+            return eval(self._last, *namespaces)
+        except BaseException as error:
+            self._hide_magic_from_traceback(error)
+            raise
+
+    def _hide_magic_from_traceback(self, error: BaseException) -> None:
+        """Have IPython show `error` from the cell's own frame on, without touching the error."""
+        shell = self.shell
+        if shell.custom_exceptions or isinstance(error, SystemExit):
+            return
+        own = error.__traceback__.tb_next if error.__traceback__ else None
+
+        def show(_: Any, kind: type, value: Any, frames: TracebackType, **options: Any) -> None:
+            shell.showtraceback((kind, value, own if value is error else frames), tb_offset=0)
+
+        def restore(_result: object) -> None:
+            shell.events.unregister("post_run_cell", restore)
+            shell.set_custom_exc((), None)
+
+        shell.set_custom_exc((type(error),), show)
+        shell.events.register("post_run_cell", restore)

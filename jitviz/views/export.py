@@ -1,0 +1,39 @@
+"""A trace as DOT, as a picture and as an offline page."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import graphviz
+
+from jitviz.views import stored
+from jitviz.views.dot import render_svg
+from jitviz.views.graph_table import GraphTable
+from jitviz.views.outline import Outline
+from jitviz.views.picture import to_digraph
+from jitviz.views.trace_feed import TraceFeed
+
+if TYPE_CHECKING:
+    from jitviz.capture.trace import Trace
+
+# Graphviz takes seconds for this many boxes, and minutes for a few times more.
+MOST_SVG_BOXES = 200
+
+
+def to_dot(trace: Trace) -> graphviz.Digraph:
+    return to_digraph(Outline(GraphTable(trace.graph), most=len(trace.graph)))
+
+
+def to_svg(trace: Trace, path: str | os.PathLike[str]) -> None:
+    dot = to_digraph(Outline(GraphTable(trace.graph), MOST_SVG_BOXES))
+    _write(path, render_svg(dot.source))
+
+
+def to_html(trace: Trace, path: str | os.PathLike[str]) -> None:
+    _write(path, stored.page(TraceFeed(trace), trace.graph.name or "trace"))
+
+
+def _write(path: str | os.PathLike[str], text: str) -> None:
+    Path(path).write_text(text, encoding="utf-8")
