@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
+    from jitviz.trie.cache import TrieCache as TrieCache
+    from jitviz.trie.cache import TrieNode as TrieNode
     from jitviz.runtime.method import Method as Method
     from jitviz.runtime.module import Module as Module
 
@@ -48,6 +50,8 @@ _HOMES = {
     "fork": "capture.fork",
     "trace_module": "capture.module",
     "wait": "capture.fork",
+    "TrieCache": "trie.cache",
+    "TrieNode": "trie.cache",
     "show": "display",
 }
 

@@ -1,0 +1,310 @@
+"""`TrieCache`: every sequence of ops that a loop has run, with a cursor that follows the loop."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jitviz.display import Displayable
+from jitviz.errors import UsageError
+from jitviz.trie import counters
+from jitviz.trie.op import Key, TrieOp, named_op
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+DEFAULT_LIMIT = 100_000
+
+
+class TrieNode:
+    """One op after one sequence of ops. `hit_counter` counts its reuses."""
+
+    __slots__ = (
+        *("_children", "_depth", "_ended", "_lost", "_newest", "_op", "_parent"),
+        *("hit_counter", "ir_node", "unique_id"),
+    )
+
+    def __init__(self, unique_id: int, parent: TrieNode | None, ir_node: Any, op: TrieOp) -> None:
+        self.unique_id = unique_id
+        self.hit_counter = 0
+        self.ir_node = ir_node
+        self._op = op  # `ir_node`, or a name for one of a class that we don't know
+        self._parent = parent
+        self._depth: int = parent._depth + 1 if parent else 0
+        self._children: dict[Key, TrieNode] = {}  # the most recently used last
+        self._newest: TrieNode | None = None
+        self._ended = 0  # the cache's clock when a step last ended here
+        self._lost = False  # whether a successor was evicted
+
+    @property
+    def successors(self) -> list[TrieNode]:
+        """The most recently used first."""
+        return list(self._children.values())[::-1]
+
+    def __repr__(self) -> str:
+        return f"<TrieNode {self.unique_id}: {self._op.op}, {self.hit_counter} hits>"
+
+    def _promote(self, child: TrieNode) -> None:
+        key = child._op.key
+        try:
+            self._children.pop(key, None)
+        finally:
+            self._children[key] = self._newest = child
+
+    def _path(self) -> list[TrieNode]:
+        """The nodes from below the root down to this one."""
+        path, node = [], self
+        while node._parent is not None:
+            path.append(node)
+            node = node._parent
+        return path[::-1]
+
+
+class TrieCache(Displayable):
+    """Holds at most `limit` nodes, and past that evicts the least recently used branches."""
+
+    def __init__(self, limit: int = DEFAULT_LIMIT) -> None:
+        self._root = self._current = TrieNode(0, None, None, named_op("root", -1, None))
+        self._leaves: dict[TrieNode, None] = {}  # the least recently used first
+        self._ends: dict[int, TrieNode] = {}  # where steps ended, by id
+        self._size = self._last_id = self._evicted = 0
+        self._clock = 1
+        self._walked = 0  # the ops of the steps that have ended
+        self._inserted = 0
+        self._first_miss: TrieNode | None = None  # of this step
+        self._stamp = object()  # marks the arrays that this step has met
+        self._thread: threading.Thread | None = None  # whose own cache this is
+        self.limit = limit
+
+    @staticmethod
+    def get() -> TrieCache:
+        """This thread's cache."""
+        return THREAD.own
+
+    @property
+    def root(self) -> TrieNode:
+        return self._root
+
+    @property
+    def current(self) -> TrieNode:
+        return self._current
+
+    @property
+    def evicted(self) -> int:
+        """How many nodes the limit has cost."""
+        return self._evicted
+
+    @property
+    def limit(self) -> int:
+        return self._limit
+
+    @limit.setter
+    def limit(self, limit: int) -> None:
+        if type(limit) is not int or limit < 1:
+            raise UsageError(f"a trie's limit is a number of nodes, at least 1, not {limit!r}")
+        self._limit = limit
+        if self._current._depth > limit:
+            self.reset_current()
+        self._evict()
+
+    def lookup(self, cls: str | type, *args: Any) -> Any:
+        """Move to the successor that can be reused, and return its IR node; or return None.
+
+        `cls` is an op's name, or the class of IR nodes of your own that have `can_be_reused`.
+        """
+        if isinstance(cls, str):
+            found = self._current._children.get((cls, *args))
+        else:
+            alike = (node for node in self._current.successors if isinstance(node.ir_node, cls))
+            found = next((node for node in alike if node.ir_node.can_be_reused(*args)), None)
+        if found is None:
+            return None
+        self._hit(found)
+        return found.ir_node
+
+    def set_current(self, node: TrieNode) -> None:
+        """Move a successor of `current` to the front, and make it current."""
+        if not isinstance(node, TrieNode) or node._parent is not self._current:
+            raise UsageError(f"{node!r} is not a successor of the current node, {self._current!r}")
+        self._current._promote(node)
+        self._current = node
+
+    def insert(self, ir_node: Any) -> None:
+        """Put a new successor in front, and make it current."""
+        if self._is_full():
+            self.reset_current()
+        parent = self._current
+        op = ir_node
+        if not isinstance(op, TrieOp) or op.key in parent._children:
+            name = getattr(ir_node, "op", type(ir_node).__name__)
+            op = named_op(str(name), parent._depth, object())
+        if parent._children:
+            counters.FORKED[0] += 1
+        self._last_id += 1
+        self._current = self._attach(parent, self._last_id, ir_node, op)
+        self._first_miss = self._first_miss or self._current
+        if self._size > self._limit:
+            self._evict()
+
+    def reset_current(self) -> None:
+        """Return to the root."""
+        end = self._current
+        if end._parent is not None:
+            end._ended = self._clock
+            self._ends[end.unique_id] = end
+        self._rewind()
+
+    def clear(self) -> None:
+        """Drop every node. Ids and the process-wide counters go on."""
+        root = self._current = self._root
+        root._lost = root._lost or bool(root._children)
+        root._children, root._newest = {}, None
+        self._leaves, self._ends, self._first_miss = {}, {}, None
+        self._size = self._walked = self._inserted = 0
+
+    def dump_to_dot_file(self, path: str | os.PathLike[str]) -> None:
+        """Write the trie as `torch._lazy.ir_cache.dump` does."""
+        Path(path).write_text(self._dot(), encoding="utf-8", newline="\n")
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row for each node but the root, depth first."""
+        import pandas as pd
+
+        rows = []
+        for parent, node in self._edges():
+            op, site = node._op, node._op.site
+            place = (site.file, site.line) if site else (None, None)
+            rows.append((node.unique_id, parent.unique_id, op.op, node.hit_counter, *place))
+        columns = ["unique_id", "parent", "op", "hit_counter", "file", "line"]
+        counts = dict.fromkeys(("unique_id", "parent", "hit_counter"), "int64")
+        return pd.DataFrame(rows, columns=columns).astype(counts | {"line": "Int64"})
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __repr__(self) -> str:
+        evicted = f", {self._evicted:,} evicted" if self._evicted else ""
+        return f"<TrieCache: {self._size:,} nodes, {self._hits:,} hits{evicted}>"
+
+    @property
+    def _hits(self) -> int:
+        return max(self._walked + self._current._depth - self._inserted, 0)
+
+    def _hit(self, node: TrieNode) -> None:
+        if self._current._newest is not node:
+            self._current._promote(node)
+        node.hit_counter += 1
+        node._op.reuses[0] += 1
+        self._current = node
+
+    def _is_full(self) -> bool:
+        """Whether this step alone fills the trie."""
+        return self._current._depth >= self._limit
+
+    def _rewind(self) -> None:
+        end = self._current
+        self._stamp = object()
+        self._current, self._first_miss = self._root, None
+        self._clock += 1
+        self._walked += end._depth
+        if end in self._leaves:
+            self._leaves[end] = self._leaves.pop(end)
+
+    def _abandon(self) -> None:
+        """Return to the root, and forget what this step inserted."""
+        end, inserted = self._current, self._first_miss
+        self._rewind()
+        if inserted is not None:
+            self._prune(end)
+
+    def _attach(self, parent: TrieNode, unique_id: int, ir_node: Any, op: TrieOp) -> TrieNode:
+        node = TrieNode(unique_id, parent, ir_node, op)
+        self._leaves[node] = None
+        parent._promote(node)
+        self._size += 1
+        self._inserted += 1
+        self._leaves.pop(parent, None)
+        return node
+
+    def _evict(self) -> None:
+        while self._size > self._limit:
+            oldest = next((leaf for leaf in self._leaves if leaf is not self._current), None)
+            if oldest is None:
+                return
+            before = self._size
+            self._prune(oldest)._lost = True
+            self._evicted += before - self._size
+            counters.EVICTED[0] += before - self._size
+
+    def _prune(self, leaf: TrieNode) -> TrieNode:
+        """Remove a leaf, and the nodes above that only it needs. Return the first that stays."""
+        node, used = leaf, leaf._ended
+        self._leaves.pop(leaf, None)
+        while (parent := node._parent) is not None and not node._children:
+            if node is self._current or node._ended > used:
+                self._leaves[node] = None
+                break
+            parent._children.pop(node._op.key, None)
+            parent._newest = next(reversed(parent._children.values()), None)
+            self._ends.pop(node.unique_id, None)
+            self._size -= 1
+            node._parent = None
+            node = parent
+        return node
+
+    def _edges(self) -> Iterator[tuple[TrieNode, TrieNode]]:
+        """Each parent and child, depth first in the order of `successors`."""
+        pending = [(self._root, child) for child in list(self._root._children.values())]
+        while pending:
+            parent, node = pending.pop()
+            yield parent, node
+            pending += [(node, child) for child in list(node._children.values())]
+
+    def _dot(self) -> str:
+        lines = ["digraph G {"]
+        for parent, node in self._edges():
+            name = node._op.op.replace("\\", "\\\\").replace('"', '\\"')
+            lines.append(f"{parent.unique_id} -> {node.unique_id}")
+            lines.append(f'{node.unique_id}[label="{name}, {node.hit_counter} hits"]')
+        return "\n".join([*lines, "}\n"])
+
+
+def cache_from_rows(rows: Iterable[tuple[int, int, str, int]]) -> TrieCache:
+    """A cache from `(unique_id, parent, op, hit_counter)`, with siblings most recent first.
+
+    The root has the id 0 and no row. Raises `ValueError` unless the rows form a tree under it.
+    """
+    below: dict[int, list[tuple[int, str, int]]] = {}
+    ids = {0}
+    for unique_id, parent_id, op, hits in rows:
+        if unique_id in ids:
+            raise ValueError(f"node {unique_id} has more than one place in the trie")
+        ids.add(unique_id)
+        below.setdefault(parent_id, []).append((unique_id, op, hits))
+    cache = TrieCache(max(DEFAULT_LIMIT, len(ids)))
+    pending = [cache.root]
+    while pending:
+        parent = pending.pop()
+        for unique_id, op, hits in reversed(below.pop(parent.unique_id, [])):
+            ir_node = named_op(op, parent._depth, unique_id)
+            pending.append(cache._attach(parent, unique_id, ir_node, ir_node))
+            pending[-1].hit_counter = hits
+            cache._walked += hits + 1
+    if below:
+        raise ValueError(f"node {next(iter(below))} is not connected to the root")
+    cache._last_id = max(ids)
+    return cache
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.own = TrieCache()
+        self.own._thread = threading.current_thread()
+        self.cache = self.own  # where lazy ops go: the innermost watch's cache, or else `own`
+        self.steppers: list[Any] = []  # those of the open watches, outermost first
+
+
+THREAD = _ThreadState()
