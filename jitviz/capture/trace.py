@@ -7,7 +7,9 @@ import weakref
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jitviz.analysis import frames
+from jitviz.analysis import frames, nonfinite
+from jitviz.analysis.diff import Alignment, align
+from jitviz.analysis.outline import Outline
 from jitviz.capture.recorder import Record
 from jitviz.capture.state import TracingState
 from jitviz.dialects import dialect_named
@@ -52,6 +54,7 @@ class Trace(Displayable):
         self._gradients: dict[str, Any] | None = None
         self._replay: Replay | None = None
         self._thread = 0
+        self._path: list[int] | None = None  # of the first NaN, once the trace has ended
         self._intake: Any = None  # while a block runs
         weakref.finalize(self, self.state._expire)
 
@@ -95,6 +98,15 @@ class Trace(Displayable):
         """One row for each node, in the order they ran."""
         return frames.to_frame(list(self.graph.nodes), self._stats)
 
+    def first_nonfinite(self) -> Any:
+        """The frame's row for the node where harmful NaN or infinity starts, or None."""
+        path = self._nonfinite_path()
+        return nonfinite.record_of(self.graph.nodes[path[0]], self._stats or {}) if path else None
+
+    def diff(self, other: Trace) -> pd.DataFrame:
+        """One row for each difference. What only `other` has is `added`."""
+        return self._alignment(other).to_frame()
+
     def to_dot(self) -> graphviz.Digraph:
         return import_module(_EXPORTS).to_dot(self)
 
@@ -127,6 +139,29 @@ class Trace(Displayable):
     @property
     def _stats(self) -> dict[Value, Stats] | None:
         return self._record.stats
+
+    def _nonfinite_path(self) -> list[int]:
+        graph, record, running = self.graph, self._record, self.running
+        if record.stats is None:
+            raise UsageError(
+                "finding the first NaN needs statistics: "
+                "trace again with stats=True, or with %%trace --stats"
+            )
+        path = self._path
+        if path is None:
+            recall = None if running else record.recall
+            path = nonfinite.nonfinite_path(
+                graph, record.stats, record.read_stats, recall, is_block=self._is_block
+            )
+            self._path = None if running else path
+        return list(path)
+
+    def _alignment(self, other: Trace) -> Alignment:
+        if not isinstance(other, Trace):
+            raise UsageError(f"a trace is compared with a trace, not a {type(other).__name__}")
+        for trace in (self, other):
+            trace._require_finished()
+        return align(*(Outline(t.graph, t._stats, t._record.recall) for t in (self, other)))
 
     def _open_scope(self) -> Scope | None:
         locator = self.state._locator

@@ -1,0 +1,111 @@
+"""Finding where the NaN or infinity that reached a result was born."""
+
+import cmath
+from collections import namedtuple
+from collections.abc import Mapping
+from typing import Any
+
+from jitviz.analysis import frames
+from jitviz.analysis.causes import Causes, CountedCauses, Nature
+from jitviz.analysis.cost import short_name
+from jitviz.analysis.element_causes import ElementCauses
+from jitviz.errors import MissingExtraError, ReplayError
+from jitviz.ir import Form, Graph, Kind, Node, Stats, Value
+from jitviz.runtime.recall import Recall
+
+Nonfinite = namedtuple("Nonfinite", [*frames.COLUMNS, *frames.STATS_COLUMNS])  # type: ignore[misc]
+
+_DISCARDING = ("where", "nan_to_num", "masked_fill", "select")
+
+
+def record_of(node: Node, stats: Mapping[Value, Stats]) -> Any:
+    """The node's row of the frame, with the columns as attributes."""
+    return Nonfinite(*frames.node_row(node), *frames.node_stats(node, stats))
+
+
+def nonfinite_path(
+    graph: Graph,
+    stats: Mapping[Value, Stats],
+    read_stats: Mapping[tuple[int, Value], Stats],
+    recall: Recall | None,
+    *,
+    is_block: bool = False,
+) -> list[int]:
+    """The ids of the nodes from the earliest harmful birth to a result, or none.
+
+    With `recall`, the part of the graph in question is run again, to follow single elements.
+    """
+    counted = CountedCauses(graph, stats, read_stats)
+    results = _results(graph, counted)
+    if is_block:
+        discarded = _discarded(counted)
+        results = [value for value in results if value not in discarded]
+    causes: Causes = counted
+    found = counted.follow(results)
+    if found and recall and all(value.type.form is not Form.IRREGULAR for value in found):
+        exact = ElementCauses(graph, stats, read_stats)
+        try:
+            found, causes = exact.follow(list(found), recall), exact
+        except (ReplayError, MissingExtraError):
+            pass  # a weight has changed since, or the file lacks it: the counts must do
+    if not found:
+        return []
+    first = min(map(min, found.values()))
+    if causes.nature(first) is not Nature.HARMFUL:
+        return []
+    reached = [value for value, held in found.items() if first in held]
+    # A path to the loss says more than one to a gradient that the loss has spoilt.
+    forward = [value for value in reached if not graph.nodes[value.node].writes]
+    last = min(forward or reached, key=lambda value: (graph.nodes[value.node].stage, -value.node))
+    return causes.path(first, last)
+
+
+def _results(graph: Graph, causes: Causes) -> list[Value]:
+    """What outlives the run, and what Python was given in other ways."""
+    nodes = causes.nodes
+    results = [value for value in graph.outputs if value.node < len(nodes)]
+    # A side result is the part of a weight that was written last, and any part counts.
+    results += [
+        value.buffer
+        for value in graph.side_results.values()
+        if nodes[value.node].writes and nodes[value.buffer.node].kind is not Kind.OP
+    ]
+    returns_arrays = bool(results)
+    for node in nodes:
+        number = node.kind is Kind.GUARD and isinstance(node.expected, float | complex)
+        if (
+            (number and not cmath.isfinite(node.expected))
+            or (node.kind is Kind.ESCAPE and not returns_arrays)
+            or (node.error and graph.result is None)
+        ):
+            results += node.operands
+    if graph.result is None:
+        results += _loose_ends(causes)
+    return list(dict.fromkeys(results))
+
+
+def _loose_ends(causes: Causes) -> list[Value]:
+    """Where a run that has not returned had got to: values that no arithmetic has read yet."""
+    ends: dict[Value, None] = {}
+    for node in causes.nodes:
+        if any(value.type.dtype != "bool" for value in node.outputs):
+            if not _only_tests(node, causes):
+                for value in node.operands:
+                    ends.pop(value, None)
+            ends.update(dict.fromkeys(filter(causes.tainted, node.outputs)))
+    return list(ends)
+
+
+def _only_tests(node: Node, causes: Causes) -> bool:
+    """PyTorch's `isfinite` compares a magnitude with infinity."""
+    return short_name(node.op) == "abs" and any(map(causes.tainted, node.outputs))
+
+
+def _discarded(causes: Causes) -> set[Value]:
+    """A block leaves its intermediates alive, also those that it went on to clean."""
+    discarded = set()
+    for node in causes.nodes:
+        cleans = short_name(node.op) in _DISCARDING and not any(map(causes.tainted, node.outputs))
+        if cleans and not any(value.base for value in node.outputs):
+            discarded.update(node.operands)
+    return discarded

@@ -1,0 +1,46 @@
+"""Copies that a backward pass needs of arrays that the program overwrites."""
+
+from collections.abc import Sequence
+
+from jitviz.capture.recorder import Recorder
+from jitviz.ir import CONSTANT, NO_KWARGS, Form, Kind, Value
+
+
+class Snapshots:
+    """Records a copy of an input, weight or random draw just before it is first written.
+
+    Any other overwritten value can be computed again from these.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._seen: set[Value] = set()
+        self.copies: dict[Value, Value] = {}
+
+    def __call__(self, writes: Sequence[Value]) -> None:
+        for written in writes:
+            buffer = written.buffer
+            is_array = buffer.type.library == "numpy" and buffer.type.form is Form.ARRAY
+            if is_array and buffer not in self._seen:
+                self._seen.add(buffer)
+                for value in self._irreplaceable(buffer):
+                    self._copy(value)
+
+    def _irreplaceable(self, buffer: Value) -> list[Value]:
+        node = self._recorder.graph.nodes[buffer.node]
+        if node.op.startswith("numpy.random."):
+            return [buffer]
+        if node.kind is Kind.OP or node.op == CONSTANT:
+            return []
+        return [value for value in self._recorder.recall.originals if value.buffer is buffer]
+
+    def _copy(self, value: Value) -> None:
+        recorder = self._recorder
+        array = recorder.recall.originals.get(value)
+        if array is None:
+            (array,) = recorder.recall.values([value], at=recorder.graph.nodes[value.node])
+        outputs = [(array, value.type, None)]
+        node = recorder.record(
+            "numpy.copy", (value,), NO_KWARGS, (value,), outputs, label="saved for backward"
+        )
+        self.copies[value] = node.outputs[0]
