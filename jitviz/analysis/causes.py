@@ -7,6 +7,8 @@ from enum import IntEnum
 from typing import Any
 
 from jitviz.analysis.cost import short_name
+from jitviz.dialects import dialect_named
+from jitviz.errors import MissingExtraError
 from jitviz.ir import CONSTANT, Graph, Kind, Node, Stats, Value, map_leaves
 
 UNINITIALISED = ("aten.empty", "aten.new_empty", "numpy.empty")
@@ -43,6 +45,7 @@ class Causes:
         read_stats: Mapping[tuple[int, Value], Stats],
     ) -> None:
         self.nodes = list(graph.nodes)
+        self._arrays = graph.arrays
         self._stats = stats
         self._read_stats = read_stats
         # By birth and node: the node that handed it on. By birth and buffer: who last wrote it.
@@ -71,6 +74,9 @@ class Causes:
 
     def _nature_of_infinity(self, node: Node, value: Value, negative: bool | None) -> Nature:
         if node.op == CONSTANT:
+            if negative is None and node.id in self._arrays:
+                data = self._constant(node)
+                negative = data is None or not (data == math.inf).any()
             return Nature.SENTINEL if negative is False else Nature.MASK
         if node.kind is not Kind.OP:
             stats = self._stats[value]
@@ -85,6 +91,12 @@ class Causes:
             if any(stats and stats.min < stats.max for stats in operands):
                 return Nature.HARMFUL  # data was spoilt, where `ones * inf` only fills
         return Nature.MASK if min(literals) < 0 else Nature.SENTINEL
+
+    def _constant(self, node: Node) -> Any:
+        try:
+            return dialect_named(node.outputs[0].type.library).to_numpy(self._arrays[node.id])
+        except MissingExtraError:
+            return None
 
     def spoilt(self, cause: int, node: Node) -> int:
         """What an intended infinity becomes where `node` does harm with it."""

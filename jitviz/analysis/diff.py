@@ -108,13 +108,20 @@ class _Aligner:
         self._pair_ops()
         self._pair_sources()
         changes = [
-            *self._unpaired("removed", self._removed, self._nodes, self._pairs),
-            *self._unpaired("added", self._added, self._others, self._partners),
+            *self._unpaired("removed", self._removed, self._left, self._pairs),
+            *self._unpaired("added", self._added, self._right, self._partners),
             *self._changed(),
         ]
+        # The backward pass follows from the forward pass.
+        changes = [change for change in changes if self._is_forward(change)] or changes
         first_difference = self._first_difference(changes)
         changes += [first_difference] if first_difference else []
         return Alignment(self._pairs, self._in_running_order(changes), first_difference)
+
+    def _is_forward(self, change: Change) -> bool:
+        if change.node is not None:
+            return not self._nodes[change.node].stage
+        return not self._others[change.other_nodes[0]].stage
 
     def _pair(self, node: Node, other: Node) -> None:
         if node.id not in self._pairs and other.id not in self._partners:
@@ -126,6 +133,8 @@ class _Aligner:
             item, other = pending.pop()
             if item.node and other.node:
                 self._pair(item.node, other.node)
+                if item.kind != other.kind:
+                    continue  # their backward ops differ as a matter of course
             if item.children or other.children:
                 pairs = _pair_items(item.children, other.children)
                 pending += [(item.children[at], other.children[to]) for at, to in pairs]
@@ -158,9 +167,11 @@ class _Aligner:
                 self._pair(node, other)
 
     def _unpaired(
-        self, change: str, layers: list[list[Node]], nodes: list[Node], paired: dict[int, int]
+        self, change: str, layers: list[list[Node]], outline: Outline, paired: dict[int, int]
     ) -> list[Change]:
         """A weight goes with the layer that reads it."""
+        nodes = outline.graph.nodes
+        layers = [layer for layer in layers if any(n.id not in outline.saved for n in layer)]
         lone = {node.id for node in nodes if is_source(node) and node.id not in paired}
         for layer in layers:
             read = {source for node in layer for source in node.inputs} & lone
@@ -285,7 +296,10 @@ def _place(node: Node) -> tuple[str, str, str | None, int | None]:
 
 
 def _types(node: Node) -> list[Any]:
-    return [value.type._replace(dynamic=False) if value.type.dynamic else value.type for value in node.outputs]
+    return [
+        value.type._replace(dynamic=False) if value.type.dynamic else value.type
+        for value in node.outputs
+    ]
 
 
 def _listed(types: list[Any]) -> str:
@@ -298,5 +312,7 @@ def _arguments(node: Node) -> str:
 
 
 def _range(stats: Stats) -> str:
-    counts = [f"{count} {name}" for name, count in (("NaN", stats.nan), ("inf", stats.inf)) if count]
+    counts = [
+        f"{count} {name}" for name, count in (("NaN", stats.nan), ("inf", stats.inf)) if count
+    ]
     return ", ".join([f"{stats.min:.9g} to {stats.max:.9g}", *counts])

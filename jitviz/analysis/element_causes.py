@@ -100,7 +100,9 @@ class ElementCauses(Causes):
         self._shadows: dict[Value, dict[int, _Shadow]] = {}
         self._least: dict[Value, int] = {}
         self._last_use = {
-            value.buffer: node.id for node in self.nodes for value in (*node.operands, *node.outputs)
+            value.buffer: node.id
+            for node in self.nodes
+            for value in (*node.operands, *node.outputs)
         } | {value.buffer: len(self.nodes) for value in results}
         self._met: set[Value] = set()
         rerun = _Rerun(**{f.name: getattr(recall, f.name) for f in fields(recall) if f.init})

@@ -29,6 +29,15 @@ def literals_of(node: Node) -> str:
     return repr(map_leaves(arguments, lambda leaf: ... if type(leaf) is Value else leaf))
 
 
+def _saved_by_autograd(graph: Graph) -> set[int]:
+    """Autograd keeps an op's output by a `detach` that the forward pass never reads."""
+    saved = {node.id for node in graph if node.op == "aten.detach.default" and not node.stage}
+    if saved:
+        saved -= {source for node in graph if not node.stage for source in node.inputs}
+        saved -= {value.node for value in graph.outputs}
+    return saved
+
+
 @dataclass(slots=True, eq=False)
 class Item:
     """A scope with what ran in it, or an op with its backward ops."""
@@ -67,12 +76,14 @@ class Outline:
         self._samples: dict[int, int] = defaultdict(int)
         self._scopes = {0: Item(scope=graph.root)}
         ops: dict[int, Item] = {}
+        self.saved = _saved_by_autograd(graph)
         for node in graph.nodes:
             if is_source(node):
                 self._samples[node.id] = self._sample(node)
                 continue
             ops[node.id] = self._op_item(node)
-            parent = ops.get(-1 if node.forward is None else node.forward)
+            owner = node.inputs[0] if node.id in self.saved else node.forward
+            parent = None if owner is None else ops.get(owner)
             (parent or self._scope_item(node.scope)).children.append(ops[node.id])
         for scope_id in sorted(self._scopes, reverse=True):
             item = self._scopes[scope_id]
@@ -103,7 +114,8 @@ class Outline:
         if node.id not in self.arrays or node.outputs[0].type.form is not Form.ARRAY:
             return 0
         observed = node.outputs[0].type
-        if observed.device != "cpu":
+        is_data = node.kind is Kind.INPUT and (node.label or "").isidentifier()
+        if is_data or observed.device != "cpu":
             return 0
         try:
             data = dialect_named(observed.library).to_numpy(self.arrays[node.id])
@@ -116,7 +128,9 @@ class Outline:
         if node.id not in self.arrays or node.outputs[0].type.form is Form.GENERATOR:
             return None
         try:
-            if node.op != CONSTANT and not (self._recall and self._recall.is_intact(node.outputs[0])):
+            if node.op != CONSTANT and not (
+                self._recall and self._recall.is_intact(node.outputs[0])
+            ):
                 return None
             return dialect_named(node.outputs[0].type.library).digest(self.arrays[node.id])
         except MissingExtraError:

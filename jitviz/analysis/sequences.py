@@ -10,8 +10,8 @@ Span = tuple[int, int, int, int]  # where it starts and ends on the left, then o
 
 # Up to this many cells, a span is aligned by comparing each item with each.
 _MOST_CELLS = 10_000
-# After a difference, this many items in a row must agree.
-_RUN = 4
+# After a difference, this many items in a row must agree. Fewer do where that finds none.
+_RUNS = (24, 3)
 
 
 def align_sequences(
@@ -26,20 +26,20 @@ def align_sequences(
     pending = [((0, len(levels[0][0]), 0, len(levels[0][1])), 0)]
     while pending:
         span, level = pending.pop()
-        left, right = levels[level]
+        left, right = levels[min(level, len(levels) - 1)]
         span = _trim(left, right, span, pairs)
         cells = (span[1] - span[0]) * (span[3] - span[2])
         if cells <= _MOST_CELLS:
             pairs += _best_pairs(span, score)
             continue
-        loosest = level == len(levels) - 1
-        anchors = (_runs if loosest else _unique_anchors)(left, right, span)
+        if level < len(levels) - 1:
+            anchors = _unique_anchors(left, right, span)
+        elif (attempt := level - len(levels) + 1) < len(_RUNS):
+            anchors = _runs(left, right, span, _RUNS[attempt])
+        else:
+            continue
         pairs += anchors
-        for gap in gaps_between(anchors, span):
-            if not loosest:
-                pending.append((gap, level + 1))
-            elif (gap[1] - gap[0]) * (gap[3] - gap[2]) <= _MOST_CELLS:
-                pairs += _best_pairs(gap, score)
+        pending += [(gap, level + 1) for gap in gaps_between(anchors, span)]
     return sorted(pairs)
 
 
@@ -113,7 +113,7 @@ def _unique_anchors(left: Keys, right: Keys, span: Span) -> list[Pair]:
     return anchors[::-1]
 
 
-def _runs(left: Keys, right: Keys, span: Span) -> list[Pair]:
+def _runs(left: Keys, right: Keys, span: Span, length: int) -> list[Pair]:
     """Pair equal keys, and after each difference go on from the nearest run that agrees."""
     at, end, other_at, other_end = span
     pairs = []
@@ -122,18 +122,18 @@ def _runs(left: Keys, right: Keys, span: Span) -> list[Pair]:
             pairs.append((at, other_at))
             at, other_at = at + 1, other_at + 1
         else:
-            at, other_at = _next_run(left, right, (at, end, other_at, other_end))
+            at, other_at = _next_run(left, right, (at, end, other_at, other_end), length)
     return pairs
 
 
-def _next_run(left: Keys, right: Keys, span: Span) -> Pair:
+def _next_run(left: Keys, right: Keys, span: Span, length: int) -> Pair:
     start, end, other_start, other_end = span
     seen: dict[Hashable, int] = {}
     other_seen: dict[Hashable, int] = {}
     for distance in range(max(end - start, other_end - other_start)):
         at, other_at = start + distance, other_start + distance
-        run = tuple(left[at : min(at + _RUN, end)])
-        other_run = tuple(right[other_at : min(other_at + _RUN, other_end)])
+        run = tuple(left[at : min(at + length, end)])
+        other_run = tuple(right[other_at : min(other_at + length, other_end)])
         seen.setdefault(run, at)
         other_seen.setdefault(other_run, other_at)
         if run and run in other_seen:

@@ -1,0 +1,121 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import jitviz as jv
+from jitviz.analysis.sequences import align_sequences
+
+X = np.random.default_rng(0).normal(size=(4, 4))
+
+
+def layers(count=3):
+    torch.manual_seed(0)
+    return [layer for _ in range(count) for layer in (nn.Linear(4, 4), nn.ReLU())]
+
+
+def traced(modules, **options):
+    return jv.trace(nn.Sequential(*modules), torch.ones(2, 4), **options)
+
+
+def rows(frame, *columns):
+    return list(frame[list(columns)].itertuples(index=False, name=None))
+
+
+def test_identical_runs_have_no_differences():
+    frame = traced(layers(), stats=True).diff(traced(layers(), stats=True))
+    assert frame.empty
+    assert list(frame)[:7] == ["change", "node", "other_node", "op", "scope", "file", "line"]
+
+
+@pytest.mark.parametrize("options", [{}, {"stats": True}, {"backward": True}])
+@pytest.mark.parametrize("at", [0, 2, 3, 6])
+@pytest.mark.parametrize("make", [nn.Tanh, lambda: nn.Linear(4, 4), lambda: nn.LayerNorm(4)])
+def test_an_inserted_layer_is_one_change(make, at, options):
+    before = layers()
+    after = [*before[:at], make(), *before[at:]]
+    old, new = traced(before, **options), traced(after, **options)
+
+    assert rows(old.diff(new), "change", "scope") == [("added", str(at))]
+    assert rows(new.diff(old), "change", "scope") == [("removed", str(at))]
+
+
+def test_an_inserted_layer_is_found_in_a_model_with_other_weights():
+    after = [nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4), nn.Tanh(), nn.ReLU(), *layers(1)]
+    frame = traced(layers()).diff(traced(after))
+    assert rows(frame, "change", "op", "scope") == [("added", "aten.tanh.default", "3")]
+
+
+def test_a_replaced_layer_is_changed():
+    after = layers()
+    after[3] = nn.GELU()
+    assert rows(traced(layers()).diff(traced(after)), "change", "scope") == [("changed", "3")]
+
+
+def network(x, weights):
+    for weight in weights:
+        x = np.tanh(x @ weight + 1)
+    return x.sum()
+
+
+@pytest.mark.parametrize("count", [3, 400])
+def test_a_numpy_layer_is_one_change_with_its_weight(count):
+    weights = [X + shift for shift in range(count)]
+    new = jv.trace(network, (X, [*weights[:2], -X, *weights[2:]]))
+
+    (change,) = jv.trace(network, (X, weights)).diff(new).itertuples()
+
+    assert (change.change, change.op) == ("added", "numpy.matmul")
+    assert [new.graph.nodes[at].label for at in change.other_nodes] == ["weights[2]", *[None] * 3]
+
+
+@pytest.mark.parametrize(
+    ("after", "detail"),
+    [
+        (lambda a, b: (b - a).sum(0) * 2, "reads other values"),
+        (lambda a, b: (a - b).sum(1) * 2, "arguments: (%2, 0) → (%2, 1)"),
+        (lambda a, b: (a - b).sum(0) * 2.0, "arguments: (%3, 2) → (%3, 2.0)"),
+        (lambda a, b: (a + b).sum(0) * 2, "op: numpy.subtract → numpy.add"),
+    ],
+)
+def test_what_changed_is_said(after, detail):
+    old = jv.trace(lambda a, b: (a - b).sum(0) * 2, (X, X + 1))
+    assert rows(old.diff(jv.trace(after, (X, X + 1))), "change", "detail") == [("changed", detail)]
+
+
+def test_other_shapes_are_changed():
+    frame = jv.trace(np.tanh, X).diff(jv.trace(np.tanh, X[:2]))
+    assert rows(frame, "change", "op") == [("changed", "input"), ("changed", "numpy.tanh")]
+
+
+def test_statistics_find_the_first_value_that_differs():
+    before = layers()
+    after = copy.deepcopy(before)
+    after[2].weight.data[1, 1] += 1e-3
+
+    assert traced(before).diff(traced(after)).empty
+    frame = traced(before, stats=True).diff(traced(after, stats=True))
+    assert rows(frame, "change", "scope") == [("changed", "2")]
+    assert frame.detail[0].startswith("values of 2.weight")
+
+
+def test_only_a_trace_can_be_compared():
+    with pytest.raises(jv.JitvizError, match="not a str"):
+        jv.trace(np.tanh, X).diff("other.jvt")
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(st.integers(0, 99), st.sets(st.integers(0, 1999), max_size=8), st.integers(2, 50))
+def test_long_sequences_keep_nearly_all_that_they_share(seed, dropped, alphabet):
+    longer = np.random.default_rng(seed).integers(alphabet, size=2000).tolist()
+    shorter = [key for at, key in enumerate(longer) if at not in dropped]
+
+    pairs = align_sequences([(shorter, longer)], lambda at, to: shorter[at] == longer[to])
+
+    assert all(shorter[at] == longer[to] for at, to in pairs)
+    assert (np.diff(pairs, axis=0) > 0).all()
+    assert len(pairs) == len(shorter)
