@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 import torch
 
+import jitviz as jv
+
 
 def seed(number):
     torch.manual_seed(number)
@@ -31,3 +33,28 @@ def assert_same(actual, expected):
         assert_same(vars(actual), vars(expected))
     else:
         assert actual == expected
+
+
+def check_against_eager(fn, make_inputs, *, may_refuse=False):
+    """Trace `fn`, replay it on equal and on fresh inputs, and hold each to a plain call."""
+
+    def call(function, number):
+        seed(number)
+        inputs = make_inputs()
+        return function(*inputs), inputs
+
+    def traced(*inputs):
+        return jv.trace(fn, inputs).result
+
+    assert_same(call(traced, 1), call(fn, 1))
+    trace = jv.last_trace()
+    trace.graph.verify()
+    assert_same(call(trace, 1), call(fn, 1))
+    try:
+        replayed = call(trace, 2)
+    except jv.ReplayError:
+        if not may_refuse:
+            raise
+    else:
+        assert_same(replayed, call(fn, 2))
+    return trace

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterable, Mapping
+from functools import partial
 from inspect import Parameter, Signature
 from keyword import iskeyword
 from types import FrameType, TracebackType
@@ -47,7 +48,7 @@ class Tracing:
         self._frame = frame
         session = self._session = Session(self.trace, frame, self._keep)
         try:
-            session.start()
+            session.start(partial(self._unwrap, session))
             self._begin(session, frame)
         except BaseException as error:
             self._stop(error)
@@ -60,11 +61,10 @@ class Tracing:
         try:
             if error is None:
                 self._conclude()
-        except BaseException as raised:
-            error = raised
-            raise
-        finally:
             self._stop(error)
+        except BaseException as raised:
+            self._stop(error or raised)
+            raise
 
     def _begin(self, session: Session, frame: FrameType) -> None:
         self.trace._intake = self._input
@@ -133,13 +133,10 @@ class Tracing:
         return value not in session.recorder.recall.originals or session.recorder.is_stale(value)
 
     def _stop(self, error: BaseException | None) -> None:
-        session, self._session = self._session, None
         self.trace._intake = None
-        if session is not None:
-            try:
-                session.stop(error, lambda: self._unwrap(session))
-            finally:
-                self._frame = None
+        if self._session is not None:
+            self._session.stop(error)
+            self._session = self._frame = None
 
     def _unwrap(self, session: Session) -> None:
         session.flattener.restore()

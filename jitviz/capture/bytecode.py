@@ -1,54 +1,86 @@
-"""What the traced code does with a value, as far as its bytecode tells."""
+"""What the traced code is doing, as far as its bytecode tells."""
 
 import dis
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
 
 _SHOWING = frozenset(
     {"print", "pprint", "display", "debug", "info", "warning", "warn", "error", "exception"}
-    | {"write", "set_description", "set_title", "title"}
+    | {"set_description", "set_title", "title"}
 )
 _GROWING = frozenset({"append", "extend", "add"})
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
+_NAME_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+
+
+class CallSite(NamedTuple):
+    """A call of something by name. Ranges are of offsets, with the inline caches."""
+
+    name: str
+    load: range
+    call: range
+
+
+class Outline(NamedTuple):
+    attributes: dict[int, str]  # by offset
+    calls: list[CallSite]
+
+
+@lru_cache(maxsize=512)
+def _outline(code: CodeType) -> Outline:
+    outline = Outline({}, [])
+    # A call starts at the same column as the expression that gives its function.
+    last_loads: dict[tuple[int | None, int | None], tuple[str, range]] = {}
+    for step, following in pairwise(dis.get_instructions(code)):
+        span, start = range(step.offset, following.offset), _start(step)
+        if step.opname in _ATTRIBUTE_LOADS:
+            outline.attributes.update(dict.fromkeys(span, step.argval))
+        if step.opname in _NAME_LOADS and start[1] is not None:
+            last_loads[start] = (step.argval, span)
+        elif step.opname.startswith("BINARY_"):
+            last_loads.pop(start, None)
+        elif step.opname.startswith("CALL") and start in last_loads:
+            # On Python 3.11 a call of C code may run in the PRECALL just before.
+            outline.calls.append(CallSite(*last_loads.pop(start), range(span.start - 4, span.stop)))
+    return outline
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
+    return (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
 
 
 def is_users_frame(frame: FrameType) -> bool:
     return origin_of(frame.f_code.co_filename) is Origin.USER
 
 
+def is_loading(frame: FrameType, name: str) -> bool:
+    """Whether the frame itself looks this attribute up, and not compiled code that it called."""
+    return _outline(frame.f_code).attributes.get(frame.f_lasti) == name
+
+
+def is_loading_to_call(frame: FrameType, name: str) -> bool:
+    """True for `np.float32(x)`, and false for `isinstance(x, np.float32)`."""
+    calls = _outline(frame.f_code).calls
+    return any(site.name == name and frame.f_lasti in site.load for site in calls)
+
+
+def name_being_called(frame: FrameType) -> str:
+    calls = _outline(frame.f_code).calls
+    return next((site.name for site in calls if frame.f_lasti in site.call), "")
+
+
 def is_showing(frame: FrameType) -> bool:
-    """Whether the text that this frame is making goes to a person, and not back into the program."""
-    if not is_users_frame(frame):
-        return True
-    return any(start <= frame.f_lasti <= end for start, end in _showing_spans(frame.f_code))
-
-
-@lru_cache(maxsize=256)
-def _showing_spans(code: CodeType) -> list[tuple[int, int]]:
-    """From the load of each function like `print` to the end of its call, as bytecode offsets."""
-    steps = [step for step in dis.get_instructions(code) if step.positions]
-    spans = []
-    for index, load in enumerate(steps):
-        if load.opname.startswith("LOAD_") and load.opname != "LOAD_CONST":
-            if isinstance(load.argval, str) and load.argval in _SHOWING:
-                # A call starts at the column where the expression for its function does.
-                for step in steps[index:]:
-                    if step.opname.startswith("CALL") and _start(step) == _start(load):
-                        spans.append((load.offset, step.offset + 2 * _LONGEST_CACHE))
-                        break
-    return spans
-
-
-_LONGEST_CACHE = 4  # `f_lasti` may point into the inline cache that follows a call
-
-
-def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
-    assert step.positions is not None
-    return step.positions.lineno, step.positions.col_offset
+    """Whether the text that this frame is making goes to a person, and not into the program."""
+    return not is_users_frame(frame) or any(
+        site.name in _SHOWING and site.load.start <= frame.f_lasti < site.call.stop
+        for site in _outline(frame.f_code).calls
+    )
 
 
 def reads_name(codes: Iterable[CodeType], name: str, *, before_storing: bool) -> bool:
@@ -59,12 +91,10 @@ def reads_name(codes: Iterable[CodeType], name: str, *, before_storing: bool) ->
     for code in codes:
         if name not in code.co_names and name not in code.co_freevars:
             continue
-        steps = [step for step in dis.get_instructions(code) if step.positions]
+        steps = list(dis.get_instructions(code))
         stores = [s for s in steps if s.argval == name and s.opname.startswith("STORE_")]
         for step, following in pairwise(steps):
-            if step.argval != name or step.opname in ("LOAD_CONST", "LOAD_FAST", "LOAD_CLOSURE"):
-                continue
-            if not step.opname.startswith("LOAD_"):
+            if step.argval != name or step.opname not in _NAME_LOADS or step.opname == "LOAD_FAST":
                 continue
             # In `self.calls += 1`, the load and the store have one position.
             counted = any(_start(store) == _start(step) for store in stores)

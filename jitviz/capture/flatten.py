@@ -19,7 +19,7 @@ from jitviz.runtime.objects import (
     set_child,
 )
 
-# Takes an object and its path. Gives its tree and what to pass in its place, or None to look inside.
+# From an object and its path: its tree and what to pass in its place, or None to look inside it.
 Intake = Callable[[Any, str], tuple[Tree, Any] | None]
 
 
@@ -136,6 +136,10 @@ class Flattener:
                 real = self._recorder.numpy.unwrap(child)
                 if (real := original_of(real) if original_of else real) is not child:
                     set_child(obj, key, real)
+
+    def clear(self) -> None:
+        self._arguments.clear()
+        self._branches.clear()
 
     def value_of(self, array: Any) -> Value:
         recorder = self._recorder

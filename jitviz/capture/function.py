@@ -49,21 +49,21 @@ def trace(
     traced = Trace(Graph(target.name), stats=stats)
     session = Session(traced, sys._getframe(), globs_of(keep))
     differentiation = Differentiation(session) if backward else None
-    error = None
-    held: list[Any] = []  # the result, where `stop` can let go of it
+    results: list[Any] = []  # where `_hand_back` can take it from, so that no stand-in is left
     try:
-        session.start()
-        with differentiation or nullcontext():
-            _run(session, target, call, held)
-            if differentiation:
-                differentiation.record(held[-1])
-        session.conclude(strays_escape=True)
-    except BaseException as raised:
-        error = raised
-        raise
+        try:
+            session.start(partial(_hand_back, session, results, differentiation))
+            with differentiation or nullcontext():
+                _run(session, target, call, results)
+                if differentiation:
+                    differentiation.record(results[0])
+            session.conclude(strays_escape=True)
+            session.stop(None)
+        except BaseException as error:
+            session.stop(error)
+            raise
     finally:
-        session.stop(error, partial(_hand_back, session, held, differentiation, error is None))
-        del error  # its traceback holds this frame
+        session.stop(None)
     return traced
 
 
@@ -102,8 +102,8 @@ class _Target:
         return signature
 
 
-def _run(session: Session, target: _Target, call: Args, held: list[Any]) -> None:
-    """Make the call, and append its result to `held`."""
+def _run(session: Session, target: _Target, call: Args, results: list[Any]) -> None:
+    """Make the call, and append its result to `results`."""
     graph, recorder = session.graph, session.recorder
     graph.signature = target.signature(call)
     args, kwargs = _enter_arguments(session, call)
@@ -116,7 +116,7 @@ def _run(session: Session, target: _Target, call: Args, held: list[Any]) -> None
     session.intercept_names()
     random_state = python_random_state()
     result = target.fn(*args, **kwargs)
-    held.append(result)
+    results.append(result)
     if not recorder.recording:
         return
     if python_random_state() != random_state:
@@ -156,10 +156,10 @@ def _enter_arguments(session: Session, call: Args) -> tuple[list[Any], dict[str,
 
 
 def _hand_back(
-    session: Session, held: list[Any], differentiation: Differentiation | None, returned: bool
+    session: Session, results: list[Any], differentiation: Differentiation | None
 ) -> None:
     session.flattener.restore(differentiation.original_of if differentiation else None)
-    if returned:
-        result = session.numpy.unwrap(held[-1])
+    if results:
+        result = session.numpy.unwrap(results[0])
         session.trace.result = differentiation.hand_back(result) if differentiation else result
-    held.clear()
+        results.clear()

@@ -35,11 +35,12 @@ class Role(Enum):
 class Code:
     """What all calls of one function share."""
 
-    __slots__ = ("code", "name", "resumable", "role", "source", "stacks", "users")
+    __slots__ = ("code", "entered", "name", "resumable", "role", "source", "stacks", "users")
 
     def __init__(self, code: CodeType, source: SourceFile) -> None:
         self.code = code
         self.source = source
+        self.entered = False  # whether a call began inside the trace
         self.resumable = bool(code.co_flags & _RESUMABLE)
         self.stacks: dict[Stack | None, dict[int, Stack]] = {}  # by caller, then instruction
         name = self.name = code.co_name
@@ -58,9 +59,9 @@ class Code:
                 return Role.MODULE_CALL
             return Role.HIDDEN if code.co_name in ("_call_impl", "inner") else Role.PLAIN
         special = code.co_name.startswith("__") and code.co_name != "__call__"
-        if code.co_argcount and code.co_varnames[0] == "self" and not special:
-            if self.source.origin is not Origin.FRAMEWORK or code.co_name == "forward":
-                return Role.METHOD
+        internal = self.source.origin is Origin.FRAMEWORK and code.co_name != "forward"
+        if code.co_argcount and code.co_varnames[0] == "self" and not (special or internal):
+            return Role.METHOD
         return Role.FUNCTION if self.users else Role.PLAIN
 
 
@@ -131,7 +132,8 @@ class Locator:
     @property
     def codes(self) -> list[CodeType]:
         """The code that has led to an op."""
-        return [code.code for code in self._codes.values() if code.role is not Role.HIDDEN]
+        entered = (code for code in self._codes.values() if code.entered)
+        return [code.code for code in entered]
 
     def close(self) -> None:
         self._owner.clear()
@@ -201,6 +203,7 @@ class Locator:
             scope = self._named[-1]
         if earlier and earlier.scope.parent is scope:
             return self._new_place(code, earlier.scope, stack, earlier.inside, depth)
+        code.entered = True
         role = code.role
         if role is Role.MODULE_CALL:
             scope, inside = self._enter_module(frame, scope, inside, stack, called=True)

@@ -3,8 +3,8 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping
+from functools import partial
 from importlib.util import find_spec
 from types import FrameType, ModuleType
 from typing import Any
@@ -12,17 +12,42 @@ from typing import Any
 _ABSENT = object()
 
 
-class SharedPatch:
-    """Applied while it has at least one user, in any thread.
+class Cleanup:
+    """Undo steps, run newest first.
 
-    `apply` registers each undo step on the stack before it makes the change, so that an
-    interrupt between the two leaves nothing behind.
+    Add each step before making its change, and make it safe to run twice. An interrupt at any
+    point then leaves nothing behind, since a step stays listed until it has run to its end.
     """
 
-    def __init__(self, apply: Callable[[ExitStack], None]) -> None:
+    def __init__(self) -> None:
+        self._steps: list[Callable[[], object]] = []
+
+    def callback(self, step: Callable[..., object], *args: Any) -> None:
+        self._steps.append(partial(step, *args))
+
+    def close(self) -> None:
+        """Run every step. One that fails does not stop the rest, and its error is raised last."""
+        failure: BaseException | None = None
+        while self._steps:
+            try:
+                self._steps[-1]()
+            except KeyboardInterrupt as interrupt:
+                failure = interrupt
+                continue
+            except Exception as error:
+                failure = failure or error
+            del self._steps[-1:]
+        if failure is not None:
+            raise failure
+
+
+class SharedPatch:
+    """Applied while it has at least one user, in any thread."""
+
+    def __init__(self, apply: Callable[[Cleanup], None]) -> None:
         self._apply = apply
         self._users: set[int] = set()
-        self._undo = ExitStack()
+        self._undo = Cleanup()
         self._reset_lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset_lock)
@@ -30,7 +55,7 @@ class SharedPatch:
     def _reset_lock(self) -> None:
         self._lock = threading.RLock()
 
-    def use(self, cleanup: ExitStack) -> None:
+    def use(self, cleanup: Cleanup) -> None:
         cleanup.callback(self._release, id(cleanup))
         with self._lock:
             first = not self._users
@@ -45,7 +70,7 @@ class SharedPatch:
                 self._undo.close()
 
 
-def set_attribute(undo: ExitStack, cls: type, name: str, replacement: Any) -> None:
+def set_attribute(undo: Cleanup, cls: type, name: str, replacement: Any) -> None:
     undo.callback(_restore, cls, name, vars(cls).get(name, _ABSENT))
     setattr(cls, name, replacement)
 
@@ -58,9 +83,9 @@ def _restore(cls: type, name: str, original: Any) -> None:
 
 
 def intercepting_class(
-    module: ModuleType, stand_ins: Mapping[str, Any], applies: Callable[[FrameType], bool]
+    module: ModuleType, stand_ins: Mapping[str, Any], applies: Callable[[FrameType, str, Any], bool]
 ) -> type:
-    """A class for `module` that hands out `stand_ins` to the frames for which `applies` holds.
+    """A class for `module` that hands out `stand_ins` to the frames that `applies(frame, name, real)` to.
 
     The module's own dict stays as it is, so other threads and other callers get the real
     functions, and one assignment to `__class__` takes the whole patch off.
@@ -72,7 +97,11 @@ def intercepting_class(
 
         def get(_: ModuleType) -> Any:
             current = own.get(name, original)
-            return stand_ins[name] if current is original and applies(sys._getframe(1)) else current
+            # Importing Dynamo wraps `torch.manual_seed`. Any other replacement is the user's.
+            same = current is original or getattr(current, "__wrapped__", None) is original
+            if same and applies(sys._getframe(1), name, original):
+                return stand_ins[name]
+            return current
 
         return property(get, lambda _, item: own.update({name: item}), lambda _: own.pop(name))
 
@@ -80,7 +109,7 @@ def intercepting_class(
     return type(type(module).__name__, (type(module),), {"__slots__": (), **members})
 
 
-def set_class(undo: ExitStack, module: ModuleType, cls: type) -> None:
+def set_class(undo: Cleanup, module: ModuleType, cls: type) -> None:
     undo.callback(setattr, module, "__class__", type(module))
     module.__class__ = cls
 
@@ -115,16 +144,16 @@ class _ImportWatcher:
         return spec
 
 
-@contextmanager
-def when_imported(name: str, callback: Callable[[], None]) -> Iterator[None]:
-    """Call back now if the module is loaded, or else if this thread imports it in the block."""
+def when_imported(name: str, callback: Callable[[], None], cleanup: Cleanup) -> None:
+    """Call back now if the module is loaded, or else if this thread imports it before cleanup."""
     if name in sys.modules:
         callback()
-        yield
         return
     watcher = _ImportWatcher(name, callback)
-    try:
-        sys.meta_path.insert(0, watcher)
-        yield
-    finally:
-        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not watcher]
+    cleanup.callback(discard, sys.meta_path, watcher)
+    sys.meta_path.insert(0, watcher)
+
+
+def discard(items: list[Any], item: Any) -> None:
+    if item in items:
+        items.remove(item)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
+from jitviz.capture.patches import discard
 from jitviz.capture.recorder import THREAD
 from jitviz.errors import UsageError
 
@@ -24,10 +25,5 @@ def _scope(name: str) -> Iterator[None]:
                 state = recorder.state
                 state.push_scope(name)
                 # Not `pop_scope`: generators and tasks may leave their scopes in any order.
-                opened.callback(_close, state._named, state._named[-1])
+                opened.callback(discard, state._named, state._named[-1])
         yield
-
-
-def _close(named: list[Any], own: Any) -> None:
-    if own in named:
-        named.remove(own)

@@ -4,7 +4,6 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from importlib import import_module
 from types import FrameType
 from typing import Any
@@ -13,7 +12,7 @@ from jitviz.capture.flatten import Flattener
 from jitviz.capture.locator import Locator
 from jitviz.capture.numpy import creation
 from jitviz.capture.numpy.capture import NumpyCapture
-from jitviz.capture.patches import when_imported
+from jitviz.capture.patches import Cleanup, discard, when_imported
 from jitviz.capture.recorder import THREAD, Recorder
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.survey import Survey
@@ -40,7 +39,7 @@ def globs_of(keep: str | Iterable[str]) -> tuple[str, ...]:
 
 
 class Session:
-    """Call `start`, then `conclude` if the code ran to its end, and always `stop`."""
+    """Call `start`, then `conclude` if the code ran to its end, and always `stop`, at least once."""
 
     def __init__(self, trace: Trace, root: FrameType, keep: tuple[str, ...]) -> None:
         self.trace = trace
@@ -52,23 +51,26 @@ class Session:
         self.flattener = Flattener(self.recorder, self.survey.has_seen)
         # What `backward=True` puts in place of an input tensor.
         self.substitute: Callable[[Any, Value], Any] = lambda tensor, value: tensor
-        self._cleanup = ExitStack()
+        self._cleanup = Cleanup()
         self._inputs: dict[Value, Any] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}
 
     def _see_module(self, module: Any, name: str) -> None:
         self.survey.scan(module, name)
 
-    def start(self) -> None:
+    def start(self, unwrap: Callable[[], None]) -> None:
+        """At the end, `unwrap` puts real arrays back wherever the caller knows of some."""
         trace, recorder, cleanup = self.trace, self.recorder, self._cleanup
+        for step in (self._let_go, self.numpy.close, self._publish, unwrap, self._restore):
+            cleanup.callback(step)
         note_newest(trace)
         trace._thread = threading.get_ident()
         trace.state._locator = recorder.locator
         trace.state.active = recorder.recording = True
-        cleanup.callback(_leave_thread, THREAD.recorders, recorder)
+        cleanup.callback(discard, THREAD.recorders, recorder)
         THREAD.recorders.append(recorder)
         self.numpy.start(cleanup)
-        cleanup.enter_context(when_imported("torch", self._start_torch))
+        when_imported("torch", self._start_torch, cleanup)
 
     def _start_torch(self) -> None:
         import_module(_TORCH_HOOKS).start_capture(self.recorder, self._cleanup)
@@ -150,28 +152,25 @@ class Session:
                     name = nodes[buffer.node].label or repr(buffer)
                     self.graph.side_results.setdefault(name, versions[-1])
 
-    def stop(self, error: BaseException | None, unwrap: Callable[[], None]) -> None:
-        """Switch everything off. `unwrap` puts real arrays back where the caller knows of some."""
-        try:
-            self.recorder.recording = False
-            self._cleanup.close()
-        finally:
-            try:
-                originals = {id(stand_in): real for real, stand_in in _function_pairs()}
-                for namespace in self._namespaces.values():
-                    _rebind(namespace, originals)
-                self.survey.restore()
-                unwrap()
-            finally:
-                self._close(error)
+    def stop(self, error: BaseException | None) -> None:
+        """Switch everything off. If an interrupt cuts this short, call it again."""
+        self.recorder.recording = False
+        self.trace.error = self.trace.error or error
+        self._cleanup.close()
 
-    def _close(self, error: BaseException | None) -> None:
-        trace, recorder = self.trace, self.recorder
+    def _restore(self) -> None:
+        if self._namespaces:
+            originals = {id(stand_in): real for real, stand_in in _function_pairs()}
+            for namespace in self._namespaces.values():
+                _rebind(namespace, originals)
+        self.survey.restore()
+
+    def _publish(self) -> None:
+        trace, recorder, error = self.trace, self.recorder, self.trace.error
         recorder.locator.close()
-        trace.error = error
         if error is not None:
             recorder.obstruct(f"the traced code raised {type(error).__name__}")
-            if isinstance(error, TypeError) and "Traced" in str(error):
+            if isinstance(error, TypeError | RuntimeError) and "TracedArray" in str(error):
                 error.add_note(_REAL_ARRAY_HINT)
         trace.state._locator = None
         trace.state._named.clear()
@@ -182,19 +181,17 @@ class Session:
         finally:
             trace.state.active = False
             note_newest(trace)
-        # What is left of the recording holds arrays, and cycles that would keep them long.
-        vars(self.flattener).clear()
-        vars(self.survey).clear()
+        # These hold stand-ins, which would otherwise count as stored by the program.
+        self.flattener.clear()
         recorder.loans.open.clear()
-        self.numpy.close()
-        vars(recorder).clear()
-        recorder.recording = False
-        vars(self).clear()
 
-
-def _leave_thread(recorders: list[Recorder], recorder: Recorder) -> None:
-    if recorder in recorders:
-        recorders.remove(recorder)
+    def _let_go(self) -> None:
+        """Break the cycles that would keep the graph and the inputs until the next collection."""
+        for part in (self.survey, self.flattener, self.numpy, self.recorder.locator, self.recorder):
+            vars(part).clear()
+        self.recorder.recording = False
+        self._inputs.clear()
+        self._namespaces.clear()
 
 
 def _function_pairs() -> list[tuple[Any, Any]]:

@@ -1,6 +1,6 @@
 """Finding the weights and the Python state around a traced call, and what the call did to them."""
 
-from collections.abc import Sized
+from collections import deque
 from functools import cached_property
 from types import FunctionType
 from typing import Any
@@ -21,10 +21,12 @@ from jitviz.runtime.objects import (
     same_primitive,
 )
 from jitviz.runtime.surroundings import (
+    ABSENT,
     Holder,
     Slot,
     Surroundings,
     contents_of,
+    length_of,
     name_of,
     set_content,
 )
@@ -65,10 +67,10 @@ class Survey:
         With `follow`, a replay looks at it again.
         """
         pending: list[tuple[Any, Slot | None, bool]] = [(root, None, own)]
-        later: list[tuple[Any, Slot | None, bool]] = []
+        later: deque[tuple[Any, Slot | None, bool]] = deque()
         # Modules come first, so that a weight gets its name there and not in an optimiser.
         while (pending or later) and len(self._holders) < MAX_HOLDERS:
-            obj, parent, owned = pending.pop() if pending else later.pop(0)
+            obj, parent, owned = pending.pop() if pending else later.popleft()
             contents = None if id(obj) in self._holders else self._contents(obj)
             if contents is None:
                 continue
@@ -77,6 +79,7 @@ class Survey:
             if follow:
                 self._followed.append(holder)
             owned = owned and not is_module(obj)
+            first_child = len(pending)
             for key, child in contents.items():
                 if type(child) in PRIMITIVES:
                     continue
@@ -85,6 +88,7 @@ class Survey:
                 else:
                     queue = pending if is_module(child) else later
                     queue.append((child, Slot(holder, key), owned and holds_data(type(child))))
+            pending[first_child:] = reversed(pending[first_child:])
 
     def _contents(self, obj: Any) -> dict[Any, Any] | None:
         if type(obj) is FunctionType:
@@ -158,12 +162,13 @@ class Survey:
             or (item is not before[key] and not self._is_same(before[key], item))
         ]
         holder.expected = {key: item for key, item in before.items() if type(item) in PRIMITIVES}
-        if isinstance(holder.obj, Sized) and now.keys() == before.keys():
-            holder.length = len(before)
+        if now.keys() == before.keys():
+            holder.length = length_of(holder.obj)
         for key in before.keys() - now.keys():
-            holder.expected.pop(key, None)
-            if type(before[key]) not in PRIMITIVES:
-                holder.length = len(before)  # the call consumes it, as from a queue
+            if type(before[key]) in PRIMITIVES:
+                del holder.expected[key]
+            else:  # the call consumes it, as from a queue
+                holder.expected[key] = before[key]
         for key in changed:
             holder.expected.pop(key, None)
             self._note_change(Slot(holder, key), flattener.result(now[key]))
@@ -186,10 +191,8 @@ class Survey:
         else:
             varies = any(value.node in self._input_dependent for value in values)
             live = varies and self._is_read(slot, True)
-        if live and is_new:
-            holder.length = len(holder.contents)
-        elif live:
-            holder.expected[key] = old
+        if live:
+            holder.expected[key] = ABSENT if is_new else old
         appended = is_new and type(key) is not Attribute and not isinstance(holder.obj, dict)
         if live or (values and not appended):
             self.surroundings.stores.append((slot, tree))

@@ -65,8 +65,8 @@ class Step:
     def _store(self, result: Any, arrays: Arrays) -> None:
         node = self.node
         outputs = node.outputs
-        single = len(outputs) == 1 and result is not None and not isinstance(result, tuple | list)
-        results = [result] if single else arrays_in(result)
+        several = result is None or isinstance(result, tuple | list) or not outputs
+        results = arrays_in(result) if several else [result]
         if node.writes and len(results) < len(outputs):
             for value in node.writes:
                 if not any(arrays[value] is array for array in results):

@@ -6,6 +6,7 @@ rebinds names. It refuses if Python state that the call may have read has change
 
 import dis
 import reprlib
+from collections import deque
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -18,12 +19,13 @@ from jitviz.runtime.objects import (
     PRIMITIVES,
     attribute,
     children_of,
+    is_module,
     same_primitive,
     set_child,
 )
 from jitviz.runtime.trees import Binding
 
-_GONE = object()
+ABSENT = object()
 
 
 @lru_cache(maxsize=1024)
@@ -49,6 +51,13 @@ def contents_of(obj: Any) -> dict[Any, Any] | None:
         except ValueError:  # not assigned yet
             continue
     return {attribute(name): item for name, item in found.items()}
+
+
+def length_of(obj: Any) -> int | None:
+    """The number of items in a container, or of modules in a module."""
+    if isinstance(obj, list | tuple | dict | deque):
+        return len(obj)
+    return len(vars(obj).get("_modules", ())) if is_module(obj) else None
 
 
 def set_content(obj: Any, key: Any, item: Any) -> None:
@@ -98,10 +107,10 @@ class Surroundings:
             if contents is None or (type(obj) is FunctionType and obj is not holder.obj):
                 name = holder.parent.label if holder.parent else holder.path
                 raise _changed(name, holder.obj, obj)
-            if holder.length is not None and len(contents) != holder.length:
-                raise _changed(f"the length of {holder.path}", holder.length, len(contents))
+            if holder.length is not None and length_of(obj) != holder.length:
+                raise _changed(f"the length of {holder.path}", holder.length, length_of(obj))
             for key, expected in holder.expected.items():
-                found = contents.get(key, _GONE)
+                found = contents.get(key, ABSENT)
                 if found is not expected and not (
                     type(expected) in PRIMITIVES and same_primitive(expected, found)
                 ):
@@ -118,7 +127,7 @@ class Visit:
         self.found: dict[Holder, tuple[Any, dict[Any, Any]]] = {}
 
     def content(self, slot: Slot) -> Any:
-        return self.found[slot.holder][1].get(slot.key, _GONE)
+        return self.found[slot.holder][1].get(slot.key, ABSENT)
 
     def arrays(self) -> dict[Value, Any]:
         return {value: self.content(slot) for value, slot in self._surroundings.slots.items()}
@@ -137,8 +146,8 @@ def name_of(slot: Slot) -> str | None:
 
 
 def _changed(name: str, was: Any, now: Any) -> ReplayError:
-    found = "gone" if now is _GONE else reprlib.repr(now)
+    before, found = ("absent" if item is ABSENT else reprlib.repr(item) for item in (was, now))
     return ReplayError(
-        f"Python state has changed: {name} was {reprlib.repr(was)} when traced, and is {found} "
+        f"Python state has changed: {name} was {before} when traced, and is {found} "
         "now. Trace again, or keep changing state in an array."
     )

@@ -14,10 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from jitviz.capture.numpy.escapes import call_untraced
 from jitviz.capture.numpy.traced import Traced, recorder_of
 from jitviz.capture.recorder import THREAD, Output, Recorder
 from jitviz.dialects import Wrapper, arrays_in, plain
-from jitviz.dialects.numpy import DIALECT, array_type, is_array, is_generator
+from jitviz.dialects.numpy import DIALECT, array_type, is_array
 from jitviz.dialects.numpy.effects import DYNAMIC, SIZED_BY_ARGUMENT
 from jitviz.errors import UsageError
 from jitviz.ir import NO_KWARGS, Form, Kind, Value, map_leaves
@@ -30,6 +31,7 @@ _KEPT_DRAW_BYTES = 2500
 
 # Filled by the module that defines them: the class that stands in for each form of array.
 STAND_INS: dict[Form, type[Traced]] = {}
+_CLASSES: dict[type, type[Traced]] = {}  # by the class of the real object
 
 
 class Foreign(Exception):
@@ -37,12 +39,19 @@ class Foreign(Exception):
 
 
 def wrap(recorder: Recorder, data: Any, value: Value) -> Any:
-    traced = object.__new__(STAND_INS[value.type.form])
+    traced = object.__new__(_CLASSES.get(type(data)) or _class_for(data, value.type.form))
     traced._data = data
     traced._value = value
     traced._recorder = recorder.weak
     recorder.numpy.alive[id(traced)] = weakref.ref(traced)
     return traced
+
+
+def _class_for(data: Any, form: Form) -> type[Traced]:
+    """One class for each real one, so that `type(x)(0)` makes what it would have made."""
+    real, base = type(plain(data)), STAND_INS[form]
+    members = {"__slots__": (), "__new__": lambda _, *args, **kwargs: real(*args, **kwargs)}
+    return _CLASSES.setdefault(type(data), type(base.__name__, (base,), members))
 
 
 def innermost_recorder(arguments: Any) -> Recorder | None:
@@ -286,12 +295,11 @@ def _unrecordable(
 ) -> Any:
     """A plain Python answer is a guard. Anything else has left the trace."""
     recorder = call.recorder
-    if type(result) in PRIMITIVES:
-        if not op.startswith("numpy.random."):
-            recorder.record(op, args, kwargs, call.operands, (), kind=Kind.GUARD, expected=result)
-            return result
     if op.startswith("numpy.random."):
         recorder.obstruct(f"{op} drew something other than numbers")
+    elif type(result) in PRIMITIVES:
+        recorder.record(op, args, kwargs, call.operands, (), kind=Kind.GUARD, expected=result)
+        return result
     for value, array in zip(call.operands, call.arrays, strict=True):
         recorder.escape(op, value, array)
         if isinstance(result, np.ndarray) and np.may_share_memory(result, plain(array)):
@@ -339,54 +347,3 @@ def _substitute(result: Any, stand_ins: dict[int, Any]) -> Any:
         items = [_substitute(item, stand_ins) for item in result]
         return items if type(result) is list else new_tuple(type(result), dict(enumerate(items)))
     return stand_ins.get(id(result), result)
-
-
-def release(item: Any, op: str, *, lasting: bool = True) -> Any:
-    """The real object behind `item`, recorded as an escape by each trace that holds it.
-
-    Where the receiver may keep or write the memory, the loan is `lasting`.
-    """
-    if not isinstance(item, Traced):
-        return item
-    data = plain(item)
-    lent = np.asarray(_Loaned(data)) if lasting and type(data) is np.ndarray else data
-    while isinstance(item, Traced):
-        if recorder := recorder_of(item):
-            if is_generator(data):
-                recorder.obstruct(f"a random generator was handed to untraced code ({op})")
-            else:
-                digest = recorder.escape(op, item._value, data)
-                if lent is not data:
-                    recorder.loans.lend(item._value, data, lent, digest)
-        item = item._data
-    return lent
-
-
-class _Loaned:
-    """Views of the array made from this keep that array alive, so its end is the loan's end."""
-
-    def __init__(self, array: np.ndarray) -> None:
-        self._array = array
-        self.__array_interface__ = array.__array_interface__
-
-
-def call_untraced(
-    op: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> Any:
-    """Make a call that no graph can hold: every traced argument escapes."""
-    lent: dict[int, tuple[Any, Any]] = {}
-
-    def hand_over(leaf: Any) -> Any:
-        if isinstance(leaf, tuple):  # a named one
-            return new_tuple(type(leaf), dict(enumerate(map(hand_over, leaf))))
-        if not isinstance(leaf, Traced):
-            return leaf
-        if id(leaf) not in lent:
-            lent[id(leaf)] = (leaf, release(leaf, op, lasting=recorder_of(leaf) is not None))
-        return lent[id(leaf)][1]
-
-    passed, passed_kwargs = map_leaves((args, dict(kwargs)), hand_over)
-    result = function(*passed, **passed_kwargs)
-    # An in-place op gives back its own operand.
-    own = (leaf for leaf, array in lent.values() if array is result and type(array) is np.ndarray)
-    return next(own, result)

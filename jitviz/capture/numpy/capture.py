@@ -6,7 +6,6 @@ import inspect
 import sys
 import weakref
 from collections.abc import Iterable
-from contextlib import ExitStack
 from types import CellType, FrameType
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 from jitviz.capture.numpy import creation, stand_ins
 from jitviz.capture.numpy.calls import wrap
 from jitviz.capture.numpy.traced import Traced
+from jitviz.capture.patches import Cleanup
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import plain
 from jitviz.dialects.numpy import DIALECT
@@ -37,11 +37,13 @@ class NumpyCapture:
         self._owners: dict[int, Value] = {}
         self._rebuilt: dict[int, tuple[Any, Any]] = {}
 
-    def start(self, cleanup: ExitStack) -> None:
+    def start(self, cleanup: Cleanup) -> None:
         creation.PATCH.use(cleanup)
 
     def enter(self, array: Any, kind: Kind, label: str | None) -> tuple[Any, Value]:
         """Add an array from outside. Returns its stand-in, which is one for each object."""
+        if self.owns(array):  # a block made it, and now declares it an input
+            array = array._data
         owner = plain(array)
         while isinstance(getattr(owner, "base", None), np.ndarray):
             owner = owner.base

@@ -7,47 +7,63 @@ gets a recording stand-in for such a function. Libraries and other threads get t
 import json
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from jitviz.capture.bytecode import is_users_frame
-from jitviz.capture.numpy.calls import apply, innermost_recorder, release
+from jitviz.capture.bytecode import is_loading, is_loading_to_call, is_users_frame
+from jitviz.capture.numpy.calls import apply, innermost_recorder
+from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.traced import Traced
-from jitviz.capture.patches import SharedPatch, intercepting_class, set_attribute, set_class
+from jitviz.capture.patches import (
+    Cleanup,
+    SharedPatch,
+    intercepting_class,
+    set_attribute,
+    set_class,
+)
 from jitviz.capture.recorder import THREAD
 from jitviz.dialects import plain
 from jitviz.dialects.numpy import effects, is_generator, ops
 
+Function = Callable[..., Any]
+
 _MAY_RETURN_ARGUMENT = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
+_SCALAR_TYPES = (
+    *("float16", "float32", "float64", "complex64", "complex128", "bool_", "intp"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+)
 
 
-def _recording(op: str, original: Callable[..., Any]) -> Callable[..., Any]:
+def _recording(op: str, original: Function) -> Function:
     converts = op.removeprefix("numpy.") in _MAY_RETURN_ARGUMENT
 
-    @wraps(original)
+    @wraps(original, updated=())
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        frame = sys._getframe(1)
-        recorders = [recorder for recorder in THREAD.recorders if recorder.recording]
-        holder = innermost_recorder((args, kwargs))
-        if holder is None and not (recorders and is_users_frame(frame)):
-            return original(*args, **kwargs)
-        if converts and args and type(args[0]) is np.ndarray:
-            # An array that is only passed through stays the user's own.
-            converted = original(*args, **kwargs)
-            if np.may_share_memory(converted, args[0]):
-                return converted
-        if op == "numpy.random.default_rng" and args and is_generator(plain(args[0])):
-            return args[0] if isinstance(args[0], np.random.Generator) else original(*args)
-        function = original
-        for recorder in recorders or [holder]:
-            function = partial(_apply_in, recorder, op, function, frame)
-        return function(*args, **kwargs)
+        return _record(op, original, args, kwargs, sys._getframe(1), converts)
 
     return stand_in
+
+
+def _record(
+    op: str, original: Function, args: Any, kwargs: Any, frame: FrameType, converts: bool = False
+) -> Any:
+    recorders = [recorder for recorder in THREAD.recorders if recorder.recording]
+    holder = innermost_recorder((args, kwargs))
+    if holder is None and not (recorders and is_users_frame(frame)):
+        return original(*args, **kwargs)
+    if converts and args and type(args[0]) is np.ndarray:
+        converted = original(*args, **kwargs)
+        if np.may_share_memory(converted, args[0]):
+            return converted  # an array that is only passed through stays the user's own
+    if op == "numpy.random.default_rng" and args and is_generator(plain(args[0])):
+        return args[0] if isinstance(args[0], np.random.Generator) else original(*args)
+    function = original
+    for recorder in recorders or [holder]:
+        function = partial(_apply_in, recorder, op, function, frame)
+    return function(*args, **kwargs)
 
 
 def _apply_in(
@@ -57,30 +73,57 @@ def _apply_in(
     return apply(op, function, args, kwargs, frame, written, recorder)
 
 
+def _new_array(*args: Any, **kwargs: Any) -> Any:
+    """`np.ndarray(shape, dtype)`."""
+    if len(args) > 2 or kwargs.keys() - {"shape", "dtype", "order"}:
+        return call_untraced("numpy.ndarray", vars(np)["ndarray"], args, kwargs)
+    return _record("numpy.empty", vars(np)["empty"], args, kwargs, sys._getframe(1))
+
+
+def _cast(scalar_type: type) -> Function:
+    """`np.float32(x)`."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        data = plain(args[0]) if len(args) == 1 and isinstance(args[0], Traced) else None
+        if isinstance(data, np.generic) or (isinstance(data, np.ndarray) and data.ndim):
+            return args[0].astype(scalar_type, copy=False)
+        return call_untraced(f"numpy.{scalar_type.__name__}", scalar_type, args, kwargs)
+
+    return stand_in
+
+
 @cache
-def stand_ins() -> dict[Any, dict[str, Callable[..., Any]]]:
-    """By module, then by name."""
-    draws = [op for op in ops.random_ops() if op.count(".") == 2]
-    random = {op.rpartition(".")[2]: _recording(op, ops.random_ops()[op]) for op in draws}
-    return {
-        np: {name: _recording(f"numpy.{name}", vars(np)[name]) for name in ops.CREATORS},
-        np.random: random,
+def stand_ins() -> dict[Any, dict[str, Function]]:
+    """For functions: by module, then by name."""
+    random = {
+        op.rpartition(".")[2]: _recording(op, function)
+        for op, function in ops.random_ops().items()
+        if op.count(".") == 2 and not isinstance(function, type)
     }
+    creators = {name: _recording(f"numpy.{name}", vars(np)[name]) for name in ops.CREATORS}
+    return {np: creators, np.random: random}
 
 
-def _applies(frame: FrameType) -> bool:
-    return bool(THREAD.recorders) and is_users_frame(frame)
+def _applies(frame: FrameType, name: str, real: Any) -> bool:
+    if not THREAD.recorders or not is_users_frame(frame):
+        return False
+    # A class stays itself, unless it is only being called.
+    return is_loading_to_call(frame, name) if isinstance(real, type) else is_loading(frame, name)
 
 
 @cache
 def _intercepting_classes() -> dict[Any, type]:
+    constructors = {
+        np: {"ndarray": _new_array} | {name: _cast(vars(np)[name]) for name in _SCALAR_TYPES},
+        np.random: {"RandomState": _recording("numpy.random.RandomState", np.random.RandomState)},
+    }
     return {
-        module: intercepting_class(module, functions, _applies)
+        module: intercepting_class(module, functions | constructors[module], _applies)
         for module, functions in stand_ins().items()
     }
 
 
-def _patch(undo: ExitStack) -> None:
+def _patch(undo: Cleanup) -> None:
     for module, cls in _intercepting_classes().items():
         set_class(undo, module, cls)
     refuse = json.JSONEncoder.default

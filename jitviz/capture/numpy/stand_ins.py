@@ -10,12 +10,15 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
-from jitviz.capture.bytecode import is_showing, is_users_frame
-from jitviz.capture.numpy.calls import STAND_INS, apply, apply_simple, call_untraced, release
+from jitviz.capture.bytecode import is_showing, is_users_frame, name_being_called
+from jitviz.capture.locator import variables_of
+from jitviz.capture.numpy.calls import STAND_INS, apply, apply_simple
+from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.traced import Traced, recorder_of
 from jitviz.dialects import plain
 from jitviz.dialects.numpy import effects, ops
@@ -42,11 +45,10 @@ def note_read(traced: Any, aspect: str) -> None:
     """Python is reading `shape` or `strides`: guard that, where other inputs could change it."""
     while isinstance(traced, Traced):
         recorder = recorder_of(traced)
-        if recorder and (aspect == "strides" or traced._value.type.dynamic):
-            if (traced._value, aspect) not in recorder.numpy.guarded:
-                recorder.numpy.guarded.add((traced._value, aspect))
-                expected = getattr(plain(traced), aspect)
-                recorder.guard(f"python.{aspect}", (traced._value,), expected)
+        varies = aspect == "strides" or traced._value.type.dynamic
+        if recorder and varies and (traced._value, aspect) not in recorder.numpy.guarded:
+            recorder.numpy.guarded.add((traced._value, aspect))
+            recorder.guard(f"python.{aspect}", (traced._value,), getattr(plain(traced), aspect))
         traced = traced._data
 
 
@@ -89,13 +91,15 @@ class TracedNumber(Traced):
         memoryview(plain(self))  # some dtypes have no buffer
         return memoryview(release(self, "numpy.asarray"))
 
-    @classmethod
-    def __torch_function__(
-        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        from jitviz.capture.torch.bridge import call_with_arrays
-
-        return call_with_arrays(function, args, kwargs or {})
+    @property
+    def __torch_function__(self) -> Any:
+        # `torch.FloatTensor(x)` and its kin take whatever has this for a storage.
+        frame = sys._getframe(1)
+        called = name_being_called(frame)
+        aliased = is_users_frame(frame) and isinstance(variables_of(frame).get(called), type)
+        if aliased or called.endswith("Tensor") or called == "new":
+            raise AttributeError("__torch_function__")
+        return import_module("jitviz.capture.torch.bridge").Bridge.handle
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and name not in ("__dlpack__", "__dlpack_device__"):

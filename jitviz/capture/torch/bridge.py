@@ -6,13 +6,17 @@ from typing import Any
 
 import torch
 
-from jitviz.capture.numpy.calls import Call, Foreign, call_untraced, innermost_recorder
+from jitviz.capture.numpy.calls import Call, Foreign, innermost_recorder
+from jitviz.capture.numpy.escapes import call_untraced
 from jitviz.capture.numpy.traced import Traced
 from jitviz.dialects import plain
 from jitviz.dialects.torch import DIALECT, private
 from jitviz.ir import Form, map_leaves
 
 CONVERTERS = ("from_numpy", "as_tensor", "tensor", "asarray")
+LEGACY_CONSTRUCTORS = tuple(
+    f"{kind}Tensor" for kind in ("", "Float", "Double", "Half", "Long", "Int", "Byte", "Bool")
+)
 
 
 def converter(name: str) -> Callable[..., Any]:
@@ -45,20 +49,35 @@ def converter(name: str) -> Callable[..., Any]:
 _as_tensor = converter("as_tensor")
 
 
-def call_with_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call a PyTorch function that was given traced NumPy arrays or scalars."""
-    name = getattr(function, "__name__", "function")
-    if name in CONVERTERS and function is vars(torch)[name]:
-        return converter(name)(*args, **kwargs)
-    if name in ("__getitem__", "__setitem__"):
-        index = map_leaves(args[1], _index_tensor)
-        args = (args[0], index, *args[2:])
-    return call_untraced(f"torch.{name}", function, args, kwargs)
+def legacy_constructor(name: str) -> Callable[..., Any]:
+    """`torch.FloatTensor` or one of its kin."""
+    original = vars(torch)[name]
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 1 and not kwargs and _is_convertible(args[0]):
+            dtype = torch.get_default_dtype() if name == "Tensor" else original.dtype
+            return _as_tensor(args[0], dtype=dtype)
+        return call_untraced(f"torch.{name}", original, args, kwargs)
+
+    return stand_in
 
 
-def _index_tensor(leaf: Any) -> Any:
-    """PyTorch would make a tensor of an index array anyway, and this way it stays traced."""
-    if isinstance(leaf, Traced) and leaf._value.type.form is Form.ARRAY:
-        forwards = all(stride >= 0 for stride in plain(leaf).strides)
-        return _as_tensor(leaf) if forwards else leaf
-    return leaf
+class Bridge:
+    @classmethod
+    def handle(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """The `__torch_function__` of traced NumPy arrays, which PyTorch wants on a class."""
+        name = getattr(function, "__name__", "function")
+        if name in CONVERTERS and function is vars(torch)[name]:
+            return converter(name)(*args, **(kwargs or {}))
+        if name in ("__getitem__", "__setitem__"):
+            # PyTorch would make a tensor of an index array anyway, and so it stays traced.
+            index = map_leaves(
+                args[1], lambda leaf: _as_tensor(leaf) if _is_convertible(leaf) else leaf
+            )
+            args = (args[0], index, *args[2:])
+        return call_untraced(f"torch.{name}", function, args, kwargs or {})
+
+
+def _is_convertible(obj: Any) -> bool:
+    is_array = isinstance(obj, Traced) and obj._value.type.form is Form.ARRAY
+    return is_array and all(stride >= 0 for stride in plain(obj).strides)

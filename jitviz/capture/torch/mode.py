@@ -2,14 +2,13 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
 import torch
 
-from jitviz.capture.patches import SharedPatch, when_imported
+from jitviz.capture.patches import Cleanup, SharedPatch, when_imported
 from jitviz.capture.recorder import Output, Recorder
 from jitviz.capture.torch.backward import Backward
 from jitviz.capture.torch.tensors import Tensors
@@ -22,8 +21,14 @@ from jitviz.runtime.objects import PRIMITIVES
 _LITERALS = PRIMITIVES | {torch.dtype, torch.device, torch.layout, torch.memory_format}
 _LIFT = "aten.lift_fresh.default"
 
-# A compiled function would hide its ops. Left to meet the mode, it would stay eager for good.
-_RUN_EAGERLY = SharedPatch(lambda undo: undo.push(torch.compiler.set_stance("force_eager")))
+
+def _run_eagerly(undo: Cleanup) -> None:
+    """A compiled function would hide its ops. Left to meet the mode, it would stay eager."""
+    undo.callback(*private.stance_restorer())
+    torch.compiler.set_stance("force_eager")
+
+
+_RUN_EAGERLY = SharedPatch(_run_eagerly)
 
 
 class RecordingMode(private.TorchDispatchMode):
@@ -39,14 +44,10 @@ class RecordingMode(private.TorchDispatchMode):
         self.tensors = Tensors(recorder)
         self.backward = Backward(recorder, self.tensors)
 
-    def start(self, cleanup: ExitStack) -> None:
-        cleanup.enter_context(when_imported("torch._dynamo", lambda: _RUN_EAGERLY.use(cleanup)))
-        cleanup.callback(self._stop)
-        self.__enter__()
-
-    def _stop(self) -> None:
-        if private.active_modes()[-1:] == [self]:
-            self.__exit__(None, None, None)
+    def start(self, cleanup: Cleanup) -> None:
+        when_imported("torch._dynamo", lambda: _RUN_EAGERLY.use(cleanup), cleanup)
+        cleanup.callback(private.remove_mode, self)
+        private.push_mode(self)
 
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None

@@ -56,8 +56,11 @@ class Tensors:
             value = self._recorder.external(tensor, kind, label, None)
             self.note_draw(tensor, value)
             return value
-        value = self._recorder.external(tensor, kind, label, self.buffer_of(tensor))
-        if self.known(tensor) is None:
+        originals = self._recorder.recall.originals
+        base, known = self.buffer_of(tensor), self.known(tensor)
+        # A block may declare an input of what it has made itself, which then starts anew.
+        value = self._recorder.external(tensor, kind, label, base if base in originals else None)
+        if known is None or self._recorder.graph.nodes[known.node].kind is not Kind.INPUT:
             self.bind(tensor, value)
         return value
 

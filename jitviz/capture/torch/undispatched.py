@@ -3,16 +3,26 @@
 import sys
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import cache, partial, wraps
 from typing import Any
 
 import torch
 
-from jitviz.capture.bytecode import is_showing
-from jitviz.capture.patches import SharedPatch, intercepting_class, set_attribute, set_class
+from jitviz.capture.bytecode import is_loading_to_call, is_showing, is_users_frame
+from jitviz.capture.patches import (
+    Cleanup,
+    SharedPatch,
+    intercepting_class,
+    set_attribute,
+    set_class,
+)
 from jitviz.capture.recorder import THREAD
-from jitviz.capture.torch.bridge import CONVERTERS, converter
+from jitviz.capture.torch.bridge import (
+    CONVERTERS,
+    LEGACY_CONSTRUCTORS,
+    converter,
+    legacy_constructor,
+)
 from jitviz.capture.torch.mode import RecordingMode, recording_modes
 from jitviz.dialects.torch import private
 
@@ -22,21 +32,22 @@ Function = Callable[..., Any]
 _READS_LENGTHS = ("lstm", "gru", "rnn_tanh", "rnn_relu", "_pad_packed_sequence")
 
 
-def _reading(name: str, *, lends: bool = False) -> Function:
+def _reading(name: str, *, lends: bool = False, users_only: bool = False) -> Function:
+    """A method that reads a tensor's memory, and with `lends` may go on reading or write it."""
     original = getattr(torch.Tensor, name)
 
     @wraps(original)
     def method(self: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        modes = recording_modes()
+        if users_only and not is_users_frame(sys._getframe(1)):
+            return original(self, *args, **kwargs)
+        digests = {mode: mode.escape(f"torch.Tensor.{name}", self) for mode in recording_modes()}
         with private.modes_disabled():
             result = original(self, *args, **kwargs)
-        for mode in modes:
-            digest = mode.escape(f"torch.Tensor.{name}", self)
-            if lends:
-                # A DLPack capsule cannot be watched, so its loan lasts for the whole trace.
-                borrower = result if name == "numpy" else mode.recorder
-                value = mode.tensors.value_of(self)
-                mode.recorder.loans.lend(value, private.unlinked(self), borrower, digest)
+        for mode in digests if lends else ():
+            # Only an array can be watched to its end. Other loans last for the whole trace.
+            borrower = result if name == "numpy" else mode.recorder
+            value = mode.tensors.value_of(self)
+            mode.recorder.loans.lend(value, private.unlinked(self), borrower, digests[mode])
         return result
 
     return method
@@ -142,7 +153,10 @@ def _tensor_members() -> dict[str, Any]:
     return {
         "numpy": _reading("numpy", lends=True),
         "__dlpack__": _reading("__dlpack__", lends=True),
+        "apply_": _reading("apply_", lends=True),
+        "data_ptr": _reading("data_ptr", lends=True, users_only=True),
         "tolist": _reading("tolist"),
+        "__reduce_ex__": _reading("__reduce_ex__"),
         **{name: _number(name) for name in ("__float__", "__int__", "__index__", "__complex__")},
         **{name: _text(name) for name in ("__repr__", "__format__")},
         "tensor_split": _reading_second("torch.tensor_split", torch.Tensor.tensor_split),
@@ -171,21 +185,26 @@ def stand_ins() -> dict[Any, dict[str, Function]]:
     }
 
 
-def _applies(frame: Any) -> bool:
-    """Not to a module being imported, which would keep the stand-in for good."""
+def _applies(frame: Any, name: str, real: Any) -> bool:
+    if isinstance(real, type):  # a class stays itself, unless it is only being called
+        return bool(THREAD.recorders) and is_users_frame(frame) and is_loading_to_call(frame, name)
+    # A module that is being imported would keep the stand-in for good.
     importing = frame.f_code.co_name == "<module>" and frame.f_globals.get("__spec__")
     return bool(THREAD.recorders) and not (importing and frame.f_globals["__name__"] != "__main__")
 
 
 @cache
 def _intercepting_classes() -> dict[Any, type]:
+    constructors = {name: legacy_constructor(name) for name in LEGACY_CONSTRUCTORS}
     return {
-        module: intercepting_class(module, functions, _applies)
+        module: intercepting_class(
+            module, functions | (constructors if module is torch else {}), _applies
+        )
         for module, functions in stand_ins().items()
     }
 
 
-def _patch(undo: ExitStack) -> None:
+def _patch(undo: Cleanup) -> None:
     for module, cls in _intercepting_classes().items():
         set_class(undo, module, cls)
     for name, member in _tensor_members().items():
@@ -195,7 +214,7 @@ def _patch(undo: ExitStack) -> None:
 _PATCH = SharedPatch(_patch)
 
 
-def start_capture(recorder: Any, cleanup: ExitStack) -> None:
+def start_capture(recorder: Any, cleanup: Cleanup) -> None:
     recorder.torch = RecordingMode(recorder)
     _PATCH.use(cleanup)
     recorder.torch.start(cleanup)

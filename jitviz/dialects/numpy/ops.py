@@ -17,7 +17,7 @@ UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 # Functions that no dispatch protocol reports, because they take no array or only convert one.
 CREATORS = (
     *("zeros", "ones", "empty", "full", "eye", "identity", "tri", "indices"),
-    *("arange", "linspace", "logspace", "geomspace", "meshgrid", "copy"),
+    *("arange", "linspace", "logspace", "geomspace", "meshgrid", "copy", "take"),
     *("zeros_like", "ones_like", "empty_like", "full_like"),
     *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"),
 )
@@ -126,7 +126,7 @@ def draws_of(cls: type) -> list[str]:
 
 @cache
 def random_ops() -> dict[str, Function]:
-    ops: dict[str, Function] = {"numpy.random.default_rng": vars(np.random)["default_rng"]}
+    ops = {f"numpy.random.{name}": vars(np.random)[name] for name in ("default_rng", "RandomState")}
     for name in draws_of(np.random.RandomState):
         ops[f"numpy.random.RandomState.{name}"] = _method(name)
         if name in vars(np.random):

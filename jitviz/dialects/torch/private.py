@@ -55,3 +55,24 @@ def unlinked(tensor: torch.Tensor) -> torch.Tensor:
 def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """A leaf's `.grad`, read without a running trace seeing it."""
     return TensorBase.grad.__get__(tensor) if tensor.is_leaf or tensor.retains_grad else None
+
+
+def push_mode(mode: Any) -> None:
+    """Unlike `with mode:`, this sets no flag for all threads, which overlapping traces would mix up."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def remove_mode(mode: Any) -> None:
+    """Take `mode` off this thread's stack, if it is there, wherever it is."""
+    if mode in active_modes():
+        above = []
+        while (top := torch._C._pop_torch_dispatch_stack(None)) is not mode:
+            above.append(top)
+        for other in reversed(above):
+            push_mode(other)
+
+
+def stance_restorer() -> tuple[Callable[[Any], Any], Any]:
+    """A function and its argument that bring back the present `torch.compiler.set_stance`."""
+    eval_frame = torch._dynamo.eval_frame
+    return eval_frame._set_stance, eval_frame._stance

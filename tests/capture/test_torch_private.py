@@ -1,0 +1,84 @@
+"""Each private PyTorch name that capture relies on still does what we think."""
+
+import weakref
+
+import torch
+
+from jitviz.dialects.torch import private
+
+
+class Log(private.TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.ops, self.autograd_nodes = [], []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        self.ops.append(op)
+        if node := private.current_autograd_node():
+            self.autograd_nodes.append(
+                (private.sequence_number(node), private.current_backward_id())
+            )
+        return op(*args, **(kwargs or {}))
+
+
+def test_modes_can_be_listed_and_bypassed():
+    x = torch.ones(1)
+    with Log() as log:
+        assert private.active_modes() == [log]
+        with private.hidden_from_modes():
+            x.sin()
+        with private.modes_disabled():
+            assert private.active_modes() == []
+        x.cos_()
+    (op,) = log.ops
+    assert isinstance(op, private.OpOverload) and private.schema_of(op).name == "aten::cos_"
+    assert private.version_of(x) == 1
+
+
+def test_sequence_numbers_link_backward_to_forward():
+    x, ended = torch.ones(1, requires_grad=True), []
+    number = private.next_sequence_number()
+    y = x.sin()
+    y.register_hook(lambda grad: private.after_backward(lambda: ended.append(private.grad_of(x))))
+    with Log() as log:
+        y.backward()
+    assert log.autograd_nodes[0][0] == number and log.autograd_nodes[0][1] >= 0
+    assert ended[0] is x.grad
+
+
+def test_modes_come_off_in_any_order():
+    first, second = Log(), Log()
+    private.push_mode(first)
+    private.push_mode(second)
+    private.remove_mode(first)
+    torch.ones(1)
+    private.remove_mode(second)
+    private.remove_mode(second)
+    assert (len(first.ops), len(second.ops), private.active_modes()) == (0, 1, [])
+
+
+def test_the_compilers_stance_can_be_restored():
+    torch.compiler.set_stance("default")
+    restore, stance = private.stance_restorer()
+    torch.compiler.set_stance("force_eager")
+    restore(stance)
+    assert private.stance_restorer()[1].stance == "default"
+
+
+def test_autocast_can_be_switched_off():
+    with torch.autocast("cpu"), private.autocast_disabled():
+        assert (torch.ones(1, 1) @ torch.ones(1, 1)).dtype is torch.float32
+
+
+def test_an_unlinked_tensor_shares_memory_and_nothing_else():
+    x = torch.ones(1)
+    alias, address, alive = private.unlinked(x), x.data_ptr(), weakref.ref(x)
+    del x
+    assert alive() is None and alias.data_ptr() == address
+
+
+def test_names_that_only_need_to_exist():
+    assert issubclass(torch.Tensor, private.TensorBase)
+    assert private.variable_functions.lstm is torch.lstm
+    first, second = torch.Generator(), torch.Generator()
+    assert private.generator_address(first) != private.generator_address(second)
