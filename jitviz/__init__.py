@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from jitviz.errors import FormatError as FormatError
     from jitviz.errors import JitvizError as JitvizError
     from jitviz.errors import ReplayError as ReplayError
+    from jitviz.importers import load as load
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
@@ -52,6 +53,7 @@ _HOMES = {
     "wait": "capture.fork",
     "TrieCache": "trie.cache",
     "TrieNode": "trie.cache",
+    "load": "importers",
     "show": "display",
 }
 

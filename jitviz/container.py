@@ -23,6 +23,7 @@ from jitviz.errors import FormatError, UsageError
 
 FilePath = str | os.PathLike[str]
 Bytes = bytes | bytearray | memoryview
+Part = Bytes | list[Bytes]  # a list is written end to end
 T = TypeVar("T")
 
 # As in PNG, a transfer that changes line ends or drops the high bit breaks it.
@@ -91,7 +92,7 @@ class Container(NamedTuple):
 
 
 def write(
-    path: FilePath, form: Format, parts: Mapping[str, Bytes], compress: Collection[str] = ()
+    path: FilePath, form: Format, parts: Mapping[str, Part], compress: Collection[str] = ()
 ) -> None:
     """Replace `path` with a container, or leave it as it was. `compress` names parts."""
     pieces = _pieces(form, parts, compress)
@@ -99,7 +100,7 @@ def write(
         file.writelines(pieces)
 
 
-def pack(form: Format, parts: Mapping[str, Bytes], compress: Collection[str] = ()) -> bytes:
+def pack(form: Format, parts: Mapping[str, Part], compress: Collection[str] = ()) -> bytes:
     return b"".join(_pieces(form, parts, compress))
 
 
@@ -193,15 +194,22 @@ def _file_errors(verb: str, path: FilePath) -> Iterator[None]:
         raise kind(f"cannot {verb} {os.fspath(path)}: {error.strerror or error}") from error
 
 
-def _pieces(form: Format, parts: Mapping[str, Bytes], compress: Collection[str]) -> list[Bytes]:
+def _pieces(form: Format, parts: Mapping[str, Part], compress: Collection[str]) -> list[Bytes]:
     entries, bodies = [], []
     for name, part in parts.items():
-        body: Bytes = memoryview(part).cast("B") if len(part) else b""
-        inflated = len(body) if name in compress else None
+        pieces: list[Bytes] = [
+            memoryview(piece).cast("B")
+            for piece in (part if isinstance(part, list) else [part])
+            if len(piece)
+        ]
+        inflated = sum(map(len, pieces)) if name in compress else None
         if inflated is not None:
-            body = zlib.compress(body, 1)
-        entries.append(_Entry(name, len(body), inflated, xxhash.xxh3_128_digest(body)))
-        bodies.append(body)
+            pieces = [zlib.compress(b"".join(pieces), 1)]
+        checksum = xxhash.xxh3_128()
+        for piece in pieces:
+            checksum.update(piece)
+        entries.append(_Entry(name, sum(map(len, pieces)), inflated, checksum.digest()))
+        bodies += pieces
     index = msgspec.msgpack.encode(entries)
     size = _HEADER.size + _CHECKSUM_BYTES + len(index) + sum(map(len, bodies))
     # What could not be read back is not written.

@@ -107,6 +107,10 @@ class Trace(Displayable):
         """One row for each difference. What only `other` has is `added`."""
         return self._alignment(other).to_frame()
 
+    def save(self, path: FilePath, *, weights: bool = True) -> None:
+        """Write a `.jvt` file for `jv.load`. Without `weights` it holds no data, and is for viewing."""
+        import_module("jitviz.capture.saving").save(self, path, weights)
+
     def to_dot(self) -> graphviz.Digraph:
         return import_module(_EXPORTS).to_dot(self)
 
