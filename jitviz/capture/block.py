@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -11,7 +10,7 @@ from keyword import iskeyword
 from types import FrameType, TracebackType
 from typing import Any
 
-from jitviz.capture.locator import variables_of
+from jitviz.capture.frames import in_contextlib, variables_of
 from jitviz.capture.session import Session, globs_of
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.trace import Trace
@@ -43,7 +42,7 @@ class Tracing:
             raise UsageError("a block is traced once: call jv.tracing() again for another")
         self._used = True
         frame = sys._getframe(1)
-        while frame.f_code.co_filename == contextlib.__file__ and frame.f_back:
+        while in_contextlib(frame) and frame.f_back:
             frame = frame.f_back
         self._frame = frame
         session = self._session = Session(self.trace, frame, self._keep)

@@ -1,5 +1,6 @@
 """Turning the objects that go into and come out of a traced call into trees."""
 
+from collections import UserDict
 from collections.abc import Awaitable, Callable, Iterator
 from types import FunctionType
 from typing import Any
@@ -11,6 +12,7 @@ from jitviz.ir.tree import Branch, BranchKind, Leaf, Same, Tree, child_path, tre
 from jitviz.runtime.objects import (
     MAX_DEPTH,
     PRIMITIVES,
+    attribute,
     branch_kind,
     children_of,
     content_digest,
@@ -47,9 +49,10 @@ class Flattener:
         branch = self.new_branch(obj)
         changed = {}
         for key, child in children.items():
-            branch.children[key], passed = self.argument(
-                child, child_path(path, key), intake, depth + 1
-            )
+            # People index a `UserDict`, such as a tokenizer's output, and never its `data`.
+            hidden = isinstance(obj, UserDict) and key == attribute("data")
+            inner_path = path if hidden else child_path(path, key)
+            branch.children[key], passed = self.argument(child, inner_path, intake, depth + 1)
             if passed is not child:
                 changed[key] = passed
         if branch.kind is not BranchKind.TUPLE:

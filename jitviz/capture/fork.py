@@ -3,20 +3,41 @@
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import partial
 from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from jitviz.capture.numpy.traced import Traced, recorder_of
 from jitviz.capture.recorder import THREAD, Recorder
 from jitviz.dialects import Wrapper, dialect_of
 from jitviz.errors import UsageError
 from jitviz.ir import Graph, ScopeKind, Value, map_leaves
-from jitviz.runtime.executor import completed
+from jitviz.runtime.executor import settle
+from jitviz.runtime.objects import replace_leaves
 from jitviz.runtime.tasks import FORK, WAIT
 
 _COUNTERS: WeakKeyDictionary[Graph, "count[int]"] = WeakKeyDictionary()
 # The number that each graph knows a future's fork by.
 _TASKS: WeakKeyDictionary[Future[Any], WeakKeyDictionary[Graph, int]] = WeakKeyDictionary()
+
+
+class _Finished(Future[Any]):
+    """Its result may hold stand-ins, which have to be plain arrays once their trace has ended."""
+
+    def result(self, timeout: float | None = None) -> Any:
+        return replace_leaves(super().result(timeout), _outlived, {})
+
+
+def _outlived(item: Any) -> Any:
+    while isinstance(item, Traced) and recorder_of(item) is None:
+        item = item._data
+    return item
+
+
+def finished(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+    """Call `fn` now, and give its result or its error as a future."""
+    return settle(_Finished() if recording() else Future(), partial(fn, *args, **kwargs))
 
 
 def fork(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -28,7 +49,7 @@ def fork(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         raise UsageError(f"jv.fork takes a function and its arguments, not a {type(fn).__name__}")
     numbers: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
     with ExitStack() as opened:
-        for recorder in _recording():
+        for recorder in recording():
             graph, named = recorder.graph, recorder.state._named
             parent, stack = recorder.locator.locate()
             # It adds nothing to the path, so that a glob names a layer whether forked or not.
@@ -37,7 +58,7 @@ def fork(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
             opened.callback(named.remove, scope)
             numbers[graph] = next(_COUNTERS.setdefault(graph, count()))
             _mark(recorder, FORK, numbers[graph], (args, kwargs))
-        future = completed(fn, *args, **kwargs)
+        future = finished(fn, *args, **kwargs)
     if numbers:
         _TASKS[future] = numbers
     return future
@@ -47,13 +68,13 @@ def wait(future: Future[Any]) -> Any:
     """The result of `jv.fork`, or of any other future."""
     if not isinstance(future, Future):
         raise UsageError(f"jv.wait takes what jv.fork returned, not a {type(future).__name__}")
-    for recorder in _recording():
+    for recorder in recording():
         if (number := _TASKS.get(future, {}).get(recorder.graph)) is not None:
             _mark(recorder, WAIT, number, None if future.exception() else future.result())
     return future.result()
 
 
-def _recording() -> list[Recorder]:
+def recording() -> list[Recorder]:
     return [recorder for recorder in THREAD.recorders if recorder.recording]
 
 

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 
+from jitviz.capture.numpy.snapshots import Snapshots
 from jitviz.capture.session import Session
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
@@ -21,6 +22,7 @@ class Differentiation:
         session.trace.state._expect_stages(2)
 
     def __enter__(self) -> None:
+        self._session.recorder.before_write = Snapshots(self._session.recorder)
         if self._session.recorder.torch:
             gradients = import_module("jitviz.capture.torch.gradients")
             self._torch = gradients.TorchGradients(self._session.recorder, self._settings)

@@ -85,7 +85,7 @@ def _restore(cls: type, name: str, original: Any) -> None:
 def intercepting_class(
     module: ModuleType, stand_ins: Mapping[str, Any], applies: Callable[[FrameType, str, Any], bool]
 ) -> type:
-    """A class for `module` that hands out `stand_ins` to the frames that `applies(frame, name, real)` to.
+    """A class for `module` that hands out `stand_ins` wherever `applies(frame, name, real)`.
 
     The module's own dict stays as it is, so other threads and other callers get the real
     functions, and one assignment to `__class__` takes the whole patch off.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -81,10 +81,12 @@ class Recorder:
         self.observer = Observer(record, keep) if record.stats is not None or keep else None
         self.recording = False
         self.depth = len(THREAD.recorders)
+        self.is_elaborate = bool(self.observer or self.depth)  # whether ops need the general path
         self.weak = weakref.ref(self)
         # Set by the session, and by the library's capture.
         self.numpy: Any = None
         self.torch: Any = None
+        self.before_write: Callable[[Sequence[Value]], None] | None = None
         self._notices = record.notices
         self._nodes = record.graph.nodes
         self._lock = state.lock()
@@ -144,6 +146,8 @@ class Recorder:
         """Call before an op runs."""
         if self.loans.open:
             self.loans.settle(operands)
+        if writes and self.before_write:
+            self.before_write(writes)
         for value in writes:
             if externals := self._externals.pop(value.buffer, None):
                 self._preserve(externals)

@@ -39,7 +39,7 @@ def globs_of(keep: str | Iterable[str]) -> tuple[str, ...]:
 
 
 class Session:
-    """Call `start`, then `conclude` if the code ran to its end, and always `stop`, at least once."""
+    """Call `start`, then `conclude` if the code ran to its end, and always `stop`."""
 
     def __init__(self, trace: Trace, root: FrameType, keep: tuple[str, ...]) -> None:
         self.trace = trace
@@ -111,7 +111,7 @@ class Session:
                 _rebind(namespace, replacements)
 
     def conclude(self, *, strays_escape: bool) -> None:
-        """Record the effects that outlast the code. The graph's result and updates are set already."""
+        """Record the effects that outlast the code, once the result and updates are set."""
         recorder = self.recorder
         if not recorder.recording:
             return

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -38,22 +38,18 @@ def library_of_op(op: str) -> str:
 
 def dialect_of(obj: Any) -> Dialect | None:
     """The dialect of an array that jitviz can trace, or None for anything else."""
-    kind = type(obj)
+    dialect = _dialect_of_class(type(obj))
+    return dialect if dialect is not None and dialect.accepts(obj) else None
+
+
+@lru_cache(maxsize=1024)
+def _dialect_of_class(cls: type) -> Dialect | None:
     torch = sys.modules.get("torch")
-    if torch and issubclass(kind, (torch.Tensor, torch.Generator)):
+    if torch and issubclass(cls, (torch.Tensor, torch.Generator)):
         return dialect_named("torch")
-    if issubclass(kind, Wrapper) or _is_numpy_array(obj):
+    if issubclass(cls, Wrapper) or str(cls.__module__).startswith("numpy"):
         return dialect_named("numpy")
     return None
-
-
-def _is_numpy_array(obj: Any) -> bool:
-    return type(obj).__module__.startswith("numpy") and _numpy().is_array(obj)
-
-
-@cache
-def _numpy() -> Any:
-    return import_module("jitviz.dialects.numpy")
 
 
 def arrays_in(result: Any) -> list[Any]:

@@ -75,6 +75,10 @@ class Dialect(ABC):
     @abstractmethod
     def set_random_state(self, device: str, state: Any) -> None: ...
 
+    def accepts(self, obj: Any) -> bool:
+        """Whether this object of the library's is an array that can be traced."""
+        return True
+
     def copy(self, array: Any) -> Any:
         return self.copy_together([array])[0]
 

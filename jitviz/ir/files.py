@@ -32,6 +32,7 @@ def _place_of(path: str) -> tuple[Origin, str]:
     return Origin.PACKAGE if path.startswith(_STANDARD_LIBRARY) else Origin.USER, title
 
 
+@lru_cache(maxsize=4096)
 def origin_of(path: str) -> Origin:
     return _place_of(path)[0]
 

@@ -26,7 +26,7 @@ def attention(x):
 
 
 def block(x):
-    return [attention(x) for _ in range(2)][0] + 1
+    return [attention(x) for _ in range(2)].pop() + 1
 
 
 class Block(nn.Module):

@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # by name, since a running trace slows `np.ndarray` down
 
 from jitviz.capture.numpy.escapes import call_untraced
 from jitviz.capture.numpy.traced import Traced, recorder_of
@@ -25,6 +26,7 @@ from jitviz.ir import NO_KWARGS, Form, Kind, Value, map_leaves
 from jitviz.runtime.objects import PRIMITIVES, new_tuple
 
 _LITERALS = PRIMITIVES | {range, type(vars(np)["_NoValue"])}
+_NUMBERS = (np.number, np.bool_)
 _SHAPED_BY_ANY_OPERAND = ("numpy.random.", "numpy.zeros", "numpy.ones", "numpy.arange")
 # A small draw is kept, since that takes less room than the generator's state.
 _KEPT_DRAW_BYTES = 2500
@@ -57,20 +59,28 @@ def _class_for(data: Any, form: Form) -> type[Traced]:
 def innermost_recorder(arguments: Any) -> Recorder | None:
     """The trace that should record a call with these arguments."""
     found: set[Recorder] = set()
-
-    def note(leaf: Any) -> None:
-        while isinstance(leaf, Traced):
-            if recorder := recorder_of(leaf):
+    pending = [arguments]
+    while pending:
+        item = pending.pop()
+        kind = type(item)
+        if kind is tuple or kind is list:
+            pending += item
+        elif issubclass(kind, Traced):
+            pending.append(item._data)
+            if recorder := recorder_of(item):
                 found.add(recorder)
-            leaf = leaf._data
-
-    map_leaves(arguments, note)
-    if len(found) > 1 and not found <= set(THREAD.recorders):
+        elif kind is slice:
+            pending += (item.start, item.stop, item.step)
+        elif kind is dict:
+            pending += item.values()
+    if len(found) <= 1:
+        return found.pop() if found else None
+    if not found <= set(THREAD.recorders):
         raise UsageError(
             "this op mixes arrays from traces that are running in different threads. "
             "Let one trace end first, or pass it a plain array."
         )
-    return max(found, key=lambda recorder: recorder.depth, default=None)
+    return max(found, key=lambda recorder: recorder.depth)
 
 
 class Call:
@@ -102,7 +112,7 @@ class Call:
             return dict(zip(item, passed, strict=True)), dict(zip(item, recorded, strict=True))
         if issubclass(kind, Traced):
             return self._split_traced(item)
-        if kind is np.ndarray and is_array(item):
+        if kind is ndarray and is_array(item):
             return item, self._operand(item, item, self.recorder.numpy.constant(item))
         if isinstance(item, np.dtype | np.generic | type) and kind is not np.void:
             return item, item
@@ -132,17 +142,10 @@ class Call:
     def base_of(self, array: Any) -> int | None:
         """The position of the operand whose memory `array` shares."""
         array = plain(array)
-        base = getattr(array, "base", None)
-        if base is None:
+        if getattr(array, "base", None) is None:
             return None
-        candidates = [plain(operand) for operand in self.arrays]
-        for index, operand in enumerate(candidates):
-            if base is operand or base is getattr(operand, "base", None):
-                return index
-        for index, operand in enumerate(candidates):
-            if type(operand) is np.ndarray and np.may_share_memory(array, operand):
-                return index
-        return None
+        views = (_is_view(array, plain(operand)) for operand in self.arrays)
+        return next((index for index, is_view in enumerate(views) if is_view), None)
 
 
 def apply(
@@ -234,24 +237,31 @@ def apply_simple(
     args: tuple[Any, ...],
     recorder: Recorder | None,
     frame: FrameType,
+    written: tuple[Any, ...] = (),
 ) -> Any:
-    """`apply`, made quick for the usual elementwise call: one that returns one fresh array."""
-    if recorder is None or not recorder.recording or recorder.observer or recorder.loans.open:
-        return apply(op, function, args, NO_KWARGS, frame)
+    """`apply`, made quick for the usual call: flat arguments, and one result of a fixed shape.
+
+    Only the first argument may be viewed or written.
+    """
+    if recorder is None or not recorder.recording or recorder.is_elaborate or recorder.loans.open:
+        return apply(op, function, args, NO_KWARGS, frame, written)
     passed, recorded, operands = [], [], []
-    weak = recorder.weak
     for item in args:
-        if type(item) in _LITERALS:
+        if isinstance(item, Traced):
+            value = item._value
+            if item._recorder is not recorder.weak or value.type.dynamic:
+                return apply(op, function, args, NO_KWARGS, frame, written)
+            passed.append(item._data)
+            recorded.append(value)
+            operands.append(value)
+        elif type(item) in _LITERALS or is_basic_index(item):
             passed.append(item)
             recorded.append(item)
-        elif isinstance(item, Traced) and item._recorder is weak and not item._value.type.dynamic:
-            passed.append(item._data)
-            recorded.append(item._value)
-            operands.append(item._value)
         else:
-            return apply(op, function, args, NO_KWARGS, frame)
-    if recorder.depth:
-        return apply(op, function, args, NO_KWARGS, frame)
+            return apply(op, function, args, NO_KWARGS, frame, written)
+    writes = (operands[0],) if written else ()
+    if writes:
+        recorder.prepare(operands, writes)
     start = perf_counter_ns()
     try:
         result = function(*passed)
@@ -259,19 +269,44 @@ def apply_simple(
         recorder.failure(op, tuple(recorded), NO_KWARGS, operands, error)
         raise
     time_ns = perf_counter_ns() - start
-    if type(result) is np.ndarray and not result.dtype.hasobject:
+    base = None
+    if writes:
+        result, observed, base = passed[0], writes[0].type, writes[0].buffer
+    elif type(result) is ndarray and not result.dtype.hasobject:
         observed = array_type(result.dtype, result.shape)
-    elif isinstance(result, np.number | np.bool_):
+        source = passed[0]
+        if result is source or (result.base is not None and _is_view(result, source)):
+            base = operands[0].buffer
+    elif isinstance(result, _NUMBERS):
         observed = array_type(result.dtype, (), Form.SCALAR)
     else:
-        for value, item in zip(
-            operands, (item for item in args if isinstance(item, Traced)), strict=True
-        ):
-            recorder.escape(op, value, item._data)
-        return result
-    outputs = ((result, observed, None),)
-    node = recorder.record(op, tuple(recorded), NO_KWARGS, operands, outputs, time_ns, frame)
+        call = Call(recorder)
+        return _unrecordable(op, result, call, call.split(args)[1], NO_KWARGS)
+    outputs = ((result, observed, base),)
+    node = recorder.record(
+        op, tuple(recorded), NO_KWARGS, operands, outputs, time_ns, frame, writes
+    )
+    if result is passed[0] and isinstance(args[0], Traced):
+        args[0]._value = node.outputs[0]
+        return args[0]
     return wrap(recorder, result, node.outputs[0])
+
+
+def is_basic_index(item: Any) -> bool:
+    """Whether this is made of nothing but literal numbers and slices, and cannot change."""
+    for part in item if type(item) is tuple else (item,):
+        if type(part) is slice:
+            if not _LITERALS.issuperset((type(part.start), type(part.stop), type(part.step))):
+                return False
+        elif type(part) not in _LITERALS:
+            return False
+    return True
+
+
+def _is_view(array: Any, source: Any) -> bool:
+    if type(source) is not ndarray:
+        return False
+    return array.base is source or array.base is source.base or np.may_share_memory(array, source)
 
 
 def _outputs_of(op: str, result: Any) -> list[Any] | None:
@@ -302,7 +337,7 @@ def _unrecordable(
         return result
     for value, array in zip(call.operands, call.arrays, strict=True):
         recorder.escape(op, value, array)
-        if isinstance(result, np.ndarray) and np.may_share_memory(result, plain(array)):
+        if isinstance(result, ndarray) and np.may_share_memory(result, plain(array)):
             recorder.loans.lend(value, plain(array), result)
         elif type(result) is np.void and result.base is not None:
             recorder.loans.lend(value, plain(array), plain(array))

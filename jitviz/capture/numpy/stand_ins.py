@@ -14,10 +14,11 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from jitviz.capture.bytecode import is_showing, is_users_frame, name_being_called
-from jitviz.capture.locator import variables_of
-from jitviz.capture.numpy.calls import STAND_INS, apply, apply_simple
+from jitviz.capture.frames import variables_of
+from jitviz.capture.numpy.calls import STAND_INS, apply, apply_simple, is_basic_index
 from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.traced import Traced, recorder_of
 from jitviz.dialects import plain
@@ -176,7 +177,7 @@ class TracedArray(TracedNumber):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        if self._value.type.dynamic or type(self._data) is not np.ndarray:
+        if self._value.type.dynamic or type(self._data) is not ndarray:
             note_read(self, "shape")
         return plain(self).shape
 
@@ -205,11 +206,14 @@ class TracedArray(TracedNumber):
         return bool(np.any(self == item))
 
     def __getitem__(self, index: Any) -> Any:
-        return apply("numpy.getitem", operator.getitem, (self, index), frame=sys._getframe(1))
+        args, frame = (self, index), sys._getframe(1)
+        if isinstance(index, Traced) and index._value.type.dtype == "bool":
+            return apply("numpy.getitem", operator.getitem, args, NO_KWARGS, frame)
+        return apply_simple("numpy.getitem", operator.getitem, args, self._recorder(), frame)
 
     def __setitem__(self, index: Any, items: Any) -> None:
-        args = (self, index, items)
-        apply("numpy.setitem", operator.setitem, args, NO_KWARGS, sys._getframe(1), (self,))
+        args, frame = (self, index, items), sys._getframe(1)
+        apply_simple("numpy.setitem", operator.setitem, args, self._recorder(), frame, (self,))
 
 
 class TracedScalar(TracedNumber):
@@ -294,7 +298,7 @@ def _scalar_operator(name: str, ufunc: str, *, reflected: bool = False) -> Metho
     def method(self: Any, *other: Any) -> Any:
         args = (other[0], self) if reflected else (self, *other[:1])
         kinds = [type(plain(item)) for item in args]
-        if np.ndarray in kinds or not _has_own_arithmetic(kinds):
+        if ndarray in kinds or not _has_own_arithmetic(kinds):
             return apply_simple(op, function, args, self._recorder(), sys._getframe(1))
         return apply(f"numpy.operator.{name}", function, args, NO_KWARGS, sys._getframe(1))
 
@@ -320,7 +324,12 @@ def _method(name: str, op: str) -> Method:
     def run(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(receiver, name)(*args, **kwargs)
 
+    usual = op not in effects.DYNAMIC and not effects.written_by(op, (None,), {})
+
     def method(*args: Any, **kwargs: Any) -> Any:
+        # With more arguments, one may be `out`, or a traced size.
+        if usual and not kwargs and len(args) <= 2 and is_basic_index(args[1:]):
+            return apply_simple(op, run, args, args[0]._recorder(), sys._getframe(1))
         return apply(op, run, args, kwargs, sys._getframe(1), effects.written_by(op, args, kwargs))
 
     return method

@@ -7,13 +7,14 @@ from types import FrameType
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from jitviz.capture.patches import Cleanup, SharedPatch, when_imported
 from jitviz.capture.recorder import Output, Recorder
 from jitviz.capture.torch.backward import Backward
 from jitviz.capture.torch.tensors import Tensors
 from jitviz.dialects import arrays_in
-from jitviz.dialects.torch import DIALECT, private
+from jitviz.dialects.torch import DIALECT, is_generator, private
 from jitviz.dialects.torch.ops import OpFacts, facts_of
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value, map_leaves
 from jitviz.runtime.objects import PRIMITIVES
@@ -108,7 +109,7 @@ class RecordingMode(private.TorchDispatchMode):
             recorder.failure(name, recorded, recorded_kwargs, operands, error)
             raise
         time_ns = perf_counter_ns() - start
-        arrays = [result] if type(result) is torch.Tensor else arrays_in(result)
+        arrays = [result] if type(result) is Tensor else arrays_in(result)
         if not arrays and not writes and type(result) in (bool, int, float, complex):
             recorder.record(
                 name, recorded, recorded_kwargs, operands, (), time_ns, frame,
@@ -132,13 +133,13 @@ class RecordingMode(private.TorchDispatchMode):
 
     def _convert(self, item: Any, sources: dict[Value, Any]) -> Any:
         """The argument to record. Its arrays are added to `sources`."""
-        if isinstance(item, torch.Tensor):
+        if isinstance(item, Tensor):
             value = self.tensors.value_of(item)
         elif isinstance(item, list | tuple):
             return [
                 part if type(part) in _LITERALS else self._convert(part, sources) for part in item
             ]
-        elif isinstance(item, torch.Generator):
+        elif is_generator(item):
             value = self.tensors.generator_value(item)
         elif isinstance(item, torch.UntypedStorage):
             value = self.tensors.storage_value(item)
@@ -162,7 +163,7 @@ class RecordingMode(private.TorchDispatchMode):
             else:
                 self.tensors.bind(array, value)
 
-    def _lift(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _lift(self, tensor: Tensor) -> Tensor:
         """A tensor made from Python data or from NumPy's memory."""
         if self.tensors.known(tensor) is None:
             value = self.recorder.constant(tensor)
@@ -190,7 +191,7 @@ class RecordingMode(private.TorchDispatchMode):
         return result
 
     def escape(self, op: str, item: Any) -> str | None:
-        if not isinstance(item, torch.Tensor):
+        if not isinstance(item, Tensor):
             return None
         return self.recorder.escape(op, self.tensors.value_of(item), item)
 
@@ -199,7 +200,7 @@ class RecordingMode(private.TorchDispatchMode):
         op: str,
         args: tuple[Any, ...],
         run: Callable[[], Any] = lambda: None,
-        written: torch.Tensor | None = None,
+        written: Tensor | None = None,
     ) -> Any:
         """Record something that the dispatcher does not see. `run` does it."""
         sources: dict[Value, Any] = {}
@@ -207,7 +208,7 @@ class RecordingMode(private.TorchDispatchMode):
         writes = () if written is None else (self.tensors.value_of(written),)
         self.recorder.prepare(list(sources), writes)
         result = run()
-        arrays = [written] if written is not None else [result] * isinstance(result, torch.Tensor)
+        arrays = [written] if written is not None else [result] * isinstance(result, Tensor)
         outputs = [self._output(array, writes, sources) for array in arrays]
         node = self.recorder.record(op, recorded, NO_KWARGS, list(sources), outputs, writes=writes)
         self.bind_outputs(node, arrays)

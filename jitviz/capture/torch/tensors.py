@@ -4,9 +4,10 @@ import weakref
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects.torch import DIALECT, bytes_of, is_dense, private
+from jitviz.dialects.torch import DIALECT, bytes_of, is_dense, is_generator, private
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value
 
 
@@ -22,7 +23,7 @@ class Tensors:
 
     def name(self, tensor: Any, label: str) -> None:
         """Say what a tensor or generator around the call is called."""
-        if not isinstance(tensor, torch.Generator):
+        if not is_generator(tensor):
             self._labels[id(tensor)] = (weakref.ref(tensor), label)
         elif private.generator_address(tensor) not in self._generators:
             self.enter(tensor, Kind.CONSTANT, label)
@@ -31,7 +32,7 @@ class Tensors:
         entry = self.values.get(id(tensor))
         return entry[1] if entry and tensor is not None and entry[0]() is tensor else None
 
-    def value_of(self, tensor: torch.Tensor) -> Value:
+    def value_of(self, tensor: Tensor) -> Value:
         """The tensor's value. One that no op has made is a parameter, or a hidden view."""
         entry = self.values.get(id(tensor))
         if entry is not None and entry[0]() is tensor:
@@ -52,7 +53,7 @@ class Tensors:
 
     def enter(self, tensor: Any, kind: Kind, label: str | None) -> Value:
         """Add an input or parameter."""
-        if isinstance(tensor, torch.Generator):
+        if is_generator(tensor):
             value = self._recorder.external(tensor, kind, label, None)
             self.note_draw(tensor, value)
             return value
@@ -64,7 +65,7 @@ class Tensors:
             self.bind(tensor, value)
         return value
 
-    def bind(self, tensor: torch.Tensor, value: Value) -> None:
+    def bind(self, tensor: Tensor, value: Value) -> None:
         self.values[id(tensor)] = (weakref.ref(tensor), value)
         if value.base is None and value.type.form is Form.ARRAY:
             self.bind_storage(tensor.untyped_storage(), value)
@@ -72,7 +73,7 @@ class Tensors:
     def bind_storage(self, storage: torch.UntypedStorage, value: Value) -> None:
         self._buffers[id(storage)] = (weakref.ref(storage), value)
 
-    def buffer_of(self, tensor: torch.Tensor) -> Value | None:
+    def buffer_of(self, tensor: Tensor) -> Value | None:
         """The first tensor's value that held this one's storage."""
         return self.holder_of(tensor.untyped_storage()) if is_dense(tensor) else None
 
@@ -80,7 +81,7 @@ class Tensors:
         entry = self._buffers.get(id(storage))
         return entry[1] if entry is not None and entry[0]() is storage else None
 
-    def _is_hidden_view(self, tensor: torch.Tensor, base: Value) -> bool:
+    def _is_hidden_view(self, tensor: Tensor, base: Value) -> bool:
         """`nn.Parameter(x)` and `as_subclass` make a view that no op reports.
 
         But a tensor from before the trace may share an input's storage too, as two batches do.
@@ -91,7 +92,7 @@ class Tensors:
         layout = self._recorder.graph.layouts[node.id]
         return tensor.storage_offset() == layout.storage_offset and tensor.shape == base.type.shape
 
-    def _view_of(self, base: Value, tensor: torch.Tensor) -> Value:
+    def _view_of(self, base: Value, tensor: Tensor) -> Value:
         geometry = (list(tensor.shape), list(tensor.stride()), tensor.storage_offset())
         outputs = [(tensor, DIALECT.type_of(tensor), base.buffer)]
         node = self._recorder.record(

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import xxhash
+from numpy import ndarray
 from numpy.lib.array_utils import byte_bounds
 
-from jitviz.dialects.base import Dialect, plain
+from jitviz.dialects.base import Dialect, Wrapper, plain
 from jitviz.dialects.numpy.ops import function_named
 from jitviz.errors import ReplayError
 from jitviz.ir import ArrayType, Form, Layout, Node, Stats
@@ -26,7 +27,7 @@ def is_generator(obj: Any) -> bool:
 
 def is_array(obj: Any) -> bool:
     """Subclasses and arrays of objects run code of their own, so they are not traced."""
-    if type(obj) is np.ndarray:
+    if type(obj) is ndarray:
         return not obj.dtype.hasobject
     return issubclass(type(obj), _SCALARS) or is_generator(obj)
 
@@ -45,6 +46,9 @@ def _state(generator: Any) -> Any:
 class NumpyDialect(Dialect):
     name = "numpy"
 
+    def accepts(self, obj: Any) -> bool:
+        return is_array(obj) or isinstance(obj, Wrapper)
+
     def function(self, node: Node) -> Callable[..., Any]:
         function = function_named(node.op)
         if function is None:
@@ -57,7 +61,7 @@ class NumpyDialect(Dialect):
 
     def type_of(self, array: Any) -> ArrayType:
         array = plain(array)
-        if type(array) is np.ndarray:
+        if type(array) is ndarray:
             return array_type(array.dtype, array.shape)
         if isinstance(array, np.generic):
             return array_type(array.dtype, (), Form.SCALAR)
@@ -70,7 +74,7 @@ class NumpyDialect(Dialect):
 
     def extent(self, array: Any) -> tuple[int, int] | None:
         array = plain(array)
-        return byte_bounds(array) if type(array) is np.ndarray and array.size else None
+        return byte_bounds(array) if type(array) is ndarray and array.size else None
 
     def copy_together(self, arrays: Sequence[Any]) -> list[Any]:
         arrays = [plain(array) for array in arrays]

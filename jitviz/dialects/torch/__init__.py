@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 import xxhash
+from torch import Tensor
 
 from jitviz.dialects.base import Dialect
 from jitviz.dialects.torch import private
@@ -19,7 +20,7 @@ from jitviz.errors import ReplayError
 from jitviz.ir import ArrayType, Form, Layout, Node, Stats
 
 _LITERAL_TYPES = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
 # A weight up to this many bytes is fingerprinted whole, and a larger one by this many samples.
@@ -33,25 +34,29 @@ def _array_type(dtype: torch.dtype, shape: Any, device: torch.device, form: Form
     return ArrayType("torch", name, lengths, dtype.itemsize, str(device), form)
 
 
+def is_generator(obj: Any) -> bool:
+    return torch.Generator in type(obj).__mro__  # `isinstance` would run Python code
+
+
 def is_dense(tensor: Any) -> bool:
     """Whether this is a tensor whose elements lie at strides in a storage of its own."""
     kind = type(tensor)
     if kind not in _PLAIN_TYPES and (
-        not isinstance(tensor, torch.Tensor)
-        or kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        not isinstance(tensor, Tensor)
+        or kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
         or torch.nn.parameter.is_lazy(tensor)
     ):
         return False
     return tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
-def _densified(tensor: torch.Tensor) -> torch.Tensor:
+def _densified(tensor: Tensor) -> Tensor:
     if tensor.is_nested:
         return torch.nested.to_padded_tensor(tensor, 0)
     return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
 
 
-def bytes_of(storage: torch.UntypedStorage) -> torch.Tensor:
+def bytes_of(storage: torch.UntypedStorage) -> Tensor:
     with hidden_from_modes():
         return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
@@ -75,7 +80,7 @@ class TorchDialect(Dialect):
     def type_of(self, array: Any) -> ArrayType:
         if is_dense(array):
             return _array_type(array.dtype, array.shape, array.device, Form.ARRAY)
-        if isinstance(array, torch.Generator):
+        if is_generator(array):
             return ArrayType("torch", "Generator", (), 0, str(array.device), Form.GENERATOR)
         shapeless = array.is_nested or torch.nn.parameter.is_lazy(array)
         shape = None if shapeless else array.shape
@@ -93,7 +98,7 @@ class TorchDialect(Dialect):
 
     def copy_together(self, arrays: Sequence[Any]) -> list[Any]:
         first = arrays[0]
-        if isinstance(first, torch.Generator):
+        if is_generator(first):
             return [first.clone_state()]
         with hidden_from_modes():
             extents = [extent for array in arrays if (extent := self.extent(array))]
@@ -116,14 +121,14 @@ class TorchDialect(Dialect):
             ]
 
     def assign(self, target: Any, source: Any) -> None:
-        if isinstance(target, torch.Generator):
+        if is_generator(target):
             target.set_state(source.get_state())
         else:
             with torch.no_grad():
                 target.copy_(source)
 
     def digest(self, array: Any) -> str:
-        if isinstance(array, torch.Generator):
+        if is_generator(array):
             array = array.get_state()
         digest = xxhash.xxh3_128(str(self.type_of(array)).encode())
         if not array.is_meta:
@@ -135,7 +140,7 @@ class TorchDialect(Dialect):
 
     def fingerprint(self, array: Any) -> object:
         """The version counter misses writes through `.data`, so some bytes are sampled too."""
-        if isinstance(array, torch.Generator):
+        if is_generator(array):
             return self.digest(array)
         if not is_dense(array):
             return private.version_of(array)
@@ -149,7 +154,7 @@ class TorchDialect(Dialect):
         return private.version_of(array), array.const_data_ptr(), hash(sample)
 
     def stats(self, array: Any) -> Stats | Callable[[], Stats] | None:
-        if isinstance(array, torch.Generator) or array.is_meta:
+        if is_generator(array) or array.is_meta:
             return None
         if torch.nn.parameter.is_lazy(array):
             return None
@@ -167,7 +172,7 @@ class TorchDialect(Dialect):
             return TensorBase.numpy(dense.to(_WIDENED.get(dense.dtype, dense.dtype)), force=True)
 
     def alias(self, array: Any) -> Any:
-        return array if isinstance(array, torch.Generator) else array.detach()
+        return array if is_generator(array) else array.detach()
 
     def random_state(self, device: str) -> Any:
         return _default_generator(device).get_state()
@@ -182,7 +187,7 @@ class TorchDialect(Dialect):
             yield
 
 
-def _memory_of(contiguous: torch.Tensor) -> memoryview:
+def _memory_of(contiguous: Tensor) -> memoryview:
     if not contiguous.nbytes:
         return memoryview(b"")
     memory = (ctypes.c_ubyte * contiguous.nbytes).from_address(contiguous.const_data_ptr())

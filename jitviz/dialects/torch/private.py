@@ -58,7 +58,7 @@ def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def push_mode(mode: Any) -> None:
-    """Unlike `with mode:`, this sets no flag for all threads, which overlapping traces would mix up."""
+    """Unlike `with mode:`, this sets no global flag for traces in two threads to mix up."""
     torch._C._push_on_torch_dispatch_stack(mode)
 
 
@@ -76,3 +76,45 @@ def stance_restorer() -> tuple[Callable[[Any], Any], Any]:
     """A function and its argument that bring back the present `torch.compiler.set_stance`."""
     eval_frame = torch._dynamo.eval_frame
     return eval_frame._set_stance, eval_frame._stance
+
+
+def push_mode(mode: Any) -> None:
+    """Unlike `mode.__enter__`, this leaves alone the flags that all threads share."""
+    torch._C._push_on_torch_dispatch_stack(mode)
+
+
+def remove_mode(mode: Any) -> None:
+    """Take `mode` off this thread's stack, wherever in it that is."""
+    modes = active_modes()
+    if mode in modes:
+        above = modes[modes.index(mode) :]
+        for _ in above:
+            torch._C._pop_torch_dispatch_stack(None)
+        for other in above[1:]:
+            push_mode(other)
+
+
+def never_compile(function: Any) -> Any:
+    """Keep `torch.compile` out of a function's calls, with no wrapper and without loading it."""
+    frames = torch._C._dynamo.eval_frame
+    skip = frames._FrameAction.SKIP
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
+
+
+def recompile_reporter() -> tuple[Any, str]:
+    """The owner and name of the function that is given a frame about to be compiled again."""
+    return torch._dynamo.convert_frame, "get_and_maybe_log_recompilation_reasons"
+
+
+def graph_break_reporter() -> tuple[Any, str]:
+    """The class and name of the method that logs each graph break."""
+    return torch._dynamo.symbolic_convert.InstructionTranslatorBase, "log_graph_break"
+
+
+def graph_break_site(translator: Any, error: Exception) -> tuple[str, int, str]:
+    """The file, line and function of the break that the reporter was called for."""
+    stack = getattr(error, "real_stack", None) or torch._guards.TracingContext.extract_stack()
+    if stack:
+        return stack[-1].filename, stack[-1].lineno or 0, stack[-1].name
+    return translator.f_code.co_filename, translator.lineno, translator.f_code.co_name

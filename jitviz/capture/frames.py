@@ -1,0 +1,92 @@
+"""Python's frames, and what kind of code each runs."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any
+
+from jitviz.ir import Frame, Origin, SourceFile, Stack
+from jitviz.ir.files import OWN_FOLDER
+
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_MODULE_SOURCE = "torch/nn/modules/module.py"
+_SHELL_SOURCES = ("IPython/core/", "ipykernel/")
+
+
+class Code:
+    """What all calls of one function share, in one trace."""
+
+    __slots__ = (
+        *("calls_module", "code", "hidden", "in_shell", "is_method", "is_scope", "name"),
+        *("resumable", "routes", "source"),
+    )
+
+    def __init__(self, code: CodeType, source: SourceFile) -> None:
+        self.code = code
+        self.source = source
+        self.routes: dict[Stack | None, Route] = {}  # by caller
+        self.resumable = bool(code.co_flags & _RESUMABLE)
+        name = self.name = code.co_name
+        if name == "__call__" and "." in code.co_qualname:
+            self.name = code.co_qualname.split(".")[-2]
+        anonymous = name.startswith("<") or name in ("__enter__", "__exit__")
+        self.is_scope = source.origin is Origin.USER and not anonymous
+        of_module = code.co_filename.replace("\\", "/").endswith(_MODULE_SOURCE)
+        self.calls_module = of_module and name == "_wrapped_call_impl"
+        self.in_shell = source.title.startswith(_SHELL_SOURCES)
+        self.hidden = (
+            self.in_shell
+            or code.co_filename.startswith(OWN_FOLDER)
+            or (of_module and name in ("_call_impl", "inner"))
+        )
+        special = name.startswith("__") and name != "__call__"
+        internal = source.origin is Origin.FRAMEWORK and name != "forward"
+        self.is_method = code.co_varnames[: min(code.co_argcount, 1)] == ("self",) and not (
+            special or internal
+        )
+
+
+class Route:
+    """What all calls of one function from one stack share. With no `code`, stacks leave it out."""
+
+    __slots__ = ("caller", "code", "depth", "owner", "stacks", "steady")
+
+    def __init__(
+        self, owner: list[bool], code: Code | None, caller: Stack | None, depth: int
+    ) -> None:
+        self.owner = owner  # one list for each locator, emptied when that closes
+        self.code = code
+        self.caller = caller
+        self.depth = depth
+        self.stacks: dict[int, Stack | None] = {}  # by instruction
+        # A generator may be resumed from elsewhere, so its callers are looked up each time.
+        self.steady = not (depth and code and code.resumable)
+
+    def stack_at(self, frame: FrameType) -> Stack | None:
+        code, stack = self.code, self.caller
+        if code is not None and not code.calls_module:
+            stack = Stack(Frame(code.source, frame.f_lineno or 0, code.code.co_name), stack)
+        self.stacks[frame.f_lasti] = stack
+        return stack
+
+
+def outwards(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def in_contextlib(frame: FrameType) -> bool:
+    return frame.f_code.co_filename == contextlib.contextmanager.__code__.co_filename
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """A frame's locals, then the globals that its code names."""
+    found = dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
+    for name in frame.f_code.co_names:
+        if name in frame.f_globals:
+            found.setdefault(name, frame.f_globals[name])
+    return found
