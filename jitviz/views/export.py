@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import graphviz
 
+from jitviz.container import write_atomically
 from jitviz.views import stored
 from jitviz.views.dot import render_svg
 from jitviz.views.graph_table import GraphTable
@@ -28,12 +28,8 @@ def to_dot(trace: Trace) -> graphviz.Digraph:
 
 def to_svg(trace: Trace, path: str | os.PathLike[str]) -> None:
     dot = to_digraph(Outline(GraphTable(trace.graph), MOST_SVG_BOXES))
-    _write(path, render_svg(dot.source))
+    write_atomically(path, render_svg(dot.source))
 
 
 def to_html(trace: Trace, path: str | os.PathLike[str]) -> None:
-    _write(path, stored.page(TraceFeed(trace), trace.graph.name or "trace"))
-
-
-def _write(path: str | os.PathLike[str], text: str) -> None:
-    Path(path).write_text(text, encoding="utf-8")
+    write_atomically(path, stored.page(TraceFeed(trace), trace.graph.name or "trace"))

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from jitviz.ir import CONSTANT, ArrayType, Graph, Kind, Node, Scope, Value, map_values, values_in
+from jitviz.analysis.cost import flops, output_bytes
+from jitviz.ir import CONSTANT, ArrayType, Graph, Kind, Node, Scope, Value
 from jitviz.ir.printing import format_argument
+from jitviz.views.arguments import argument_rows
 from jitviz.views.feed import Data
 from jitviz.views.results import group_results
 from jitviz.views.source_table import SourceTable, clean
@@ -22,13 +24,6 @@ MOST_RESULTS = 6
 LONGEST_ERROR = 2000
 
 _PLAIN_LITERALS = frozenset({int, str, type(None), type(...)})
-
-
-class _Array:
-    """Stands for a value in an argument's text."""
-
-    def __repr__(self) -> str:
-        return "array"
 
 
 def _literal_key(argument: Any, operands: list[Value]) -> object:
@@ -44,15 +39,6 @@ def _literal_key(argument: Any, operands: list[Value]) -> object:
     if kind is dict:
         return dict, *argument, _literal_key(tuple(argument.values()), operands)
     return argument if kind in _PLAIN_LITERALS else (kind, repr(argument))
-
-
-def _argument_row(name: str, argument: Any) -> tuple[str, str, int]:
-    if type(argument) is Value:
-        return name, "", 1
-    count = sum(1 for _ in values_in(argument))
-    if count and type(argument) in (tuple, list) and all(type(i) is Value for i in argument):
-        return name, "", count
-    return name, clean(format_argument(map_values(argument, lambda _: _Array()))), count
 
 
 class GraphTable:
@@ -140,9 +126,9 @@ class GraphTable:
                     key.append(_literal_key(argument, operands))
             if node.kwargs:
                 key.append(_literal_key(dict(node.kwargs), operands))
-            key.append(_Array)
+            key.append(Value)  # ends the arguments
             for output in node.outputs:
-                key.append(id(output.type))
+                key.append((id(output.type), output.base is None))
             row = calls.get(signature := tuple(key))
             if row is None:
                 row = calls[signature] = self._add_call(node, operands)
@@ -182,20 +168,18 @@ class GraphTable:
                 self._add_weight(node)
 
     def _add_call(self, node: Node, operands: list[Value]) -> int:
-        arguments = [_argument_row("", argument) for argument in node.args]
-        arguments += [_argument_row(clean(name), item) for name, item in node.kwargs.items()]
         self.columns["calls"].append(
             {
                 "op": clean(node.op),
                 "kind": node.kind,
                 "stage": node.stage,
-                "args": arguments,
+                "args": argument_rows(node),
                 "operands": [(value.index, self._type_row(value.type)) for value in operands],
                 "outputs": [self._type_row(value.type) for value in node.outputs],
                 "after": len(node.after),
                 "writes": bool(node.writes),
-                "flops": 0,
-                "bytes": 0,
+                "flops": flops(node),
+                "bytes": output_bytes(node),
             }
         )
         return len(self.columns["calls"]) - 1

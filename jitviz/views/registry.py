@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Both are names, so that showing one kind of object imports no other.
 FEEDS = {
     "Graph": "jitviz.views.trace_feed:GraphFeed",
+    "Method": "jitviz.views.module_feed:method_feed",
+    "Module": "jitviz.views.module_feed:ModuleFeed",
     "Trace": "jitviz.views.trace_feed:trace_feed",
 }
 

@@ -126,7 +126,7 @@ class TraceFeed(GraphFeed):
                 findings["error"] = clean(text[:LONGEST_ERROR])
             if self.trace._stats is not None:
                 findings["stats"] = self._stats_columns()
-                findings["nonfinite"] = list(getattr(self.trace, '_nonfinite_path', list)() or ())
+                findings["nonfinite"] = self.trace._nonfinite_path()
             self._findings = findings
         return self._findings
 
@@ -149,8 +149,6 @@ class TraceFeed(GraphFeed):
 
 
 def trace_feed(trace: Trace, *, against: Trace | None = None) -> Feed:
-    if against is None:
-        return TraceFeed(trace)
     from jitviz.views.diff_feed import DiffFeed
 
-    return DiffFeed(trace, against)
+    return TraceFeed(trace) if against is None else DiffFeed(trace, against)

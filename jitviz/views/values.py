@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
 from jitviz.views.feed import Data
 
@@ -14,17 +15,10 @@ TABLE_ROWS, TABLE_COLUMNS = 8, 4
 
 def as_numbers(value: Any) -> np.ndarray:
     """A NumPy array or PyTorch tensor as a NumPy array of numbers."""
-    if hasattr(value, "detach"):
-        if value.is_meta:
-            raise UsageError("a tensor on the meta device has no data")
-        value = value.detach().cpu()
-        if value.is_nested:
-            value = value.to_padded_tensor(0)
-        value = value.dequantize() if value.is_quantized else value.to_dense()
-        if value.is_floating_point() and value.element_size() < 4:
-            value = value.float()  # NumPy has no bfloat16 or float8
-        value = value.numpy(force=True)
-    array = np.asarray(value)
+    if getattr(value, "is_meta", False):
+        raise UsageError("a tensor on the meta device has no data")
+    dialect = dialect_of(value)
+    array = np.asarray(dialect.to_numpy(value) if dialect else value)
     if array.dtype.kind not in "biufc":
         raise UsageError(f"values of type {array.dtype} have no statistics")
     return array

@@ -113,7 +113,7 @@ export class Drawing {
       element.style.setProperty("--jv-heat", String(paint?.heat ?? 0));
       element.style.setProperty("--jv-paint", paint?.colour ?? null);
       const found = matches > 0 && item.isGroup && `${matches.toLocaleString("en")} found`;
-      note.textContent = found || paint?.note || (isBirth ? "starts here" : "");
+      note.textContent = found || (isBirth ? "starts here" : (paint?.note ?? ""));
     }
     // Lit wires go on top, since wires share their trunks.
     const [plain, lit]: SVGElement[][] = [[], []];

@@ -15,6 +15,8 @@ export interface Summary {
   escapes: number;
   constants: number;
   failed: boolean;
+  /** The category of the op that took longest. */
+  slowest: Category | null;
   /** Ops of each category. */
   categories: Map<Category, number>;
 }
@@ -30,7 +32,7 @@ export class Outline {
   private elapsed: Float64Array;
   private summaries = new Map<Item, Summary>();
   private members = new Map<Item, number[]>();
-  /** The absorbed nodes at each position. */
+  /** The nodes at each position that have no box of their own. */
   private guests = new Map<number, number[]>();
 
   /** `stage` 0 shows only the forward pass, 1 only the backward, and null both. */
@@ -122,6 +124,7 @@ export class Outline {
     const categories = new Map<Category, number>();
     const weights = new Set<number>();
     let failed = false;
+    let slowest = -1;
     for (const node of item.kind === "result" ? [] : this.nodesOf(item)) {
       const call = graph.callOf(node);
       for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
@@ -131,6 +134,7 @@ export class Outline {
       if (call.kind === "escape") counts.escapes += 1;
       if (!call.outputs.length && graph.notes.get(node)?.error) failed = true;
       if (call.kind !== "op") continue;
+      if (slowest < 0 || graph.time[node] > graph.time[slowest]) slowest = node;
       counts.ops += 1;
       counts.flops += call.flops;
       counts.bytes += call.bytes;
@@ -141,7 +145,13 @@ export class Outline {
       if (graph.callOf(weight).op !== "constant") counts.parameters += size;
       else if (size) counts.constants += 1;
     }
-    return { ...counts, weights: [...weights], failed, categories };
+    return {
+      ...counts,
+      weights: [...weights],
+      failed,
+      categories,
+      slowest: slowest < 0 ? null : graph.callOf(slowest).category,
+    };
   }
 
   private chooseNodes(running: boolean): void {
@@ -152,13 +162,24 @@ export class Outline {
       for (const source of graph.links) if (graph.weights.has(source)) absorbed[source] = 1;
     }
     const ops: number[] = [];
+    const saved = savedByAutograd(graph);
     for (let node = 0; node < graph.size; node++) {
       const call = graph.callOf(node);
       if (absorbed[node] || (stage !== null && Math.min(call.stage, 1) !== stage)) continue;
-      (call.kind === "input" ? this.order : ops).push(node);
+      if (!saved.has(node)) (call.kind === "input" ? this.order : ops).push(node);
     }
     for (const node of ops) this.order.push(node);
     this.order.forEach((node, at) => (this.position[node] = at));
+    for (const node of saved) {
+      this.position[node] = this.position[graph.inputsOf(node)[0]];
+      if (this.position[node] >= 0) this.addGuest(node);
+    }
+  }
+
+  private addGuest(node: number): void {
+    const guests = this.guests.get(this.position[node]);
+    if (guests) guests.push(node);
+    else this.guests.set(this.position[node], [node]);
   }
 
   private houseWeights(): void {
@@ -169,10 +190,7 @@ export class Outline {
       for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
         if (this.absorbed[graph.links[link]]) position[graph.links[link]] = position[node];
       }
-      if (!this.absorbed[node]) continue;
-      const guests = this.guests.get(position[node]);
-      if (guests) guests.push(node);
-      else this.guests.set(position[node], [node]);
+      if (this.absorbed[node]) this.addGuest(node);
     }
   }
 
@@ -226,6 +244,26 @@ export class Outline {
       root.parts.push(result);
     });
   }
+}
+
+/** Autograd keeps an op's output with a `detach` right after it, which is drawn as part of it. */
+function savedByAutograd(graph: Graph): Set<number> {
+  const detaches = graph.calls.map(({ op, stage }) => op === "aten.detach.default" && !stage);
+  if (!detaches.includes(true)) return new Set();
+  const followsSource = (node: number) => {
+    const [source] = graph.inputsOf(node);
+    const isOp = graph.callOf(source).kind === "op" && !graph.weights.has(source);
+    return isOp && node - source <= 3 && graph.stack[source] === graph.stack[node];
+  };
+  const saved = new Set(graph.where((node) => detaches[graph.call[node]] && followsSource(node)));
+  for (let node = 0; node < graph.size; node++) {
+    if (graph.callOf(node).stage) continue;
+    for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
+      saved.delete(graph.links[link]);
+    }
+  }
+  for (const [, values] of graph.results) for (const [node] of values) saved.delete(node);
+  return saved;
 }
 
 /**

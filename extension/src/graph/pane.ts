@@ -26,6 +26,8 @@ const REST_FACTOR = 4;
 export interface PaneOptions {
   /** The user selected these nodes. */
   onSelect?(ids: number[]): void;
+  /** The user opened or folded a group. */
+  onToggle?(item: Item): void;
   /** The graph, its folds or its selection was drawn anew. */
   onDraw?(): void;
 }
@@ -136,8 +138,13 @@ export class GraphPane {
     return this.folds.isOpen(item);
   }
 
+  /** Opens or folds a group on the user's behalf. */
   toggle(item: Item, allInside = false): void {
-    const open = allInside || !this.isOpen(item);
+    this.setOpen(item, allInside || !this.isOpen(item), allInside);
+    this.options.onToggle?.(item);
+  }
+
+  setOpen(item: Item, open: boolean, allInside = false): void {
     if (allInside) this.folds.openAll(this.outline, item);
     else this.folds.set(this.outline, item, open);
     this.camera.moved = true;

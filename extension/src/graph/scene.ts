@@ -8,6 +8,7 @@ import type { Outline } from "./outline";
 
 const PADDING = 14;
 const WIDEST_HEADER = 260;
+const MOST_PLAIN_RESULTS = 3;
 
 /** A box, or the frame of an open group. */
 export interface Shape extends Rect {
@@ -29,7 +30,7 @@ export interface Edge {
   /** Node ids, in pairs: a source, then its reader, or -1 for a result. */
   pairs: number[];
   types: Set<number>;
-  /** `saved` leads from the forward pass to the backward. `write` orders a read after a write. */
+  /** `saved` is put by for the backward pass or a cache. `write` orders a read after a write. */
   kind: "data" | "saved" | "write";
   points: Point[];
 }
@@ -105,7 +106,10 @@ function collectEdges(outline: Outline, boxes: Shape[]): Edge[] {
     edge.pairs.push(source, reader);
     if (type === undefined) return;
     edge.types.add(type);
-    const saved = reader >= 0 && graph.callOf(source).stage < graph.callOf(reader).stage;
+    const saved =
+      reader < 0
+        ? graph.results[boxes[to].item.node][1].length > MOST_PLAIN_RESULTS
+        : graph.callOf(source).stage < graph.callOf(reader).stage;
     if (edge.kind !== "data") edge.kind = saved ? "saved" : "data";
   };
   order.forEach((node, at) => {
@@ -125,14 +129,12 @@ function collectEdges(outline: Outline, boxes: Shape[]): Edge[] {
   return [...edges.values()];
 }
 
-/** Each box is labelled with the last thing that it made for another. */
-function labelBoxes(outline: Outline, edges: Edge[]): void {
-  const latest = new Map<Shape, number>();
-  for (const { from, pairs, types } of edges) {
-    const source = pairs[pairs.length - 2];
-    if (!types.size || source <= (latest.get(from) ?? -1)) continue;
-    latest.set(from, source);
-    from.label = shapeText(outline.graph.types[[...types][types.size - 1]]);
+/** Each box is labelled with the largest thing that it gives its nearest reader. */
+function labelBoxes({ graph }: Outline, edges: Edge[]): void {
+  for (const { from, types } of edges) {
+    if (from.label || !types.size) continue;
+    const given = [...types].map((type) => graph.types[type]);
+    from.label = shapeText(given.reduce((a, b) => (b.size >= a.size ? b : a)));
   }
 }
 

@@ -100,7 +100,7 @@ export class WidgetHost {
   }
 
   private mountIn(element: HTMLElement): Mounted {
-    const holder = h("div");
+    const holder = h("div", { style: "padding-bottom: 4px" });
     element.append(holder);
     const host: Host = {
       select: (ids) => {

@@ -35,6 +35,7 @@ export class Icicle {
     const top = (this.focus && outline.find(this.focus.key, this.focus.node)) ?? outline.root;
     const total = outline.timeOf(top);
     this.element.hidden = !total;
+    const lineage = current?.lineage() ?? [];
     const bars: HTMLElement[] = [];
     const pending = total ? [{ item: top, left: 0, row: 0 }] : [];
     for (const { item, left, row } of pending) {
@@ -43,16 +44,18 @@ export class Icicle {
       const label = item.repeats ? `${name} ×${item.repeats}` : name;
       const bar = h("div", time / total > ROOM_FOR_TEXT && label, {
         title: `${label}: ${formatTime(time)}. Double-click to zoom ${row ? "in" : "out"}.`,
-        class: item === current ? "jv-selected" : "",
-        "data-category": item.isGroup ? "" : graph.callOf(item.node).category,
+        class: item === current ? "jv-selected" : item.isGroup ? "jv-group" : "",
+        "data-category": outline.summaryOf(item).slowest ?? "",
         style: `left: ${left * 100}%; width: ${(time / total) * 100}%; top: ${row * ROW_HEIGHT}px`,
       });
+      if (lineage.includes(item)) bar.style.zIndex = "1";
       this.items.set(bar, item);
       bars.push(bar);
       let edge = left;
       for (const child of row + 1 < ROWS ? outline.children(item) : []) {
         const share = outline.timeOf(child) / total;
-        if (share >= THINNEST) pending.push({ item: child, left: edge, row: row + 1 });
+        if (share >= THINNEST || lineage.includes(child))
+          pending.push({ item: child, left: edge, row: row + 1 });
         edge += share;
       }
     }

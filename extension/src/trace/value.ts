@@ -121,7 +121,9 @@ export class ValueSection {
     input.value = String(at);
     input.ariaLabel = label;
     input.title = `${label}, from 0 to ${length - 1}`;
-    input.onchange = () => change(Math.min(Math.max(Math.trunc(+input.value), 0), length - 1));
+    input.oninput = () => {
+      if (input.value) change(Math.min(Math.max(Math.trunc(+input.value), 0), length - 1));
+    };
     return input;
   }
 

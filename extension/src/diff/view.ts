@@ -1,0 +1,237 @@
+/** Two graphs side by side, with their differences marked and one selection. */
+import { addStyle, fill, h, scrollWithin } from "../base/dom";
+import { plural } from "../base/format";
+import type { Host, View } from "../base/view";
+import { typeText } from "../graph/data";
+import type { Item } from "../graph/item";
+import { GraphPane, type GraphUpdate } from "../graph/pane";
+import traceCss from "../trace/trace.css";
+import css from "./diff.css";
+
+type ChangeKind = "added" | "removed" | "changed";
+type Pair<Member> = [Member, Member];
+
+interface Change {
+  change: ChangeKind;
+  /** On each side: the node that stands for it, and all that it covers. */
+  node: Pair<number | null>;
+  nodes: Pair<number[]>;
+  detail: string;
+}
+
+/** What `jitviz.views.diff_feed` sends. */
+export interface DiffData {
+  graphs: Pair<GraphUpdate>;
+  /** For each node on the left, its partner's id less its own, or null. */
+  shifts: (number | null)[];
+  changes: Change[];
+}
+
+const TONES = { added: "jv-good", removed: "jv-bad", changed: "jv-warn" };
+const KINDS = Object.keys(TONES) as ChangeKind[];
+const SIDES = [0, 1] as const;
+const ROWS = 200;
+
+export class DiffView implements View<DiffData> {
+  private panes = SIDES.map(
+    (side) =>
+      new GraphPane({
+        onSelect: (ids) => this.onSelect(side, ids),
+        onToggle: (item) => this.mirrorFold(side, item),
+      }),
+  );
+  private captions = SIDES.map(() => h("div.jv-caption"));
+  private totals = h("div.jv-totals");
+  private list = h("div.jv-changes");
+  private buttons = [-1, 1].map((step) =>
+    h("button.jv-button", { onclick: () => this.step(step) }, step < 0 ? "Previous" : "Next"),
+  );
+  private changes: Change[] = [];
+  private partners: Pair<Map<number, number>> = [new Map(), new Map()];
+  private changeOf: Pair<Map<number, number>> = [new Map(), new Map()];
+  private cursor = -1;
+
+  constructor(
+    root: HTMLElement,
+    private host: Host,
+  ) {
+    addStyle(traceCss);
+    addStyle(css);
+    root.append(
+      h("div.jv-toolbar", this.totals, h("span.jv-spacer"), this.buttons),
+      h(
+        "div.jv-halves",
+        SIDES.map((side) => h("div.jv-half", this.panes[side].element, this.captions[side])),
+      ),
+      this.list,
+    );
+  }
+
+  update({ graphs, shifts, changes }: DiffData): void {
+    const isFirst = !this.panes[0].graph.size;
+    const pairs = shifts.flatMap((shift, node) =>
+      shift === null ? [] : [[node, node + shift] as const],
+    );
+    this.partners = [new Map(pairs), new Map(pairs.map(([left, right]) => [right, left]))];
+    this.changes = changes;
+    for (const side of SIDES) {
+      const covered = changes.flatMap(({ nodes }, at) =>
+        nodes[side].map((node) => [node, at] as const),
+      );
+      this.changeOf[side] = new Map(covered);
+      this.panes[side].update(graphs[side], true);
+      this.panes[side].flush();
+      this.panes[side].paint((ids, item) => this.paint(side, ids, item));
+    }
+    const badges = KINDS.map((kind) => {
+      const count = changes.filter(({ change }) => change === kind).length;
+      return (
+        count > 0 &&
+        h("span.jv-badge", { class: TONES[kind] }, `${count.toLocaleString("en")} ${kind}`)
+      );
+    });
+    const title = changes.length ? plural(changes.length, "difference") : "No differences";
+    fill(this.totals, h("span.jv-title", title), badges);
+    for (const element of [...this.buttons, this.list]) element.hidden = !changes.length;
+    if (isFirst && changes.length) this.showChange(0);
+    else this.draw();
+  }
+
+  setSelection(ids: number[]): void {
+    // Until something is selected, the view rests on its first difference.
+    if (!ids.length && this.cursor === 0) return;
+    this.panes[0].select(ids);
+    this.follow(0, ids);
+  }
+
+  dispose(): void {
+    for (const pane of this.panes) pane.dispose();
+  }
+
+  private paint(side: 0 | 1, ids: number[], item: Item) {
+    const found = [...new Set(ids.flatMap((node) => this.changeOf[side].get(node) ?? []))];
+    if (!found.length) return null;
+    const isWhole = ids.every((node) => this.changeOf[side].has(node)) || !item.isGroup;
+    const kind = isWhole ? this.changes[found[0]].change : "changed";
+    return {
+      colour: `var(--${TONES[kind]})`,
+      note: isWhole ? kind : plural(found.length, "change"),
+    };
+  }
+
+  private onSelect(side: 0 | 1, ids: number[]): void {
+    this.follow(side, ids);
+    this.host.select(this.panes[0].selection);
+  }
+
+  /** Selects the partners on the other side, or else shows where they would have been. */
+  private follow(side: 0 | 1, ids: number[]): void {
+    const other = this.panes[1 - side];
+    const partners = ids.flatMap((node) => this.partners[side].get(node) ?? []);
+    if (ids.length && !partners.length) other.select(this.nearestPartner(side, ids[0]));
+    other.select(partners.sort((a, b) => a - b));
+    const changes = new Set(ids.flatMap((node) => this.changeOf[side].get(node) ?? []));
+    this.cursor = changes.size === 1 ? [...changes][0] : -1;
+    this.draw();
+  }
+
+  private nearestPartner(side: 0 | 1, node: number): number[] {
+    const { graph } = this.panes[side];
+    for (let distance = 1; distance < graph.size; distance++) {
+      for (const near of [node - distance, node + distance]) {
+        const partner = this.partners[side].get(near);
+        if (partner !== undefined && !graph.weights.has(near)) return [partner];
+      }
+    }
+    return [];
+  }
+
+  private mirrorFold(side: 0 | 1, item: Item): void {
+    const [pane, other] = [this.panes[side], this.panes[1 - side]];
+    const ops = pane.outline.order.slice(item.start, item.end);
+    const partner = ops
+      .map((node) => this.partners[side].get(node))
+      .find((node) => node !== undefined);
+    const alike = (group: Item | null) =>
+      group?.lineage().filter(({ kind }) => kind === item.kind) ?? [];
+    const twin = alike(other.outline.itemOf(partner ?? -1))[alike(item).length - 1];
+    if (twin && other.scene.shapes.has(twin.key)) other.setOpen(twin, pane.isOpen(item));
+  }
+
+  private showChange(index: number): void {
+    const { node, nodes } = this.changes[index];
+    const side = node[0] === null ? 1 : 0;
+    this.panes[side].select(nodes[side]);
+    this.follow(side, nodes[side]);
+  }
+
+  private pick(index: number): void {
+    this.showChange(index);
+    this.host.select(this.panes[0].selection);
+  }
+
+  private step(by: number): void {
+    const from = this.cursor < 0 && by < 0 ? 0 : this.cursor;
+    this.pick((from + by + this.changes.length) % this.changes.length);
+  }
+
+  private draw(): void {
+    for (const side of SIDES) this.drawCaption(side);
+    const first = Math.max(this.cursor, 0) - (Math.max(this.cursor, 0) % ROWS);
+    const rows = this.changes.slice(first, first + ROWS).map(({ change, node, detail }, offset) => {
+      const { graph } = this.panes[node[0] === null ? 1 : 0];
+      const id = node[0] ?? node[1] ?? 0;
+      const frame = graph.frames[graph.stack[id]];
+      const cells = [
+        h("span.jv-badge", { class: TONES[change] }, change),
+        graph.titleOf(id),
+        graph.describeScope(graph.scope[id]).path,
+        frame && graph.placeOf(frame).split("/").at(-1),
+        detail,
+      ];
+      const index = first + offset;
+      const attributes = {
+        onclick: () => this.pick(index),
+        class: index === this.cursor ? "jv-selected" : "",
+      };
+      return h(
+        "tr",
+        attributes,
+        cells.map((cell) => h("td", cell)),
+      );
+    });
+    const more = this.changes.length - rows.length;
+    const { scrollTop } = this.list;
+    fill(
+      this.list,
+      h("table.jv-table", h("tbody", rows)),
+      more > 0 && h("div.jv-notice", `Next and Previous reach ${more.toLocaleString("en")} more.`),
+    );
+    this.list.scrollTop = scrollTop;
+    const selected = rows[this.cursor - first];
+    if (selected) scrollWithin(this.list, selected);
+  }
+
+  private drawCaption(side: 0 | 1): void {
+    const { graph, selection } = this.panes[side];
+    const node = selection.find((id) => !graph.weights.has(id)) ?? selection[0];
+    if (node === undefined) {
+      const whose = side ? "The other trace" : "This trace";
+      return fill(
+        this.captions[side],
+        h("span.jv-muted", `${whose}: ${plural(graph.size, "node")}`),
+      );
+    }
+    const [frame, type] = [graph.frames[graph.stack[node]], graph.typeOf(node)];
+    const place = frame && graph.placeOf(frame).split("/").at(-1);
+    fill(
+      this.captions[side],
+      h(
+        "div.jv-pair",
+        h("span.jv-clip", h("b", graph.titleOf(node)), " ", type && typeText(type)),
+        h("span.jv-muted.jv-clip", place),
+      ),
+      frame && h("div.jv-mono.jv-clip", { title: graph.textOf(frame) }, graph.textOf(frame)),
+    );
+  }
+}

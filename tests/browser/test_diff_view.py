@@ -1,0 +1,58 @@
+import re
+
+import pytest
+import torch
+from playwright.sync_api import expect
+from torch import nn
+
+import jitviz as jv
+from tests.browser.programs import traced_stack
+
+pytestmark = pytest.mark.browser
+
+
+def test_an_inserted_layer_is_marked_and_selection_is_linked(notebook):
+    view = notebook.run(
+        "import torch\nfrom torch import nn\n"
+        "first, last, x = nn.Linear(4, 4), nn.Linear(4, 2), torch.ones(1, 4)\n"
+        "before = jv.trace(nn.Sequential(first, last), x)\n"
+        "after = jv.trace(nn.Sequential(first, nn.Tanh(), last), x)\n"
+        "view = jv.show(before, against=after)\nview"
+    )
+    left, right = view.locator(".jv-half").first, view.locator(".jv-half").last
+    expect(view.locator(".jv-totals")).to_have_text("1 difference1 added")
+    expect(right.locator(".jv-box.jv-coloured")).to_contain_text(re.compile("tanh.*added"))
+    expect(left.locator(".jv-box.jv-coloured")).to_have_count(0)
+
+    right.locator('.jv-box[data-scope="2"]').click()
+
+    expect(left.locator(".jv-box.jv-current")).to_have_attribute("data-scope", "1")
+    notebook.wait_until("list(before.to_frame().scope[view.selection]) == ['1']")
+
+
+def test_next_goes_through_the_changes(show_offline):
+    def traced(activation, width):
+        torch.manual_seed(0)
+        layers = nn.Linear(4, 4), activation, nn.Linear(4, 4), nn.Linear(4, width)
+        with torch.no_grad():
+            return jv.trace(nn.Sequential(*layers), torch.ones(1, 4))
+
+    before, after = traced(nn.ReLU(), 2), traced(nn.Tanh(), 3)
+    view = show_offline(before, against=after)
+    rows = view.locator(".jv-changes tr")
+    expect(rows).to_have_count(len(before.diff(after)))
+    expect(rows.first).to_have_class("jv-selected")
+
+    view.get_by_role("button", name="Previous").click()
+
+    expect(rows.last).to_have_class("jv-selected")
+    expect(view.locator(".jv-caption")).to_contain_text(["1×2", "1×3"])
+
+
+def test_opening_a_scope_opens_its_twin(show_offline):
+    view = show_offline(traced_stack(), against=traced_stack())
+    expect(view.locator(".jv-totals")).to_have_text("No differences")
+
+    view.get_by_role("button", name="Open blocks.0–11").first.click()
+
+    expect(view.locator('.jv-box[data-scope="blocks.3"]')).to_have_count(2)

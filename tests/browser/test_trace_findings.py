@@ -1,0 +1,124 @@
+"""What the view says of replay, cost, NaN, errors and the backward pass."""
+
+import re
+
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import expect
+
+import jitviz as jv
+from tests.browser.programs import traced_stack
+
+pytestmark = pytest.mark.browser
+
+
+def box(view, name):
+    return view.locator(".jv-box").filter(has=view.page.locator(".jv-name", has_text=name))
+
+
+def test_guards_escapes_and_constants_are_marked(show_offline):
+    def program(x):
+        if x.sum() > 0:
+            x = x * np.array([1.0, 2.0])
+        return x, x.tolist()
+
+    view = show_offline(jv.trace(program, np.ones(2)))
+
+    expect(view.locator(".jv-box[data-form=guard]")).to_contain_text(re.compile("= True.*guard"))
+    expect(view.locator(".jv-box[data-form=escape]")).to_contain_text("escape")
+    expect(view.locator(".jv-verdict")).to_have_text("Replays on the same data · 1 escape")
+    view.locator(".jv-verdict").click()
+    view.locator("section", has_text="Guards").get_by_role("button").click()
+    expect(view.locator(".jv-marked")).to_contain_text("if x.sum() > 0:")
+
+
+def test_a_baked_in_constant_shows_in_its_reader(show_offline):
+    view = show_offline(jv.trace(lambda x: x * torch.tensor([1.0, 2.0, 3.0]), torch.ones(3)))
+    expect(view.locator(".jv-baked")).to_have_text("constant3")
+    expect(view.locator(".jv-verdict")).to_have_text("Replays")
+
+
+def test_a_failed_trace_opens_at_the_op_that_raised(show_offline):
+    def project(x):
+        return np.tanh(x) @ x
+
+    def program(x):
+        return project(np.exp(x))
+
+    with pytest.raises(ValueError, match="matmul"):
+        jv.trace(program, np.ones((2, 3)))
+    view = show_offline(jv.last_trace())
+
+    expect(view.locator(".jv-box.jv-current")).to_contain_text(re.compile("matmul.*2×3, 2×3"))
+    expect(view.get_by_role("alert")).to_contain_text("ValueError")
+    expect(view.locator(".jv-marked")).to_contain_text("np.tanh(x) @ x")
+    expect(view.locator(".jv-verdict")).to_have_text("Does not replay")
+
+
+@pytest.mark.parametrize(
+    ("measure", "hottest", "note"),
+    [
+        ("Time", "matmul", r"[\d.]+ m?s"),
+        ("Memory", "tile", "11.5 MB"),
+        ("FLOPs", "matmul", "3.46G"),
+        ("Magnitude", "multiply", "1.2e9"),
+    ],
+)
+def test_colour_by_a_measure(show_offline, measure, hottest, note):
+    def program(x):
+        wide = np.tile(x, (1200, 1))
+        return np.matmul(wide, wide.T, dtype=np.float32)[0] * 1e6
+
+    view = show_offline(jv.trace(program, np.ones(1200), stats=True))
+    view.get_by_label("Colour by").select_option(label=measure)
+
+    expect(box(view, hottest).locator(".jv-note")).to_have_text(re.compile(note))
+    heat = "(box) => Number(box.style.getPropertyValue('--jv-heat'))"
+    assert box(view, hottest).evaluate(heat) > box(view, "getitem").evaluate(heat)
+
+
+def test_magnitude_needs_statistics(show_offline):
+    view = show_offline(jv.trace(np.exp, np.ones(2)))
+    expect(view.locator("option[value=magnitude]")).to_have_js_property("disabled", True)
+
+
+def test_the_path_of_the_first_nan_is_drawn(show_offline):
+    def program(x):
+        return np.tanh(np.log(np.negative(x))).sum(), np.cos(x)
+
+    with np.errstate(invalid="ignore"):
+        trace = jv.trace(program, np.ones(3), stats=True)
+    view = show_offline(trace)
+
+    expect(view.get_by_role("alert")).to_contain_text("NaN starts in log")
+    expect(view.locator(".jv-box.jv-on-path .jv-name")).to_have_text(
+        ["log", "tanh", "sum", "result[0]"]
+    )
+    expect(view.locator(".jv-wire.jv-on-path")).to_have_count(3)
+    expect(view.locator(".jv-birth")).to_have_attribute(
+        "data-node", str(trace.first_nonfinite().node)
+    )
+    expect(view.locator(".jv-details")).to_contain_text("3 NaN")
+
+
+def test_stages_and_the_jump_between_them(show_offline):
+    view = show_offline(traced_stack(1, backward=True))
+    current = view.locator(".jv-box.jv-current .jv-name")
+    expect(view.locator(".jv-back").first).to_be_attached()
+
+    view.get_by_label("Stage").select_option("Forward")
+    expect(view.locator(".jv-back")).to_have_count(0)
+    view.get_by_role("searchbox").fill("op:relu")
+    view.get_by_role("option").first.click()
+    expect(current).to_have_text("relu")
+
+    backward = view.locator("section", has_text="Backward ops")
+    backward.get_by_role("button", name="threshold_backward").click()
+    expect(current).to_have_text("threshold_backward")
+    expect(view.get_by_label("Stage")).to_have_value("Backward")
+    expect(box(view, "relu")).to_have_count(0)
+    expect(view.locator(".jv-marked")).to_contain_text("torch.relu(")
+
+    view.locator("section", has_text="Forward op").get_by_role("button").click()
+    expect(current).to_have_text("relu")
