@@ -1,10 +1,12 @@
 import type { ViewFactory } from "./base/view";
+import { ClusterView } from "./cluster/view";
 import { ModuleView } from "./module/view";
 import { DiffView } from "./diff/view";
 import { TraceView } from "./trace/view";
 
 /** The view for each `Feed.kind`. */
 export const VIEWS: Record<string, ViewFactory> = {
+  cluster: (root, host) => new ClusterView(root, host),
   module: (root, host) => new ModuleView(root, host),
   diff: (root, host) => new DiffView(root, host),
   trace: (root, host) => new TraceView(root, host),

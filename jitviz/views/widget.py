@@ -54,7 +54,7 @@ class LiveView(anywidget.AnyWidget):
         self._cursor: Any = None
         self._version: object = None
         self._sequence = 0
-        self._cells: dict[str, str] = {}  # the run of each cell that made or shows this view
+        self._cells: dict[str, object] = {}  # the run of each cell that made or shows this view
         super().__init__(_esm=front_end("loader.js"), _kind=feed.kind, _bundle=_Bundle.reference())
         self.on_msg(self._receive)
         _open_views.append(self)
@@ -138,14 +138,15 @@ class LiveView(anywidget.AnyWidget):
 
     def _claim_cell(self) -> None:
         """Close the views that only an earlier run of the running cell showed."""
-        kernel = getattr(get_ipython(), "kernel", None)
-        request = kernel.get_parent() if kernel else {}
-        cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code")
-        if not cell:
+        shell = get_ipython()
+        result = shell.displayhook.exec_result if shell else None
+        if result is None:
             return
-        run = self._cells[cell] = request["header"]["msg_id"]
+        run = result.info
+        cell = run.cell_id or run.raw_cell
+        self._cells[cell] = run
         for view in list(_open_views):
-            if view._cells.get(cell, run) != run:
+            if view._cells.get(cell, run) is not run:
                 del view._cells[cell]
                 if not view._cells:
                     view.close()

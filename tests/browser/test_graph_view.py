@@ -125,6 +125,8 @@ def test_graph_scopes_and_source_are_linked(show_offline):
     )
 
     scope_box(view, "blocks.6").click()
+    expect(view.locator(".jv-marked")).to_contain_text("x = block(x)")
+    view.get_by_role("tab", name="Scopes").click()
     expect(view.get_by_role("treeitem", selected=True)).to_contain_text("blocks.6")
 
     view.locator('.jv-icicle [title^="blocks.0–11"]').click()

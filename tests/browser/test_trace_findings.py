@@ -53,6 +53,7 @@ def test_a_failed_trace_opens_at_the_op_that_raised(show_offline):
     expect(view.locator(".jv-box.jv-current")).to_contain_text(re.compile("matmul.*2×3, 2×3"))
     expect(view.get_by_role("alert")).to_contain_text("ValueError")
     expect(view.locator(".jv-marked")).to_contain_text("np.tanh(x) @ x")
+    expect(view.locator(".jv-marked")).to_be_in_viewport()
     expect(view.locator(".jv-verdict")).to_have_text("Does not replay")
 
 

@@ -60,6 +60,11 @@ export function listing(lines: [number, string][], options: ListingOptions): HTM
   });
   const element = h("div.jv-listing", rows);
   const first = rows[lines.findIndex(([line]) => line === options.marked[0])];
-  if (first) queueMicrotask(() => scrollWithin(element, first, true));
+  const shown = new ResizeObserver(() => {
+    if (!element.clientHeight) return;
+    scrollWithin(element, first, true);
+    shown.disconnect();
+  });
+  if (first) shown.observe(element);
   return element;
 }

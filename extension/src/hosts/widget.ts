@@ -3,6 +3,7 @@ import { h } from "../base/dom";
 import type { Host, SourcePlace, View } from "../base/view";
 import { mount } from "../mount";
 import type { Message, Model } from "./model";
+import { rememberPlace } from "./place";
 import { unpack } from "./stored";
 
 /** Past this many updates, a view that opens late asks for a snapshot instead of replaying. */
@@ -19,6 +20,7 @@ declare global {
 interface Mounted {
   holder: HTMLElement;
   view: View;
+  restorePlace(): void;
 }
 
 const decode = (buffer: DataView): unknown => JSON.parse(new TextDecoder().decode(buffer));
@@ -80,6 +82,7 @@ export class WidgetHost {
     const sighting = new ResizeObserver(() => {
       if (!element.isConnected) return;
       mounted.holder.dataset.seen = "true";
+      mounted.restorePlace();
       sighting.disconnect();
     });
     sighting.observe(element);
@@ -113,7 +116,11 @@ export class WidgetHost {
     };
     const openSource = globalThis.jitvizOpenSource;
     if (openSource) host.openSource = (place) => openSource(place, holder);
-    const mounted = { holder, view: mount(this.model.get("_kind"), holder, host) };
+    const mounted = {
+      holder,
+      restorePlace: rememberPlace(holder),
+      view: mount(this.model.get("_kind"), holder, host),
+    };
     this.mounted.add(mounted);
     this.log.forEach((buffer, index) => mounted.view.update(decode(buffer), index === 0));
     if (this.log.length) mounted.view.setSelection(this.model.get("selection"));

@@ -8,8 +8,10 @@ const SWEEPS = 6;
 export function assignRows(boxes: Box[], nets: Net[]): number[] {
   const sources: number[][] = boxes.map(() => []);
   const readers: number[][] = boxes.map(() => []);
+  const wired = new Set<number>();
   for (const { source, targets } of nets) {
     for (const { box } of targets) {
+      wired.add(box).add(source.box);
       if (!boxes[source.box].pin) sources[box].push(source.box);
       if (!boxes[box].pin) readers[source.box].push(box);
     }
@@ -19,6 +21,8 @@ export function assignRows(boxes: Box[], nets: Net[]): number[] {
   boxes.forEach((box, index) => {
     if (box.pin) return;
     let row = sources[index].reduce((lowest, source) => Math.max(lowest, rows[source]), 0) + 1;
+    // A box with no wires goes beside the one before it.
+    if (index && !wired.has(index)) row = Math.max(rows[index - 1], 1);
     while (filled[row] >= WIDEST_ROW) row += 1;
     rows[index] = row;
     filled[row] += 1;

@@ -144,9 +144,8 @@ export class TraceView implements View<TraceData> {
   }
 
   private onSelect(ids: number[]): void {
-    // A scope can be read in either pane, and a choice made among the scopes stays there.
-    const stays = this.pane.current?.isGroup || this.scopes.element.matches(":hover");
-    if (ids.length && !stays) this.showTab("Details");
+    // A choice made among the scopes stays there.
+    if (ids.length && !this.scopes.element.matches(":hover")) this.showTab("Details");
     this.host.select(ids);
   }
 
