@@ -80,7 +80,7 @@ class Tracing:
         for name, item in sorted(variables.items(), key=lambda pair: not is_module(pair[1])):
             dialect = dialect_of(item)
             if dialect is None:
-                session.survey.scan(item, name, follow=is_module(item))
+                session.survey.scan(item, name, follow=False)
             elif dialect.name == "torch":
                 session.survey.name(item, name)
 

@@ -2,6 +2,7 @@
 
 from collections import UserDict
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from types import FunctionType
 from typing import Any
 
@@ -107,6 +108,11 @@ class Flattener:
             return self.value_of(obj)
         if id(obj) in self._branches:
             return Same(self._branches[id(obj)][1])
+        if isinstance(obj, Future) and obj.done() and not obj.cancelled() and not obj.exception():
+            branch = Branch(self._count, BranchKind.TUPLE, Future, {})
+            self._count += 1
+            branch.children[0] = self.result(obj.result(), depth + 1)
+            return branch
         outside = is_module(obj) or (self._is_surrounding(obj) and not isinstance(obj, tuple))
         children = None if outside or depth >= MAX_DEPTH else children_of(obj)
         if children is None:

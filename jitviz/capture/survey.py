@@ -3,7 +3,7 @@
 from collections import deque
 from functools import cached_property
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from jitviz.capture.bytecode import reads_name
 from jitviz.capture.flatten import Flattener
@@ -15,6 +15,7 @@ from jitviz.ir.files import origin_of
 from jitviz.ir.tree import Attribute, Tree, tree_values
 from jitviz.runtime.objects import (
     PRIMITIVES,
+    attribute,
     holds_data,
     is_module,
     new_tuple,
@@ -35,6 +36,13 @@ from jitviz.runtime.surroundings import (
 # held by reference.
 MAX_HOLDERS = 50_000
 MAX_ITEMS = 4096
+
+
+class _Find(NamedTuple):
+    obj: Any
+    parent: Slot | None
+    owned: bool
+    followed: bool
 
 
 class Survey:
@@ -64,31 +72,35 @@ class Survey:
     def scan(self, root: Any, path: str, *, own: bool = False, follow: bool = True) -> None:
         """Name the tensors in `root`. With `own`, its NumPy arrays become parameters too.
 
-        With `follow`, a replay looks at it again.
+        With `follow`, a replay looks at it again. It always does at modules and optimisers.
         """
-        pending: list[tuple[Any, Slot | None, bool]] = [(root, None, own)]
-        later: deque[tuple[Any, Slot | None, bool]] = deque()
+        pending = [_Find(root, None, own, follow)]
+        later: deque[_Find] = deque()
         # Modules come first, so that a weight gets its name there and not in an optimiser.
         while (pending or later) and len(self._holders) < MAX_HOLDERS:
-            obj, parent, owned = pending.pop() if pending else later.popleft()
+            obj, parent, owned, followed = pending.pop() if pending else later.popleft()
             contents = None if id(obj) in self._holders else self._contents(obj)
             if contents is None:
                 continue
             label = "" if type(obj) is FunctionType else parent.label if parent else path
+            if not followed and (is_module(obj) or attribute("param_groups") in contents):
+                parent, followed = None, True
             holder = self._holders[id(obj)] = Holder(obj, label, parent, contents)
-            if follow:
+            if followed:
                 self._followed.append(holder)
             owned = owned and not is_module(obj)
-            first_child = len(pending)
+            modules = []
             for key, child in contents.items():
                 if type(child) in PRIMITIVES:
                     continue
+                slot = Slot(holder, key)
                 if dialect := dialect_of(child):
-                    self._note_array(child, dialect.name, Slot(holder, key), owned, follow)
+                    self._note_array(child, dialect.name, slot, owned, followed)
+                elif is_module(child):
+                    modules.append(_Find(child, slot, False, followed))
                 else:
-                    queue = pending if is_module(child) else later
-                    queue.append((child, Slot(holder, key), owned and holds_data(type(child))))
-            pending[first_child:] = reversed(pending[first_child:])
+                    later.append(_Find(child, slot, owned and holds_data(type(child)), followed))
+            pending += reversed(modules)
 
     def _contents(self, obj: Any) -> dict[Any, Any] | None:
         if type(obj) is FunctionType:

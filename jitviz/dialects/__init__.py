@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from typing import Any
 
-from jitviz.dialects.base import Dialect, Wrapper, plain
+from jitviz.dialects.base import Dialect, Wrapper, per_class, plain
 from jitviz.errors import require
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "dialect_of",
     "library_of_op",
     "overlap_groups",
+    "per_class",
     "plain",
 ]
 
@@ -42,7 +43,7 @@ def dialect_of(obj: Any) -> Dialect | None:
     return dialect if dialect is not None and dialect.accepts(obj) else None
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def _dialect_of_class(cls: type) -> Dialect | None:
     torch = sys.modules.get("torch")
     if torch and issubclass(cls, (torch.Tensor, torch.Generator)):

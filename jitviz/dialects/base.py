@@ -3,11 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from jitviz.ir import ArrayType, Layout, Node, Stats
+
+_Answer = TypeVar("_Answer")
+
+
+def per_class(function: Callable[[type], _Answer]) -> Callable[[type], _Answer]:
+    """Remember what `function` says of each class."""
+    return cast(Callable[[type], _Answer], lru_cache(maxsize=1024)(function))
 
 
 class Wrapper:

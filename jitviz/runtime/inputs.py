@@ -1,6 +1,6 @@
 """Checking that a call's arrays are of the kind that a graph was traced with."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from jitviz.dialects import dialect_of, overlap_groups, plain
@@ -10,7 +10,12 @@ from jitviz.runtime.trees import RETRACE, Binding
 
 
 def bind_arguments(
-    graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any], *, partial: bool = False
+    graph: Graph,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    *,
+    partial: bool = False,
+    modules: Collection[int] = (),
 ) -> Binding:
     """Match a call against `graph.arguments`. With `partial`, arguments may be left out."""
     try:
@@ -18,7 +23,7 @@ def bind_arguments(
     except TypeError as error:
         names = ", ".join(graph.arguments) or "no arguments"
         raise CallError(f"{error}: the trace of {graph.name} takes {names}") from None
-    binding = Binding()
+    binding = Binding(modules)
     for name, parameter in graph.signature.parameters.items():
         default = parameter.default
         if name not in graph.arguments:

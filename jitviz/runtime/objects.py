@@ -13,7 +13,7 @@ from typing import Any
 
 import xxhash
 
-from jitviz.dialects import Wrapper
+from jitviz.dialects import Wrapper, per_class
 from jitviz.ir.files import is_users_class
 from jitviz.ir.tree import Attribute, BranchKind
 
@@ -38,15 +38,16 @@ _IMMUTABLE_TYPE_FLAG = 1 << 8  # set on classes written in C, whose state we can
 attribute = lru_cache(maxsize=4096)(Attribute)
 
 
-def _module_class() -> Any:
-    return getattr(sys.modules.get("torch.nn"), "Module", ())
+@per_class
+def _is_module_class(cls: type) -> bool:
+    return issubclass(cls, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
 def is_module(obj: Any) -> bool:
-    return issubclass(type(obj), _module_class())
+    return _is_module_class(type(obj))
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def branch_kind(cls: type) -> BranchKind | None:
     """How instances hold other objects, or None if their items and attributes are not all."""
     if issubclass(cls, tuple):
@@ -99,7 +100,7 @@ def children_of(obj: Any) -> dict[Any, Any] | None:
     return children
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def _slot_names(cls: type) -> tuple[str, ...]:
     if issubclass(cls, defaultdict):
         return ("default_factory",)
@@ -161,10 +162,10 @@ def new_empty(cls: Any) -> Any:
     return base.__new__(cls)
 
 
-@lru_cache(maxsize=1024)
+@per_class
 def holds_data(cls: type) -> bool:
     """Whether this is a container or the user's own class, and not some package's machinery."""
-    if branch_kind(cls) is None or issubclass(cls, _module_class()):
+    if branch_kind(cls) is None or _is_module_class(cls):
         return False
     containers = (tuple, list, deque, Mapping, SimpleNamespace)
     return issubclass(cls, containers) or is_dataclass(cls) or is_users_class(cls)

@@ -8,6 +8,7 @@ from jitviz.errors import ReplayError
 from jitviz.ir import Graph, Kind, Node, Value
 from jitviz.runtime.inputs import bind_arguments, check_aliasing, check_array
 from jitviz.runtime.interpreter import Arrays, Interpreter, refusal
+from jitviz.runtime.objects import is_module
 from jitviz.runtime.surroundings import Surroundings, Visit
 from jitviz.runtime.trees import RETRACE, Binding
 
@@ -38,6 +39,7 @@ class Replay:
         self.graph = graph
         self.interpreter = Interpreter(graph)
         self._surroundings = surroundings or Surroundings()
+        self._modules = {id(item.obj) for item in self._surroundings.holders if is_module(item.obj)}
         self._fallback = fallback
         self._externals = [*graph.inputs, *graph.parameters]
         values = [node.outputs[0] for node in self._externals]
@@ -86,8 +88,9 @@ class Replay:
     ) -> tuple[Arrays, Binding, Visit]:
         """Check a call, and gather the arrays of its inputs and parameters."""
         graph = self.graph
-        binding = bind_arguments(graph, args, kwargs, partial=self._fallback is not None)
-        visit = self._surroundings.revisit()
+        partial = self._fallback is not None
+        binding = bind_arguments(graph, args, kwargs, partial=partial, modules=self._modules)
+        visit = self._surroundings.revisit(binding.substitutes)
         arrays = visit.arrays()
         for value, array in binding.arrays.items():
             if arrays.setdefault(value, array) is not array:

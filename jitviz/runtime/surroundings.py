@@ -7,6 +7,7 @@ rebinds names. It refuses if Python state that the call may have read has change
 import dis
 import reprlib
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType, FunctionType
@@ -98,11 +99,16 @@ class Surroundings:
     slots: dict[Value, Slot] = field(default_factory=dict)  # where parameters live
     stores: list[tuple[Slot, Tree]] = field(default_factory=list)  # what the call rebinds
 
-    def revisit(self) -> "Visit":
-        """Look at everything again, and raise `ReplayError` if its Python state has changed."""
+    def revisit(self, substitutes: Mapping[int, Any] | None = None) -> "Visit":
+        """Look at everything again, and raise `ReplayError` if its Python state has changed.
+
+        `substitutes` has, by id, what to look at in place of an object.
+        """
         visit = Visit(self)
         for holder in self.holders:
             obj = holder.obj if holder.parent is None else visit.content(holder.parent)
+            if substitutes:
+                obj = substitutes.get(id(holder.obj), obj)
             contents = contents_of(obj) if type(obj) is type(holder.obj) else None
             if contents is None or (type(obj) is FunctionType and obj is not holder.obj):
                 name = holder.parent.label if holder.parent else holder.path

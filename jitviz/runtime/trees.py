@@ -2,7 +2,8 @@
 
 import reprlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from concurrent.futures import Future
 from typing import Any
 
 from jitviz.dialects import dialect_named, dialect_of
@@ -32,7 +33,10 @@ def resolve_symbol(literal: Any) -> Any:
 class Binding:
     """The arrays and containers of one call, by the values and branches that they stand for."""
 
-    def __init__(self) -> None:
+    def __init__(self, modules: Collection[int] = ()) -> None:
+        """Another module may be given in place of those with these ids."""
+        self.substitutes: dict[int, Any] = {}
+        self._modules = modules
         self.arrays: dict[Value, Any] = {}
         self.containers: dict[int, Any] = {}
         self._paths: dict[int, str] = {}
@@ -48,7 +52,9 @@ class Binding:
             if self.containers.get(tree.index, obj) is not obj:
                 raise _differs(path, "the same object as another argument", "a separate one")
         elif isinstance(tree, Leaf):
-            if not _matches(tree, obj):
+            if id(tree.value) in self._modules and type(obj) is type(tree.value):
+                self.substitutes[id(tree.value)] = obj
+            elif not _matches(tree, obj):
                 changed = "different inside" if tree.value is obj else reprlib.repr(obj)
                 raise _differs(path, reprlib.repr(tree.value), changed)
         else:
@@ -78,11 +84,15 @@ class Binding:
         if isinstance(tree, Value):
             return arrays[tree]
         if isinstance(tree, Leaf):
-            return resolve_symbol(tree.value)
+            return self.substitutes.get(id(tree.value), resolve_symbol(tree.value))
         if isinstance(tree, Same):
             if tree.index not in self.containers:
                 raise ReplayError("the result holds an object of the traced call's own")
             return self.containers[tree.index]
+        if class_name(tree.cls) == class_name(Future):  # a fork's, which the call did not await
+            future: Future[Any] = Future()
+            future.set_result(self.build(tree.children[0], arrays))
+            return future
         cls = _class_of(tree)
         if tree.kind is BranchKind.TUPLE:
             self.containers[tree.index] = new_tuple(cls, self._build_children(tree, arrays))

@@ -1,6 +1,7 @@
 """Looking changes nothing: after errors, in threads, nested, and once the trace is gone."""
 
 import asyncio
+import functools
 import gc
 import json
 import subprocess
@@ -97,14 +98,19 @@ def test_arrays_stored_anywhere_are_plain_afterwards():
 
     log, sink, last = [], Sink(), None
 
+    @functools.lru_cache
+    def table(length):
+        return np.arange(length)
+
     def keep(x):
         nonlocal last
+        table(2)
         log.append((x + 1, {"deep": [x + 2]}))
         sink.item = last = x * 2
 
     jv.trace(keep, np.ones(2))
-    stored = [log[0][0], log[0][1]["deep"][0], sink.item, last]
-    assert [type(item) for item in stored] == [np.ndarray] * 4
+    stored = [log[0][0], log[0][1]["deep"][0], sink.item, last, table(2)]
+    assert [type(item) for item in stored] == [np.ndarray] * 5
 
 
 @pytest.mark.parametrize("ones", [np.ones, torch.ones])

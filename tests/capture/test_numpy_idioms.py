@@ -77,6 +77,7 @@ z = v + 0j; z.imag = v; z.real[0] = 1; r = z.conj(), round(v[0], 2), v[0].astype
 b = a.copy(); b.shape = (2, 8); r = np.lib.stride_tricks.sliding_window_view(b, 2, axis=1).sum()
 r = np.ndarray((4,), np.float32); r[:] = v; r = r * np.float32(v[0]) + np.int8(a)
 r = torch.Tensor(a) + torch.LongTensor(i).sum(), np.random.RandomState(1).normal(v)
+p = abs(v[0]) >= 0; q = p & (v[1] < 1e9) & (v[2] > 0); s = p & (v[2] < 0); r = p, q, s, np.logical_and(p, p)
 r = {"out": [a * 2, None], "tag": "x"}
 """
 

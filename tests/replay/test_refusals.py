@@ -48,6 +48,13 @@ def test_strides_are_checked_where_they_matter():
     jv.trace(bump, np.ones((2, 3)))(transposed)
     assert (transposed == 1).all()
 
+    def copy_then_clear(x):
+        packed = np.ascontiguousarray(x)
+        x[:] = 0
+        return packed
+
+    assert jv.trace(copy_then_clear, np.ones((2, 3)))(transposed).all() and not transposed.any()
+
 
 @both
 def test_aliasing_between_arguments_is_checked(xp):
@@ -150,6 +157,26 @@ def test_weights_are_followed_through_training_and_rebinding():
     for trace in traces:
         with pytest.raises(jv.ReplayError, match="training was False"):
             trace(x)
+
+
+def test_a_module_argument_may_be_another_of_its_kind():
+    trace, other = (
+        jv.trace(lambda net, x: net(x), (nn.Linear(2, 2), torch.ones(2))),
+        nn.Linear(2, 2),
+    )
+    assert_same(trace(other, torch.ones(2)), other(torch.ones(2)))
+    with pytest.raises(jv.ReplayError, match="out_features was 2"):
+        trace(nn.Linear(2, 3), torch.ones(2))
+
+
+def test_an_optimisers_first_step_does_not_stand_for_later_ones():
+    net = nn.Linear(2, 2)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)
+    with jv.tracing() as trace:
+        net(torch.ones(2)).sum().backward()
+        optimizer.step()
+    with pytest.raises(jv.ReplayError, match=r"optimizer\.state"):
+        trace()
 
 
 class Recurrent:

@@ -6,8 +6,7 @@ which the next one out then records in its turn.
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -15,137 +14,27 @@ from typing import Any
 import numpy as np
 from numpy import ndarray  # by name, since a running trace slows `np.ndarray` down
 
+from jitviz.capture.numpy.arguments import (
+    LITERALS,
+    Call,
+    Foreign,
+    innermost_recorder,
+    is_basic_index,
+    is_view,
+)
 from jitviz.capture.numpy.escapes import call_untraced
-from jitviz.capture.numpy.traced import Traced, recorder_of
-from jitviz.capture.recorder import THREAD, Output, Recorder
+from jitviz.capture.numpy.traced import Traced, wrap
+from jitviz.capture.recorder import Output, Recorder
 from jitviz.dialects import Wrapper, arrays_in, plain
 from jitviz.dialects.numpy import DIALECT, array_type, is_array
-from jitviz.dialects.numpy.effects import DYNAMIC, SIZED_BY_ARGUMENT
-from jitviz.errors import UsageError
+from jitviz.dialects.numpy.effects import is_dynamic
 from jitviz.ir import NO_KWARGS, Form, Kind, Value, map_leaves
 from jitviz.runtime.objects import PRIMITIVES, new_tuple
 
-_LITERALS = PRIMITIVES | {range, type(vars(np)["_NoValue"])}
+_CONTIGUOUS = ("numpy.ascontiguousarray", "numpy.asfortranarray")
 _NUMBERS = (np.number, np.bool_)
-_SHAPED_BY_ANY_OPERAND = ("numpy.random.", "numpy.zeros", "numpy.ones", "numpy.arange")
 # A small draw is kept, since that takes less room than the generator's state.
 _KEPT_DRAW_BYTES = 2500
-
-# Filled by the module that defines them: the class that stands in for each form of array.
-STAND_INS: dict[Form, type[Traced]] = {}
-_CLASSES: dict[type, type[Traced]] = {}  # by the class of the real object
-
-
-class Foreign(Exception):
-    """An argument is of a kind that a graph cannot hold."""
-
-
-def wrap(recorder: Recorder, data: Any, value: Value) -> Any:
-    traced = object.__new__(_CLASSES.get(type(data)) or _class_for(data, value.type.form))
-    traced._data = data
-    traced._value = value
-    traced._recorder = recorder.weak
-    recorder.numpy.alive[id(traced)] = weakref.ref(traced)
-    return traced
-
-
-def _class_for(data: Any, form: Form) -> type[Traced]:
-    """One class for each real one, so that `type(x)(0)` makes what it would have made."""
-    real, base = type(plain(data)), STAND_INS[form]
-    members = {"__slots__": (), "__new__": lambda _, *args, **kwargs: real(*args, **kwargs)}
-    return _CLASSES.setdefault(type(data), type(base.__name__, (base,), members))
-
-
-def innermost_recorder(arguments: Any) -> Recorder | None:
-    """The trace that should record a call with these arguments."""
-    found: set[Recorder] = set()
-    pending = [arguments]
-    while pending:
-        item = pending.pop()
-        kind = type(item)
-        if kind is tuple or kind is list:
-            pending += item
-        elif issubclass(kind, Traced):
-            pending.append(item._data)
-            if recorder := recorder_of(item):
-                found.add(recorder)
-        elif kind is slice:
-            pending += (item.start, item.stop, item.step)
-        elif kind is dict:
-            pending += item.values()
-    if len(found) <= 1:
-        return found.pop() if found else None
-    if not found <= set(THREAD.recorders):
-        raise UsageError(
-            "this op mixes arrays from traces that are running in different threads. "
-            "Let one trace end first, or pass it a plain array."
-        )
-    return max(found, key=lambda recorder: recorder.depth)
-
-
-class Call:
-    """One call's arguments, as the library and as the graph should see them."""
-
-    __slots__ = ("arrays", "operands", "recorder", "sources")
-
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self.operands: list[Value] = []
-        self.sources: list[Any] = []  # each operand as it was passed
-        self.arrays: list[Any] = []  # and as it is passed on
-
-    def split(self, item: Any) -> tuple[Any, Any]:
-        """The argument to pass on, and the one to record."""
-        kind = type(item)
-        if kind in _LITERALS:
-            return item, item
-        if kind is tuple or kind is list:
-            if _LITERALS.issuperset(map(type, item)):
-                return item, kind(item)
-            passed, recorded = zip(*map(self.split, item), strict=True)
-            return kind(passed), kind(recorded)
-        if kind is slice:
-            passed, recorded = self.split((item.start, item.stop, item.step))
-            return slice(*passed), slice(*recorded)
-        if kind is dict:
-            passed, recorded = self.split(tuple(item.values()))
-            return dict(zip(item, passed, strict=True)), dict(zip(item, recorded, strict=True))
-        if issubclass(kind, Traced):
-            return self._split_traced(item)
-        if kind is ndarray and is_array(item):
-            return item, self._operand(item, item, self.recorder.numpy.constant(item))
-        if isinstance(item, np.dtype | np.generic | type) and kind is not np.void:
-            return item, item
-        if issubclass(kind, tuple):
-            return self.split(tuple(item))
-        raise Foreign
-
-    def _split_traced(self, item: Traced) -> tuple[Any, Any]:
-        owner = recorder_of(item)
-        if owner is self.recorder:
-            return item._data, self._operand(item, item._data, item._value)
-        if owner is None:
-            return self.split(item._data)
-        if owner.depth >= self.recorder.depth:
-            raise Foreign
-        return item, self._operand(item, item, self.recorder.numpy.constant(plain(item)))
-
-    def _operand(self, source: Any, array: Any, value: Value) -> Value:
-        self.operands.append(value)
-        self.sources.append(source)
-        self.arrays.append(array)
-        return value
-
-    def position_of(self, array: Any, among: list[Any]) -> int | None:
-        return next((index for index, item in enumerate(among) if item is array), None)
-
-    def base_of(self, array: Any) -> int | None:
-        """The position of the operand whose memory `array` shares."""
-        array = plain(array)
-        if getattr(array, "base", None) is None:
-            return None
-        views = (_is_view(array, plain(operand)) for operand in self.arrays)
-        return next((index for index, is_view in enumerate(views) if is_view), None)
 
 
 def apply(
@@ -199,36 +88,39 @@ def apply(
         target = call.arrays[operands.index(value)]
         if call.position_of(target, arrays) is None:
             arrays.append(target)
-    dynamic = _is_dynamic(op, recorded, operands)
+    dynamic = is_dynamic(op, recorded, operands)
+    holders = [call.holder_of(array) for array in arrays]
     outputs: list[Output] = []
-    origins = []
-    for array in arrays:
-        same = call.position_of(array, call.arrays)
-        shared = call.base_of(array) if same is None else same
-        origins.append((same, shared))
+    for array, holder in zip(arrays, holders, strict=True):
         observed = DIALECT.type_of(array)
         if dynamic and observed.shape:
             observed = observed._replace(dynamic=True)
-        outputs.append((array, observed, None if shared is None else operands[shared].buffer))
+        outputs.append((array, observed, None if holder is None else operands[holder].buffer))
     node = recorder.record(op, recorded, recorded_kwargs, operands, outputs, time_ns, frame, writes)
     if state is not None:
         _remember_draw(recorder, node.id, node.outputs, arrays, state)
-    stand_ins = {}
-    for array, value, (same, shared) in zip(arrays, node.outputs, origins, strict=True):
-        source = None if shared is None else call.sources[shared]
-        if same is not None and source is not array:
-            source._value = value  # type: ignore[union-attr]
-            stand_ins[id(array)] = source
-            continue
-        stand_ins[id(array)] = wrap(recorder, array, value)
-        if shared is not None and source is call.arrays[shared] and value.type.form is Form.ARRAY:
-            recorder.numpy.forget(plain(source))
-            recorder.loans.lend(value, plain(array), plain(source))
     if dynamic and not any(value.type.dynamic for value in operands):
         for value in node.outputs:
             if value.type.dynamic:
                 recorder.guard("python.ndim", (value,), len(value.type.shape or ()))
-    return _substitute(result, stand_ins)
+    # Given other strides these would copy, so their result must not pass for their operand.
+    may_copy = not writes and (op in _CONTIGUOUS or "order" in kwargs)
+    made = zip(arrays, node.outputs, holders, strict=True)
+    return _substitute(result, iter([_stand_in(call, *output, may_copy) for output in made]))
+
+
+def _stand_in(call: Call, array: Any, value: Value, holder: int | None, may_copy: bool) -> Any:
+    """What to return for `array`, which shares the memory of the operand at `holder`."""
+    recorder = call.recorder
+    if holder is not None:
+        source, operand = call.sources[holder], call.arrays[holder]
+        if source is operand:  # a view of a plain array
+            recorder.numpy.forget(plain(source))
+            recorder.loans.lend(value, plain(array), plain(source))
+        elif array is operand and not may_copy:
+            source._value = value
+            return source
+    return wrap(recorder, array, value)
 
 
 def apply_simple(
@@ -254,7 +146,7 @@ def apply_simple(
             passed.append(item._data)
             recorded.append(value)
             operands.append(value)
-        elif type(item) in _LITERALS or is_basic_index(item):
+        elif type(item) in LITERALS or is_basic_index(item):
             passed.append(item)
             recorded.append(item)
         else:
@@ -275,7 +167,7 @@ def apply_simple(
     elif type(result) is ndarray and not result.dtype.hasobject:
         observed = array_type(result.dtype, result.shape)
         source = passed[0]
-        if result is source or (result.base is not None and _is_view(result, source)):
+        if result is source or (result.base is not None and is_view(result, source)):
             base = operands[0].buffer
     elif isinstance(result, _NUMBERS):
         observed = array_type(result.dtype, (), Form.SCALAR)
@@ -286,27 +178,10 @@ def apply_simple(
     node = recorder.record(
         op, tuple(recorded), NO_KWARGS, operands, outputs, time_ns, frame, writes
     )
-    if result is passed[0] and isinstance(args[0], Traced):
+    if base is not None and result is passed[0]:
         args[0]._value = node.outputs[0]
         return args[0]
     return wrap(recorder, result, node.outputs[0])
-
-
-def is_basic_index(item: Any) -> bool:
-    """Whether this is made of nothing but literal numbers and slices, and cannot change."""
-    for part in item if type(item) is tuple else (item,):
-        if type(part) is slice:
-            if not _LITERALS.issuperset((type(part.start), type(part.stop), type(part.step))):
-                return False
-        elif type(part) not in _LITERALS:
-            return False
-    return True
-
-
-def _is_view(array: Any, source: Any) -> bool:
-    if type(source) is not ndarray:
-        return False
-    return array.base is source or array.base is source.base or np.may_share_memory(array, source)
 
 
 def _outputs_of(op: str, result: Any) -> list[Any] | None:
@@ -344,26 +219,6 @@ def _unrecordable(
     return result
 
 
-def _is_dynamic(op: str, args: tuple[Any, ...], operands: list[Value]) -> bool:
-    """Whether other data could give the results other lengths."""
-    if op in DYNAMIC or any(value.type.dynamic for value in operands):
-        return op != "numpy.setitem" or args[0].type.dynamic
-    if op == "numpy.getitem":
-        index = args[1] if type(args[1]) is tuple else (args[1],)
-        return any(
-            item.type.dtype == "bool"
-            if type(item) is Value
-            else type(item) is slice and Value in map(type, (item.start, item.stop, item.step))
-            for item in index
-        )
-    if op == "numpy.where":
-        return len(args) == 1
-    if op in SIZED_BY_ARGUMENT or op == "numpy.ndarray.reshape":
-        return len(operands) > 1
-    sizes = (value.type.form is Form.SCALAR and "int" in value.type.dtype for value in operands)
-    return op.startswith(_SHAPED_BY_ANY_OPERAND) and any(sizes)
-
-
 def _remember_draw(
     recorder: Recorder, node_id: int, values: Sequence[Value], arrays: list[Any], state: Any
 ) -> None:
@@ -377,8 +232,8 @@ def _remember_draw(
         recorder.recall.random_states[node_id] = ("numpy", "cpu", state)
 
 
-def _substitute(result: Any, stand_ins: dict[int, Any]) -> Any:
+def _substitute(result: Any, stand_ins: Iterator[Any]) -> Any:
     if isinstance(result, tuple | list):
         items = [_substitute(item, stand_ins) for item in result]
         return items if type(result) is list else new_tuple(type(result), dict(enumerate(items)))
-    return stand_ins.get(id(result), result)
+    return None if result is None else next(stand_ins)

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from jitviz.capture.numpy import creation, stand_ins
-from jitviz.capture.numpy.calls import wrap
-from jitviz.capture.numpy.traced import Traced
+from jitviz.capture.numpy.traced import Traced, wrap
 from jitviz.capture.patches import Cleanup
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import plain
@@ -134,7 +133,9 @@ class NumpyCapture:
                 self._unwrap_holder(holder)
 
     def _unwrap_holder(self, holder: Any) -> None:
-        if type(holder) is CellType:
+        if hasattr(type(holder), "cache_clear"):
+            holder.cache_clear()  # a `functools.lru_cache`, whose entries cannot be replaced
+        elif type(holder) is CellType:
             holder.cell_contents = self._unwrap_item(holder.cell_contents)
         elif branch_kind(type(holder)) and not isinstance(holder, tuple):
             for key, child in (children_of(holder) or {}).items():

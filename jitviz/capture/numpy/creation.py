@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from jitviz.capture.bytecode import is_loading, is_loading_to_call, is_users_frame
-from jitviz.capture.numpy.calls import apply, innermost_recorder
+from jitviz.capture.numpy.arguments import innermost_recorder
+from jitviz.capture.numpy.calls import apply
 from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.traced import Traced
 from jitviz.capture.patches import (
@@ -61,7 +62,7 @@ def _record(
     if op == "numpy.random.default_rng" and args and is_generator(plain(args[0])):
         return args[0] if isinstance(args[0], np.random.Generator) else original(*args)
     function = original
-    for recorder in recorders or [holder]:
+    for recorder in recorders or filter(None, [holder]):
         function = partial(_apply_in, recorder, op, function, frame)
     return function(*args, **kwargs)
 

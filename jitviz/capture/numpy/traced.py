@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitviz.capture.numpy.buffer import BufferExporter
 from jitviz.dialects import plain
-from jitviz.ir import Value
+from jitviz.ir import Form, Value
 from jitviz.runtime.objects import COMPILED_PACKAGES
 
 if TYPE_CHECKING:
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 
 # Told that it is an ndarray, these would pass it to compiled code without converting it.
 _TOLD_THE_TRUTH = COMPILED_PACKAGES | {"copyreg", "pickle", "xarray", "dask"}
+
+# Filled by the module that defines them: the class that stands in for each form of array.
+STAND_INS: dict[Form, type[Traced]] = {}
+_CLASSES: dict[type, type[Traced]] = {}  # by the class of the real object
 
 
 class Traced(BufferExporter):  # type: ignore[valid-type, misc]
@@ -42,3 +46,19 @@ def recorder_of(traced: Traced) -> Recorder | None:
     """The trace that `traced` belongs to, if that is still recording."""
     recorder = traced._recorder()
     return recorder if recorder is not None and recorder.recording else None
+
+
+def wrap(recorder: Recorder, data: Any, value: Value) -> Any:
+    traced = object.__new__(_CLASSES.get(type(data)) or _class_for(data, value.type.form))
+    traced._data = data
+    traced._value = value
+    traced._recorder = recorder.weak
+    recorder.numpy.alive[id(traced)] = weakref.ref(traced)
+    return traced
+
+
+def _class_for(data: Any, form: Form) -> type[Traced]:
+    """One class for each real one, so that `type(x)(0)` makes what it would have made."""
+    real, base = type(plain(data)), STAND_INS[form]
+    members = {"__slots__": (), "__new__": lambda _, *args, **kwargs: real(*args, **kwargs)}
+    return _CLASSES.setdefault(type(data), type(base.__name__, (base,), members))

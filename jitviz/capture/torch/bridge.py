@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from jitviz.capture.numpy.calls import Call, Foreign, innermost_recorder
+from jitviz.capture.numpy.arguments import Call, Foreign, innermost_recorder
 from jitviz.capture.numpy.escapes import call_untraced
 from jitviz.capture.numpy.traced import Traced
 from jitviz.dialects import plain

@@ -73,7 +73,7 @@ class TorchGradients:
             if gradient is None:
                 dtype = getattr(torch, value.type.dtype)
                 with recorder.backward_of(node):
-                    gradient = torch.zeros(value.type.shape, dtype=dtype, device=value.type.device)  # type: ignore[arg-type]
+                    gradient = torch.zeros(value.type.shape, dtype=dtype, device=value.type.device)
             gradients[node.label or f"node {node.id}"] = gradient
         recorder.torch.backward.note_outputs(list(self._edges))
         return gradients

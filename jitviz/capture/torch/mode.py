@@ -74,6 +74,8 @@ class RecordingMode(private.TorchDispatchMode):
         frame: FrameType | None,
     ) -> Any:
         recorder, name = self.recorder, facts.name
+        if facts.bookkeeping:
+            return op(*args, **kwargs)
         if name == _LIFT:
             return self._lift(op(*args))
         sources: dict[Value, Any] = {}

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any
 
@@ -125,6 +126,11 @@ class NumpyDialect(Dialect):
 
     def to_numpy(self, array: Any) -> np.ndarray:
         return np.asarray(plain(array))
+
+    def running(self) -> AbstractContextManager[Any]:
+        # Whether the traced code silenced a warning is not recorded.
+        warned: Any = {name: "ignore" for name, action in np.geterr().items() if action == "warn"}
+        return np.errstate(**warned)
 
     def random_state(self, device: str) -> Any:
         return np.random.get_state(legacy=False)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jitviz.dialects.numpy.ops import function_named
+from jitviz.ir import Form, Value
 
 
 def _ops(*names: str) -> frozenset[str]:
@@ -28,6 +29,7 @@ DYNAMIC = _ops(
 )
 # The lengths of their results depend on the data of a traced argument after the first.
 SIZED_BY_ARGUMENT = _ops("repeat", "delete", "split", "array_split", "tile", "reshape", "pad")
+_SHAPED_BY_ANY_OPERAND = ("numpy.random.", "numpy.zeros", "numpy.ones", "numpy.arange")
 
 _WRITES_FIRST = _ops(
     *("setitem", "setflat", "setshape", "ipow", "imatmul", "copyto", "put", "place", "putmask"),
@@ -75,3 +77,23 @@ def written_by(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> lis
     if overwrites or op in _WRITES_FIRST or op.endswith(".at"):
         written.append(args[0] if args else named[parameters[0]])
     return written
+
+
+def is_dynamic(op: str, args: tuple[Any, ...], operands: list[Value]) -> bool:
+    """Whether other data could give the results other lengths."""
+    if op in DYNAMIC or any(value.type.dynamic for value in operands):
+        return op != "numpy.setitem" or args[0].type.dynamic
+    if op == "numpy.getitem":
+        index = args[1] if type(args[1]) is tuple else (args[1],)
+        return any(
+            item.type.dtype == "bool"
+            if type(item) is Value
+            else type(item) is slice and Value in map(type, (item.start, item.stop, item.step))
+            for item in index
+        )
+    if op == "numpy.where":
+        return len(args) == 1
+    if op in SIZED_BY_ARGUMENT or op == "numpy.ndarray.reshape":
+        return len(operands) > 1
+    sizes = (value.type.form is Form.SCALAR and "int" in value.type.dtype for value in operands)
+    return op.startswith(_SHAPED_BY_ANY_OPERAND) and any(sizes)

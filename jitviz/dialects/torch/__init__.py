@@ -187,7 +187,7 @@ class TorchDialect(Dialect):
             yield
 
 
-def _memory_of(contiguous: Tensor) -> memoryview:
+def _memory_of(contiguous: Any) -> memoryview:
     if not contiguous.nbytes:
         return memoryview(b"")
     memory = (ctypes.c_ubyte * contiguous.nbytes).from_address(contiguous.const_data_ptr())

@@ -32,6 +32,7 @@ class OpFacts:
     random: bool
     dropout_position: int | None  # where a rate of zero means that nothing is drawn
     dynamic: bool
+    bookkeeping: bool  # it computes nothing, as the profiler's marks in an optimiser
 
     def written_by(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         found = [args[at] if at < len(args) else kwargs.get(name) for at, name in self.written]
@@ -65,6 +66,7 @@ def facts_of(op: Any) -> OpFacts:
             random=torch.Tag.nondeterministic_seeded in op.tags,
             dropout_position=names.index("dropout_p") if "dropout_p" in names else None,
             dynamic=torch.Tag.dynamic_output_shape in op.tags or base_name in _UNTAGGED_DYNAMIC,
+            bookkeeping=schema.name.startswith(("profiler::", "prim::")),
         )
         _SEEN[facts.name] = op
     return facts

@@ -78,22 +78,6 @@ def stance_restorer() -> tuple[Callable[[Any], Any], Any]:
     return eval_frame._set_stance, eval_frame._stance
 
 
-def push_mode(mode: Any) -> None:
-    """Unlike `mode.__enter__`, this leaves alone the flags that all threads share."""
-    torch._C._push_on_torch_dispatch_stack(mode)
-
-
-def remove_mode(mode: Any) -> None:
-    """Take `mode` off this thread's stack, wherever in it that is."""
-    modes = active_modes()
-    if mode in modes:
-        above = modes[modes.index(mode) :]
-        for _ in above:
-            torch._C._pop_torch_dispatch_stack(None)
-        for other in above[1:]:
-            push_mode(other)
-
-
 def never_compile(function: Any) -> Any:
     """Keep `torch.compile` out of a function's calls, with no wrapper and without loading it."""
     frames = torch._C._dynamo.eval_frame
