@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jitviz import lazy as lazy
+    from jitviz import rpc as rpc
     from jitviz.capture.block import tracing as tracing
     from jitviz.capture.fork import fork as fork
     from jitviz.capture.fork import wait as wait
@@ -16,6 +18,13 @@ if TYPE_CHECKING:
     from jitviz.capture.trace import Trace as Trace
     from jitviz.capture.trace import last_trace as last_trace
     from jitviz.display import show as show
+    from jitviz.errors import BackendError as BackendError
+    from jitviz.errors import BackendError as BackendError
+    from jitviz.errors import LoweringError as LoweringError
+    from jitviz.lowering.debug_info import BackendDebugInfo as BackendDebugInfo
+    from jitviz.lowering.lower import lower as lower
+    from jitviz.lowering.module import LoweredModule as LoweredModule
+    from jitviz.lowering.symbolicate import symbolicate as symbolicate
     from jitviz.errors import FormatError as FormatError
     from jitviz.errors import JitvizError as JitvizError
     from jitviz.errors import ReplayError as ReplayError
@@ -23,15 +32,20 @@ if TYPE_CHECKING:
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
-    from jitviz.trie.cache import TrieCache as TrieCache
-    from jitviz.trie.cache import TrieNode as TrieNode
+    from jitviz.rpc.script_call import ScriptCall as ScriptCall
     from jitviz.runtime.method import Method as Method
     from jitviz.runtime.module import Module as Module
+    from jitviz.trie.cache import TrieCache as TrieCache
+    from jitviz.trie.cache import TrieNode as TrieNode
+    from jitviz.trie.steps import mark_step as mark_step
+    from jitviz.trie.watch.watch import Watch as Watch
+    from jitviz.trie.watch.watch import watch as watch
 
 __version__ = "0.1.0"
 
 # The public names, and where each lives. They load on first use, to keep `import jitviz` light.
 _HOMES = {
+    "BackendError": "errors",
     "FormatError": "errors",
     "JitvizError": "errors",
     "ReplayError": "errors",
@@ -53,14 +67,30 @@ _HOMES = {
     "wait": "capture.fork",
     "TrieCache": "trie.cache",
     "TrieNode": "trie.cache",
+    "Watch": "trie.watch.watch",
+    "mark_step": "trie.steps",
+    "watch": "trie.watch.watch",
     "load": "importers",
+    "ScriptCall": "rpc.script_call",
+    "BackendDebugInfo": "lowering.debug_info",
+    "BackendError": "errors",
+    "LoweredModule": "lowering.module",
+    "LoweringError": "errors",
+    "lower": "lowering.lower",
+    "symbolicate": "lowering.symbolicate",
     "show": "display",
 }
 
-__all__ = sorted(_HOMES)
+_SUBMODULES = ("lazy",)
+
+__all__ = sorted([*_HOMES, *_SUBMODULES])
 
 
 def __getattr__(name: str) -> Any:
+    if name == "rpc":
+        return import_module("jitviz.rpc")
+    if name in _SUBMODULES:
+        return import_module(f"jitviz.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'jitviz' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"jitviz.{_HOMES[name]}"), name)
@@ -68,7 +98,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "rpc"]
 
 
 def load_ipython_extension(shell: Any) -> None:

@@ -1,0 +1,188 @@
+"""The ops that are pending, and running them.
+
+There is one queue for the process. It holds one thread's ops at a time, so that ops on arrays
+that threads share run in the order in which they were recorded.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from contextvars import Context
+from functools import partial
+from itertools import starmap
+from operator import itemgetter
+from types import CodeType
+from typing import Any, NamedTuple
+
+from jitviz.ir import Stack, Value, map_leaves
+from jitviz.trie import counters
+from jitviz.trie.cache import THREAD, TrieCache
+from jitviz.trie.lazy.base import Lazy, LazyOp
+from jitviz.trie.lazy.errors import failure_of
+from jitviz.trie.lazy.plan import GIVEN, Instruction, Plan, compile_plan
+from jitviz.trie.op import ScalarInput
+from jitviz.trie.walker import frame_at
+
+# Past either of these, what is pending runs without being asked for.
+MOST_PENDING = 4096
+MOST_HELD_BYTES = 1 << 28
+_PLANS_PER_OP = 8
+
+# The op; each operand, or None if it is pending; weak references to the results; the context,
+# which holds `np.errstate`; and the code and instruction that recorded it.
+Entry = tuple[LazyOp, Sequence[Any], tuple[Callable[[], Any], ...], Context, CodeType, int]
+# Makes a plan's `kernel` from the ops, and the values that are held.
+Backend = Callable[[Sequence[LazyOp], Sequence[Value]], Any]
+
+LOCK = threading.RLock()
+
+
+class Failed(NamedTuple):
+    """In the slot of an op that raised, and of each that needed its result."""
+
+    error: Exception
+
+
+class Run:
+    """Pending ops being run. After an interrupt, `finish` goes on from where it was."""
+
+    def __init__(self, entries: list[Entry], backend: Backend | None) -> None:
+        self.entries = entries
+        self.slots: list[Any] = []
+        self.errors: list[Exception] = []
+        alive = [reference() for entry in entries for reference in entry[2]]
+        self.held: list[Lazy] = [array for array in alive if array is not None]
+        ops = tuple(map(itemgetter(0), entries))
+        self.plan = _plan_for(ops, tuple([array is None for array in alive]), backend)
+
+    def finish(self) -> None:
+        plan = self.plan
+        results = plan.kernel(self.entries) if plan.kernel and not self.slots else None
+        if results is None:
+            self._execute()
+            results = [self.slots[slot] for slot in plan.results]
+        for array, result in zip(self.held, results, strict=True):
+            if type(result) is Failed:
+                array._failure, array._stamp = result.error, None
+            else:
+                array._data = result
+
+    def _execute(self) -> None:
+        slots, entries, errors = self.slots, self.entries, self.errors
+        for instruction in self.plan.instructions[len(slots) :]:
+            for slot in instruction.frees:
+                slots[slot] = None
+            entry = entries[instruction.entry]
+            operands = [
+                given if slot == GIVEN else slots[slot]
+                for slot, given in zip(instruction.slots, entry[1])  # noqa: B905
+            ]
+            if errors and (failed := [item for item in operands if type(item) is Failed]):
+                slots.append(failed[0])
+                continue
+            call = self._call(instruction, operands)
+            del operands
+            try:
+                # Signals are handled between bytecodes, so none can part this call from the
+                # storing of its result, and no write is ever repeated.
+                slots.extend(starmap(entry[3].run, (call,)))
+            except Exception as error:
+                errors.append(failure_of(entry[0].op, error, _recorded_at(entry)))
+                slots.append(Failed(errors[-1]))
+            del call
+
+    def _call(self, instruction: Instruction, operands: list[Any]) -> tuple[Any, ...]:
+        op, function = instruction.template, instruction.function
+        if op is not None:
+            feed = iter(operands)
+            operands, kwargs = map_leaves(
+                (op.args, dict(op.kwargs)),
+                lambda leaf: next(feed) if type(leaf) in (Value, ScalarInput) else leaf,
+            )
+            function = partial(function, **kwargs) if kwargs else function
+        # NumPy would give the result another layout unless this one is C's.
+        if instruction.ufunc and (spare := self.slots[instruction.spare]).flags.c_contiguous:
+            return partial(instruction.ufunc, out=spare), *operands
+        return function, *operands
+
+
+def _plan_for(ops: tuple[LazyOp, ...], dropped: tuple[bool, ...], backend: Backend | None) -> Plan:
+    last = ops[-1]
+    plans = last.plans = last.plans or {}
+    key = (ops[:-1], dropped, backend)
+    if (plan := plans.get(key)) is not None:
+        counters.CACHED_COMPILE[0] += 1
+        return plan
+    outputs = [value for op in ops for value in op.outputs]
+    held = [value for value, gone in zip(outputs, dropped, strict=True) if not gone]
+    plan = compile_plan(ops, held)
+    plan.kernel = backend(ops, held) if backend and plan.instructions else None
+    if len(plans) >= _PLANS_PER_OP:
+        del plans[next(iter(plans))]
+    plans[key] = plan
+    counters.UNCACHED_COMPILE[0] += 1
+    return plan
+
+
+def _recorded_at(entry: Entry) -> Stack | None:
+    """The line of this recording, which need not be the line that first made the node."""
+    op, *_, code, instruction = entry
+    line = next((line for start, end, line in code.co_lines() if start <= instruction < end), 0)
+    frame = frame_at(code, line or 0)
+    return op.stack if op.stack and op.stack.frame[1:] == frame[1:] else Stack(frame)
+
+
+class Queue:
+    """All its ops were recorded under `stamp`. Hold `LOCK` to add one."""
+
+    __slots__ = ("backend", "entries", "held_bytes", "quick", "run", "stamp", "thread")
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self.stamp: object = None
+        self.quick: object = None  # the stamp, while ops may take the short way in
+        self.thread: TrieCache | None = None  # the own cache of the thread that recorded them
+        self.backend: Backend | None = None
+        self.held_bytes = 0
+        self.run: Run | None = None
+
+    def open(self, cache: TrieCache) -> bool:
+        """Get ready for ops of this cache's step. Returns whether they may take the short way."""
+        if self.stamp is not cache._stamp or self.run is not None:
+            self.flush()
+            self.thread, self.stamp = THREAD.own, cache._stamp
+        self.quick = self.stamp if cache is self.thread else None
+        return self.quick is not None
+
+    def hold(self, size: int) -> None:
+        """Count an array that pending ops may keep alive."""
+        if self.entries:
+            self.held_bytes += size
+            if self.held_bytes > MOST_HELD_BYTES:
+                self.flush()
+
+    def flush(self) -> None:
+        """Run what is pending. The first error is raised if it belongs to this thread."""
+        with LOCK:
+            if self.run is None and not self.entries:
+                return
+            self.quick = None
+            run = self.run = self.run or Run(self.entries, self.backend)
+            run.finish()
+            self.entries, self.held_bytes = [], 0
+            self.run = None
+            errors = run.errors if self.thread is THREAD.own else []
+        if errors:
+            raise errors[0]
+
+
+QUEUE = Queue()
+
+
+def force(array: Lazy) -> Any:
+    """The real array, once everything pending has run: any of that may write to it."""
+    QUEUE.flush()
+    if array._data is None:
+        raise array._failure
+    return array._data

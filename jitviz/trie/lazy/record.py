@@ -1,0 +1,274 @@
+"""Recording a NumPy call on lazy arrays: its key, its node in the trie, its place in the queue."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from contextvars import copy_context
+from types import FrameType
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from jitviz.dialects.numpy import DIALECT, effects
+from jitviz.ir import NO_KWARGS, Kind, Value
+from jitviz.ir.files import OWN_FOLDER
+from jitviz.trie.cache import THREAD
+from jitviz.trie.lazy import rules
+from jitviz.trie.lazy.base import CLASSES, Lazy, LazyOp, is_numeric, wrap
+from jitviz.trie.lazy.eager import run_now, run_on_loans
+from jitviz.trie.lazy.loans import LOANS, is_lent
+from jitviz.trie.lazy.queue import LOCK, MOST_PENDING, QUEUE, force
+from jitviz.trie.op import ROOT_SCOPE, STEP_INPUT, Key, Opaque, ScalarInput, literal_key
+from jitviz.trie.walker import Walker, current_walker
+
+ABSENT: Any = object()
+# Running an op at once costs less than copying a larger plain operand.
+_COPIED_BYTES = 65_536
+_LONGEST_LIST = 256
+_FLOATS = frozenset({float, complex, np.float16, np.float32, np.float64})
+_LITERALS = (
+    *(type(None), type(Ellipsis), type(vars(np)["_NoValue"])),
+    *(int, float, complex, str, range, type, np.dtype, np.number, np.bool_),
+)
+_SAME_AS_FIRST = ("same", 0)
+_new = object.__new__
+
+
+def record_simple(op: str, function: Callable[..., Any], first: Any, second: Any = ABSENT) -> Any:
+    """`record`, made quick for a hit on one or two lazy arrays and numbers. Same keys."""
+    with LOCK:
+        cache = THREAD.cache
+        stamp = cache._stamp
+        if QUEUE.quick is stamp or QUEUE.open(cache):
+            if type(first) in _LAZY_CLASSES:
+                given = first._data
+                part = first._value if first._stamp is stamp else _input_part(first)
+                if LOANS and is_lent(given):
+                    part = ABSENT
+            else:
+                given, part = first, _number_part(first)
+            if second is ABSENT:
+                key: Key = (op, part)
+                operands: tuple[Any, ...] = (given,)
+            elif type(second) in _LAZY_CLASSES:
+                other = second._value if second._stamp is stamp else _input_part(second, first)
+                key = (op, part, ABSENT if LOANS and is_lent(second._data) else other)
+                operands = (second._data,) if type(first) is int else (given, second._data)
+            else:
+                key = (op, part, _number_part(second))
+                operands = (given,) if type(second) is int else (given, second)
+            parent = cache._current
+            node = parent._children.get(key)
+            entries = QUEUE.entries
+            if node is not None and node.ir_node.result_class and len(entries) < MOST_PENDING:
+                known = node.ir_node
+                if parent._newest is not node:
+                    parent._promote(node)
+                node.hit_counter += 1
+                known.reuses[0] += 1
+                cache._current = node
+                if known.admitted:
+                    _admit(known, (second,) if type(first) is int else (first, second), stamp)
+                result = _new(known.result_class)
+                result._data = None
+                result._value = known.outputs[0]
+                result._stamp = stamp
+                frame = sys._getframe(2)
+                context = copy_context()
+                entry = (known, operands, (ref(result),), context, frame.f_code, frame.f_lasti)
+                entries.append(entry)
+                return result
+    return record(op, function, (first,) if second is ABSENT else (first, second))
+
+
+_LAZY_CLASSES: set[type] = set()
+
+
+def register(classes: Mapping[Any, type[Lazy]]) -> None:
+    CLASSES.update(classes)
+    _LAZY_CLASSES.update(classes.values())
+
+
+def _input_part(array: Lazy, earlier: Any = None) -> Any:
+    """`ABSENT` is in no key, so it sends the call the long way."""
+    if array._data is None:
+        return ABSENT
+    return _SAME_AS_FIRST if array is earlier else array._value.type
+
+
+def _number_part(number: Any) -> Any:
+    kind = type(number)
+    return number if kind is int else kind if kind in _FLOATS else ABSENT
+
+
+def _admit(op: LazyOp, operands: Any, stamp: object) -> None:
+    for position, value in op.admitted:
+        array = operands[position]
+        if isinstance(array, Lazy):
+            array._value = value
+            array._stamp = stamp
+
+
+class _Foreign(Exception):
+    """An argument is of a kind that we don't know."""
+
+
+class _Call:
+    """One call's arguments, taken apart into a key, a node's arguments and the operands."""
+
+    def __init__(self, walker: Walker) -> None:
+        self.floats_are_data = walker.floats_are_data
+        self.stamp = walker.cache._stamp
+        self.operands: list[Any] = []
+        self.sources: list[Any] = []
+        self.floats: list[Any] = []
+        self.admitted: dict[int, tuple[int, Value]] = {}  # by the array's id
+        self.opaque = False
+
+    def split(self, item: Any, is_data: bool) -> tuple[Any, Any]:
+        """An argument's part of the key, and what a node holds in its place."""
+        kind = type(item)
+        if kind is int:
+            return item, item
+        if kind in _LAZY_CLASSES:
+            if item._stamp is self.stamp:
+                return item._value, self._operand(item, item._value)
+            if item._data is None:
+                force(item)
+            return self._input(item, item._value.type)
+        if kind in _FLOATS and is_data and self.floats_are_data:
+            self.floats.append(item)
+            return kind, self._operand(item, ScalarInput(kind))
+        if kind is tuple or kind is list:
+            if len(item) > _LONGEST_LIST and not any(_holds_array(part) for part in item):
+                self.opaque = True
+                return (Opaque, len(item)), Opaque(f"{len(item)} items")
+            pairs = [self.split(part, is_data) for part in item]
+            return (kind, *(pair[0] for pair in pairs)), kind(pair[1] for pair in pairs)
+        if kind is slice:
+            key, bounds = self.split((item.start, item.stop, item.step), False)
+            return (slice, key), slice(*bounds)
+        if kind is np.ndarray and is_numeric(item):
+            return self._input(item, DIALECT.type_of(item))
+        if issubclass(kind, _LITERALS):
+            return literal_key(item), item
+        raise _Foreign
+
+    def _input(self, array: Any, array_type: Any) -> tuple[Any, Value]:
+        if id(array) in self.admitted:
+            position, value = self.admitted[id(array)]
+            return ("same", position), self._operand(array, value)
+        value = Value(STEP_INPUT, len(self.admitted), array_type)
+        self.admitted[id(array)] = len(self.operands), value
+        return array_type, self._operand(array, value)
+
+    def _operand(self, operand: Any, source: Any) -> Any:
+        self.operands.append(operand)
+        self.sources.append(source)
+        return source
+
+
+def _holds_array(item: Any) -> bool:
+    if type(item) in (tuple, list):
+        return any(map(_holds_array, item))
+    return not issubclass(type(item), _LITERALS)
+
+
+def record(
+    op: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any] = NO_KWARGS,
+) -> Any:
+    """Put the call `function(*args, **kwargs)` in the trie, and queue it or else run it now."""
+    frame = sys._getframe(1)
+    while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_back:
+        frame = frame.f_back
+    with LOCK:
+        walker = current_walker()
+        walker.make_room()
+        QUEUE.open(walker.cache)
+        if len(QUEUE.entries) >= MOST_PENDING:
+            QUEUE.flush()
+        call, rule = _Call(walker), rules.rule_of(op)
+        data = rule.data if rule else len(args)
+        try:
+            pairs = [call.split(item, position < data) for position, item in enumerate(args)]
+            named = {name: call.split(item, False) for name, item in kwargs.items()}
+        except _Foreign:
+            pass
+        else:
+            key = (op, *(pair[0] for pair in pairs), *((name, named[name][0]) for name in named))
+            written = effects.written_by(op, args, kwargs)
+            if node := walker.find(key, call.floats):
+                known = node.ir_node
+            else:
+                recorded = {name: pair[1] for name, pair in named.items()} or NO_KWARGS
+                position = walker.cache._current._depth
+                known = LazyOp(
+                    position, Kind.OP, op, tuple(pair[1] for pair in pairs), recorded, (),
+                    ROOT_SCOPE, None, key=key, floats=call.floats, function=function,
+                )  # fmt: skip
+                _complete(known, call, written, fresh=bool(rule and rule.fresh))
+                walker.add(known, frame)
+            _admit(known, call.operands, call.stamp)
+            if (operands := _operands_for_later(known, call, written)) is None:
+                return run_now(op, function, args, kwargs, frame, known.outputs)
+            return _enqueue(known, operands, written, frame)
+    return run_on_loans(function, args, kwargs)
+
+
+def _complete(op: LazyOp, call: _Call, written: list[Any], fresh: bool) -> None:
+    """Fill in what a new node knows of its operands and results."""
+    assert op.function is not None
+    op.sources, op.admitted, op.fresh = tuple(call.sources), tuple(call.admitted.values()), fresh
+    if call.opaque:
+        return
+    results = rules.infer(op.op, op.function, op.args, op.kwargs, bool(written))
+    if results is None:
+        return
+    op.writes = tuple(
+        next(
+            source
+            for source, operand in zip(op.sources, call.operands, strict=True)
+            if operand is target
+        )
+        for target in written
+    )
+    op.outputs = tuple(Value(op.id, index, kind) for index, kind in enumerate(results.types))
+    op.container = results.container
+    if op.outputs and not op.container:
+        op.result_class = CLASSES[op.outputs[0].type.form]
+
+
+def _operands_for_later(op: LazyOp, call: _Call, written: list[Any]) -> list[Any] | None:
+    """The operands, with a copy of each that plain code could change; or None to run now."""
+    if not op.outputs and not op.writes:
+        return None
+    operands, copied, is_first = [], 0, True
+    for operand in call.operands:
+        is_lazy = type(operand) in _LAZY_CLASSES
+        data = operand._data if is_lazy else operand
+        if is_lent(data) if is_lazy else type(data) is np.ndarray:
+            aliased = (is_first and not op.fresh) or any(operand is item for item in written)
+            # A copy of scattered memory would be summed in another order.
+            if aliased or data.nbytes > _COPIED_BYTES or not data.flags.forc:
+                return None
+            data = data.copy(order="K")
+            copied += data.nbytes
+        is_first = is_first and type(operand) in _FLOATS
+        operands.append(data)
+    QUEUE.held_bytes += copied
+    return operands
+
+
+def _enqueue(op: LazyOp, operands: list[Any], written: list[Any], frame: FrameType) -> Any:
+    results = [wrap(None, value, QUEUE.stamp) for value in op.outputs]
+    references = tuple(map(ref, results))
+    QUEUE.entries.append((op, operands, references, copy_context(), frame.f_code, frame.f_lasti))
+    QUEUE.hold(0)
+    if op.writes:
+        return None if op.op == "numpy.setitem" else written[0]
+    return op.container(results) if op.container else results[0]

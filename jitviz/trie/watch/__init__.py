@@ -1,0 +1,1 @@
+"""`jv.watch`: a loop's steps through a trie, and why one differs from the others."""

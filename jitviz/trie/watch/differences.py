@@ -1,0 +1,129 @@
+"""How the keys of two ops differ."""
+
+from typing import Any, NamedTuple
+
+from jitviz.ir import Value, map_leaves, values_in
+from jitviz.trie.op import STEP_INPUT, ScalarInput, TrieOp, literal_key
+
+SHAPE, DTYPE, DEVICE, SCALAR, CONTROL_FLOW = "shape", "dtype", "device", "scalar", "control flow"
+EVICTED = "evicted"
+
+_CAUSE_BY_PARAMETER = {"size": SHAPE, "shape": SHAPE, "dtype": DTYPE, "device": DEVICE}
+
+
+class Difference(NamedTuple):
+    cause: str
+    what: str  # "input 0", "alpha"; empty for another op
+    was: str
+    now: str
+
+
+def short_name(op: str) -> str:
+    """`aten.tanh` for `aten.tanh.default`."""
+    return op.rpartition(".")[0] if op.count(".") == 2 and op.startswith("aten.") else op
+
+
+def named_arguments(op: TrieOp) -> list[tuple[str, Any]]:
+    names = [*op.parameters, *(f"argument {at}" for at in range(len(op.parameters), len(op.args)))]
+    return [*zip(names, op.args, strict=False), *op.kwargs.items()]
+
+
+def arguments_of(op: TrieOp) -> list[tuple[str, Any]]:
+    """Each leaf of the op's arguments, with the name of the argument that holds it."""
+    leaves: list[tuple[str, Any]] = []
+    for name, argument in named_arguments(op):
+        map_leaves(argument, lambda leaf, name=name: leaves.append((name, leaf)))  # type: ignore[misc]
+    return leaves
+
+
+def settings_of(op: TrieOp) -> dict[str, str]:
+    """The arguments that are not just arrays, as text."""
+    return {
+        name: _text(argument) for name, argument in named_arguments(op) if not _is_arrays(argument)
+    }
+
+
+def _is_arrays(argument: Any) -> bool:
+    if type(argument) in (list, tuple) and argument:
+        return all(type(item) is Value for item in argument)
+    return type(argument) is Value
+
+
+def _text(argument: Any) -> str:
+    kind = type(argument)
+    if kind is slice:
+        bounds = (argument.start, argument.stop, argument.step)
+        return ":".join("" if item is None else _text(item) for item in bounds).removesuffix(":")
+    if kind is list or kind is tuple:
+        items = ", ".join(map(_text, argument))
+        return f"[{items}]" if kind is list else f"({items}{',' * (len(argument) == 1)})"
+    return "<array>" if kind is Value else repr(argument)
+
+
+def origin_of(value: Value) -> str:
+    if value.node == STEP_INPUT:
+        return "an input of the step"
+    return (
+        f"output {value.index} of op {value.node}" if value.index else f"op {value.node}'s result"
+    )
+
+
+def type_difference(old: TrieOp, new: TrieOp, *causes: str) -> Difference | None:
+    """The first operand whose `shape`, `dtype` or `device`, as asked for, is another."""
+    for number, (was, now) in enumerate(zip(old.operands, new.operands, strict=False)):
+        for cause in causes:
+            before, after = getattr(was.type, cause), getattr(now.type, cause)
+            if before != after:
+                return Difference(cause, f"input {number}", str(before), str(after))
+    return None
+
+
+def difference(old: TrieOp, new: TrieOp) -> Difference:
+    """The first reason why `new` could not reuse `old`."""
+    if old.op != new.op:
+        names = short_name(old.op), short_name(new.op)
+        return Difference(CONTROL_FLOW, "", *(names if len(set(names)) > 1 else (old.op, new.op)))
+    before, after = old.operands, new.operands
+    if len(before) != len(after):
+        return Difference(CONTROL_FLOW, "the number of inputs", str(len(before)), str(len(after)))
+    for number, (was, now) in enumerate(zip(before, after, strict=True)):
+        if origin_of(was) != origin_of(now):
+            return Difference(CONTROL_FLOW, f"input {number}", origin_of(was), origin_of(now))
+    return (
+        type_difference(old, new, SHAPE, DTYPE, DEVICE)
+        or _setting_difference(old, new)
+        or Difference(CONTROL_FLOW, "an input", "one of the step's inputs", "another")
+    )
+
+
+def _setting_difference(old: TrieOp, new: TrieOp) -> Difference | None:
+    before, after = dict(named_arguments(old)), dict(named_arguments(new))
+    for name in before | after:
+        pair = [given.get(name, _DEFAULT) for given in (before, after)]
+        if _comparable(pair[0]) != _comparable(pair[1]):
+            is_wiring = len({sum(1 for _ in values_in(item)) for item in pair}) > 1
+            cause = CONTROL_FLOW if is_wiring else _CAUSE_BY_PARAMETER.get(name, SCALAR)
+            if cause == SCALAR and new.op.endswith(("reshape", "broadcast_to")):
+                cause = SHAPE
+            elif cause == SCALAR and new.op.endswith("astype"):
+                cause = DTYPE
+            return Difference(
+                cause, name, *("its default" if x is _DEFAULT else _text(x) for x in pair)
+            )
+    return None
+
+
+_DEFAULT = object()
+
+
+def _comparable(argument: Any) -> Any:
+    def convert(leaf: Any) -> Any:
+        return (
+            Value
+            if type(leaf) is Value
+            else leaf
+            if type(leaf) is ScalarInput
+            else literal_key(leaf)
+        )
+
+    return map_leaves(argument, convert)

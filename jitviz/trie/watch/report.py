@@ -1,0 +1,142 @@
+"""What a watch found, in words: has the loop settled, and what keeps it from settling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jitviz.ir import Frame
+from jitviz.trie.walker import MARK_HINT
+from jitviz.trie.watch.divergence import Divergence, line_of, place_of
+from jitviz.trie.watch.stepper import ChangingFloat, CompileEvent, Stepper
+
+# While a first step is shorter than this, it may well be one step.
+_SUSPECT_OPS = 20_000
+_LONGEST_CYCLE = 256
+_STEPS_LISTED = 5
+
+
+class Verdict(NamedTuple):
+    state: str  # "unmarked", "warming up", "settled", "unsettled" or "never settles"
+    text: str
+
+
+class Finding(NamedTuple):
+    """One cause, with all its repeats. The text tells of the last."""
+
+    cause: str
+    steps: list[int]
+    text: str
+    mend: str
+    site: Frame | None
+    node: int | None = None
+
+    def __str__(self) -> str:
+        mend = f"\n    {self.mend}" if self.mend else ""
+        return f"{list_steps(self.steps)}, {self.cause}: {self.text}{mend}"
+
+
+def list_steps(steps: Sequence[int]) -> str:
+    if len(steps) == 1:
+        return f"step {steps[0]}"
+    if len(steps) > 2 and steps[-1] - steps[0] == len(steps) - 1:
+        return f"steps {steps[0]} to {steps[-1]}"
+    if len(steps) <= _STEPS_LISTED:
+        return f"steps {', '.join(map(str, steps))}"
+    return f"{len(steps):,} steps from {steps[0]} to {steps[-1]}"
+
+
+def verdict(stepper: Stepper, running: bool) -> Verdict:
+    log, count = stepper.log, len(stepper.log)
+    if not stepper.marked and (stepper.ops > _SUSPECT_OPS or not running):
+        return Verdict("unmarked", f"No step was marked. {MARK_HINT}")
+    if count < 2:
+        return Verdict("warming up", "There are too few steps to compare.")
+    changed = set(np.flatnonzero(log.new[:count]).tolist())
+    new = sorted(changed | {event.step for event in stepper.recompiles if event.step < count} | {0})
+    calm = count - 1 - new[-1]  # steps since the last new one
+    if len(new) > 3 and calm < 2 * max(b - a for a, b in pairwise(new[-3:])) - 1:
+        if len(new) == count:
+            return Verdict("never settles", "The loop never settles: every step is new.")
+        share = f"{len(new):,} of {count:,} steps are new"
+        return Verdict("never settles", f"The loop never settles: {share}, and more keep coming.")
+    if len(new) == count:
+        return Verdict("warming up", "Every step so far is new, which may still be warm-up.")
+    warm = next(index for index, step in enumerate([*new, -1]) if step != index)
+    story = f"Warm-up took {list_steps(new[:warm])}."
+    if later := new[warm:]:
+        story += f" Later, {list_steps(later)} {'was' if len(later) == 1 else 'were'} new."
+    if not calm:
+        return Verdict("unsettled", f"{story} The loop has not settled since.")
+    return Verdict("settled", f"{story} From step {new[-1] + 1} on {_habit(log.ends[warm:count])}.")
+
+
+def _habit(ends: Sequence[int]) -> str:
+    recent = np.array(ends[-4 * _LONGEST_CYCLE :])
+    paths = len(np.unique(recent))
+    if paths == 1:
+        return "the loop is settled on one path"
+    for period in range(2, min(len(recent) - 1, _LONGEST_CYCLE) + 1):
+        if len(recent) >= 1.5 * period and np.array_equal(recent[period:], recent[:-period]):
+            return f"the loop is settled in a cycle of {period} steps, over {paths} known paths"
+    return "the loop is settled on known paths"
+
+
+def divergence_findings(divergences: Iterable[Divergence]) -> list[Finding]:
+    groups: dict[Any, list[Divergence]] = {}
+    for divergence in divergences:
+        groups.setdefault(divergence.group, []).append(divergence)
+    findings = []
+    for repeats in groups.values():
+        last, steps = repeats[-1], [divergence.step for divergence in repeats]
+        site = last.stack and (last.stack.user_site or last.stack.site)
+        findings.append(Finding(last.cause, steps, last.detail, last.mend, site, last.node))
+    return findings
+
+
+def compile_findings(cause: str, events: Iterable[CompileEvent]) -> list[Finding]:
+    groups: dict[Any, list[CompileEvent]] = {}
+    for event in events:
+        groups.setdefault((event.site.file, event.site.line), []).append(event)
+    findings = []
+    for repeats in groups.values():
+        last, steps = repeats[-1], list(dict.fromkeys(event.step for event in repeats))
+        reason = last.reason.partition("\n")[0]
+        text = f"{last.function}, at {line_of(last.site)}: {reason}"
+        findings.append(Finding(cause, steps, text, "", last.site))
+    return findings
+
+
+def float_note(change: ChangingFloat) -> str:
+    times = f"{change.steps:,} steps" if change.steps > 1 else f"step {change.last_step}"
+    values = f"last from {change.was:.6g} to {change.now:.6g}"
+    return f"{change.argument} changed in {times}, {values}{place_of(change.stack)}"
+
+
+FLOAT_ADVICE = (
+    "These Python floats cause no miss here, but a compiler that bakes them in compiles again "
+    "for each value. Keep them in tensors, such as a tensor learning rate."
+)
+
+
+def findings_of(stepper: Stepper, after: int = 0) -> list[Finding]:
+    return [
+        *divergence_findings(item for item in list(stepper.divergences) if item.step >= after),
+        *compile_findings("recompile", (e for e in list(stepper.recompiles) if e.step >= after)),
+    ]
+
+
+def report(stepper: Stepper, running: bool) -> str:
+    log, cache = stepper.log, stepper.cache
+    hits, misses = sum(log.hits), sum(log.misses)
+    head = f"{len(log):,} step{'s' * (len(log) != 1)}, {hits:,} hits, {misses:,} misses"
+    evicted = f", {cache.evicted:,} nodes evicted" if cache.evicted else ""
+    lines = [f"{head}{evicted}. {verdict(stepper, running).text}"]
+    breaks = compile_findings("graph break", list(stepper.graph_breaks))
+    lines += [f"  {finding}" for finding in [*findings_of(stepper), *breaks]]
+    if changing := list(stepper.changing.values()):
+        lines += [FLOAT_ADVICE, *(f"  {float_note(change)}" for change in changing)]
+    return "\n".join(lines)

@@ -1,0 +1,163 @@
+"""Keeping count of a watched loop's steps."""
+
+from __future__ import annotations
+
+from array import array
+from dataclasses import dataclass
+from time import perf_counter_ns
+from types import FrameType
+from typing import Any, NamedTuple
+
+from jitviz.capture.locator import Locator
+from jitviz.ir import Frame, Graph, Stack
+from jitviz.trie.cache import TrieCache, TrieNode
+from jitviz.trie.op import Key, ScalarInput, TrieOp
+from jitviz.trie.walker import Walker, stack_from
+from jitviz.trie.watch.differences import arguments_of, short_name
+from jitviz.trie.watch.divergence import Divergence, Read, explain
+
+_MOST_FLOAT_SITES = 200
+
+
+class StepLog:
+    """A column for each fact, since a loop may run millions of steps. `ends` grows last."""
+
+    def __init__(self) -> None:
+        self.hits, self.misses, self.time_ns = array("q"), array("q"), array("q")
+        self.new = array("b")
+        self.ends = array("q")  # the id of each step's last node
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def append(self, *row: int) -> None:
+        count = len(self.ends)
+        columns = (self.hits, self.misses, self.time_ns, self.new, self.ends)
+        for column, item in zip(columns, row, strict=True):
+            del column[count:]  # what an interrupt left
+            column.append(item)
+
+
+class CompileEvent(NamedTuple):
+    """A recompile or a graph break of `torch.compile`."""
+
+    step: int
+    function: str
+    reason: str
+    site: Frame
+
+
+@dataclass(slots=True)
+class ChangingFloat:
+    op: str
+    argument: str
+    stack: Stack | None
+    was: Any
+    now: Any
+    first_step: int
+    last_step: int
+    steps: int = 1
+
+
+class Stepper(Walker):
+    """Walks a watch's cache. The ops' scopes are looked up on a miss only."""
+
+    def __init__(self, cache: TrieCache, floats_are_data: bool) -> None:
+        super().__init__(cache)
+        self.floats_are_data = floats_are_data
+        self.log = StepLog()
+        self.divergences: list[Divergence] = []
+        self.recompiles: list[CompileEvent] = []
+        self.graph_breaks: list[CompileEvent] = []
+        self.changing: dict[Any, ChangingFloat] = {}
+        self.marked = False  # whether anything ever ended a step
+        self.root: FrameType | None = None  # the frame that opened the watch
+        self._locator: Locator | None = None
+        self.begin_step()
+
+    @property
+    def ops(self) -> int:
+        """Of the step that is running."""
+        return self.hits + self.misses
+
+    @property
+    def has_work(self) -> bool:
+        return self.ops > 0 or self._events != len(self.recompiles) + len(self.graph_breaks)
+
+    def begin_step(self) -> None:
+        self.hits = self.misses = 0
+        self._events = len(self.recompiles) + len(self.graph_breaks)
+        self._read: Read | None = None
+        self._close_locator()
+        self._started = perf_counter_ns()
+
+    def end_step(self) -> None:
+        time_ns, cache, number = perf_counter_ns() - self._started, self.cache, len(self.log)
+        self.marked = True
+        end = cache._current
+        new = self.misses > 0 or not end._ended
+        try:
+            if new and number:
+                self.divergences.append(explain(number, cache, self._read))
+            self.log.append(self.hits, self.misses, time_ns, new, end.unique_id)
+        finally:
+            end._ended = cache._clock  # the root too, where a step has no ops
+            cache.reset_current()
+            self.begin_step()
+
+    def abandon_step(self) -> None:
+        """What ran since the last step ended was no step."""
+        self.cache._abandon()
+        self.begin_step()
+
+    def close(self) -> None:
+        self._close_locator()
+        self.root = None
+
+    def make_room(self) -> None:
+        if self.cache._is_full():
+            self._close_locator()
+            super().make_room()
+
+    def find(self, key: Key, floats: list[Any]) -> TrieNode | None:
+        node = self.cache._current._children.get(key)
+        if node is not None:
+            self.cache._hit(node)
+            self.hits += 1
+            if floats and floats != node._op.floats:
+                self._note_floats(node._op, floats)
+        return node
+
+    def add(self, op: TrieOp, frame: FrameType | None) -> None:
+        if self._locator is None and self.root is not None:
+            # One for each step, since a locator keeps a scope for every call that it has seen.
+            self._locator = Locator(Graph(), self.root, [])
+        if self._locator is not None:
+            op.scope, op.stack = self._locator.locate(frame)
+        self.cache.insert(op)
+        self.misses += 1
+
+    def note_read(self, frame: FrameType | None) -> None:
+        if not self.misses:
+            self._read = Read(self.cache._current._depth, "read of a lazy array", stack_from(frame))
+
+    def _close_locator(self) -> None:
+        locator, self._locator = self._locator, None
+        if locator is not None:
+            locator.close()
+
+    def _note_floats(self, op: TrieOp, floats: list[Any]) -> None:
+        before, op.floats, step = op.floats, floats, len(self.log)
+        for position, (was, now) in enumerate(zip(before, floats, strict=True)):
+            if was == now or (was != was and now != now):
+                continue
+            # An optimiser passes one rate for each parameter, from one line.
+            place = op.stack and (op.stack.frame.file, op.stack.frame.line)
+            key = (op.op, place, position if len(floats) < 4 else 0)
+            if found := self.changing.get(key):
+                found.steps += found.last_step != step
+                found.was, found.now, found.last_step = was, now, step
+            elif len(self.changing) < _MOST_FLOAT_SITES:
+                names = [name for name, leaf in arguments_of(op) if type(leaf) is ScalarInput]
+                argument = f"{names[position]} of {short_name(op.op)}"
+                self.changing[key] = ChangingFloat(op.op, argument, op.stack, was, now, step, step)
