@@ -86,7 +86,7 @@ class _CarriedState(Surroundings):
     graph: Graph
     carried: dict[int, Value]
 
-    def revisit(self) -> Visit:
+    def revisit(self, substitutes: Any = None) -> Visit:
         return _Carrying(self)
 
 
@@ -136,7 +136,7 @@ def _value(graph: Graph, reference: Reference) -> Value:
 
 def _fill(trace: LoadedTrace, content: TraceRecord) -> None:
     graph, record = trace.graph, trace._record
-    trace.error = content.error and _error(content.error)
+    trace.error = None if content.error is None else _error(content.error)
     record.notices += content.notices
     _fill_state(trace.state, content.state)
     if content.stats is not None:

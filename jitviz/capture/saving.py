@@ -75,7 +75,7 @@ def _values(trace: Trace, writer: ArrayWriter) -> ValuesRecord:
         list(_originals(recall, trace._is_block, writer)),
         _added(undisturbed(recall.kept), writer),
         [
-            (node, library, device, writer.add(_as_array(state)))  # type: ignore[misc]
+            (node, library, device, writer.add(_as_array(state)))
             for node, (library, device, state) in undisturbed(recall.random_states).items()
         ],
         gradients,

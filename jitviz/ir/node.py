@@ -125,6 +125,8 @@ class Node:
     forward: int | None = None  # the forward op of a backward op
     error: str | None = None  # what the op raised; it then has no outputs
     subgraphs: tuple[Graph, ...] = field(default=(), repr=False)
+    # What another tool's file says of it besides, such as an ONNX node's opset. Literals only.
+    imported: Any = field(default=None, repr=False)
 
     @property
     def operands(self) -> list[Value]:

@@ -24,6 +24,7 @@ from jitviz.ir import (
     Stack,
     Value,
 )
+from jitviz.ir.signature import parameter_named
 from jitviz.ir.tree import Branch
 from jitviz.storage.arrays import Deferred, StoredArray
 from jitviz.storage.literals import Decoder
@@ -74,8 +75,8 @@ class GraphReader:
             graph.obstacles.append(Obstacle(reason, node))
         for item in record.nodes:
             nodes.append(self._node(item, graph, literals, depth))
-            if reason := _why_it_cannot_run(nodes[-1], literals):
-                graph.obstacles.append(Obstacle(reason, len(nodes) - 1))
+            if cause := _why_it_cannot_run(nodes[-1], literals):
+                graph.obstacles.append(Obstacle(cause, len(nodes) - 1))
             literals.unsaved.clear()
         self._attach_arrays(record, graph)
         _read_call(record, graph, literals)
@@ -114,6 +115,7 @@ class GraphReader:
             item.forward,
             item.error,
             tuple([self._graph(subgraph, depth + 1) for subgraph in item.subgraphs]),
+            decode(item.imported),
         )
         if node.op in _SOURCE_OPS or node.kind in (Kind.INPUT, Kind.CONSTANT):
             fits = _SOURCE_OPS.get(node.op) is node.kind and len(outputs) == 1
@@ -155,10 +157,8 @@ def _why_it_cannot_run(node: Node, literals: Decoder) -> str | None:
 
 def _read_call(record: GraphRecord, graph: Graph, literals: Decoder) -> None:
     parameters = [
-        Parameter(
-            name, cast(Any, kind), default=literals.decode(*item) if item else Parameter.empty
-        )
-        for name, kind, item in record.signature
+        parameter_named(name, kind, literals.decode(*default) if default else Parameter.empty)
+        for name, kind, default in record.signature
     ]
     graph.signature = Signature(parameters)
     for name, tree in record.arguments.items():

@@ -27,6 +27,10 @@ def reference(value: Value) -> Reference:
     return value.node, value.index
 
 
+def _base_of(value: Value) -> Reference | None:
+    return None if value.base is None else reference(value.base)
+
+
 class GraphWriter:
     def __init__(self, arrays: ArrayWriter) -> None:
         self.stacks = StackWriter()
@@ -75,10 +79,7 @@ class GraphWriter:
             node.op,
             [encode(item) for item in node.args],
             {name: encode(item) for name, item in node.kwargs.items()},
-            [
-                (types.setdefault(value.type, len(types)), value.base and reference(value.base))
-                for value in node.outputs
-            ],
+            [(types.setdefault(value.type, len(types)), _base_of(value)) for value in node.outputs],
             node.scope.id,
             self.stacks.add(node.stack),
             node.stage,
@@ -90,6 +91,7 @@ class GraphWriter:
             node.forward,
             node.error and storable(node.error),
             [self.write(subgraph, weights, arrays) for subgraph in node.subgraphs],
+            encode(node.imported),
         )
 
     def _own_arrays(self, graph: Graph, weights: bool, obstacles: list[Any]) -> dict[int, int]:

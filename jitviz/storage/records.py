@@ -96,6 +96,7 @@ class NodeRecord(Record):
     forward: Index | None
     error: str | None
     subgraphs: list[GraphRecord]
+    imported: Encoded
 
 
 class LayoutRecord(Record):

@@ -61,7 +61,7 @@ def _take_apart(tensor: torch.Tensor, record: ArrayRecord) -> list[Any] | None:
     return [tensor.dequantize(), tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()]
 
 
-def address_of(tensor: torch.Tensor) -> int:
+def address_of(tensor: Any) -> int:
     return tensor.const_data_ptr()
 
 

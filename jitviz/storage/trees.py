@@ -33,7 +33,7 @@ class NamedLeaf(Leaf):
             object.__setattr__(self, field, item)
 
     @property
-    def value(self) -> Any:  # type: ignore[override]
+    def value(self) -> Any:
         found = _look_up(self.name)
         if found is None or not _may_be_named(found, self.is_argument):
             raise ReplayError(f"the call holds {self.name}, which is not defined here: import it")
@@ -100,11 +100,12 @@ class TreeEncoder:
 
     def _open(self, obj: Any, depth: int, parts: Any) -> Branch | None:
         """The branch of a plain object, such as a configuration, that the trace took whole."""
-        kind = branch_kind(type(obj))
+        cls: type = type(obj)
+        kind = branch_kind(cls)
         children = None if is_module(obj) or depth >= MAX_NESTING else children_of(obj)
         if kind is None or children is None or (callable(obj) and not children):
             return None
-        branch = Branch(next(self._spare_indices), kind, type(obj), {})
+        branch = Branch(next(self._spare_indices), kind, cls, {})
         for key, child in children.items():
             if next(parts) > _MAX_OBJECT_PARTS:
                 return None

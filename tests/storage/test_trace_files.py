@@ -51,7 +51,9 @@ def test_a_loaded_program_shows_and_replays_the_same(name, reload):
         return
     for node in trace.graph:
         regular = all(value.type.form is not Form.IRREGULAR for value in node.outputs)
-        if regular and "empty" not in node.op and "rnn" not in node.op:
+        makers = [trace.graph.nodes[value.buffer.node].op for value in node.outputs]
+        # These leave memory uninitialised.
+        if regular and not any("empty" in op or "rnn" in op for op in makers):
             assert_same(loaded.value(node.id), trace.value(node.id))
     for number in (1, 2):
         plain_inputs, inputs = inputs_of(program, number), inputs_of(program, number)

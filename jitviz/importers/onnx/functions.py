@@ -1,0 +1,96 @@
+"""Putting the body of each of a model's own functions in place of its calls.
+
+ONNX's inliner forgets which call a node came from. Here each call becomes a scope.
+"""
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import onnx
+
+from jitviz.capture.recorder import MAX_NODES
+from jitviz.storage.records import MAX_NESTING, check
+
+# The key of a node's metadata that lists the calls around it: name, function and number.
+CALLS = "jitviz.calls"
+
+
+def inline_functions(model: onnx.ModelProto) -> None:
+    _Inliner(model).expand(model.graph, [], depth=0)
+    known = {item.domain for item in model.opset_import}
+    for function in model.functions:
+        for item in function.opset_import:
+            if item.domain not in known:
+                known.add(item.domain)
+                model.opset_import.append(item)
+    del model.functions[:]
+
+
+def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    return (item.g for item in node.attribute if item.type == onnx.AttributeProto.GRAPH)
+
+
+class _Inliner:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._count = 0
+
+    def expand(self, graph: onnx.GraphProto, calls: list[Any], depth: int) -> None:
+        nodes = list(self._expanded(graph.node, calls, depth))
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+
+    def _expanded(
+        self, nodes: Iterable[onnx.NodeProto], calls: list[Any], depth: int
+    ) -> Iterator[onnx.NodeProto]:
+        check(depth <= MAX_NESTING, f"its functions are nested more than {MAX_NESTING} deep")
+        for node in nodes:
+            self._count += 1
+            check(self._count <= MAX_NODES, f"its functions expand past {MAX_NODES:,} nodes")
+            function = self._functions.get((node.domain, node.op_type, node.overload))
+            if function is None:
+                for graph in subgraphs_of(node):
+                    self.expand(graph, [], depth + 1)
+                if calls:
+                    node.metadata_props.add(key=CALLS, value=json.dumps(calls))
+                yield node
+            else:
+                call = [node.name.rpartition("/")[2] or node.op_type, node.op_type, self._count]
+                yield from self._expanded(self._body(function, node), [*calls, call], depth + 1)
+
+    def _body(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> list[onnx.NodeProto]:
+        prefix = f"{function.name}_{self._count}/"
+        names = dict.fromkeys(["", *function.input], "")
+        names |= zip(function.input, call.input, strict=False)
+        names |= (pair for pair in zip(function.output, call.output, strict=False) if pair[1])
+        given = {item.name: item for item in (*function.attribute_proto, *call.attribute)}
+        body = onnx.GraphProto(node=function.node)
+        _specialise(body, lambda name: names.get(name, prefix + name), given)
+        for node in body.node:
+            # Where the body says nothing of its source, the call's line is the best there is.
+            node.doc_string = node.doc_string or call.doc_string
+            own = {entry.key for entry in node.metadata_props}
+            node.metadata_props.extend(item for item in call.metadata_props if item.key not in own)
+        return list(body.node)
+
+
+def _specialise(
+    graph: onnx.GraphProto, rename: Callable[[str], str], given: dict[str, Any]
+) -> None:
+    for item in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        item.name = rename(item.name)
+    for node in graph.node:
+        node.input[:], node.output[:] = (
+            map(rename, list(node.input)),
+            map(rename, list(node.output)),
+        )
+        for subgraph in subgraphs_of(node):
+            _specialise(subgraph, rename, given)
+        for index, attribute in reversed(list(enumerate(node.attribute))):
+            if attribute.ref_attr_name in given:
+                name = attribute.name
+                attribute.CopyFrom(given[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                del node.attribute[index]

@@ -1,0 +1,101 @@
+"""Scopes and stacks from what other tools write about a node's origin."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import PureWindowsPath
+from typing import NamedTuple
+
+from jitviz.ir import Frame, Graph, Scope, ScopeKind, SourceFile, Stack
+from jitviz.ir.files import origin_of
+
+# The text of a later line is dropped, since all before it would take memory.
+_LAST_LINE_WITH_TEXT = 100_000
+_PYTHON_FRAME = re.compile(
+    r'^ *File "([^\n]+)", line (\d{1,9}), in ([^\n]+)(?:\n +(?!File "| )([^\n]*))?', re.MULTILINE
+)
+_TORCHSCRIPT_FRAME = re.compile(r"^([^\n]+)\((\d{1,9})\): ([^\n]+)$", re.MULTILINE)
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    function: str
+    text: str = ""
+
+
+class Level(NamedTuple):
+    """One scope of a path. Two calls of one module, one after the other, differ in `call`."""
+
+    name: str
+    type_name: str = ""
+    call: object = None
+    kind: ScopeKind = ScopeKind.MODULE
+
+
+def levels_of_modules(modules: Iterable[tuple[str, str, object]]) -> list[Level]:
+    """From the full path, class and call of each module around a node, outermost first."""
+    levels, outer = [], ""
+    for path, class_path, call in modules:
+        if path and path != outer:
+            name = path.removeprefix(outer + ".") if outer else path
+            levels.append(Level(name, class_path.rpartition(".")[2], call))
+            outer = path
+    return levels
+
+
+class Scopes:
+    """Gives nodes their scopes in order. A path that is left and entered again is a new call."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._open: list[tuple[Level, Scope]] = []
+
+    def enter(self, levels: Sequence[Level]) -> Scope:
+        scope = self._graph.root
+        for depth, level in enumerate(levels):
+            if depth >= len(self._open) or self._open[depth][0] != level:
+                inner = self._graph.add_scope(scope, level.name, level.kind, level.type_name)
+                self._open[depth:] = [(level, inner)]
+            scope = self._open[depth][1]
+        del self._open[len(levels) :]
+        return scope
+
+
+class Stacks:
+    """Their source lines are those that the tool wrote down: no path that it names is opened."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, tuple[SourceFile, list[str]]] = {}
+        self._stacks: dict[tuple[Stack | None, Frame], Stack] = {}
+        self._parsed: dict[str, Stack | None] = {}
+
+    def parse(self, text: str | None) -> Stack | None:
+        """From a Python traceback, or the `file(line): function` lines of TorchScript's tracer."""
+        if not text:
+            return None
+        if text not in self._parsed:
+            found = _PYTHON_FRAME.findall(text) or _TORCHSCRIPT_FRAME.findall(text)[::-1]
+            places = (Place(file, int(line), *rest) for file, line, *rest in found)
+            self._parsed[text] = self.of(places)
+        return self._parsed[text]
+
+    def of(self, places: Iterable[Place], caller: Stack | None = None) -> Stack | None:
+        """The stack of these frames, outermost first."""
+        for place in places:
+            frame = Frame(self._source(place), place.line, place.function)
+            if (caller, frame) not in self._stacks:
+                self._stacks[caller, frame] = Stack(frame, caller)
+            caller = self._stacks[caller, frame]
+        return caller
+
+    def _source(self, place: Place) -> SourceFile:
+        if place.file not in self._sources:
+            empty: list[str] = []
+            title = PureWindowsPath(place.file).name  # it takes either kind of slash
+            source = SourceFile(place.file, title, origin_of(place.file), empty)
+            self._sources[place.file] = source, empty
+        source, lines = self._sources[place.file]
+        if place.text and 0 < place.line <= _LAST_LINE_WITH_TEXT:
+            lines += ["\n"] * (place.line - len(lines))
+            lines[place.line - 1] = place.text + "\n"
+        return source
