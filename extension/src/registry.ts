@@ -3,6 +3,7 @@ import { ClusterView } from "./cluster/view";
 import { ModuleView } from "./module/view";
 import { DiffView } from "./diff/view";
 import { TraceView } from "./trace/view";
+import { TrieView } from "./trie/view";
 
 /** The view for each `Feed.kind`. */
 export const VIEWS: Record<string, ViewFactory> = {
@@ -10,4 +11,5 @@ export const VIEWS: Record<string, ViewFactory> = {
   module: (root, host) => new ModuleView(root, host),
   diff: (root, host) => new DiffView(root, host),
   trace: (root, host) => new TraceView(root, host),
+  trie: (root, host) => new TrieView(root, host),
 };

@@ -75,6 +75,7 @@ class TrieCache(Displayable):
         self._walked = 0  # the ops of the steps that have ended
         self._inserted = 0
         self._first_miss: TrieNode | None = None  # of this step
+        self._last_end: TrieNode | None = None
         self._stamp = object()  # marks the arrays that this step has met
         self._thread: threading.Thread | None = None  # whose own cache this is
         self.limit = limit
@@ -154,7 +155,7 @@ class TrieCache(Displayable):
         end = self._current
         if end._parent is not None:
             end._ended = self._clock
-            self._ends[end.unique_id] = end
+            self._ends[end.unique_id] = self._last_end = end
         self._rewind()
 
     def clear(self) -> None:
@@ -162,7 +163,7 @@ class TrieCache(Displayable):
         root = self._current = self._root
         root._lost = root._lost or bool(root._children)
         root._children, root._newest = {}, None
-        self._leaves, self._ends, self._first_miss = {}, {}, None
+        self._leaves, self._ends, self._first_miss, self._last_end = {}, {}, None, None
         self._size = self._walked = self._inserted = 0
 
     def dump_to_dot_file(self, path: str | os.PathLike[str]) -> None:

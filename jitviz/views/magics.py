@@ -6,6 +6,7 @@ from typing import Any
 # Each is a function of the magic's line and the cell's body. Its docstring is the magic's help.
 MAGICS = {
     "trace": "jitviz.views.trace_magic:trace",
+    "watch": "jitviz.views.watch_magic:watch",
 }
 
 

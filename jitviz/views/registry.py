@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # A class's name, and the callable that makes its feed from an instance and `show`'s options.
 # Both are names, so that showing one kind of object imports no other.
 FEEDS = {
+    "TrieCache": "jitviz.views.trie_feed:TrieFeed",
+    "Watch": "jitviz.views.trie_feed:WatchFeed",
     "Cluster": "jitviz.views.cluster_feed:ClusterFeed",
     "Graph": "jitviz.views.trace_feed:GraphFeed",
     "Method": "jitviz.views.module_feed:method_feed",

@@ -1,0 +1,216 @@
+/** The view of a `TrieCache` or a `Watch`. */
+import { addStyle, type Child, fill, h } from "../base/dom";
+import { plural } from "../base/format";
+import type { Host, View } from "../base/view";
+import {
+  type Finding,
+  isFork,
+  type Op,
+  type Run,
+  runHolding,
+  type Site,
+  type TrieData,
+} from "./data";
+import { findingsPane, forkPane, runPane, type SitedOp, source, stepPane } from "./panes";
+import { barOf, Timeline } from "./timeline";
+import { type Choice, Tree } from "./tree";
+import css from "./trie.css";
+
+const TONES: Record<string, string> = {
+  settled: "jv-good",
+  unsettled: "jv-warn",
+  unmarked: "jv-warn",
+  "never settles": "jv-bad",
+};
+
+const sited = (ops: Op[], sites: Site[]) => ops.map((op): SitedOp => [op, sites[op[3] ?? -1]]);
+
+export class TrieView implements View<TrieData> {
+  private data: TrieData | null = null;
+  /** The selected node. A fork is its last node before the branches. */
+  private selected: { id: number; asFork: boolean } | null = null;
+  private step: number | null = null;
+  private finding: Finding | null = null;
+  private fetched: { run: number; ops: SitedOp[] } | null = null;
+  private connected = true;
+  /** Redrawing the side pane between a press and its release would swallow the click. */
+  private pressed = false;
+  private tree = new Tree((choice) => this.choose(choice));
+  private timeline = new Timeline((step) => this.chooseStep(step));
+  private counters = h("span.jv-trie-counters");
+  private verdict = h("div.jv-notice");
+  private problem = h("div.jv-notice.jv-bad", { role: "alert", hidden: true });
+  private side = h("aside.jv-trie-side");
+  private buttons = [
+    h("button.jv-button", { onclick: () => this.attempt(this.exportDot()) }, "Export DOT"),
+    h("button.jv-button", { onclick: () => this.attempt(this.host.request?.("clear")) }, "Clear"),
+  ];
+
+  constructor(
+    root: HTMLElement,
+    private host: Host,
+  ) {
+    addStyle(css);
+    this.side.onpointerdown = () => (this.pressed = true);
+    this.side.onpointerup = this.side.onpointerleave = () => (this.pressed = false);
+    root.onkeydown = (event) => event.key === "Escape" && this.choose(null);
+    root.append(
+      h("div.jv-toolbar", this.counters, h("span.jv-spacer"), host.request && this.buttons),
+      this.problem,
+      this.verdict,
+      h("div.jv-trie-body", this.tree.element, this.side),
+      this.timeline.element,
+    );
+  }
+
+  update(data: TrieData): void {
+    this.data = data;
+    this.fetched = null; // its counters are out of date
+    this.draw();
+  }
+
+  setSelection(ids: number[]): void {
+    if (ids[0] === this.selected?.id) return;
+    this.selected = ids.length ? { id: ids[0], asFork: true } : null;
+    this.step = this.finding = null;
+    this.draw();
+    if (this.choice) this.tree.reveal(this.choice.run);
+  }
+
+  disconnect(): void {
+    this.connected = false;
+    for (const button of this.buttons) button.disabled = true;
+    this.draw();
+  }
+
+  dispose(): void {
+    this.tree.dispose();
+  }
+
+  private get run(): Run | undefined {
+    return this.data && this.selected ? runHolding(this.data, this.selected.id) : undefined;
+  }
+
+  private get choice(): Choice | null {
+    const { run, selected } = this;
+    if (!run || !selected) return null;
+    const asFork = selected.asFork && selected.id === run.last[0] && run.branches > 0;
+    return { kind: asFork && (isFork(run) || !run.id) ? "fork" : "run", run: run.id };
+  }
+
+  private select(id: number | undefined, asFork = false): void {
+    this.selected = id === undefined ? null : { id, asFork };
+    this.host.select(id === undefined ? [] : [id]);
+    this.draw();
+  }
+
+  private choose(choice: Choice | null): void {
+    const run = this.data?.runs.find((other) => other.id === choice?.run);
+    const asFork = choice?.kind === "fork" || run?.id === 0;
+    this.step = this.finding = null;
+    this.side.scrollTop = 0;
+    this.select(asFork ? run?.last[0] : run?.id, asFork);
+  }
+
+  /** Lights the step's path, and shows the fork where `node` leaves the others. */
+  private chooseStep(step: number | null, finding: Finding | null = null): void {
+    const { data } = this;
+    if (!data) return;
+    const node = finding?.node ?? -1;
+    const holder = runHolding(data, node);
+    const fork = data.runs.find((run) => run.id === (holder?.id === node ? holder.parent : -1));
+    const end = barOf(data.watch?.timeline ?? [], step)?.end;
+    [this.step, this.finding, this.side.scrollTop] = [step, finding, 0];
+    this.select(fork?.last[0], true);
+    this.tree.reveal(holder?.id ?? end?.run ?? -1);
+  }
+
+  private draw(): void {
+    const { data, choice } = this;
+    if (!data) return;
+    const { watch } = data;
+    const bar = barOf(watch?.timeline ?? [], this.step);
+    this.drawCounters(data);
+    this.verdict.hidden = this.timeline.element.hidden = !watch;
+    if (watch) {
+      this.verdict.className = `jv-notice jv-trie-verdict ${TONES[watch.verdict.state] ?? ""}`;
+      this.verdict.textContent = watch.verdict.text;
+      this.timeline.draw(watch.timeline, this.step);
+    }
+    this.tree.draw(data, { choice, path: bar ? bar.end : data.newest });
+    if (this.pressed && data.live) return;
+    const { scrollTop } = this.side;
+    fill(this.side, this.sidePane(data));
+    this.side.scrollTop = scrollTop;
+  }
+
+  private drawCounters(data: TrieData): void {
+    const { hits, misses, watch } = data;
+    const counter = (name: string, text: string, title?: string) =>
+      h("span", { "data-counter": name, title }, text);
+    const rate = Math.floor((1000 * hits) / (hits + misses)) / 10;
+    fill(
+      this.counters,
+      h("span.jv-title", data.title),
+      data.live && h("span.jv-badge.jv-live", this.connected ? "running" : "kernel gone"),
+      watch && counter("steps", plural(watch.steps, "step")),
+      counter("hits", plural(hits, "hit")),
+      counter("misses", `${misses.toLocaleString("en")} ${misses === 1 ? "miss" : "misses"}`),
+      hits + misses > 0 && counter("rate", `${rate}% hit rate`),
+      counter("nodes", plural(data.nodes, "node"), `At most ${plural(data.limit, "node")}`),
+      data.evicted > 0 &&
+        h("span.jv-badge.jv-warn", `${data.evicted.toLocaleString("en")} evicted`),
+    );
+  }
+
+  private sidePane(data: TrieData): Child {
+    const { run, choice, finding, host } = this;
+    const bar = barOf(data.watch?.timeline ?? [], this.step);
+    if (!bar && !(run && (run.id || run.branches))) {
+      return findingsPane(data, (picked) => this.chooseStep(picked.step, picked));
+    }
+    const back = h("button.jv-link.jv-trie-back", { onclick: () => this.choose(null) }, "‹ Back");
+    const story = finding
+      ? [h("p.jv-trie-note", `${finding.steps}: ${finding.text}`), h("p.jv-muted", finding.mend)]
+      : bar && stepPane(bar);
+    if (!run) {
+      const site = data.watch?.findings.find((now) => now.steps === finding?.steps)?.site;
+      return [back, story, source(data.sites[site ?? -1], host)];
+    }
+    if (choice?.kind === "fork") return [back, story, forkPane(data, run, host)];
+    const listed = sited(run.ops, data.sites);
+    const ops = this.fetched?.run === run.id ? [...listed, ...this.fetched.ops] : listed;
+    const canFetch = host.request && this.connected && !data.live;
+    const pane = runPane(run, ops, host, {
+      selected: this.selected?.id,
+      cursor: data.cursor.id,
+      onPick: (id) => this.select(id),
+      onMore: canFetch ? () => this.attempt(this.fetch(run, ops)) : undefined,
+    });
+    return [back, pane];
+  }
+
+  private async fetch(run: Run, known: SitedOp[]): Promise<void> {
+    const args = { run: run.id, start: known.length };
+    const reply = await this.host.request?.<{ ops: Op[]; sites: Site[] }>("ops", args);
+    if (!reply) return;
+    const ops = [...known.slice(run.ops.length), ...sited(reply.ops, reply.sites)];
+    this.fetched = { run: run.id, ops };
+    this.draw();
+  }
+
+  private async exportDot(): Promise<void> {
+    const text = (await this.host.request?.<string>("dot")) ?? "";
+    const href = URL.createObjectURL(new Blob([text], { type: "text/vnd.graphviz" }));
+    h("a", { href, download: "trie.dot" }).click();
+    URL.revokeObjectURL(href);
+  }
+
+  private attempt(action: Promise<unknown> | undefined): void {
+    this.problem.hidden = true;
+    action?.catch((error: unknown) => {
+      this.problem.textContent = String(error);
+      this.problem.hidden = false;
+    });
+  }
+}
