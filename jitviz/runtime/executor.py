@@ -31,9 +31,12 @@ def _default_pool() -> ThreadPoolExecutor:
 
 def completed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
     """Call `function` now, and give its result or its error as a future."""
-    future: Future[Any] = Future()
+    return settle(Future(), partial(function, *args, **kwargs))
+
+
+def settle(future: Future[Any], function: Callable[[], Any]) -> Future[Any]:
     try:
-        future.set_result(function(*args, **kwargs))
+        future.set_result(function())
     except Exception as error:
         future.set_exception(error)
     return future

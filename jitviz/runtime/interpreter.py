@@ -156,7 +156,9 @@ def _call_step(node: Node) -> Step:
 
 
 def refusal(node: Node, reason: str, mend: str = "") -> ReplayError:
-    return ReplayError("\n".join(filter(None, [f"{reason}.", str(node.stack or ""), mend])))
+    error = ReplayError("\n".join(filter(None, [f"{reason}.", str(node.stack or ""), mend])))
+    error._node = node.id
+    return error
 
 
 def check_guard(node: Node, result: Any) -> None:

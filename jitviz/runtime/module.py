@@ -8,6 +8,7 @@ from typing import Any
 from jitviz.dialects import dialect_of
 from jitviz.display import Displayable
 from jitviz.errors import UsageError
+from jitviz.ir import map_leaves
 from jitviz.ir.scope import join_path
 from jitviz.ir.tree import BranchKind, child_path
 from jitviz.runtime.method import GraphFunction, Method
@@ -74,10 +75,8 @@ class Module(Displayable):
         for members in (self._methods, self._children, *self._own_arrays()):
             if name in members:
                 return members[name]
-        # A plain object's list or dict of submodules.
-        if listed := {key: self._children[key] for key in self._children if f"{name}[" in key}:
-            if all(key == f"{name}[{index}]" for index, key in enumerate(listed)):
-                return list(listed.values())
+        if container := self._container(name):
+            return container
         traced = ", ".join(self._methods) or "none"
         raise NoSuchMember(
             f"{self._type_name} has no method, submodule or parameter {name!r}. "
@@ -110,6 +109,13 @@ class Module(Displayable):
             return next(iter(self._methods))
         names = ", ".join(name for name, _ in self.named_methods()) or "none"
         raise UsageError(f"{self._type_name} has no traced forward. Its traced methods: {names}.")
+
+    def _container(self, name: str) -> Any:
+        """A plain object's list or dict of weights and submodules, or None."""
+        if not any(key.startswith(f"{name}[") for key in (*self._children, *self._own_arrays()[0])):
+            return None
+        modules = {id(child._raw): child for child in self._children.values()}
+        return map_leaves(getattr(self._raw, name), lambda item: modules.get(id(item), item))
 
     def _own_arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Parameters and buffers. They are read from the live object, which may rebind them."""

@@ -25,7 +25,7 @@ _MAY_ALIAS = frozenset(
     {"reshape", "ravel", "array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"}
     | {"astype", "from_numpy", "as_tensor"}
 )
-_HIDDEN_STATE = "hidden state"  # global generators, `.grad` attributes, other machines
+_HIDDEN_STATE = "hidden state"  # global generators and `.grad` attributes
 
 
 @dataclass(slots=True, eq=False)
@@ -134,9 +134,9 @@ def _values_of(node: Node) -> Iterator[Value]:
 
 
 def _touches_hidden_state(node: Node) -> bool:
-    if node.op in RUNTIME_OPS or node.op.startswith(("numpy.random.", "torch.")):
+    if node.op.startswith(("numpy.random.", "torch.")):
         return True
-    if node.kind is not Kind.OP or library_of_op(node.op) != "torch":
+    if node.kind is not Kind.OP or node.op in RUNTIME_OPS or library_of_op(node.op) != "torch":
         return False
     ops = import_module("jitviz.dialects.torch.ops")
     return ops.facts_of(ops.overload_named(node.op)).draws(node.args)

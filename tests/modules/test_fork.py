@@ -74,6 +74,13 @@ def test_a_trace_with_forks_replays_and_gives_its_values():
     assert_same(traced.value(frame[frame.op == "numpy.cos"].node.iloc[1]), np.cos(x + 1))
 
 
+def test_a_returned_future_holds_the_new_result():
+    x = np.arange(3.0)
+    traced = jv.trace(lambda x: jv.fork(np.sin, x), x)
+    assert_same(jv.wait(traced.result), np.sin(x))
+    assert_same(jv.wait(traced(x + 1)), np.sin(x + 1))
+
+
 def test_gradients_pass_through_forks():
     x = torch.arange(3.0)
     traced = jv.trace(lambda x: jv.wait(jv.fork(torch.sin, x)) + x, x, backward=True)

@@ -1,0 +1,102 @@
+"""Getting a Dask client, and giving back whatever that started."""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing
+import os
+import random
+from contextlib import ExitStack
+from importlib import import_module
+from typing import Any
+
+from jitviz.capture.patches import SharedPatch, set_attribute
+from jitviz.errors import UsageError, require
+from jitviz.rpc.errors import ClusterError
+
+_LOOPBACK = "127.0.0.1"
+_MAIN_GUARD = (
+    "Each worker imports the script that starts it, so a script must call "
+    'jv.rpc.connect() under `if __name__ == "__main__":`.'
+)
+
+
+def _give_dask_a_generator(undo: ExitStack) -> None:
+    for name in ("distributed.utils_comm", "distributed.comm.core"):
+        module: Any = import_module(name)
+        if getattr(module, "random", None) is random:
+            set_attribute(undo, module, "random", random.Random())
+
+
+# Dask draws from Python's global generator, on a thread of this process, to fetch each result.
+# That would shift the user's seeded numbers, and a running trace would take it for its own draw.
+_OWN_GENERATOR = SharedPatch(_give_dask_a_generator)
+
+
+def open_client(
+    target: Any, workers: int | None, threads: int | None, timeout: float, cleanup: ExitStack
+) -> Any:
+    distributed = require("distributed", "dask")
+    _OWN_GENERATOR.use(cleanup)
+    if target is None:
+        target = _start_local(distributed, workers, threads, cleanup)
+    elif workers is not None or threads is not None:
+        raise UsageError("workers and threads size a local cluster, so they go without a target")
+    if isinstance(target, distributed.Client):
+        if target.status != "running":
+            raise ClusterError(f"this Dask client is not connected: it is {target.status}")
+        if target.asynchronous:
+            raise UsageError("jitviz needs a Dask client that was made with asynchronous=False")
+        return target
+    if not isinstance(target, str) and not hasattr(target, "scheduler_address"):
+        raise UsageError(
+            "connect takes a scheduler's address such as 'tcp://host:8786', or a Dask client "
+            f"or cluster, not a {type(target).__name__}"
+        )
+    try:
+        # Not the default client, which would take over the user's own `compute()` calls.
+        client = distributed.Client(target, timeout=timeout, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(f"cannot connect to a Dask scheduler at {target}: {error}") from error
+    cleanup.callback(client.close)
+    return client
+
+
+def _start_local(
+    distributed: Any, workers: int | None, threads: int | None, cleanup: ExitStack
+) -> Any:
+    if getattr(multiprocessing.current_process(), "_inheriting", False):
+        raise UsageError(_MAIN_GUARD)
+    for name, count in (("workers", workers), ("threads", threads)):
+        if count is not None and (not isinstance(count, int) or count < 1):
+            raise UsageError(f"{name} takes a number from 1 up, not {count!r}")
+    # Dask sets OMP_NUM_THREADS and its like in this process whenever it spawns a worker, which
+    # would slow every library that the user loads afterwards.
+    spawn_settings = require("dask", "dask").config.get("distributed.nanny.pre-spawn-environ")
+    before = {name: os.environ.get(name) for name in (*spawn_settings, "PYTHONHASHSEED")}
+    cleanup.callback(_restore_environment, before)
+    try:
+        cluster = distributed.LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            processes=True,
+            host=_LOOPBACK,
+            dashboard_address=None,
+            # With no dashboard the scheduler still serves HTTP, by default on Dask's usual port.
+            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+            silence_logs=logging.ERROR,
+        )
+    except RuntimeError as error:
+        raise ClusterError(f"the local workers did not start: {error} {_MAIN_GUARD}") from error
+    finally:
+        _restore_environment(before)
+    cleanup.callback(cluster.close)
+    return cluster
+
+
+def _restore_environment(before: dict[str, str | None]) -> None:
+    for name, item in before.items():
+        if item is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = item

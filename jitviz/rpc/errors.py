@@ -1,0 +1,19 @@
+"""The ways in which a remote call fails, besides a back end's own."""
+
+from jitviz.errors import BackendError, FormatError, JitvizError, ReplayError, UsageError
+
+
+class ClusterError(JitvizError, ConnectionError):
+    """The cluster is closed or cannot be reached, or its workers died."""
+
+
+class CallTimeout(JitvizError, TimeoutError):
+    """A call gave no reply within its time-out, and was cancelled."""
+
+
+class TargetError(FormatError, UsageError):
+    """A call names something that a message may not."""
+
+
+class RemoteReplayError(BackendError, ReplayError):
+    """A deployed graph does not hold for these inputs."""

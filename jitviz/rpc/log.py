@@ -1,0 +1,116 @@
+"""What a cluster remembers of its calls, for `calls()` and the live view. It holds no arrays."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from jitviz.ir import Frame, Origin, Stack
+from jitviz.ir.files import origin_of, source_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# Older calls are forgotten, so that a stream of any length takes bounded memory.
+MAX_REMEMBERED_CALLS = 20_000
+
+Site = tuple[str, int, str]
+
+
+class State(StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One call. Times are seconds on the client's clock."""
+
+    target: str
+    arguments: list[tuple[str, str]]
+    site: Site | None
+    detail: str = ""  # an op's schema, or that the call is asynchronous
+    number: int = -1
+    sent_bytes: int = 0
+    submitted: float = 0.0
+    state: State = State.PENDING
+    worker: str | None = None
+    started: float | None = None
+    seconds: float | None = None
+    result: str = ""
+    error: str = ""
+    blame: Stack | None = None  # the line that failed
+    version: int = 0
+
+    def site_stack(self) -> Stack | None:
+        """The user's line that made the call."""
+        return Stack(Frame(source_file(self.site[0]), *self.site[1:])) if self.site else None
+
+
+def calling_site() -> Site | None:
+    frame: Any = sys._getframe(1)
+    while frame is not None and origin_of(frame.f_code.co_filename) is not Origin.USER:
+        frame = frame.f_back
+    return frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+class CallLog:
+    def __init__(self) -> None:
+        self.version = 0
+        self.counts = dict.fromkeys(State, 0)
+        self._lock = threading.Lock()
+        self._entries: dict[int, Entry] = {}  # the one that changed last comes last
+        self._total = 0
+
+    def add(self, entry: Entry) -> None:
+        with self._lock:
+            entry.number, entry.submitted = self._total, time.time()
+            self._total += 1
+            self.counts[entry.state] += 1
+            self._touch(entry)
+
+    def update(self, entry: Entry, state: State, **fields: Any) -> None:
+        """Change a call that has not ended."""
+        with self._lock:
+            if entry.state in (State.PENDING, State.RUNNING):
+                self.counts[entry.state] -= 1
+                self.counts[state] += 1
+                for name, item in fields.items():
+                    setattr(entry, name, item)
+                entry.state = state
+                self._touch(entry)
+
+    def since(self, version: int) -> tuple[list[Entry], int]:
+        """The calls that changed after `version`, by number, and the version now."""
+        with self._lock:
+            newest = islice(reversed(self._entries.values()), self.version - version)
+            changed = [entry for entry in newest if entry.version > version]
+            return sorted(changed, key=lambda entry: entry.number), self.version
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        rows = [
+            (call.number, call.target, call.worker, call.state.value, call.seconds, call.error)
+            for call in self.since(0)[0]
+        ]
+        frame = pd.DataFrame(
+            rows, columns=["call", "target", "worker", "state", "time_us", "error"]
+        )
+        frame = frame.astype({"call": "int64", "time_us": "float64"})
+        return frame.assign(time_us=frame.time_us * 1e6)
+
+    def _touch(self, entry: Entry) -> None:
+        entry.version = self.version = self.version + 1
+        self._entries.pop(entry.number, None)
+        self._entries[entry.number] = entry
+        if len(self._entries) > MAX_REMEMBERED_CALLS:
+            del self._entries[next(iter(self._entries))]

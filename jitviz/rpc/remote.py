@@ -1,0 +1,103 @@
+"""A deployed module, and its methods."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from jitviz.capture.sample import Args, as_call
+from jitviz.errors import UsageError
+from jitviz.ir.scope import join_path
+from jitviz.rpc.services import Service
+from jitviz.rpc.stream import stream
+from jitviz.runtime.module import NoSuchMember
+
+if TYPE_CHECKING:
+    from jitviz.rpc.cluster import Cluster
+
+
+class RemoteMethod:
+    """Call it like the method itself, or start many calls with `submit`, `map` and `imap`."""
+
+    def __init__(self, cluster: Cluster, qualified_name: str) -> None:
+        self._cluster = cluster
+        self._qualified_name = qualified_name
+
+    @property
+    def qualified_name(self) -> str:
+        """Its name for `ScriptCall.function`."""
+        return self._qualified_name
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        future = self.submit(Args(*args, **kwargs))
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # after an interrupt
+
+    def submit(self, sample: Any, *, timeout: float | None = None) -> Future[Any]:
+        """Start a call on one sample. It fails with `CallTimeout` after `timeout` seconds."""
+        call = as_call(sample)
+        return self._cluster._call(self.qualified_name, call.args, call.kwargs, timeout=timeout)
+
+    def map(
+        self, samples: Iterable[Any], *, timeout: float | None = None, progress: bool = True
+    ) -> list[Any]:
+        """Each sample's result, in order. `timeout` is in seconds, for all of them together."""
+        return list(self.imap(samples, timeout=timeout, progress=progress))
+
+    def imap(
+        self, samples: Iterable[Any], *, timeout: float | None = None, progress: bool = True
+    ) -> Iterator[Any]:
+        """Like `map`, but yields each result, so that neither samples nor results pile up."""
+        if isinstance(samples, Args | dict) or not (
+            isinstance(samples, Iterable) or hasattr(samples, "__getitem__")
+        ):
+            raise UsageError(f"map takes an iterable of samples, not one {type(samples).__name__}")
+        dispatcher = self._cluster._dispatcher
+        dispatcher.check(timeout)
+        return stream(dispatcher, self.submit, samples, self.qualified_name, timeout, progress)
+
+    def __repr__(self) -> str:
+        return f"<remote method {self.qualified_name}>"
+
+
+class RemoteModule(RemoteMethod):
+    """Its methods are attributes, and it stands for `forward`, or else for its only method."""
+
+    def __init__(self, cluster: Cluster, name: str, service: Service, path: str = "") -> None:
+        self._cluster = cluster
+        self._name = name
+        self._service = service
+        self._path = path  # of a submodule
+
+    @property
+    def qualified_name(self) -> str:
+        if not self._path:
+            return f"{self._name}.{self._service.main_method()}"
+        main = "__call__" if f"{self._path}.__call__" in self._service.names else "forward"
+        return self[main].qualified_name
+
+    def close(self) -> None:
+        """Take the module off the workers."""
+        self._cluster._withdraw(self._name)
+
+    def __getitem__(self, name: str) -> RemoteMethod:
+        """A method or submodule by its dotted name, also where an attribute of ours hides it."""
+        path, names = join_path(self._path, str(name)), self._service.names
+        if path in names:
+            return RemoteMethod(self._cluster, f"{self._name}.{path}")
+        if any(known.startswith(f"{path}.") for known in names):
+            return RemoteModule(self._cluster, self._name, self._service, path)
+        raise NoSuchMember(f"{self._name} has no method {path!r}. It has: {', '.join(names)}.")
+
+    def __getattr__(self, name: str) -> RemoteMethod:
+        if "_service" not in vars(self):  # `copy` asks before there is any state
+            raise AttributeError(name)
+        return self[name]
+
+    __iter__ = None  # Python would otherwise iterate through `__getitem__`
+
+    def __repr__(self) -> str:
+        return f"<remote module {self._name}: {', '.join(self._service.names)}>"

@@ -1,0 +1,65 @@
+"""Many calls in order, with only a few of them under way at a time."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, wait
+from operator import length_hint
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jitviz.rpc.dispatch import Dispatcher
+
+# Enough to keep each thread busy while replies and new calls are on their way.
+_CALLS_PER_THREAD = 4
+_FEWEST_CALLS = 8
+_PROGRESS_AFTER = 1.0
+
+
+def stream(
+    dispatcher: Dispatcher,
+    submit: Callable[[Any], Future[Any]],
+    samples: Iterable[Any],
+    title: str,
+    timeout: float | None = None,
+    progress: bool = False,
+) -> Generator[Any, None, None]:
+    """Yield each sample's result. An error, an interrupt or closing cancels what is under way."""
+    from tqdm.auto import tqdm
+
+    deadline = None if timeout is None else time.monotonic() + timeout
+    under_way: deque[Future[Any]] = deque()
+    total, done = length_hint(samples) or None, 0
+
+    def next_result() -> Any:
+        nonlocal done
+        future = under_way[0]
+        left = None if deadline is None else max(deadline - time.monotonic(), 0)
+        if not wait([future], left).done:
+            raise dispatcher.timed_out(f"the map of {title}, at sample {done},", timeout or 0)
+        if error := future.exception():
+            error.add_note(f"It was sample {done}.")
+        result = under_way.popleft().result()
+        done += 1
+        bar.update()
+        return result
+
+    options = {"desc": title, "unit": "call", "delay": _PROGRESS_AFTER, "leave": False}
+    with tqdm(total=total, disable=not progress, **options) as bar:
+        try:
+            for index, sample in enumerate(samples):
+                try:
+                    under_way.append(submit(sample))
+                except Exception as error:
+                    error.add_note(f"It was sample {index}.")
+                    raise
+                threads = sum(dispatcher.workers.values())
+                while len(under_way) >= max(_FEWEST_CALLS, threads * _CALLS_PER_THREAD):
+                    yield next_result()
+            while under_way:
+                yield next_result()
+        finally:
+            for future in under_way:
+                future.cancel()
