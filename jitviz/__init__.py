@@ -19,19 +19,18 @@ if TYPE_CHECKING:
     from jitviz.capture.trace import last_trace as last_trace
     from jitviz.display import show as show
     from jitviz.errors import BackendError as BackendError
-    from jitviz.errors import BackendError as BackendError
-    from jitviz.errors import LoweringError as LoweringError
-    from jitviz.lowering.debug_info import BackendDebugInfo as BackendDebugInfo
-    from jitviz.lowering.lower import lower as lower
-    from jitviz.lowering.module import LoweredModule as LoweredModule
-    from jitviz.lowering.symbolicate import symbolicate as symbolicate
     from jitviz.errors import FormatError as FormatError
     from jitviz.errors import JitvizError as JitvizError
+    from jitviz.errors import LoweringError as LoweringError
     from jitviz.errors import ReplayError as ReplayError
     from jitviz.importers import load as load
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
+    from jitviz.lowering.debug_info import BackendDebugInfo as BackendDebugInfo
+    from jitviz.lowering.lower import lower as lower
+    from jitviz.lowering.module import LoweredModule as LoweredModule
+    from jitviz.lowering.symbolicate import symbolicate as symbolicate
     from jitviz.rpc.script_call import ScriptCall as ScriptCall
     from jitviz.runtime.method import Method as Method
     from jitviz.runtime.module import Module as Module

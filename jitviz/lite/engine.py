@@ -1,0 +1,108 @@
+"""ONNX Runtime sessions whose weights come from memory, and whose errors carry handles."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jitviz.errors import BackendError, UsageError, require
+from jitviz.lite.manifest import Port
+
+_SILENT = 4  # failures reach the caller as exceptions
+# They would spread int8 to ops that were left in fp32.
+_DISABLED = ("QDQPropagationTransformer", "WeightBiasQuantization")
+_FAILED_NODE = re.compile(r"Name:'(.*?)'|node with name '(.*?)'")
+# A lowered node is named after a handle, and a fused one mostly after one of its parts.
+NODE_NAME = re.compile(r"h\d+_\d+")
+
+
+def session_options(threads: int | None = None) -> Any:
+    """With `threads` left out, OMP_NUM_THREADS limits a session as it limits NumPy."""
+    runtime = require("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = _SILENT
+    # The level above changes layouts and renames every value, and so loses the handles.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    options.intra_op_num_threads = threads or (int(limit) if limit.isdigit() else 0)
+    # Without VNNI, the fastest int8 kernels saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    # No model may name a file for the session to read.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    return options
+
+
+def checked_providers(providers: Any) -> list[Any]:
+    """Names, or pairs of a name and its options. ONNX Runtime would pass over unknown ones."""
+    chosen = [providers] if isinstance(providers, str) else list(providers or ())
+    available = require("onnxruntime", "onnx").get_available_providers()
+    for provider in chosen:
+        name = provider[0] if isinstance(provider, tuple) else provider
+        if name not in available:
+            raise UsageError(
+                f"this ONNX Runtime has no provider {name!r}; it has {', '.join(available)}"
+            )
+    return chosen or ["CPUExecutionProvider"]
+
+
+class Engine:
+    """One session. `handles` gives those of each node, by name."""
+
+    def __init__(
+        self,
+        model: bytes,
+        weights: Mapping[str, np.ndarray],
+        handles: Mapping[str, Sequence[int]],
+        options: Any,
+        providers: list[Any],
+    ) -> None:
+        runtime = require("onnxruntime", "onnx")
+        self.handles = dict(handles)
+        self._quietly = runtime.RunOptions()
+        self._quietly.log_severity_level = _SILENT
+        try:
+            # The session copies them, but only once it is being made.
+            arrays = [runtime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+            options.add_external_initializers(list(weights), arrays)
+            self.session = runtime.InferenceSession(
+                model, options, providers, enable_fallback=False, disabled_optimizers=_DISABLED
+            )
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
+        try:
+            return self.session.run(names, feeds, self._quietly)
+        except Exception as error:
+            raise self._failure(error) from error
+
+    def call(
+        self, inputs: Sequence[Port], outputs: Sequence[Port], arrays: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Run with the caller's dtypes. No two results share memory."""
+        feeds = feeds_for(inputs, arrays)
+        names = list(dict.fromkeys(port.name for port in outputs))
+        found = dict(zip(names, self.run(names, feeds), strict=True))
+        unused = set(names)
+        results = []
+        for port in outputs:
+            results.append(found[port.name].astype(port.dtype, copy=port.name not in unused))
+            unused.discard(port.name)
+        return results
+
+    def _failure(self, error: Exception) -> BackendError:
+        text = str(error).strip()
+        names = [first or second for first, second in _FAILED_NODE.findall(text)]
+        known = [name for name in [*names, *NODE_NAME.findall(text)] if name in self.handles]
+        return BackendError(f"ONNX Runtime failed: {text}", self.handles[known[0]] if known else ())
+
+
+def feeds_for(inputs: Sequence[Port], arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    return {
+        port.name: np.asarray(array, port.model_dtype, order="C")
+        for port, array in zip(inputs, arrays, strict=True)
+    }

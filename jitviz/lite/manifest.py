@@ -1,0 +1,105 @@
+"""What a .jvm file holds. docs/file-formats.md describes it."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from jitviz import container
+
+FORMAT = container.Format(kind="jvm", version=1, title="lowered module")
+
+Index = Annotated[int, Meta(ge=0)]
+Dtype = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+Plain = bool | int | float | str | None
+
+
+class Port(Struct):
+    """An input or output of the ONNX model."""
+
+    name: str
+    dtype: Dtype  # the caller's
+    model_dtype: Dtype
+
+
+class Input(Port):
+    label: str
+    shape: list[Index | str | None] | None
+    repeats: Index | None = None  # the input that was the very same array when traced
+
+
+class Check(Struct):
+    """A guard: something that Python read from these outputs, and that must read the same."""
+
+    handle: Index
+    reading: Literal["item", "bool", "int", "shape", "ndim", "equal", "allclose"]
+    outputs: list[Index]
+    expected: bool | int | float | list[int]
+
+
+class Array(Struct, tag="array"):
+    position: Index  # among the inputs in an argument, and among the outputs in a result
+
+
+class Constant(Struct, tag="constant"):
+    value: Plain
+
+
+class Opaque(Struct, tag="opaque"):
+    """Neither an array nor plain data, such as a device. A result has None in its place."""
+
+
+class Items(Struct, tag="items"):
+    kind: Literal["tuple", "list", "dict"]
+    items: list[tuple[int | str, Tree]]
+
+
+Tree = Array | Constant | Opaque | Items
+
+
+class Parameter(Struct):
+    name: str
+    kind: Annotated[int, Meta(ge=0, le=4)]  # as `inspect.Parameter` numbers them
+    tree: Tree | None  # None if it was left out when traced
+    default: Constant | Opaque | None
+
+
+class Weight(Struct):
+    name: str
+    part: str
+    dtype: Dtype
+    shape: list[Index]
+
+    def read(self, stored: container.Container) -> np.ndarray:
+        return np.frombuffer(stored.part(self.part), self.dtype).reshape(self.shape)
+
+
+class Method(Struct):
+    model: str  # the part that holds the ONNX model, without its weights
+    weights: list[Weight]
+    inputs: list[Input]
+    outputs: list[Port]
+    handles: dict[str, list[Index]]  # by ONNX node, before and after the session's fusions
+    checks: list[Check]
+    writes: list[tuple[Index, Index]]  # an input, and the output that is its new content
+    parameters: list[Parameter]
+    result: Tree
+
+
+class Manifest(Struct):
+    module_id: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
+    main: str | None
+    methods: dict[str, Method]
+
+
+def positions_in(tree: Any) -> list[int]:
+    found, pending = [], [tree]
+    while pending:
+        tree = pending.pop()
+        if isinstance(tree, Array):
+            found.append(tree.position)
+        elif isinstance(tree, Items):
+            pending += [child for _, child in tree.items]
+    return found

@@ -1,0 +1,72 @@
+"""The interface that a back end implements. docs/lowering.md explains it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jitviz.ir import Value
+from jitviz.lowering.program import Program
+
+Inputs = Sequence[np.ndarray]  # in the order of `program.graph.inputs`
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One unit of work. `reads` are the positions of the earlier kernels that feed it."""
+
+    op_type: str
+    handles: tuple[int, ...]
+    precision: str
+    reads: tuple[int, ...] = ()
+
+
+class Run(ABC):
+    """One call, made a kernel at a time."""
+
+    @abstractmethod
+    def step(self) -> dict[Value, np.ndarray]:
+        """Run the next kernel, and return those of the program's values that it made."""
+
+    @abstractmethod
+    def substitute(self, value: Value, array: np.ndarray) -> None:
+        """Let later kernels read `array` for a value that the last step returned."""
+
+
+class Executable(ABC):
+    """A compiled program. A kernel that fails raises `BackendError` with its handles."""
+
+    @property
+    @abstractmethod
+    def kernels(self) -> Sequence[Kernel]:
+        """In running order."""
+
+    @abstractmethod
+    def run(self, inputs: Inputs) -> list[np.ndarray]:
+        """The arrays of `program.graph.outputs`. The inputs stay as they are."""
+
+    @abstractmethod
+    def start(self, inputs: Inputs) -> Run: ...
+
+    @abstractmethod
+    def profile(self, inputs: Inputs) -> list[float]:
+        """The microseconds that each kernel takes."""
+
+
+# From the handles to keep in fp32 to an executable.
+Build = Callable[[frozenset[int]], Executable]
+
+
+class Backend(ABC):
+    name: str
+    precisions: tuple[str, ...] = ("fp32",)
+
+    @abstractmethod
+    def prepare(self, program: Program, precision: str, calibration: Sequence[Inputs]) -> Build:
+        """Do the work that all choices of `keep_fp32` share, since a fit tries many.
+
+        Raises `Untranslatable` with every node of `program.graph` that cannot be run.
+        """

@@ -1,0 +1,60 @@
+"""A lowered program against its source, kernel by kernel."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from jitviz.ir import Value
+from jitviz.lowering.accuracy import distance
+from jitviz.lowering.backend import Executable, Inputs
+from jitviz.lowering.findings import Row
+from jitviz.lowering.interpreted import Interpreted
+from jitviz.lowering.program import Program
+
+Values = Mapping[Value, np.ndarray]
+
+
+def source_run(program: Program, inputs: Inputs) -> tuple[Values, list[np.ndarray]]:
+    """Each op's values in the source, and the program's outputs."""
+    source = Interpreted(program)
+    run = source.start(inputs)
+    values: dict[Value, np.ndarray] = {}
+    for _ in source.kernels:
+        values |= run.step()
+    return values, run.outputs()
+
+
+def compare(
+    program: Program, executable: Executable, inputs: Inputs, source: Values
+) -> Iterator[Row]:
+    """Yield rows as they are found. A later row for a handle replaces an earlier one.
+
+    Two runs go side by side. One is the real call. In the other, every value is put right once
+    it is measured, so each kernel's error there is its own. A handle whose value is fused away
+    takes the error of the next value that can be seen.
+    """
+    real, corrected = executable.start(inputs), executable.start(inputs)
+    running = {handle for kernel in executable.kernels for handle in kernel.handles}
+    exact: set[int] = set()  # measured on a value of their own
+    unseen: list[set[int]] = []  # for each kernel, the handles that wait for a value
+    for kernel in executable.kernels:
+        found, own = real.step(), corrected.step()
+        measured = []
+        for value in found.keys() & source.keys():
+            error, nonfinite = distance(found[value], source[value])
+            own_error = distance(own[value], source[value]).error
+            measured.append(Row(program.handle_of(value), error, own_error, nonfinite))
+            corrected.substitute(value, source[value])
+        waiting = set(kernel.handles).union(*(unseen[earlier] for earlier in kernel.reads))
+        unseen.append(set() if measured else waiting)
+        own_handles = {row.handle for row in measured} & running
+        for handle in sorted(own_handles):
+            yield _worst(handle, [row for row in measured if row.handle == handle])
+        exact |= own_handles
+        for handle in sorted(waiting - exact) if measured else ():
+            yield _worst(handle, measured)
+
+
+def _worst(handle: int, rows: list[Row]) -> Row:
+    _, errors, own_errors, nonfinite = zip(*rows, strict=True)
+    return Row(handle, max(errors), max(own_errors), any(nonfinite))

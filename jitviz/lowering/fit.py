@@ -1,0 +1,152 @@
+"""The search for a few handles whose full precision brings a module within a tolerance."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from jitviz.errors import LoweringError
+from jitviz.lowering.backend import Inputs
+from jitviz.lowering.compiled import CompiledMethod
+from jitviz.lowering.debug_info import is_view
+from jitviz.lowering.findings import Findings, Row, Trial
+
+# Answers requests in order, here or on a cluster.
+Examine = Callable[[Iterable[tuple[Any, ...]]], Iterator[Any]]
+# The handles of one kernel, which are kept or lowered together.
+Unit = frozenset[int]
+
+_RANKED_SAMPLES = 4
+_SEVERE = 0.25  # an own error that no tolerance survives, as after an overflow
+# Each trial builds a session, whose cost grows with the weights.
+_FEWEST_PRUNING_TRIALS, _MOST_PRUNING_TRIALS, _PRUNING_BYTES = 16, 200, 2**31
+
+
+class Fit:
+    """Ranks kernels by their own error, keeps the shortest run of them that will do, and then
+    drops what it can."""
+
+    def __init__(
+        self,
+        method: CompiledMethod,
+        samples: Sequence[Inputs],
+        tolerance: float,
+        examine: Examine,
+        findings: Findings,
+    ) -> None:
+        self._method = method
+        self._samples = list(samples)
+        self._tolerance = tolerance
+        self._examine = examine
+        self._findings = findings
+        self._errors: dict[Unit, float] = {}
+
+    def run(self, progress: bool) -> frozenset[int]:
+        """The handles to keep, those that were kept already among them."""
+        self._findings.trials, self._findings.fitted = [], None
+        with tqdm(desc="fit_precision", unit="trial", leave=False, disable=not progress) as bar:
+            self._bar = bar
+            errors = list(self._measure("error", self._method.keep, self._samples))
+            self._record(self._method.keep, max(errors))
+            if max(errors) <= self._tolerance:
+                return self._method.keep
+            worst_first = sorted(range(len(errors)), key=lambda index: -errors[index])
+            self._samples = [self._samples[index] for index in worst_first]
+            failing = sum(error > self._tolerance for error in errors)
+            scores = self._scores(self._samples[: min(failing, _RANKED_SAMPLES)])
+            ranked = sorted(scores, key=lambda unit: -scores[unit])
+            budget = self._pruning_trials()
+            bar.total = 1 + 2 * len(ranked).bit_length() + min(budget, len(ranked))
+            severe = sum(score >= _SEVERE for score in scores.values())
+            kept = self._pruned(self._shortest_run(ranked, severe), budget)
+        return self._method.keep.union(*kept)
+
+    def _measure(self, what: str, keep: Unit, samples: Sequence[Inputs]) -> Iterator[Any]:
+        return self._examine((what, sorted(keep), list(inputs)) for inputs in samples)
+
+    def _scores(self, samples: Sequence[Inputs]) -> dict[Unit, float]:
+        method = self._method
+        harm: dict[int, float] = {}
+        for rows in self._measure("rows", method.keep, samples):
+            for row in map(Row._make, rows):
+                if row.own_error >= harm.get(row.handle, 0):
+                    harm[row.handle] = row.own_error
+                    self._findings.note(row)
+        if method.precision == "fp16":
+            # An op that is harmless alone must still be kept if it reads what fp16 cannot hold.
+            for losses in self._measure("rounding", method.keep, samples):
+                for handle, loss in losses:
+                    harm[handle] = max(harm.get(handle, 0), loss)
+        scores = {}
+        for kernel in method.executable.kernels:
+            if kernel.precision != "fp32":
+                work = Unit(h for h in kernel.handles if not is_view(method.source.node_of(h)))
+                scores[work or Unit(kernel.handles)] = max([-1, *(harm.get(h, 0) for h in work)])
+        return {unit: scores[unit] for unit in scores if not any(unit < other for other in scores)}
+
+    def _shortest_run(self, ranked: list[Unit], guess: int) -> list[Unit]:
+        too_few, enough = guess - 1, max(guess, 1)
+        while not self._meets(ranked[:enough]):
+            if enough >= len(ranked):
+                raise self._hopeless(ranked)
+            too_few, enough = enough, min(2 * enough, len(ranked))
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            too_few, enough = (
+                (too_few, middle) if self._meets(ranked[:middle]) else (middle, enough)
+            )
+        return ranked[:enough]
+
+    def _pruning_trials(self) -> int:
+        graph = self._method.source.program.graph
+        size = sum(graph.nodes[node].outputs[0].type.size * 4 for node in graph.arrays)
+        affordable = _PRUNING_BYTES // (size + 2**18 * len(graph))
+        return min(max(affordable, _FEWEST_PRUNING_TRIALS), _MOST_PRUNING_TRIALS)
+
+    def _pruned(self, kept: list[Unit], budget: int) -> list[Unit]:
+        """Drop runs of the least harmful units, and single ones once the budget allows."""
+        limit = len(self._errors) + budget
+        while (left := limit - len(self._errors)) > 0:
+            before, width = kept, math.ceil(len(kept) / left) or 1
+            for end in range(len(kept), 0, -width):
+                fewer = kept[: max(end - width, 0)] + kept[end:]
+                if self._meets(fewer):
+                    kept = fewer
+            if kept == before:
+                break
+        return kept
+
+    def _meets(self, units: Sequence[Unit]) -> bool:
+        keep = self._method.keep.union(*units)
+        if keep not in self._errors:
+            worst = 0.0
+            for index, error in enumerate(self._measure("error", keep, self._samples)):
+                worst = max(worst, error)
+                if error > self._tolerance:  # the next trial is likely to fail on it too
+                    self._samples = [self._samples[index], *self._without(index)]
+                    break
+            self._record(keep, worst)
+        return self._errors[keep] <= self._tolerance
+
+    def _without(self, index: int) -> list[Inputs]:
+        return self._samples[:index] + self._samples[index + 1 :]
+
+    def _record(self, keep: Unit, error: float) -> None:
+        self._errors[keep] = error
+        self._findings.trials.append(Trial(tuple(sorted(keep)), error))
+        self._findings.version += 1
+        if self._bar.total:
+            self._bar.total = max(self._bar.total, len(self._errors))
+        self._bar.set_postfix(kept=len(keep), error=f"{error:.2g}", refresh=False)
+        self._bar.update()
+
+    def _hopeless(self, ranked: list[Unit]) -> LoweringError:
+        error = self._errors[self._method.keep.union(*ranked)]
+        return LoweringError(
+            f"no keep_fp32 meets the tolerance {self._tolerance:g}: with every kernel in fp32, "
+            f"an output is still off by {error:.2g}. Loosen the tolerance, or see with compare() "
+            "where the back end departs from the source."
+        )

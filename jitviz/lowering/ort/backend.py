@@ -1,0 +1,101 @@
+"""From a program to executables on ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from jitviz.errors import BackendError
+from jitviz.ir import Node
+from jitviz.lite.engine import checked_providers, feeds_for
+from jitviz.lowering.backend import Backend, Build, Executable, Inputs
+from jitviz.lowering.ort.executable import OrtExecutable, ports_of
+from jitviz.lowering.ort.half import Halving
+from jitviz.lowering.ort.net import Net, Op, dtype_name
+from jitviz.lowering.ort.rewrites import fold_norms, merge_repeats, narrowed
+from jitviz.lowering.ort.routes import translate
+from jitviz.lowering.ort.sessions import engine_of, kernel_options, verbatim_options
+from jitviz.lowering.ort.tagging import tagged_net
+from jitviz.lowering.program import Program
+from jitviz.lowering.translation import Untranslatable
+
+
+class OrtBackend(Backend):
+    name = "onnxruntime"
+    precisions = ("fp32", "fp16", "int8")
+
+    def __init__(self, providers: Any = None, threads: int | None = None) -> None:
+        self.providers = checked_providers(providers)
+        self.threads = threads
+
+    def prepare(self, program: Program, precision: str, calibration: Sequence[Inputs]) -> Build:
+        net = fold_norms(merge_repeats(tagged_net(program, translate(program.graph))))
+        lacking = self._without_kernels(net)
+        # float64 stays only in full precision, and only if every op has a kernel for it.
+        if TensorProto.DOUBLE in net.types.values() and (lacking or precision != "fp32"):
+            net = narrowed(net)
+            lacking = self._without_kernels(net)
+        if lacking:
+            raise Untranslatable(_reasons(program, net, lacking))
+        if precision == "fp32":
+            only = OrtExecutable(program, net, lambda: net, self.providers, self.threads)
+            return lambda keep: only
+        if precision == "fp16":
+            halving = Halving(net)
+            run, deploy = halving.simulated, halving.real
+        else:
+            from jitviz.lowering.ort.int8 import Quantising
+
+            quantising = Quantising(net, lambda part: self._run(program, net, part, calibration))
+            run = deploy = quantising.variant
+
+        def build(keep: frozenset[int]) -> Executable:
+            variant = run(keep)
+            return OrtExecutable(
+                program, variant, lambda: deploy(keep), self.providers, self.threads
+            )
+
+        return build
+
+    def _run(
+        self, program: Program, net: Net, part: Net, samples: Sequence[Inputs]
+    ) -> Iterator[list[np.ndarray]]:
+        ports, _ = ports_of(program, net)
+        engine = engine_of(part, verbatim_options(self.threads), self.providers)
+        for inputs in samples:
+            yield engine.run(part.outputs, feeds_for(ports, inputs))
+
+    def _without_kernels(self, net: Net) -> list[Op]:
+        """A session names only the first op that it cannot run, so try one of each kind alone."""
+        runs: dict[Any, bool] = {}
+        lacking = []
+        for op in net.ops:
+            types = {name: net.types.get(name) for name in op.reads}
+            kind = (op.op_type, *(types.get(name) for name in op.inputs), op.attribute("to"))
+            if kind not in runs:
+                runs[kind] = None in types.values() or self._has_kernel(net, op)
+            if not runs[kind]:
+                lacking.append(op)
+        return lacking
+
+    def _has_kernel(self, net: Net, op: Op) -> bool:
+        names = dict.fromkeys(op.reads)
+        inputs = [helper.make_tensor_value_info(name, net.types[name], None) for name in names]
+        alone = Net([op], {}, inputs, [name for name in op.outputs if name], net.opsets)
+        try:
+            engine_of(alone, kernel_options(), self.providers)
+        except BackendError as error:
+            return not any(sign in str(error) for sign in ("NOT_IMPLEMENTED", "Type Error"))
+        return True
+
+
+def _reasons(program: Program, net: Net, lacking: list[Op]) -> list[tuple[Node, str]]:
+    nodes = {program.handle_of(node): node for node in program.graph.nodes}
+    reasons = []
+    for op in lacking:
+        dtypes = ", ".join(dict.fromkeys(dtype_name(net.types[name]) for name in op.reads))
+        reasons.append((nodes[op.handles[0]], f"ONNX Runtime has no {op.op_type} for {dtypes}"))
+    return reasons

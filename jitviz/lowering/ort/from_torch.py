@@ -1,0 +1,197 @@
+"""PyTorch graphs to ONNX, by exporting a module that interprets them."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx_ir
+import torch
+
+from jitviz.dialects import arrays_in
+from jitviz.dialects.torch import DIALECT
+from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
+from jitviz.lowering.copier import Copier
+from jitviz.lowering.ort.torch_rules import RULES
+from jitviz.lowering.program import VIEWS
+from jitviz.lowering.translation import OPSET, Translation, Untranslatable
+from jitviz.runtime.interpreter import Interpreter, Step
+
+_LONGEST_REASON = 200
+
+
+def translate(graph: Graph) -> Translation:
+    try:
+        return _export(graph)
+    except Exception as error:
+        raise Untranslatable(_faults(graph, error)) from error
+
+
+class _Interpreting(torch.nn.Module):
+    """Takes the inputs and constants. Returns the outputs, then each op's values."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        interpreter = Interpreter(graph)
+        constants = [node for node in graph.nodes if node.op == CONSTANT]
+        self.leaves = [*graph.inputs, *constants]
+        self.marks: list[tuple[Node, Value | None]] = []
+        self._steps = [step for step in interpreter.steps if step.node.kind is Kind.OP]
+        self._written = interpreter.written
+        self._outputs = graph.outputs
+        self._used = {value for node in graph.nodes for value in node.operands} | {*self._outputs}
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        arrays = {}
+        for node, tensor in zip(self.leaves, tensors, strict=True):
+            value = node.outputs[0]
+            arrays[value] = tensor.clone() if value in self._written else tensor
+        marks: list[tuple[Node, Value | None]] = []
+        seen = []
+        for step in self._steps:
+            node = step.node
+            self._evaluate(step, arrays)
+            made = [(value, value) for value in node.outputs if value in self._used]
+            for mark, value in [*made, *((None, value.buffer) for value in node.writes)]:
+                if not arrays[value].is_complex():  # ONNX has it as pairs of floats
+                    marks.append((node, mark))
+                    changes = value.buffer in self._written
+                    seen.append(arrays[value].clone() if changes else arrays[value])
+        self.marks[:] = marks
+        return (*(arrays[value] for value in self._outputs), *seen)
+
+    def _evaluate(self, step: Step, arrays: dict[Value, Any]) -> None:
+        node = step.node
+        args, kwargs = map_leaves(
+            (step.args, dict(step.kwargs)),
+            lambda leaf: arrays[leaf] if type(leaf) is Value else _portable(leaf),
+        )
+        results = arrays_in(self._function(step)(*args, **kwargs))
+        if len(results) < len(node.outputs):
+            results += [arrays[value] for value in node.writes]
+        for value, tensor in zip(node.outputs, results, strict=False):
+            arrays[value] = tensor
+            for length, traced in zip(tensor.shape, value.type.shape or (), strict=False):
+                if not isinstance(length, int):  # it depends on the data, and a guard checks it
+                    torch._check(length == traced)
+
+    def _function(self, step: Step) -> Any:
+        node = step.node
+        if node.op in VIEWS and node.outputs[0].buffer not in self._written:
+            return torch.reshape  # a rule may have given its operand other strides
+        if node.op in RULES:
+            function, count = RULES[node.op]
+            if self._used.isdisjoint(node.outputs[count:]):
+                return function
+        return step.function
+
+
+def _portable(literal: Any) -> Any:
+    if isinstance(literal, torch.device):
+        return torch.device("cpu")
+    return torch.float32 if literal is torch.bfloat16 else literal
+
+
+def _example(graph: Graph, node: Node) -> torch.Tensor:
+    """Export reads no data, so the weights stay out of it."""
+    kind: Any = node.outputs[0].type
+    if kind.form is Form.IRREGULAR:
+        raise TypeError("ONNX has no sparse, nested or quantised tensors")
+    dtype = _portable(getattr(torch, kind.dtype))
+    layout = DIALECT.layout(graph.arrays[node.id]) if node.id in graph.arrays else None
+    layout = layout or graph.layouts.get(node.id)
+    if layout and kind.library == "torch":
+        return torch.empty_strided(kind.shape, layout.strides, dtype=dtype)
+    return torch.empty(kind.shape, dtype=dtype)
+
+
+def _export(graph: Graph) -> Translation:
+    module = _Interpreting(graph).eval()
+    marks = module.marks  # export puts a module's attributes back as they were
+    examples = tuple(_example(graph, node) for node in module.leaves)
+    with _quietly(), DIALECT.running():
+        exported = torch.export.export(module, examples, strict=False)
+        made = torch.onnx.export(exported, opset_version=OPSET, optimize=False, verbose=False)
+    assert made is not None
+    model = made.model
+    inputs = list(model.graph.inputs)
+    for node, value in zip(module.leaves, inputs, strict=True):
+        if node.op == CONSTANT:
+            value.const_value = onnx_ir.tensor(_data(graph.arrays[node.id]), name=value.name)
+            model.graph.inputs.remove(value)
+            model.graph.register_initializer(value)
+    seen = [(mark, model.graph.outputs.pop()) for mark in reversed(marks)][::-1]
+    values = {value: made for (_, value), made in seen if value}
+    return Translation(
+        model, values, [(node.id, made) for (node, value), made in seen if not value]
+    )
+
+
+def _data(array: Any) -> np.ndarray:
+    if not isinstance(array, torch.Tensor):
+        return np.asarray(array, order="C")
+    dense = array.resolve_conj().contiguous()
+    return DIALECT.to_numpy(torch.view_as_real(dense) if dense.is_complex() else dense)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter reports on packages and ops that are no concern of the user's."""
+    loggers = [logging.getLogger(name) for name in ("torch", "torch.onnx", "torch.export")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.CRITICAL)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+def _faults(graph: Graph, error: Exception) -> list[tuple[Node, str]]:
+    """The exporter stops at its first failure, so bisect over one op of each kind."""
+    kinds: dict[Any, list[Node]] = {}
+    for node in graph.nodes:
+        if node.kind is Kind.OP:
+            types = tuple((value.type.dtype, value.type.form) for value in node.operands)
+            words = tuple(item for item in node.args if isinstance(item, str | bool))
+            kinds.setdefault((node.op, types, words), []).append(node)
+    faults = []
+    pending = [list(kinds.values())]
+    while pending:
+        group = pending.pop()
+        try:
+            _export(_side_by_side(graph, [alike[0] for alike in group]))
+        except Exception as failure:
+            if len(group) > 1:
+                pending += [group[: len(group) // 2], group[len(group) // 2 :]]
+            else:
+                faults += [(node, _reason(failure)) for node in group[0]]
+    return faults or [(graph.nodes[-1], f"the ops up to here fail together: {_reason(error)}")]
+
+
+def _side_by_side(graph: Graph, nodes: Sequence[Node]) -> Graph:
+    """A graph in which each of these ops reads inputs of its own."""
+    used = {value for node in graph.nodes for value in node.operands} | {*graph.outputs}
+    copier, outputs = Copier(graph), []
+    for node in nodes:
+        copier.values.clear()
+        for value in dict.fromkeys(node.operands):
+            copier.input(value)
+        copier.op(node)
+        outputs += [copier.values[value] for value in node.outputs if value in used or node.writes]
+    return copier.finish(outputs)
+
+
+def _reason(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    line = str(error).strip().partition("\n")[0]
+    if "No ONNX function" in line:
+        return "PyTorch's exporter has no ONNX form for it"
+    return f"PyTorch cannot export it ({line[:_LONGEST_REASON]})"

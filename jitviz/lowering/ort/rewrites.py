@@ -1,0 +1,108 @@
+"""Rewrites that come before a choice of precision."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from jitviz.ir import Value
+from jitviz.lowering.ort.net import MOVERS, Net, Op
+
+
+def merge_repeats(net: Net) -> Net:
+    """Merge ops that move the same data alike. The session would too, but drop their handles."""
+    small = {name: array for name, array in net.weights.items() if array.dtype == np.int64}
+    contents = {name: (array.shape, array.tobytes()) for name, array in small.items()}
+    fixed = {name for op in net.ops for name in op.reads if name not in op.inputs} | {*net.outputs}
+    same: dict[str, str] = {}
+    ops: dict[object, Op] = {}
+    for op in net.ops:
+        op = replace(op, inputs=tuple(same.get(name, name) for name in op.inputs))
+        key: object = op
+        if op.op_type in MOVERS and len(op.outputs) == 1 and op.outputs[0] not in fixed:
+            settings = tuple(item.SerializeToString() for item in op.attributes)
+            key = (op.op_type, settings, *(contents.get(name, name) for name in op.inputs))
+        if first := ops.get(key):
+            same[op.outputs[0]] = first.outputs[0]
+            op = replace(first, handles=tuple(dict.fromkeys(first.handles + op.handles)))
+        ops[key] = op
+    sources: dict[str, list[Value]] = {}
+    for name, values in net.sources.items():
+        sources.setdefault(same.get(name, name), []).extend(values)
+    return replace(net, ops=list(ops.values()), sources=sources)
+
+
+def fold_norms(net: Net) -> Net:
+    """Fold each batch norm into the convolution before it, as a deployed model has it."""
+    readers, weights = net.sole_readers(), dict(net.weights)
+    ops, absorbed = [], set()
+    for op in net.ops:
+        norm = readers.get(op.outputs[0])
+        if op.op_type == "Conv" and norm and _is_foldable(net, op, norm):
+            absorbed.add(norm)
+            ops.append(_folded(op, norm, weights))
+        elif op not in absorbed:
+            ops.append(op)
+    folded = replace(net, ops=ops, weights=weights).pruned()
+    added = {
+        name: net.types[op.inputs[0]] for op in ops for name in op.inputs[1:] if "_norm" in name
+    }
+    return replace(folded, types=net.types | added)
+
+
+def _is_foldable(net: Net, conv: Op, norm: Op) -> bool:
+    return (
+        norm.op_type == "BatchNormalization"
+        and not norm.attribute("training_mode")
+        and not any(norm.outputs[1:])
+        and all(name in net.weights for name in filter(None, conv.inputs[1:] + norm.inputs[1:]))
+    )
+
+
+def _folded(conv: Op, norm: Op, weights: dict[str, np.ndarray]) -> Op:
+    gain, shift, mean, variance = (weights[name].astype(np.float64) for name in norm.inputs[1:])
+    kernel = weights[conv.inputs[1]]
+    bias = weights[conv.inputs[2]] if any(conv.inputs[2:]) else 0
+    factor = gain / np.sqrt(variance + norm.attribute("epsilon", 1e-5))
+    output = norm.outputs[0]
+    names = (f"{output}_norm_kernel", f"{output}_norm_bias")
+    weights[names[0]] = kernel * factor.reshape(-1, *[1] * (kernel.ndim - 1)).astype(kernel.dtype)
+    weights[names[1]] = ((bias - mean) * factor + shift).astype(kernel.dtype)
+    handles = conv.handles + norm.handles
+    return replace(conv, inputs=(conv.inputs[0], *names), outputs=(output,), handles=handles)
+
+
+def narrowed(net: Net) -> Net:
+    """With float32 wherever there was float64."""
+    inputs = [onnx.ValueInfoProto.FromString(item.SerializeToString()) for item in net.inputs]
+    for item in inputs:
+        item.type.tensor_type.elem_type = _narrow_type(item.type.tensor_type.elem_type)
+    return replace(
+        net,
+        ops=[_narrow_op(op) for op in net.ops],
+        weights={name: _narrow_array(array) for name, array in net.weights.items()},
+        inputs=inputs,
+        types={name: _narrow_type(element) for name, element in net.types.items()},
+    )
+
+
+def _narrow_type(element: int) -> int:
+    return TensorProto.FLOAT if element == TensorProto.DOUBLE else element
+
+
+def _narrow_array(array: np.ndarray) -> np.ndarray:
+    if array.dtype != np.float64:
+        return array
+    limit = np.finfo(np.float32).max
+    return np.where(np.isinf(array), array, array.clip(-limit, limit)).astype(np.float32)
+
+
+def _narrow_op(op: Op) -> Op:
+    for item in op.attributes:
+        if item.name in ("to", "dtype", "stash_type"):
+            op = op.with_attribute(item.name, _narrow_type(item.i))
+        elif item.t.data_type == TensorProto.DOUBLE:
+            array = _narrow_array(numpy_helper.to_array(item.t))
+            op = op.with_attribute(item.name, numpy_helper.from_array(array))
+    return op

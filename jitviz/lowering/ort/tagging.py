@@ -1,0 +1,145 @@
+"""From a translation to a net in which every op has its handles, and no name tells of the source."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from itertools import count
+
+import numpy as np
+import onnx
+import onnx_ir
+from onnx import helper
+from onnx_ir.passes import common as passes
+from onnxscript import optimizer
+
+from jitviz.ir import Value
+from jitviz.lowering.ort.net import Net, Op, element_type
+from jitviz.lowering.program import Program, numpy_dtype
+from jitviz.lowering.translation import Translation
+
+
+def tagged_net(program: Program, translation: Translation) -> Net:
+    model, graph = translation.model, translation.model.graph
+    marks: list[tuple[int, Value | None]] = [(value.node, value) for value in translation.values]
+    marks += [(node, None) for node, _ in translation.effects]
+    output_count = len(graph.outputs)
+    # As outputs, the marked values can be found again after passes that replace nodes.
+    marked = [*graph.outputs, *translation.values.values(), *(v for _, v in translation.effects)]
+    graph.outputs.clear()
+    for index, value in enumerate(marked):
+        alias = onnx_ir.Value(name=f"jitviz_mark_{index}", type=value.type, shape=value.shape)
+        graph.append(onnx_ir.Node("", "Identity", [value], outputs=[alias]))
+        graph.outputs.append(alias)
+    passes.InlinePass()(model)
+    optimizer.fold_constants(model)
+    passes.RemoveUnusedNodesPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    _anonymise(graph)
+    net = _without_identities(_read(program, model))
+    names = dict(zip(marks, net.outputs[output_count:], strict=True))
+    sources: dict[str, list[Value]] = {}
+    for (_, source), name in names.items():
+        if source is not None:
+            sources.setdefault(name, []).append(source)
+    owners = sorted(zip((node for node, _ in marks), net.outputs[output_count:], strict=True))
+    net = replace(net, outputs=net.outputs[:output_count], sources=sources).pruned()
+    return _typed(_with_handles(program, net, owners))
+
+
+def _anonymise(graph: onnx_ir.Graph) -> None:
+    numbers = count()
+    for inner in (graph, *graph.subgraphs()):
+        inner.name, inner.doc_string = "graph", None
+        inner.metadata_props.clear()
+        values = [*inner.inputs, *inner.initializers.values()]
+        for node in inner:
+            node.name, node.doc_string = None, None
+            node.metadata_props.clear()
+            values += [value for value in node.outputs if value.name != ""]
+            for attribute in node.attributes.values():
+                if attribute.type is onnx_ir.AttributeType.TENSOR:
+                    attribute.value.name = None
+        inner.initializers.clear()
+        for value in dict.fromkeys(values):
+            value.name, value.doc_string = f"v{next(numbers)}", None
+            value.metadata_props.clear()
+            if value.const_value is not None and not (value.producer() or value.is_graph_input()):
+                inner.register_initializer(value)
+
+
+def _read(program: Program, model: onnx_ir.Model) -> Net:
+    graph = model.graph
+    inputs = []
+    for node, value in zip(program.graph.inputs, graph.inputs, strict=True):
+        traced = node.outputs[0]
+        element = element_type(numpy_dtype(traced))
+        inputs.append(helper.make_tensor_value_info(str(value.name), element, traced.type.shape))
+    ops = [Op.of(onnx_ir.serde.serialize_node(node)) for node in graph]
+    weights = {
+        name: np.asarray(value.const_value.numpy(), order="C")
+        for name, value in graph.initializers.items()
+        if value.const_value is not None
+    }
+    domains = {node.domain for node in graph.all_nodes()} | {""}
+    opsets = {name: version for name, version in graph.opset_imports.items() if name in domains}
+    types = {
+        str(value.name): int(value.dtype)
+        for node in graph
+        for value in node.outputs
+        if isinstance(value.type, onnx_ir.TensorType)
+    }
+    return Net(ops, weights, inputs, [str(value.name) for value in graph.outputs], opsets, types)
+
+
+def _without_identities(net: Net) -> Net:
+    captured = {name for op in net.ops for name in op.reads if name not in op.inputs}
+    same: dict[str, str] = {}
+    ops = []
+    for op in net.ops:
+        inputs = tuple(same.get(name, name) for name in op.inputs)
+        if op.op_type == "Identity" and op.outputs[0] not in captured:
+            same[op.outputs[0]] = inputs[0]
+        else:
+            ops.append(replace(op, inputs=inputs))
+    return replace(net, ops=ops, outputs=[same.get(name, name) for name in net.outputs])
+
+
+def _with_handles(program: Program, net: Net, owners: list[tuple[int, str]]) -> Net:
+    """An ONNX node belongs to the first source op that needs it."""
+    results = program.graph.outputs
+    ops, outputs = list(net.ops), list(net.outputs)
+    producers = net.producers()
+    for position, name in enumerate(net.outputs):
+        if name not in producers:  # an input or a constant
+            outputs[position] = f"{name}_{position}"
+            ops.append(Op("", "Identity", (name,), (outputs[position],)))
+            producers[outputs[position]] = ops[-1]
+    handles: dict[Op, tuple[int, ...]] = {}
+    endings = [(value.node, name) for value, name in zip(results, outputs, strict=True)]
+    for node, name in [*owners, *endings]:
+        pending = [name]
+        while pending:
+            op = producers.get(pending.pop())
+            if op and op not in handles:
+                handles[op] = (program.handles[node],)
+                pending += op.reads
+    for check in program.checks:
+        for op in (producers[outputs[position]] for position in check.outputs):
+            handles[op] = tuple(dict.fromkeys((*handles[op], check.handle)))
+    named = [
+        replace(op, name=f"h{handles[op][0]}_{index}", handles=handles[op])
+        for index, op in enumerate(ops)
+    ]
+    return replace(net, ops=named, outputs=outputs)
+
+
+def _typed(net: Net) -> Net:
+    graph = onnx.shape_inference.infer_shapes(net.skeleton()).graph
+    inferred = {
+        item.name: element
+        for item in (*graph.input, *graph.value_info, *graph.output)
+        if (element := item.type.tensor_type.elem_type)
+    }
+    seen = {name: element_type(numpy_dtype(values[0])) for name, values in net.sources.items()}
+    weights = {name: element_type(array.dtype) for name, array in net.weights.items()}
+    return replace(net, types=seen | net.types | inferred | weights)
