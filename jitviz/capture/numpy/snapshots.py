@@ -7,32 +7,31 @@ from jitviz.ir import CONSTANT, NO_KWARGS, Form, Kind, Value
 
 
 class Snapshots:
-    """Records a copy of an input, weight or random draw just before it is first written.
+    """Records a copy of an input, weight or random draw just before it is overwritten.
 
     Any other overwritten value can be computed again from these.
     """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._seen: set[Value] = set()
         self.copies: dict[Value, Value] = {}
 
     def __call__(self, writes: Sequence[Value]) -> None:
         for written in writes:
             buffer = written.buffer
             is_array = buffer.type.library == "numpy" and buffer.type.form is Form.ARRAY
-            if is_array and buffer not in self._seen:
-                self._seen.add(buffer)
-                for value in self._irreplaceable(buffer):
+            for value in self._irreplaceable(buffer) if is_array else ():
+                if value not in self.copies:
                     self._copy(value)
 
     def _irreplaceable(self, buffer: Value) -> list[Value]:
-        node = self._recorder.graph.nodes[buffer.node]
+        recorder = self._recorder
+        node = recorder.graph.nodes[recorder.last_writer.get(buffer, buffer.node)]
         if node.op.startswith("numpy.random."):
-            return [buffer]
+            return [value for value in node.outputs if value.buffer is buffer]
         if node.kind is Kind.OP or node.op == CONSTANT:
             return []
-        return [value for value in self._recorder.recall.originals if value.buffer is buffer]
+        return [value for value in recorder.recall.originals if value.buffer is buffer]
 
     def _copy(self, value: Value) -> None:
         recorder = self._recorder

@@ -1,0 +1,225 @@
+"""Expansions of elementwise functions into those that every back end has."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jitviz.dialects.numpy import ops
+from jitviz.runtime.pure.symbolic import Symbolic, array_of, expands
+
+for _operator, _ufunc in (ops.OPERATORS | ops.COMPARISONS | ops.UNARY_OPERATORS).items():
+    expands(f"operator.{_operator}")(getattr(np, _ufunc))
+expands("pow")(np.power)
+expands("ndarray.conj", "ndarray.conjugate")(np.conjugate)
+expands("divmod")(lambda a, b: [a // b, a % b])
+expands("modf")(lambda x: [x - np.trunc(x), np.trunc(x)])
+expands("square")(lambda x: np.power(x, 2))
+expands("isfinite")(lambda x: ~(np.isnan(x) | np.isinf(x)))
+expands("isposinf")(lambda x: x == np.inf)
+expands("isneginf")(lambda x: x == -np.inf)
+expands("fmax")(lambda a, b: np.where((a >= b) | np.isnan(b), a, b))
+expands("fmin")(lambda a, b: np.where((a <= b) | np.isnan(b), a, b))
+expands("trunc", "fix")(lambda x: np.where(x < 0, np.ceil(x), np.floor(x)))
+expands("left_shift")(lambda a, b: a * 2 ** array_of(b))
+expands("right_shift")(lambda a, b: a // 2 ** array_of(b))
+
+
+def _on_floats(formula: Callable[..., Any]) -> Callable[..., Any]:
+    def convert(item: Any) -> Any:
+        is_integer = isinstance(item, Symbolic) and item.dtype.kind in "biu"
+        return item.astype(np.result_type(item.dtype, np.float16)) if is_integer else item
+
+    return lambda *args: formula(*map(convert, args))
+
+
+def _log1p(x: Any) -> Any:
+    """The quotient makes up for what rounding `1 + x` loses."""
+    rounded = 1 + x
+    exact = np.log(rounded) * (x / (rounded - 1))
+    return np.where((rounded == 1) | (x == np.inf), x, exact)
+
+
+def _expm1(x: Any) -> Any:
+    half = np.tanh(x / 2)
+    return np.where(np.abs(x) < 1, 2 * half / (1 - half), np.exp(x) - 1)
+
+
+def _logaddexp(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) + np.log1p(np.exp(-np.abs(np.where(a == b, 0, a - b))))
+
+
+def _hypot(a: Any, b: Any) -> Any:
+    large, small = np.maximum(np.abs(a), np.abs(b)), np.minimum(np.abs(a), np.abs(b))
+    return large * np.sqrt(1 + np.square(small / np.where(large == 0, 1, large)))
+
+
+def _is_negative(x: Any) -> Any:
+    """True of -0.0 too."""
+    return (x < 0) | (np.divide(1.0, x) < 0)
+
+
+def _arctan2(y: Any, x: Any) -> Any:
+    angle = np.arctan(np.where(y == 0, y, np.divide(y, x)))
+    return np.where(_is_negative(x), np.where(_is_negative(y), angle - np.pi, angle + np.pi), angle)
+
+
+def _arcsinh(x: Any) -> Any:
+    size = np.abs(x)
+    return np.sign(x) * np.log1p(size + size * (size / (1 + np.hypot(size, 1))))
+
+
+def _sinc(x: Any) -> Any:
+    angle = np.pi * np.where(x == 0, 1, x)
+    return np.where(x == 0, 1, np.sin(angle) / angle)
+
+
+def _special(name: str, x: Any) -> Any:
+    return x.call(f"scipy.special.{name}", x)
+
+
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "fabs": np.abs,
+    "float_power": lambda a, b: np.power(array_of(a).astype(np.float64), b),
+    "exp2": lambda x: np.power(2, x),
+    "log2": lambda x: np.log(x) / math.log(2),
+    "log10": lambda x: np.log(x) / math.log(10),
+    "log1p": _log1p,
+    "expm1": _expm1,
+    "cbrt": lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
+    "tan": lambda x: np.sin(x) / np.cos(x),
+    "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    "cosh": lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    "arcsinh": _arcsinh,
+    "arccosh": lambda x: np.log(x + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
+    "arctan2": _arctan2,
+    "hypot": _hypot,
+    "logaddexp": _logaddexp,
+    "logaddexp2": lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "sinc": _sinc,
+    "signbit": _is_negative,
+    "copysign": lambda a, b: np.where(_is_negative(b), -np.abs(a), np.abs(a)),
+    "heaviside": lambda x, at_zero: np.where(x == 0, at_zero, (np.sign(x) + 1) / 2),
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
+    "scipy.special.erfc": lambda x: 1 - _special("erf", x),
+    "scipy.special.ndtr": lambda x: (1 + _special("erf", x * math.sqrt(0.5))) / 2,
+    "scipy.special.logit": lambda x: np.log(x / (1 - x)),
+    "scipy.special.log_expit": lambda x: -np.logaddexp(0, -x),
+    "scipy.special.xlogy": lambda x, y: x * np.log(np.where(x == 0, 1, y)),
+    "scipy.special.log1p": np.log1p,
+    "scipy.special.expm1": np.expm1,
+}
+for _name, _formula in _FORMULAS.items():
+    expands(_name)(_on_floats(_formula))
+
+
+@expands("real", "conjugate")
+def _real(x: Any) -> Any:
+    return NotImplemented if x.dtype.kind == "c" else x
+
+
+@expands("imag")
+def _imag(x: Any) -> Any:
+    return NotImplemented if x.dtype.kind == "c" else np.zeros(x.shape, x.dtype)
+
+
+@expands("angle")
+def _angle(z: Any, deg: bool = False) -> Any:
+    return np.arctan2(np.imag(z), np.real(z)) * (180 / math.pi if deg else 1)
+
+
+@expands("clip", "ndarray.clip")
+def _clip(
+    a: Any,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: None = None,
+    *,
+    min: Any = None,
+    max: Any = None,
+) -> Any:
+    for limit, bound in zip((np.maximum, np.minimum) * 2, (a_min, a_max, min, max), strict=True):
+        a = a if bound is None else limit(a, bound)
+    return a
+
+
+@expands("round", "around")
+def _round(a: Any, decimals: int = 0, out: None = None) -> Any:
+    if a.dtype.kind != "f" and decimals >= 0:
+        return a
+    scale = 10.0 ** abs(decimals)
+    if decimals == 0:
+        return np.rint(a)
+    return np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale
+
+
+@expands("nan_to_num")
+def _nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if x.dtype.kind != "f":
+        return NotImplemented if x.dtype.kind == "c" else x
+    limits = np.finfo(x.dtype)
+    result = np.where(np.isnan(x), nan, x)
+    result = np.where(x == np.inf, limits.max if posinf is None else posinf, result)
+    return np.where(x == -np.inf, limits.min if neginf is None else neginf, result)
+
+
+@expands("isclose")
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    return ((np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b)) | (a == b)
+
+
+@expands("polyval")
+def _polyval(p: Any, x: Any) -> Any:
+    x = array_of(x)
+    result = np.zeros(x.shape, x.dtype)
+    for coefficient in array_of(p):
+        result = result * x + coefficient
+    return result
+
+
+@expands("linspace")
+def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, **options: Any) -> Any:
+    if options.keys() - {"dtype"}:
+        raise NotImplementedError
+    span = array_of(stop) - array_of(start)
+    shares = np.linspace(0, 1, num, endpoint).reshape((-1,) + (1,) * span.ndim)
+    return array_of(start) + shares * span
+
+
+@expands("searchsorted")
+def _searchsorted(a: Any, v: Any, side: str = "left", sorter: None = None) -> Any:
+    a, v = array_of(a), array_of(v)[..., None]
+    return np.sum(a < v if side == "left" else a <= v, -1)
+
+
+@expands("digitize")
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins = array_of(bins)
+    below = _searchsorted(bins, x, "left" if right else "right")
+    return np.where(bins[0] <= bins[-1], below, len(bins) - below)
+
+
+@expands("isin")
+def _isin(
+    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
+) -> Any:
+    return np.any(array_of(element)[..., None] == np.ravel(array_of(test_elements)), -1) != invert
+
+
+@expands("interp")
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    x, xp, fp = (array_of(item).astype(np.float64) for item in (x, xp, fp))
+    upper = np.clip(np.searchsorted(xp, x, "right"), 1, len(xp) - 1)
+    x0, x1, y0, y1 = (_picked(array, at) for array in (xp, fp) for at in (upper - 1, upper))
+    inside = y0 + (y1 - y0) * ((x - x0) / (x1 - x0))
+    inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
+    return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
+
+
+def _picked(array: Any, at: Any) -> Any:
+    return at.call("numpy.take", array, at) if isinstance(at, Symbolic) else np.take(array, at)

@@ -1,0 +1,232 @@
+"""Expansions of products and contractions into `matmul`, and of FFTs into those along one axis."""
+
+import string
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jitviz.runtime.pure.symbolic import along, array_of, axes_of, expands
+
+# An array, and a label for each of its axes.
+Term = tuple[Any, list[Any]]
+
+
+def _conjugate(a: Any) -> Any:
+    return np.conjugate(a) if a.dtype.kind == "c" else a
+
+
+def _arranged(term: Term, *groups: list[Any]) -> Any:
+    """The array with one axis for each group of labels."""
+    array, labels = term
+    order = [labels.index(label) for group in groups for label in group]
+    shape = tuple(prod(array.shape[labels.index(label)] for label in group) for group in groups)
+    return (array if order == sorted(order) else np.transpose(array, order)).reshape(shape)
+
+
+def _reduced(term: Term, needed: list[Any]) -> Term:
+    """Take the diagonal of a repeated label, and sum over one that nothing needs."""
+    array, labels = term
+    for label in dict.fromkeys(labels):
+        while labels.count(label) > 1:
+            first = labels.index(label)
+            second = labels.index(label, first + 1)
+            array = np.diagonal(array, 0, first, second)
+            labels = [*(x for at, x in enumerate(labels) if at not in (first, second)), label]
+    if axes := tuple(at for at, label in enumerate(labels) if label not in needed):
+        array = np.sum(array, axes, dtype=array.dtype)
+    return array, [label for label in labels if label in needed]
+
+
+def _contract(left: Term, right: Term, needed: list[Any]) -> Term:
+    left = _reduced(left, [*needed, *right[1]])
+    right = _reduced(right, [*needed, *left[1]])
+    lengths = dict(zip([*left[1], *right[1]], [*left[0].shape, *right[0].shape], strict=True))
+    batch = [label for label in left[1] if label in right[1] and label in needed]
+    summed = [label for label in left[1] if label in right[1] and label not in needed]
+    rows = [label for label in left[1] if label not in right[1]]
+    columns = [label for label in right[1] if label not in left[1]]
+    outer = [[label] for label in batch]
+    factors = _arranged(left, *outer, rows, summed), _arranged(right, *outer, summed, columns)
+    product = np.matmul(*factors) if summed else np.multiply(*factors)
+    labels = [*batch, *rows, *columns]
+    return product.reshape(tuple(lengths[label] for label in labels)), labels
+
+
+def _labels(text: str, ndim: int) -> list[Any]:
+    """Letters, and for the axes that an ellipsis stands for, numbers counted from its end."""
+    before, _, after = text.partition("...")
+    return [*before, *range(len(before) + len(after) - ndim, 0), *after]
+
+
+def _as_equation(operands: tuple[Any, ...]) -> tuple[Any, ...]:
+    def spelt(labels: Any) -> str:
+        letters = string.ascii_uppercase + string.ascii_lowercase
+        return "".join("..." if label is ... else letters[label] for label in labels)
+
+    output = f"->{spelt(operands[-1])}" if len(operands) % 2 else ""
+    return ",".join(map(spelt, operands[1::2])) + output, *operands[: len(operands) - 1 : 2]
+
+
+@expands("einsum")
+def _einsum(*operands: Any, optimize: Any = False, out: None = None) -> Any:
+    equation, *arrays = operands if isinstance(operands[0], str) else _as_equation(operands)
+    inputs, arrow, output = equation.replace(" ", "").partition("->")
+    arrays = [array_of(array) for array in arrays]
+    dtype = np.result_type(*(array.dtype for array in arrays))
+    terms = [
+        (array.astype(dtype), _labels(text, array.ndim))
+        for array, text in zip(arrays, inputs.split(","), strict=True)
+    ]
+    lengths: dict[Any, int] = {}
+    for array, labels in terms:
+        for label, length in zip(labels, array.shape, strict=True):
+            lengths[label] = length if length != 1 else lengths.get(label, 1)
+    if not arrow:
+        output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
+    unnamed = sum(isinstance(label, int) for label in lengths) * ("..." in output)
+    wanted = _labels(output, len(output.replace("...", "")) + unnamed)
+    term, *rest = (_without_broadcast_axes(term, lengths) for term in terms)
+    while rest:
+        other = rest.pop(0)
+        term = _contract(term, other, [*wanted, *(label for _, later in rest for label in later)])
+    return _arranged(_reduced(term, wanted), *([label] for label in wanted))
+
+
+def _without_broadcast_axes(term: Term, lengths: dict[Any, int]) -> Term:
+    array, labels = term
+    kept = [label for label, n in zip(labels, array.shape, strict=True) if n == lengths[label]]
+    return array.reshape(tuple(lengths[label] for label in kept)), kept
+
+
+@expands("tensordot", "linalg.tensordot")
+def _tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = array_of(a), array_of(b)
+    if isinstance(axes, int | np.integer):
+        axes = list(range(-axes, 0)), list(range(axes))
+    shared = dict(zip(axes_of(axes[1], b.ndim), axes_of(axes[0], a.ndim), strict=True))
+    left, right = list(range(a.ndim)), [shared.get(at, a.ndim + at) for at in range(b.ndim)]
+    needed = [label for label in (*left, *right) if label not in shared.values()]
+    return _contract((a, left), (b, right), needed)[0]
+
+
+@expands("dot")
+def _dot(a: Any, b: Any, out: None = None) -> Any:
+    a, b = array_of(a), array_of(b)
+    if not a.ndim or not b.ndim:
+        return a * b
+    return np.matmul(a, b) if b.ndim <= 2 else _tensordot(a, b, (-1, -2))
+
+
+@expands("inner")
+def _inner(a: Any, b: Any) -> Any:
+    return _tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else _dot(a, b)
+
+
+@expands("outer", "linalg.outer")
+def _outer(a: Any, b: Any, out: None = None) -> Any:
+    return array_of(a).reshape((-1, 1)) * array_of(b).reshape((1, -1))
+
+
+@expands("vecdot", "linalg.vecdot")
+def _vecdot(x1: Any, x2: Any, axis: int = -1) -> Any:
+    return np.sum(_conjugate(np.moveaxis(x1, axis, -1)) * np.moveaxis(x2, axis, -1), -1)
+
+
+expands("linalg.matmul")(np.matmul)
+expands("vdot")(lambda a, b: np.matmul(_conjugate(np.ravel(array_of(a))), np.ravel(array_of(b))))
+expands("matvec")(lambda a, b: np.matmul(a, b[..., None]))
+expands("vecmat")(lambda a, b: np.matmul(_conjugate(a)[..., None, :], b))
+
+
+@expands("kron")
+def _kron(a: Any, b: Any) -> Any:
+    a, b = array_of(a), array_of(b)
+    left = a.reshape(tuple(n for length in a.shape for n in (length, 1)))
+    return left * b.reshape(tuple(n for length in b.shape for n in (1, length)))
+
+
+@expands("linalg.multi_dot")
+def _multi_dot(arrays: Any, out: None = None) -> Any:
+    product, *rest = arrays
+    for array in rest:
+        product = np.matmul(product, array)
+    return product
+
+
+@expands("linalg.matrix_power")
+def _matrix_power(a: Any, n: int) -> Any:
+    if n == 0:
+        return np.broadcast_to(np.eye(a.shape[-1]), a.shape)
+    square, factors = np.linalg.inv(a) if n < 0 else a, []
+    for place, bit in enumerate(reversed(f"{abs(n):b}")):
+        square = np.matmul(square, square) if place else square
+        factors += [square] * int(bit)
+    return _multi_dot(factors)
+
+
+@expands("cross", "linalg.cross")
+def _cross(a: Any, b: Any, *, axis: int | None = None) -> Any:
+    a, b, axis = array_of(a), array_of(b), -1 if axis is None else axis
+    if a.shape[axis] != 3 or b.shape[axis] != 3 or (axis != -1 and a.ndim != b.ndim):
+        raise NotImplementedError
+    ahead, behind = np.array([1, 2, 0]), np.array([2, 0, 1])
+    return along(a, axis, ahead) * along(b, axis, behind) - along(a, axis, behind) * along(
+        b, axis, ahead
+    )
+
+
+@expands("convolve")
+def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    kernel, signal = sorted((array_of(v), array_of(a)), key=len)
+    reach = len(kernel) - 1
+    widths = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
+    return np.matmul(sliding_window_view(np.pad(signal, widths[mode]), len(kernel)), kernel[::-1])
+
+
+@expands("correlate")
+def _correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = array_of(a), _conjugate(array_of(v))
+    return _convolve(a, v[::-1], mode) if len(a) >= len(v) else _convolve(v, a[::-1], mode)[::-1]
+
+
+@expands("cov")
+def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Any:
+    parts = [np.atleast_2d(part) for part in (m, y) if part is not None]
+    rows = [part if rowvar or part.shape[0] == 1 else np.transpose(part) for part in parts]
+    data = np.concatenate(rows).astype(np.result_type(*(row.dtype for row in rows), np.float64))
+    data = data - np.mean(data, 1, keepdims=True)
+    count = data.shape[1] - (int(not bias) if ddof is None else ddof)
+    return np.matmul(data, _conjugate(np.transpose(data))) / count
+
+
+@expands("corrcoef")
+def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
+    covariance = _cov(x, y, rowvar)
+    spread = np.sqrt(np.diagonal(covariance))
+    return covariance / spread[:, None] / spread
+
+
+def _axis_by_axis(name: str, default_axes: Any) -> Any:
+    inverse, real = name.startswith("i"), "r" in name
+    along_last = getattr(np.fft, name[:-1])
+    along_others = np.fft.ifft if inverse else np.fft.fft
+
+    def expansion(a: Any, s: Any = None, axes: Any = default_axes, norm: Any = None) -> Any:
+        if axes is None and s is not None:
+            axes = range(-len(s), 0)
+        axes = axes_of(axes, a.ndim)
+        lengths = [None if n == -1 else n for n in s] if s is not None else [None] * len(axes)
+        steps = [(along_others, *pair) for pair in zip(lengths[:-1], axes[:-1], strict=True)]
+        steps.insert(len(steps) if real and inverse else 0, (along_last, lengths[-1], axes[-1]))
+        for transform, length, axis in steps:
+            a = transform(a, length, axis, norm)
+        return a
+
+    return expansion
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    expands(f"fft.{_name}2")(_axis_by_axis(f"{_name}2", (-2, -1)))
+    expands(f"fft.{_name}n")(_axis_by_axis(f"{_name}n", None))
