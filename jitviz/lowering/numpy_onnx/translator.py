@@ -1,0 +1,157 @@
+"""From a recorded NumPy graph, through one without writes and in few ops, to an ONNX model."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from jitviz.dialects import arrays_in
+from jitviz.dialects.numpy.effects import DYNAMIC
+from jitviz.dialects.numpy.ops import function_named
+from jitviz.ir import Graph, Kind, Node, Value
+from jitviz.lowering.numpy_onnx.arithmetic import ELEMENTWISE
+from jitviz.lowering.numpy_onnx.emitter import RULES, Emitter, Tensor, known
+from jitviz.lowering.numpy_onnx.indexing import gather_moved
+from jitviz.lowering.numpy_onnx.reductions import REDUCTIONS
+from jitviz.lowering.translation import Translation, Untranslatable
+from jitviz.runtime.pure import Pure, expand, remove_writes
+from jitviz.runtime.pure.builder import arguments_of, dtype_of, function_of, shape_of
+from jitviz.runtime.pure.moves import MOVING
+from jitviz.runtime.pure.symbolic import NO_VALUE
+
+_IR_VERSION = 10
+_LIKE = tuple(f"numpy.{name}_like" for name in ("zeros", "ones", "empty"))
+_SHAPING = ("numpy.reshape", "numpy.broadcast_to", *_LIKE)
+# With the ufuncs, these have expansions that hold for any lengths.
+_ANY_LENGTHS = frozenset(
+    f"numpy.{name}"
+    for name in ("pow", "copy", "ndarray.copy", "clip", "ndarray.clip", "any", "all")
+)
+
+
+def translate(graph: Graph) -> Translation:
+    """Raises `Untranslatable`, with every node that stands in the way."""
+    pure = remove_writes(graph)
+    varying = _of_varying_length(pure.graph)
+
+    def skips(node: Node) -> bool:
+        holds = node.op in _ANY_LENGTHS or isinstance(function_named(node.op), np.ufunc)
+        return not holds and not varying.isdisjoint((*node.operands, *node.outputs))
+
+    return _Translator(graph, expand(pure, keeps=lambda op: False, skips=skips)).run()
+
+
+def _of_varying_length(graph: Graph) -> set[Value]:
+    """The recorder suspects more, since it takes no mask or count for a constant."""
+    from_inputs: set[Value] = set()
+    varying: set[Value] = set()
+    for node in graph.nodes:
+        operands = node.operands
+        if node.kind is Kind.INPUT or not from_inputs.isdisjoint(operands):
+            from_inputs.update(node.outputs)
+            sizing = operands if node.op in DYNAMIC or len(node.args) == 1 else operands[1:]
+            steered = not from_inputs.isdisjoint(sizing)
+            fresh = node.op in DYNAMIC or not any(value.type.dynamic for value in operands)
+            if not varying.isdisjoint(operands) or (
+                steered and (fresh or node.op == "numpy.getitem")
+            ):
+                varying.update(value for value in node.outputs if value.type.dynamic)
+    return varying
+
+
+class _Translator:
+    def __init__(self, source: Graph, pure: Pure) -> None:
+        self._source, self._pure = source, pure
+        self._emitter = Emitter()
+        self._tensors: dict[Value, Tensor] = {}
+        self._reasons = dict(pure.problems)
+
+    def run(self) -> Translation:
+        pure, emitter = self._pure, self._emitter
+        roots = [*pure.values.values(), *pure.final.values(), *(v for _, v in pure.effects)]
+        live = pure.graph.ancestors(value.node for value in roots)
+        with np.errstate(all="ignore"):
+            for node in pure.graph.nodes:
+                if node.id in live:
+                    self._visit(node)
+        effects = [(source, self._tensors[value]) for source, value in pure.effects]
+        for value in map(pure.final.__getitem__, self._source.outputs):
+            tensor, source = self._tensors[value], pure.sources[value.node]
+            if not self._reasons:
+                effects.append((source, tensor))
+                emitter.graph.outputs.append(
+                    emitter.value_of(emitter.node("Identity", [tensor], tensor.shape))
+                )
+        if self._reasons:
+            nodes = self._source.nodes
+            raise Untranslatable([(nodes[at], why) for at, why in sorted(self._reasons.items())])
+        values = {
+            old: emitter.value_of(self._tensors[new])
+            for old, new in pure.values.items()
+            if self._source.nodes[old.node].kind is Kind.OP or self._tensors[new].value is not None
+        }
+        made = [(source, tensor.value) for source, tensor in effects if tensor.value is not None]
+        return Translation(ir.Model(emitter.graph, ir_version=_IR_VERSION), values, made)
+
+    def _visit(self, node: Node) -> None:
+        outs = [Tensor(_dtype(value), shape_of(value)) for value in node.outputs]
+        try:
+            made = self._translated(node, outs)
+        except NotImplementedError as error:
+            self._reasons.setdefault(self._pure.sources[node.id], str(error))
+            # Later nodes are still tried, so that one error can name them all.
+            made = [Tensor(out.dtype, out.shape, ir.Value(name="missing")) for out in outs]
+        self._tensors.update(zip(node.outputs, made, strict=True))
+
+    def _translated(self, node: Node, outs: list[Tensor]) -> list[Tensor]:
+        emitter, arrays = self._emitter, self._pure.graph.arrays
+        if node.kind is Kind.CONSTANT and node.id in arrays:
+            return [known(arrays[node.id])]
+        operands = [self._tensors[value] for value in node.operands]
+        is_pure = function_named(node.op.replace("pure", "numpy", 1)) and ".random." not in node.op
+        if node.kind is Kind.OP and is_pure and all(x.array is not None for x in operands):
+            args, kwargs = arguments_of(node, lambda value: self._tensors[value].array)
+            evaluated = arrays_in(function_of(node.op)(*args, **kwargs))
+            made = [known(x, out.dtype) for x, out in zip(evaluated, outs, strict=True)]
+            return [known(np.zeros_like(made[0].array))] if "empty" in node.op else made
+        for tensor in (*outs, *operands):
+            if tensor.dtype.kind not in "biuf" or tensor.dtype.itemsize > 8:
+                raise NotImplementedError(f"ONNX Runtime cannot compute in {tensor.dtype}")
+        if node.kind is Kind.INPUT:
+            return [emitter.input(outs[0].dtype, outs[0].shape)]
+        self._check_lengths(node, operands)
+        if node.op in _LIKE:
+            return [known(np.full(outs[0].shape, node.op == "numpy.ones_like", outs[0].dtype))]
+        args, kwargs = arguments_of(node, self._tensors.__getitem__)
+        kwargs = {name: item for name, item in kwargs.items() if item is not NO_VALUE}
+        if node.op in RULES:
+            return [emitter.cast(self._by_rule(node, outs[0], args, kwargs), outs[0].dtype)]
+        if node.op in MOVING:
+            return gather_moved(emitter, node.op, outs, args, kwargs)
+        if any(value.type.dynamic for value in node.outputs):
+            raise NotImplementedError("the length of its result depends on the data")
+        raise NotImplementedError("it has no counterpart in ONNX, or not with these arguments")
+
+    def _by_rule(self, node: Node, out: Tensor, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        try:
+            return RULES[node.op](self._emitter, out, *args, **kwargs)
+        except TypeError as error:
+            options = ", ".join(f"{name}=" for name in kwargs) or "these arguments"
+            raise NotImplementedError(f"it cannot be translated with {options}") from error
+
+    def _check_lengths(self, node: Node, operands: list[Tensor]) -> None:
+        if node.op in ELEMENTWISE or node.op in REDUCTIONS:
+            return
+        if node.op in _SHAPING and any(tensor.array is None for tensor in operands[1:]):
+            raise NotImplementedError("the shape of its result depends on the data")
+        if node.op in ("pure.setitem", "pure.add.at") and type(node.args[2]) is Value:
+            operands = operands[:-1]
+        if any(None in tensor.shape for tensor in operands):
+            raise NotImplementedError("the length of its operand depends on the data")
+
+
+def _dtype(value: Value) -> np.dtype:
+    try:
+        return dtype_of(value)
+    except TypeError:  # a random generator, or a type of another library
+        return np.dtype(object)
