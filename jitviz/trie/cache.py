@@ -219,7 +219,10 @@ class TrieCache(Displayable):
         end, inserted = self._current, self._first_miss
         self._rewind()
         if inserted is not None:
+            before = self._size
             self._prune(end)
+            self._walked -= before - self._size
+            self._inserted -= before - self._size
 
     def _attach(self, parent: TrieNode, unique_id: int, ir_node: Any, op: TrieOp) -> TrieNode:
         node = TrieNode(unique_id, parent, ir_node, op)

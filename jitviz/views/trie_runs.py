@@ -12,7 +12,7 @@ from itertools import pairwise
 from jitviz.trie.cache import TrieCache, TrieNode
 
 MOST_RUNS = 80
-MOST_BRANCHES = 4
+MOST_BRANCHES = 3
 
 
 @dataclass(slots=True, eq=False)

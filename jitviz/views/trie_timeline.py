@@ -12,7 +12,7 @@ MOST_BARS = 240
 
 
 def timeline(stepper: Stepper, folded: Folded) -> list[Data]:
-    """A bar of several steps has their means, and stands for its first new step, or its last."""
+    """A bar of several steps has their means, and stands for its last new step, or its last."""
     log, count = stepper.log, len(stepper.log)
     if not count:
         return []
@@ -30,8 +30,8 @@ def timeline(stepper: Stepper, folded: Folded) -> list[Data]:
     bars = []
     for bar, first in enumerate(starts.tolist()):
         last = min(first + width, count) - 1
-        at = bisect_left(new, first)
-        is_new = at < len(new) and new[at] <= last
+        at = bisect_left(new, last + 1) - 1
+        is_new = at >= 0 and new[at] >= first
         step = new[at] if is_new else last
         notes = [
             f"step {event.step}, recompile of {event.function}: {event.reason}"

@@ -90,7 +90,9 @@ export function forkPane(data: TrieData, run: Run, host: Host): Child {
     const differs = new Set(texts).size > 1;
     // Between different ops, the op is the difference.
     const isMarked = differs && (sameOp || name === "op");
-    const cells = texts.map((text) => h("td", marked(text, isMarked ? texts : [])));
+    const cells = differs
+      ? texts.map((text) => h("td", marked(text, isMarked ? texts : [])))
+      : h("td.jv-muted", { colspan: texts.length }, texts[0]);
     return h("tr", { class: isMarked ? "jv-differs" : "" }, h("th", name), cells);
   });
   const sites = new Set(branches.flatMap((branch) => [branch.ops[0][3], branch.caller]));

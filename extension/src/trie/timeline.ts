@@ -9,7 +9,7 @@ const TIME_HEIGHT = 16;
 const MARK = 5;
 
 export function describe(bar: Bar): string {
-  const counts = `${formatNumber(bar.hits)} hits, ${formatNumber(bar.misses)} misses`;
+  const counts = `hits ${formatNumber(bar.hits)}, misses ${formatNumber(bar.misses)}`;
   const steps =
     bar.first === bar.last ? `Step ${bar.step}` : `Steps ${bar.first} to ${bar.last}, on average`;
   return `${steps}: ${counts}, ${formatTime(bar.time)}`;

@@ -124,7 +124,7 @@ class LazyNumber(Lazy):
         return method
 
     def __getitem__(self, index: Any) -> Any:
-        return record("numpy.getitem", operator.getitem, (self, index))
+        return record_simple("numpy.getitem", operator.getitem, self, index)
 
     def transpose(self, *axes: Any) -> Any:
         one_sequence = len(axes) == 1 and not isinstance(axes[0], int | np.integer)

@@ -42,6 +42,7 @@ class LazyOp(TrieOp):
     function: Callable[..., Any] | None = field(default=None, repr=False)
     sources: tuple[Any, ...] = field(default=(), repr=False)  # a value or marker for each operand
     admitted: tuple[tuple[int, Value], ...] = field(default=(), repr=False)  # new step inputs
+    written: tuple[int, ...] = field(default=(), repr=False)  # positions among the operands
     fresh: bool = field(default=False, repr=False)  # its result never shares an operand's memory
     container: type | None = field(default=None, repr=False)  # what holds several results
     result_class: type[Lazy] | None = field(default=None, repr=False)  # of a lone result

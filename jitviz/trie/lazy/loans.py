@@ -1,13 +1,14 @@
 """Memory that plain code can reach, and so may read or write at any moment."""
 
-import weakref
 from typing import Any
+from weakref import ref
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-# By the id of the array that owns the memory: how many loans of it are alive.
-LOANS: dict[int, set[int]] = {}
+# A loan ends by a callback written in C, since one in Python could swallow an interrupt.
+LOANS: set[ref[Any]] = set()
+_BY_OWNER: dict[int, list[ref[Any]]] = {}  # by the id of the array that owns the memory
 
 
 def _owner(array: Any) -> Any:
@@ -20,20 +21,19 @@ def lend(data: Any) -> Any:
     """A plain array on the same memory. The loan lasts as long as it, or any view of it."""
     if type(data) is not np.ndarray or data.dtype.hasobject:
         return data
+    if len(_BY_OWNER) > 2 * len(LOANS) + 16:
+        for owner, loans in list(_BY_OWNER.items()):
+            if LOANS.isdisjoint(loans):
+                _BY_OWNER.pop(owner, None)
     # Unlike a plain view, this one stays the base of its own views.
     lent = as_strided(data)
-    owner, loan = id(_owner(data)), id(lent.base)
-    weakref.finalize(lent.base, _end, owner, loan).atexit = False
-    LOANS[owner] = LOANS.get(owner, set()) | {loan}
+    loan, owner = ref(lent.base, LOANS.discard), id(_owner(data))
+    LOANS.add(loan)
+    _BY_OWNER[owner] = [*LOANS.intersection(_BY_OWNER.get(owner, ())), loan]
     return lent
 
 
-def _end(owner: int, loan: int) -> None:
-    others = LOANS.get(owner, set())
-    others.discard(loan)
-    if not others:
-        LOANS.pop(owner, None)
-
-
 def is_lent(data: Any) -> bool:
-    return type(data) is np.ndarray and id(_owner(data)) in LOANS
+    if not LOANS or type(data) is not np.ndarray:
+        return False
+    return not LOANS.isdisjoint(_BY_OWNER.get(id(_owner(data)), ()))

@@ -4,19 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitviz.ir import Form, Value
+from jitviz.ir import Form, Value, map_leaves
 from jitviz.trie.lazy.base import LazyOp
 from jitviz.trie.lazy.rules import elementwise_ufunc
 from jitviz.trie.op import ScalarInput
 
 # Below this size a new array costs less than the check that an old one will do.
 _REUSED_BYTES = 16_384
+_OPERANDS = (Value, ScalarInput)
 GIVEN = -1  # in place of a slot: the operand was ready when the op was recorded
+
+
+class Feed(NamedTuple):
+    """Where an operand goes in a call, and the slot or else the given operand that it is."""
+
+    at: int
+    slot: int
+    given: int
 
 
 @dataclass(slots=True)
@@ -24,12 +34,16 @@ class Instruction:
     """One call. Its result goes into the slot with the instruction's own number."""
 
     entry: int  # the pending op that it belongs to
-    function: Callable[..., Any]
-    slots: tuple[int, ...]  # of its operands
-    template: LazyOp | None  # None where the operands are all the arguments
+    call: list[Any]  # the function and its arguments, with gaps for the operands
+    feeds: list[Feed]
     frees: list[int] = field(default_factory=list)  # dead by the time that it starts
-    ufunc: np.ufunc | None = None  # the same call, which can write over the operand `spare`
-    spare: int = 0
+    ufunc: np.ufunc | None = None  # the same call, which can write over the argument `out`
+    out: int = 0
+    must_write: bool = False  # the last argument is the user's `out`
+
+    @property
+    def slots(self) -> list[int]:
+        return [feed.slot for feed in self.feeds]
 
 
 @dataclass(slots=True)
@@ -57,18 +71,47 @@ def compile_plan(ops: Sequence[LazyOp], held: Sequence[Value]) -> Plan:
     slots: dict[Any, int] = {}
     for position in needed_ops(ops, held):
         op = ops[position]
-        assert op.function is not None
-        operands = tuple(slots.get(source, GIVEN) for source in op.sources)
-        plain = not op.kwargs and all(type(item) in (Value, ScalarInput) for item in op.args)
         call = len(instructions)
-        instructions.append(Instruction(position, op.function, operands, None if plain else op))
+        instructions.append(_instruction(position, op, [slots.get(x, GIVEN) for x in op.sources]))
         for value in op.outputs:
             if op.container:
-                instructions.append(Instruction(position, itemgetter(value.index), (call,), None))
+                pick = [itemgetter(value.index), None]
+                instructions.append(Instruction(position, pick, [Feed(1, call, 0)]))
             slots[value] = len(instructions) - 1
     results = [slots[value] for value in held]
     _free_and_reuse(ops, instructions, set(results))
     return Plan(instructions, results)
+
+
+def _instruction(position: int, op: LazyOp, slots: list[int]) -> Instruction:
+    function: Any = op.function
+    args, kwargs = list(op.args), dict(op.kwargs)
+    is_in_place = isinstance(function, np.ufunc) and list(kwargs) == ["out"]
+    if is_in_place:
+        args += kwargs.pop("out")
+    places = [at for at, item in enumerate(args, 1) if type(item) in _OPERANDS]
+    if len(places) == len(slots):
+        call = [partial(function, **kwargs) if kwargs else function, *args]
+    else:
+        places, is_in_place = list(range(1, len(slots) + 1)), False
+        call = [Nested(function, op.args, dict(op.kwargs)), *slots]
+    feeds = [Feed(at, slots[given], given) for given, at in enumerate(places)]
+    return Instruction(position, call, feeds, must_write=is_in_place)
+
+
+class Nested(NamedTuple):
+    """A call with operands inside its arguments."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def bind(self, operands: list[Any]) -> Callable[[], Any]:
+        feed = iter(operands)
+        args, kwargs = map_leaves(
+            (self.args, self.kwargs), lambda leaf: next(feed) if type(leaf) in _OPERANDS else leaf
+        )
+        return partial(self.function, *args, **kwargs)
 
 
 def _free_and_reuse(ops: Sequence[LazyOp], instructions: list[Instruction], held: set[int]) -> None:
@@ -84,14 +127,15 @@ def _free_and_reuse(ops: Sequence[LazyOp], instructions: list[Instruction], held
             instructions[number + 1].frees.append(slot)
     for number, instruction in enumerate(instructions):
         op = ops[instruction.entry]
-        if op.kwargs or op.writes or not (ufunc := elementwise_ufunc(op.op)):
+        ufunc = elementwise_ufunc(op.op)
+        if ufunc is None or op.kwargs or op.writes or type(instruction.call[0]) is Nested:
             continue
         result = op.outputs[0].type
         # Complex kernels round differently where their operands overlap.
         if result.size * result.itemsize < _REUSED_BYTES or "complex" in result.dtype:
             continue
-        for slot, source in zip(instruction.slots, op.sources, strict=True):
+        for (at, slot, _), source in zip(instruction.feeds, op.sources, strict=True):
             is_last = slot != GIVEN and slot not in shared and last_use[slot] == number
             if is_last and source.type == result and result.form is Form.ARRAY:
-                instruction.ufunc, instruction.spare = ufunc, slot
+                instruction.ufunc, instruction.out = ufunc, at
                 break

@@ -15,13 +15,12 @@ from operator import itemgetter
 from types import CodeType
 from typing import Any, NamedTuple
 
-from jitviz.ir import Stack, Value, map_leaves
+from jitviz.ir import Stack, Value
 from jitviz.trie import counters
 from jitviz.trie.cache import THREAD, TrieCache
 from jitviz.trie.lazy.base import Lazy, LazyOp
 from jitviz.trie.lazy.errors import failure_of
-from jitviz.trie.lazy.plan import GIVEN, Instruction, Plan, compile_plan
-from jitviz.trie.op import ScalarInput
+from jitviz.trie.lazy.plan import GIVEN, Nested, Plan, compile_plan
 from jitviz.trie.walker import frame_at
 
 # Past either of these, what is pending runs without being asked for.
@@ -74,15 +73,20 @@ class Run:
             for slot in instruction.frees:
                 slots[slot] = None
             entry = entries[instruction.entry]
-            operands = [
-                given if slot == GIVEN else slots[slot]
-                for slot, given in zip(instruction.slots, entry[1])  # noqa: B905
-            ]
-            if errors and (failed := [item for item in operands if type(item) is Failed]):
+            call, given = instruction.call[:], entry[1]
+            for at, slot, index in instruction.feeds:
+                call[at] = given[index] if slot == GIVEN else slots[slot]
+            if errors and (failed := [item for item in call if type(item) is Failed]):
                 slots.append(failed[0])
                 continue
-            call = self._call(instruction, operands)
-            del operands
+            if instruction.must_write:
+                call[0] = partial(call[0], out=call.pop())
+            elif instruction.ufunc:
+                # NumPy would give the result another layout unless this one is C's.
+                if call[instruction.out].flags.c_contiguous:
+                    call[0] = partial(instruction.ufunc, out=call[instruction.out])
+            elif type(call[0]) is Nested:
+                call = [call[0].bind(call[1:])]
             try:
                 # Signals are handled between bytecodes, so none can part this call from the
                 # storing of its result, and no write is ever repeated.
@@ -90,21 +94,6 @@ class Run:
             except Exception as error:
                 errors.append(failure_of(entry[0].op, error, _recorded_at(entry)))
                 slots.append(Failed(errors[-1]))
-            del call
-
-    def _call(self, instruction: Instruction, operands: list[Any]) -> tuple[Any, ...]:
-        op, function = instruction.template, instruction.function
-        if op is not None:
-            feed = iter(operands)
-            operands, kwargs = map_leaves(
-                (op.args, dict(op.kwargs)),
-                lambda leaf: next(feed) if type(leaf) in (Value, ScalarInput) else leaf,
-            )
-            function = partial(function, **kwargs) if kwargs else function
-        # NumPy would give the result another layout unless this one is C's.
-        if instruction.ufunc and (spare := self.slots[instruction.spare]).flags.c_contiguous:
-            return partial(instruction.ufunc, out=spare), *operands
-        return function, *operands
 
 
 def _plan_for(ops: tuple[LazyOp, ...], dropped: tuple[bool, ...], backend: Backend | None) -> Plan:

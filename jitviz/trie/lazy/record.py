@@ -32,6 +32,7 @@ _LITERALS = (
     *(type(None), type(Ellipsis), type(vars(np)["_NoValue"])),
     *(int, float, complex, str, range, type, np.dtype, np.number, np.bool_),
 )
+_BOUNDS = frozenset({type, int, type(None)})
 _SAME_AS_FIRST = ("same", 0)
 _new = object.__new__
 
@@ -42,23 +43,22 @@ def record_simple(op: str, function: Callable[..., Any], first: Any, second: Any
         cache = THREAD.cache
         stamp = cache._stamp
         if QUEUE.quick is stamp or QUEUE.open(cache):
+            operands: tuple[Any, ...]
             if type(first) in _LAZY_CLASSES:
-                given = first._data
                 part = first._value if first._stamp is stamp else _input_part(first)
-                if LOANS and is_lent(given):
-                    part = ABSENT
+                operands = (first._data,)
             else:
-                given, part = first, _number_part(first)
+                part, operands = _plain_part(first)
             if second is ABSENT:
                 key: Key = (op, part)
-                operands: tuple[Any, ...] = (given,)
             elif type(second) in _LAZY_CLASSES:
                 other = second._value if second._stamp is stamp else _input_part(second, first)
-                key = (op, part, ABSENT if LOANS and is_lent(second._data) else other)
-                operands = (second._data,) if type(first) is int else (given, second._data)
+                key, operands = (op, part, other), (*operands, second._data)
             else:
-                key = (op, part, _number_part(second))
-                operands = (given,) if type(second) is int else (given, second)
+                other, number = _plain_part(second)
+                key, operands = (op, part, other), operands + number
+            if LOANS and any(map(is_lent, operands)):
+                key = ABSENT
             parent = cache._current
             node = parent._children.get(key)
             entries = QUEUE.entries
@@ -70,7 +70,13 @@ def record_simple(op: str, function: Callable[..., Any], first: Any, second: Any
                 known.reuses[0] += 1
                 cache._current = node
                 if known.admitted:
-                    _admit(known, (second,) if type(first) is int else (first, second), stamp)
+                    _admit(
+                        known,
+                        (first, second)
+                        if len(operands) > 1 or type(first) in _LAZY_CLASSES
+                        else (second,),
+                        stamp,
+                    )
                 result = _new(known.result_class)
                 result._data = None
                 result._value = known.outputs[0]
@@ -98,9 +104,23 @@ def _input_part(array: Lazy, earlier: Any = None) -> Any:
     return _SAME_AS_FIRST if array is earlier else array._value.type
 
 
-def _number_part(number: Any) -> Any:
-    kind = type(number)
-    return number if kind is int else kind if kind in _FLOATS else ABSENT
+def _plain_part(item: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The part of the key, and the operand if it is one."""
+    return (type(item), (item,)) if type(item) in _FLOATS else (_index_part(item), ())
+
+
+def _index_part(item: Any) -> Any:
+    """For integers, None, `...`, and slices and tuples of those. Else `ABSENT`."""
+    kind = type(item)
+    if kind is int or item is None or item is Ellipsis:
+        return item
+    if kind is slice:
+        part = (slice, item.start, item.stop, item.step)
+        return part if _BOUNDS.issuperset(map(type, part)) else ABSENT
+    if kind is tuple:
+        part = (tuple, *map(_index_part, item))
+        return ABSENT if ABSENT in part else part
+    return ABSENT
 
 
 def _admit(op: LazyOp, operands: Any, stamp: object) -> None:
@@ -130,8 +150,6 @@ class _Call:
     def split(self, item: Any, is_data: bool) -> tuple[Any, Any]:
         """An argument's part of the key, and what a node holds in its place."""
         kind = type(item)
-        if kind is int:
-            return item, item
         if kind in _LAZY_CLASSES:
             if item._stamp is self.stamp:
                 return item._value, self._operand(item, item._value)
@@ -141,6 +159,8 @@ class _Call:
         if kind in _FLOATS and is_data and self.floats_are_data:
             self.floats.append(item)
             return kind, self._operand(item, ScalarInput(kind))
+        if (part := _index_part(item)) is not ABSENT:
+            return part, item
         if kind is tuple or kind is list:
             if len(item) > _LONGEST_LIST and not any(_holds_array(part) for part in item):
                 self.opaque = True
@@ -201,7 +221,6 @@ def record(
             pass
         else:
             key = (op, *(pair[0] for pair in pairs), *((name, named[name][0]) for name in named))
-            written = effects.written_by(op, args, kwargs)
             if node := walker.find(key, call.floats):
                 known = node.ir_node
             else:
@@ -211,12 +230,20 @@ def record(
                     position, Kind.OP, op, tuple(pair[1] for pair in pairs), recorded, (),
                     ROOT_SCOPE, None, key=key, floats=call.floats, function=function,
                 )  # fmt: skip
-                _complete(known, call, written, fresh=bool(rule and rule.fresh))
+                _complete(
+                    known,
+                    call,
+                    effects.written_by(op, args, kwargs),
+                    fresh=bool(rule and rule.fresh),
+                )
                 walker.add(known, frame)
             _admit(known, call.operands, call.stamp)
-            if (operands := _operands_for_later(known, call, written)) is None:
+            if (operands := _operands_for_later(known, call)) is None:
                 return run_now(op, function, args, kwargs, frame, known.outputs)
-            return _enqueue(known, operands, written, frame)
+            results = _enqueue(known, operands, frame)
+            if known.writes:
+                return None if op == "numpy.setitem" else call.operands[known.written[0]]
+            return known.container(results) if known.container else results[0]
     return run_on_loans(function, args, kwargs)
 
 
@@ -229,30 +256,25 @@ def _complete(op: LazyOp, call: _Call, written: list[Any], fresh: bool) -> None:
     results = rules.infer(op.op, op.function, op.args, op.kwargs, bool(written))
     if results is None:
         return
-    op.writes = tuple(
-        next(
-            source
-            for source, operand in zip(op.sources, call.operands, strict=True)
-            if operand is target
-        )
-        for target in written
-    )
+    positions = {id(operand): position for position, operand in enumerate(call.operands)}
+    op.written = tuple(positions[id(target)] for target in written)
+    op.writes = tuple(op.sources[position] for position in op.written)
     op.outputs = tuple(Value(op.id, index, kind) for index, kind in enumerate(results.types))
     op.container = results.container
     if op.outputs and not op.container:
         op.result_class = CLASSES[op.outputs[0].type.form]
 
 
-def _operands_for_later(op: LazyOp, call: _Call, written: list[Any]) -> list[Any] | None:
+def _operands_for_later(op: LazyOp, call: _Call) -> list[Any] | None:
     """The operands, with a copy of each that plain code could change; or None to run now."""
     if not op.outputs and not op.writes:
         return None
     operands, copied, is_first = [], 0, True
-    for operand in call.operands:
+    for position, operand in enumerate(call.operands):
         is_lazy = type(operand) in _LAZY_CLASSES
         data = operand._data if is_lazy else operand
         if is_lent(data) if is_lazy else type(data) is np.ndarray:
-            aliased = (is_first and not op.fresh) or any(operand is item for item in written)
+            aliased = (is_first and not op.fresh) or position in op.written
             # A copy of scattered memory would be summed in another order.
             if aliased or data.nbytes > _COPIED_BYTES or not data.flags.forc:
                 return None
@@ -264,11 +286,9 @@ def _operands_for_later(op: LazyOp, call: _Call, written: list[Any]) -> list[Any
     return operands
 
 
-def _enqueue(op: LazyOp, operands: list[Any], written: list[Any], frame: FrameType) -> Any:
+def _enqueue(op: LazyOp, operands: list[Any], frame: FrameType) -> list[Any]:
     results = [wrap(None, value, QUEUE.stamp) for value in op.outputs]
     references = tuple(map(ref, results))
     QUEUE.entries.append((op, operands, references, copy_context(), frame.f_code, frame.f_lasti))
     QUEUE.hold(0)
-    if op.writes:
-        return None if op.op == "numpy.setitem" else written[0]
-    return op.container(results) if op.container else results[0]
+    return results

@@ -1,6 +1,7 @@
 """Which NumPy calls can wait, and the types of their results. All others run at once."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ _UFUNC = Rule(_ALL, True)
 _ATOMIC_WRITES = ("numpy.setitem", "numpy.ipow", "numpy.imatmul")
 
 
+@cache
 def rule_of(op: str) -> Rule | None:
     if op in _RULES:
         return _RULES[op]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from jitviz.ir import Frame, Kind, Stack
+from jitviz.ir import Frame, Kind, Origin, Stack
 from jitviz.trie.cache import TrieCache, TrieNode
 from jitviz.trie.op import STEP_INPUT, TrieOp
 from jitviz.trie.watch import differences as causes
@@ -121,7 +121,7 @@ def explain(step: int, cache: TrieCache, read: Read | None) -> Divergence:
     if found.cause == causes.CONTROL_FLOW:
         stacks = [op.stack, *(other._op.stack for other in others[:1])]
         result.after = _decision(path[: fork._depth], read, stacks)
-        if step == 1 and any(map(_is_optimisers, stacks)):
+        if all(map(_is_optimisers, stacks)):
             result.after, result.mend = "", _OPTIMISER_STATE
     elif others and found.cause in (causes.SCALAR, causes.SHAPE):
         _follow(result, list(_pairs(others[0], path[fork._depth :])))
@@ -134,7 +134,7 @@ def _recent(fork: TrieNode) -> list[TrieNode]:
 
 
 def _is_optimisers(stack: Stack | None) -> bool:
-    return stack is not None and "optim/" in stack.frame.file.replace("\\", "/")
+    return stack is not None and "/torch/optim/" in stack.frame.file.replace("\\", "/")
 
 
 def _decision(before: list[TrieNode], read: Read | None, stacks: list[Stack | None]) -> str:
@@ -145,7 +145,11 @@ def _decision(before: list[TrieNode], read: Read | None, stacks: list[Stack | No
     if guard and (read is None or read.position <= guard.id):
         is_item = guard.op.startswith(("aten._local_scalar_dense", "aten.item", "aten.is_nonzero"))
         read = Read(guard.id, ".item()" if is_item else short_name(guard.op), guard.stack)
-    branch = next(filter(None, (_branch_around(stack) for stack in stacks)), None)
+    sites = [stack.site for stack in stacks if stack and stack.site]
+    # Far apart in a library, the nearest `if` is seldom the one that decided.
+    near = len({(site.file, site.function) for site in sites}) == 1
+    sites = [site for site in sites if near or site.source.origin is Origin.USER]
+    branch = next(filter(None, map(_branch_around, sites)), None)
     parts = []
     if read and read.stack and (site := read.stack.site):
         parts.append(f"the {read.what} at {line_of(site)}, `{site.text}`")
@@ -156,10 +160,9 @@ def _decision(before: list[TrieNode], read: Read | None, stacks: list[Stack | No
     return " and ".join(parts)
 
 
-def _branch_around(stack: Stack | None) -> Frame | None:
+def _branch_around(site: Frame) -> Frame | None:
     """The innermost `if` or `while` that holds the op's line, by indentation."""
-    site = stack and stack.site
-    if not site or not site.text:
+    if not site.text:
         return None
     if " if " in site.text and " else " in site.text:
         return site

@@ -58,14 +58,14 @@ def verdict(stepper: Stepper, running: bool) -> Verdict:
     changed = set(np.flatnonzero(log.new[:count]).tolist())
     new = sorted(changed | {event.step for event in stepper.recompiles if event.step < count} | {0})
     calm = count - 1 - new[-1]  # steps since the last new one
-    if len(new) > 3 and calm < 2 * max(b - a for a, b in pairwise(new[-3:])) - 1:
+    warm = next(index for index, step in enumerate([*new, -1]) if step != index)
+    if len(new) > min(warm, 2) + 2 and calm < 2 * max(b - a for a, b in pairwise(new[-3:])) - 1:
         if len(new) == count:
             return Verdict("never settles", "The loop never settles: every step is new.")
         share = f"{len(new):,} of {count:,} steps are new"
         return Verdict("never settles", f"The loop never settles: {share}, and more keep coming.")
     if len(new) == count:
         return Verdict("warming up", "Every step so far is new, which may still be warm-up.")
-    warm = next(index for index, step in enumerate([*new, -1]) if step != index)
     story = f"Warm-up took {list_steps(new[:warm])}."
     if later := new[warm:]:
         story += f" Later, {list_steps(later)} {'was' if len(later) == 1 else 'were'} new."

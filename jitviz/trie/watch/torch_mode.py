@@ -1,15 +1,18 @@
 """The dispatch mode that puts PyTorch's ops through a watch's trie."""
 
+import os
 import sys
 from collections.abc import Mapping
+from types import FrameType
 from typing import Any
 from weakref import ref
 
 import torch
 
+from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup
 from jitviz.dialects.torch import DIALECT, private
-from jitviz.ir import NO_KWARGS, Kind, Value
+from jitviz.ir import NO_KWARGS, Kind, Value, map_leaves
 from jitviz.trie.op import ROOT_SCOPE, STEP_INPUT, Opaque, ScalarInput, TrieOp, literal_key
 from jitviz.trie.watch.stepper import Stepper
 
@@ -26,6 +29,7 @@ _LITERALS = (
     torch.memory_format,
 )
 _READS = (bool, int, float, complex)
+_LOADERS = os.path.dirname(torch.utils.data.__file__) + os.sep
 _FLOAT = ScalarInput(float)
 
 # By the op's id, since hashing an op runs Python code. A name of None means: not an array op.
@@ -49,9 +53,10 @@ class WatchMode(private.TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True  # or compiled functions would run eagerly, and stay so
 
-    def __init__(self, stepper: Stepper) -> None:
+    def __init__(self, stepper: Stepper, skips_loaders: bool) -> None:
         super().__init__()
         self._stepper = stepper
+        self._skips_loaders = skips_loaders
         self.paused = False
         # For each tensor that the step has met, by id: a weak reference, and its position.
         self._places: dict[int, tuple[Any, tuple[int, int]]] = {}
@@ -82,12 +87,17 @@ class WatchMode(private.TorchDispatchMode):
         if self._stamp is not cache._stamp:
             self._places, self._inputs, self._stamp = {}, 0, cache._stamp
         floats: list[float] = []
+        inputs = self._inputs
         key = (name, *self._parts(args, floats))
         if kwargs:
             key = (*key, *zip(kwargs, self._parts(kwargs.values(), floats), strict=True))
         position = cache._current._depth
         added = None
         if stepper.find(key, floats) is None:
+            # A loader's ops are never in the trie, so only a miss can be one.
+            if self._skips_loaders and _is_loading(sys._getframe()):
+                self._forget_inputs(inputs, (args, dict(kwargs)))
+                return op(*args, **kwargs)
             added = self._new_op(op, name, position, args, kwargs)
             added.key, added.floats = key, floats
             stepper.add(added, sys._getframe().f_back)
@@ -127,6 +137,15 @@ class WatchMode(private.TorchDispatchMode):
                 parts.append(literal_key(item) if kind in _LITERALS else kind)
         return parts
 
+    def _forget_inputs(self, first: int, arguments: Any) -> None:
+        def forget(leaf: Any) -> None:
+            _, (node, index) = self._places.get(id(leaf), (None, (0, 0)))
+            if node == STEP_INPUT and index >= first:
+                del self._places[id(leaf)]
+
+        map_leaves(arguments, forget)
+        self._inputs = first
+
     def _new_op(
         self, op: Any, name: str, position: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> TrieOp:
@@ -145,6 +164,10 @@ class WatchMode(private.TorchDispatchMode):
         if kind is float and self._stepper.floats_are_data:
             return _FLOAT
         return item if kind is int or item is None or kind in _LITERALS else Opaque(kind.__name__)
+
+
+def _is_loading(frame: FrameType) -> bool:
+    return any(outer.f_code.co_filename.startswith(_LOADERS) for outer in outwards(frame))
 
 
 def _described(tensor: torch.Tensor) -> tuple[Any, ...]:

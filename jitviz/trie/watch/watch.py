@@ -149,7 +149,7 @@ class Watch(Displayable):
         self._stepper.begin_step()
 
     def _start_torch(self) -> None:
-        self._mode = _part("torch_mode").WatchMode(self._stepper)
+        self._mode = _part("torch_mode").WatchMode(self._stepper, self._step is not None)
         self._mode.start(self._cleanup)
         when_imported("torch._dynamo", self._start_dynamo, self._cleanup)
 
