@@ -3,6 +3,7 @@
 import inspect
 import reprlib
 from collections.abc import Mapping, Sequence
+from keyword import iskeyword
 from typing import Any
 
 import numpy as np
@@ -23,19 +24,27 @@ class WrongCall(UsageError, TypeError):
 def signature_of(method: Method) -> inspect.Signature:
     kinds = type(inspect.Parameter.KEYWORD_ONLY)
     return inspect.Signature(
-        [inspect.Parameter(item.name, kinds(item.kind)) for item in method.parameters]
+        [inspect.Parameter(_identifier(item.name), kinds(item.kind)) for item in method.parameters]
     )
+
+
+def _identifier(name: str) -> str:
+    """An ONNX input may have a name, such as `input.1`, that no parameter can."""
+    return name if name.isidentifier() and not iskeyword(name) else f"_{name.encode().hex()}"
 
 
 def flatten(
     method: Method, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
     """The arrays of a call, in the order of the model's inputs."""
+    names = {_identifier(item.name): item.name for item in method.parameters}
+    keywords = {_identifier(k) if k in names.values() else k: item for k, item in kwargs.items()}
     try:
-        given = signature.bind_partial(*args, **kwargs).arguments
+        bound = signature.bind_partial(*args, **keywords).arguments
     except TypeError as error:
-        names = ", ".join(item.name for item in method.parameters if item.tree)
-        raise WrongCall(f"{error}: this method takes {names or 'no arguments'}") from None
+        taken = ", ".join(item.name for item in method.parameters if item.tree)
+        raise WrongCall(f"{error}: this method takes {taken or 'no arguments'}") from None
+    given = {names[name]: item for name, item in bound.items()}
     arrays: dict[int, Any] = {}
     for item in method.parameters:
         if item.name in given:

@@ -37,6 +37,7 @@ class Interpreted(Executable):
         self.interpreter = Interpreter(program.graph)
         self.steps = [step for step in self.interpreter.steps if step.node.kind is Kind.OP]
         self.outputs = program.graph.outputs
+        self.used = {v for step in self.steps for v in step.node.operands} | {*self.outputs}
         positions = {step.node.id: index for index, step in enumerate(self.steps)}
         self._kernels = [
             Kernel(
@@ -90,9 +91,13 @@ class InterpretedRun(Run):
         with interpreter.settings():
             node = self.advance().node
         made = {}
-        for value in filter(_is_numeric, node.outputs):
-            data = as_numpy(value, self._arrays[value])
-            made[value] = data.copy() if value.buffer in interpreter.written else data
+        for value in node.outputs:
+            # An output that nothing reads may be a kernel's workspace.
+            is_used = value in self._executable.used or node.writes
+            if is_used and value.type.form in (Form.ARRAY, Form.SCALAR):
+                data = as_numpy(value, self._arrays[value])
+                if data.dtype.kind in "biuf":
+                    made[value] = data.copy() if value.buffer in interpreter.written else data
         return made
 
     def substitute(self, value: Value, array: np.ndarray) -> None:
@@ -143,14 +148,11 @@ class InterpretedRun(Run):
     def _holding(self, value: Value, data: np.ndarray) -> Any:
         """The value's array with other contents. Written memory keeps its views."""
         new, old = in_library(value, np.array(data)), self._arrays[value]
-        if value.type.form is Form.SCALAR or new.shape != old.shape:
+        # Only PyTorch's views refuse other strides, and only writes can tell a view from a copy.
+        is_written = value.buffer in self._executable.interpreter.written
+        if not is_written and (value.base is not None or value.type.library != "torch"):
             return new
-        if value.base is not None and value.buffer not in self._executable.interpreter.written:
+        if value.type.form is Form.SCALAR or new.shape != old.shape:
             return new
         dialect_named(value.type.library).assign(old, new)
         return old
-
-
-def _is_numeric(value: Value) -> bool:
-    regular = value.type.form in (Form.ARRAY, Form.SCALAR)
-    return regular and value.type.dtype.startswith(("bool", "int", "uint", "float", "bfloat"))

@@ -1,12 +1,12 @@
 """What no back end can be given, and the one error that lists it all."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from importlib import import_module
 
 from jitviz.dialects import library_of_op
 from jitviz.errors import LoweringError
 from jitviz.ir import PARAMETER, Form, Graph, Kind, Node, Value
+from jitviz.lowering.program import is_portable
 from jitviz.runtime.interpreter import RUNTIME_OPS
 from jitviz.runtime.tasks import FORK, WAIT
 
@@ -27,7 +27,6 @@ _ABOUT_TYPES = (
     *("numpy.iscomplexobj", "numpy.isrealobj", "numpy.size", "numpy.can_cast"),
     *("aten.is_same_size.default", "aten._fused_sdp_choice.default"),
 )
-_PORTABLE_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float(32|64)")
 _ONNX_DRAWS = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial")
 
 STATE = (
@@ -61,7 +60,7 @@ def find_obstacles(
         if reason := _fault(graph, node, node.id in live, changing):
             reasons.append((node, reason))
     for value in [*(node.outputs[0] for node in graph.inputs), *results]:
-        if not _is_portable(value):
+        if not is_portable(value):
             reasons.append((graph.nodes[value.node], f"a back end takes or gives no {value.type}"))
     return reasons
 
@@ -87,11 +86,6 @@ def rebound_state(graph: Graph, state: Collection[str]) -> Reasons:
     ]
 
 
-def _is_portable(value: Value) -> bool:
-    regular = value.type.form in (Form.ARRAY, Form.SCALAR)
-    return regular and _PORTABLE_DTYPE.fullmatch(value.type.dtype) is not None
-
-
 def _fault(graph: Graph, node: Node, live: bool, changing: set[Value]) -> str | None:
     if node.op == "python.random_state" or _draws(graph, node):
         return _RANDOM
@@ -103,6 +97,8 @@ def _fault(graph: Graph, node: Node, live: bool, changing: set[Value]) -> str | 
         return None
     if node.kind is Kind.ESCAPE:
         return _ESCAPE
+    if node.op.startswith("aten._nested_tensor_from_mask"):
+        return "ONNX has no nested tensors. Set the encoder's use_nested_tensor to False"
     if node.error:
         return "it raised an error that the program caught, which a back end cannot repeat"
     if node.kind is Kind.GUARD and not (reading_of(node) or is_about_types(node)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from jitviz.runtime.interpreter import Arrays
 
 # Reshapes that refuse other strides than they were traced with.
 VIEWS = ("aten.view.default", "aten._unsafe_view.default")
+_PORTABLE_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float(32|64)")
 
 
 @dataclass(eq=False)
@@ -53,6 +55,12 @@ def _with_strides(tensor: Any, strides: tuple[int, ...]) -> Any:
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
+def is_portable(value: Value) -> bool:
+    """Whether it is an array of real numbers, which any back end can take and give."""
+    regular = value.type.form in (Form.ARRAY, Form.SCALAR)
+    return regular and _PORTABLE_DTYPE.fullmatch(value.type.dtype) is not None
+
+
 def numpy_dtype(value: Value) -> str:
     """The dtype under which a value crosses into and out of a back end."""
     return "float32" if value.type.dtype == "bfloat16" else value.type.dtype
@@ -71,5 +79,6 @@ def in_library(value: Value, data: np.ndarray) -> Any:
         return torch.from_numpy(np.require(data, requirements="W")).to(
             kind.device, getattr(torch, kind.dtype)
         )
-    data = data.astype(kind.dtype, copy=False)
+    if is_portable(value):  # an imported graph may not know a dtype
+        data = data.astype(kind.dtype, copy=False)
     return data[()] if kind.form is Form.SCALAR else data

@@ -27,6 +27,13 @@ from jitviz.runtime.trees import RETRACE, Binding
 
 # Whether they are recorded as a view or a copy depends on strides.
 _LAYOUT_OPS = ("input", "clone", "reshape", "ravel", "asarray", "ascontiguousarray")
+# Uninitialised memory would count as error, and as overflow.
+_EMPTY = ("numpy.empty", "aten.empty", "aten.new_empty")
+_ZEROED = {
+    "numpy.empty_like": "numpy.zeros_like",
+    "aten.empty_like.default": "aten.zeros_like.default",
+    "aten.new_empty.default": "aten.new_zeros.default",
+}
 
 
 class Source:
@@ -99,7 +106,7 @@ class Source:
                 for value in node.outputs:
                     copier.input(value)
             elif node.kind is not Kind.GUARD:
-                copier.op(node)
+                copier.op(replace(node, op=_ZEROED[node.op]) if node.op in _ZEROED else node)
             elif not obstacles.is_about_types(node):
                 guards.append((node, [copier.snapshot(value, node) for value in node.args]))
         read = [value for _, values in guards for value in values]
@@ -126,7 +133,11 @@ class Source:
                     raise refusal(node, f"the weight {node.label} is not at hand", mend)
                 check_array(self.graph, node, self.weights[value])
                 arrays[value] = dialect_named(value.type.library).alias(self.weights[value])
-        Interpreter(self.graph, wanted, nodes).run(arrays)
+        interpreter = Interpreter(self.graph, wanted, nodes)
+        with interpreter.settings():
+            for node in interpreter.iterate(arrays):
+                if node.op.startswith(_EMPTY):
+                    arrays[node.outputs[0]][...] = 0
         for value in wanted:
             if self.graph.nodes[value.buffer.node].op in (PARAMETER, CONSTANT):
                 arrays[value] = dialect_named(value.type.library).copy(arrays[value])

@@ -19,12 +19,14 @@ class Translation:
 
     `values` gives each op's outputs as they were just after it ran. An ONNX node belongs to the
     first op whose values need it. `effects` names, by node id, anything else that an op made,
-    such as the whole array after a write through a view.
+    such as the whole array after a write through a view. With `trusts_shapes`, the model's
+    shapes were observed, and not just declared, so ops that only read them can be folded.
     """
 
     model: onnx_ir.Model
     values: dict[Value, onnx_ir.Value]
     effects: list[tuple[int, onnx_ir.Value]] = field(default_factory=list)
+    trusts_shapes: bool = True
 
 
 class Untranslatable(Exception):

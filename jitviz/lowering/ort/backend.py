@@ -6,18 +6,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from jitviz.errors import BackendError
 from jitviz.ir import Node
 from jitviz.lite.engine import checked_providers, feeds_for
 from jitviz.lowering.backend import Backend, Build, Executable, Inputs
 from jitviz.lowering.ort.executable import OrtExecutable, ports_of
 from jitviz.lowering.ort.half import Halving
 from jitviz.lowering.ort.net import Net, Op, dtype_name
-from jitviz.lowering.ort.rewrites import fold_norms, merge_repeats, narrowed
+from jitviz.lowering.ort.rewrites import fold_norms, fold_weights, merge_repeats, narrowed
 from jitviz.lowering.ort.routes import translate
-from jitviz.lowering.ort.sessions import engine_of, kernel_options, verbatim_options
+from jitviz.lowering.ort.sessions import engine_of, verbatim_options
+from jitviz.lowering.ort.support import Support
 from jitviz.lowering.ort.tagging import tagged_net
 from jitviz.lowering.program import Program
 from jitviz.lowering.translation import Untranslatable
@@ -32,14 +32,7 @@ class OrtBackend(Backend):
         self.threads = threads
 
     def prepare(self, program: Program, precision: str, calibration: Sequence[Inputs]) -> Build:
-        net = fold_norms(merge_repeats(tagged_net(program, translate(program.graph))))
-        lacking = self._without_kernels(net)
-        # float64 stays only in full precision, and only if every op has a kernel for it.
-        if TensorProto.DOUBLE in net.types.values() and (lacking or precision != "fp32"):
-            net = narrowed(net)
-            lacking = self._without_kernels(net)
-        if lacking:
-            raise Untranslatable(_reasons(program, net, lacking))
+        net = self._runnable(program, precision)
         if precision == "fp32":
             only = OrtExecutable(program, net, lambda: net, self.providers, self.threads)
             return lambda keep: only
@@ -60,6 +53,18 @@ class OrtBackend(Backend):
 
         return build
 
+    def _runnable(self, program: Program, precision: str) -> Net:
+        """The net in full precision."""
+        support = Support(self.providers)
+        net = support.widened(tagged_net(program, translate(program.graph)))
+        # float64 stays only in full precision, and only if every op has a kernel for it.
+        has_doubles = TensorProto.DOUBLE in net.types.values()
+        if has_doubles and (precision != "fp32" or support.lacking(net)):
+            net = narrowed(net)
+        if lacking := support.lacking(net):
+            raise Untranslatable(_reasons(program, net, lacking))
+        return fold_norms(merge_repeats(fold_weights(net, self.providers)))
+
     def _run(
         self, program: Program, net: Net, part: Net, samples: Sequence[Inputs]
     ) -> Iterator[list[np.ndarray]]:
@@ -67,29 +72,6 @@ class OrtBackend(Backend):
         engine = engine_of(part, verbatim_options(self.threads), self.providers)
         for inputs in samples:
             yield engine.run(part.outputs, feeds_for(ports, inputs))
-
-    def _without_kernels(self, net: Net) -> list[Op]:
-        """A session names only the first op that it cannot run, so try one of each kind alone."""
-        runs: dict[Any, bool] = {}
-        lacking = []
-        for op in net.ops:
-            types = {name: net.types.get(name) for name in op.reads}
-            kind = (op.op_type, *(types.get(name) for name in op.inputs), op.attribute("to"))
-            if kind not in runs:
-                runs[kind] = None in types.values() or self._has_kernel(net, op)
-            if not runs[kind]:
-                lacking.append(op)
-        return lacking
-
-    def _has_kernel(self, net: Net, op: Op) -> bool:
-        names = dict.fromkeys(op.reads)
-        inputs = [helper.make_tensor_value_info(name, net.types[name], None) for name in names]
-        alone = Net([op], {}, inputs, [name for name in op.outputs if name], net.opsets)
-        try:
-            engine_of(alone, kernel_options(), self.providers)
-        except BackendError as error:
-            return not any(sign in str(error) for sign in ("NOT_IMPLEMENTED", "Type Error"))
-        return True
 
 
 def _reasons(program: Program, net: Net, lacking: list[Op]) -> list[tuple[Node, str]]:

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from jitviz import container
 from jitviz.ir import Value
-from jitviz.ir.tree import tree_values
+from jitviz.ir.tree import Branch, tree_values
 from jitviz.lite import manifest
 from jitviz.lite.manifest import Port
 from jitviz.lowering import convention
@@ -118,21 +118,25 @@ def _with_public_names(
 
 
 def _named_results(source: Source) -> list[tuple[str, Value]]:
-    graph = source.graph
-    if declared := declared_outputs(graph):
-        return declared
-    named: dict[Value, str] = {}
-    for tree in (graph.result, *graph.updates):
+    """A dict's keys and an imported model's names stay as they are."""
+    graph, result = source.graph, source.graph.result
+    named: list[tuple[str, Value]] = []
+    if isinstance(result, Branch):
+        items = result.children.items()
+        named += [(key, item) for key, item in items if type(key) is str and type(item) is Value]
+    elif isinstance(result, Value) and (imported := graph.nodes[result.node].imported):
+        named.append(([name for name in imported["outputs"] if name][result.index], result))
+    order: dict[Value, int] = {}
+    for tree in (result, *graph.updates):
         for path, value in tree_values(tree):
-            words = path.translate(str.maketrans("[.", "__", "]'\"")).lstrip("_")
-            plain = words if words[:1].isalpha() else f"output_{words}".rstrip("_")
-            named.setdefault(value, plain)
-    written = [(f"{graph.nodes[value.node].label}_after", value) for value in source.written]
-    return [*((name, value) for value, name in named.items()), *written]
-
-
-def declared_outputs(graph: Any) -> list[tuple[str, Value]]:
-    return []
+            order.setdefault(value, len(order))
+            if all(value is not other for _, other in named):
+                words = path.translate(str.maketrans("[.", "__", "]'\"")).lstrip("_")
+                named.append(
+                    (words if words[:1].isalpha() else f"output_{words}".rstrip("_"), value)
+                )
+    named.sort(key=lambda pair: order[pair[1]])
+    return named + [(f"{graph.nodes[value.node].label}_after", value) for value in source.written]
 
 
 def _unique(wanted: str, taken: set[str]) -> str:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import logging
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +13,7 @@ from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import DIALECT
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.copier import Copier
+from jitviz.lowering.ort.quiet import quietly
 from jitviz.lowering.ort.torch_rules import RULES
 from jitviz.lowering.program import VIEWS
 from jitviz.lowering.translation import OPSET, Translation, Untranslatable
@@ -113,7 +111,7 @@ def _export(graph: Graph) -> Translation:
     module = _Interpreting(graph).eval()
     marks = module.marks  # export puts a module's attributes back as they were
     examples = tuple(_example(graph, node) for node in module.leaves)
-    with _quietly(), DIALECT.running():
+    with quietly("torch", "torch.onnx", "torch.export", "onnxscript"), DIALECT.running():
         exported = torch.export.export(module, examples, strict=False)
         made = torch.onnx.export(exported, opset_version=OPSET, optimize=False, verbose=False)
     assert made is not None
@@ -136,21 +134,6 @@ def _data(array: Any) -> np.ndarray:
         return np.asarray(array, order="C")
     dense = array.resolve_conj().contiguous()
     return DIALECT.to_numpy(torch.view_as_real(dense) if dense.is_complex() else dense)
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter reports on packages and ops that are no concern of the user's."""
-    loggers = [logging.getLogger(name) for name in ("torch", "torch.onnx", "torch.export")]
-    levels = [logger.level for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.setLevel(logging.CRITICAL)
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
 
 
 def _faults(graph: Graph, error: Exception) -> list[tuple[Node, str]]:

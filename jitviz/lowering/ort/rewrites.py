@@ -1,13 +1,37 @@
 """Rewrites that come before a choice of precision."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
 from jitviz.ir import Value
-from jitviz.lowering.ort.net import MOVERS, Net, Op
+from jitviz.lowering.ort.net import MOVERS, Net, Op, element_type
+from jitviz.lowering.ort.sessions import engine_of, kernel_options
+
+# A session looks for the first to find int8 weights, and the others may give sequences.
+_NEVER_FOLDED = ("DequantizeLinear", "Sequence", "Optional", "If", "Loop", "Scan")
+
+
+def fold_weights(net: Net, providers: list[Any]) -> Net:
+    """Work out what a translation does to weights alone, so that products read them directly."""
+    known, folded, ops = set(net.weights), [], []
+    for op in net.ops:
+        foldable = known.issuperset(op.reads) and not any(n in op.op_type for n in _NEVER_FOLDED)
+        if foldable and not any(name in net.outputs for name in op.outputs):
+            known.update(op.outputs)
+            folded.append(op)
+        else:
+            ops.append(op)
+    names = sorted({name for op in ops for name in op.reads} & known - net.weights.keys())
+    if not names:
+        return net
+    arrays = engine_of(net.part(folded, [], names), kernel_options(), providers).run(names, {})
+    weights = net.weights | dict(zip(names, arrays, strict=True))
+    types = net.types | {name: element_type(weights[name].dtype) for name in names}
+    return replace(net, ops=ops, weights=weights, types=types).pruned()
 
 
 def merge_repeats(net: Net) -> Net:

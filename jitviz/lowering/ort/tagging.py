@@ -14,7 +14,8 @@ from onnxscript import optimizer
 
 from jitviz.ir import Value
 from jitviz.lowering.ort.net import Net, Op, element_type
-from jitviz.lowering.program import Program, numpy_dtype
+from jitviz.lowering.ort.quiet import quietly
+from jitviz.lowering.program import Program, is_portable, numpy_dtype
 from jitviz.lowering.translation import Translation
 
 
@@ -31,7 +32,9 @@ def tagged_net(program: Program, translation: Translation) -> Net:
         graph.append(onnx_ir.Node("", "Identity", [value], outputs=[alias]))
         graph.outputs.append(alias)
     passes.InlinePass()(model)
-    optimizer.fold_constants(model)
+    if translation.trusts_shapes:
+        with quietly("onnxscript"):
+            optimizer.fold_constants(model)
     passes.RemoveUnusedNodesPass()(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _anonymise(graph)
@@ -61,7 +64,7 @@ def _anonymise(graph: onnx_ir.Graph) -> None:
                     attribute.value.name = None
         inner.initializers.clear()
         for value in dict.fromkeys(values):
-            value.name, value.doc_string = f"v{next(numbers)}", None
+            value.name, value.doc_string = f"jv{next(numbers)}", None
             value.metadata_props.clear()
             if value.const_value is not None and not (value.producer() or value.is_graph_input()):
                 inner.register_initializer(value)
@@ -140,6 +143,7 @@ def _typed(net: Net) -> Net:
         for item in (*graph.input, *graph.value_info, *graph.output)
         if (element := item.type.tensor_type.elem_type)
     }
-    seen = {name: element_type(numpy_dtype(values[0])) for name, values in net.sources.items()}
+    traced = {name: values[0] for name, values in net.sources.items()}
+    seen = {n: element_type(numpy_dtype(v)) for n, v in traced.items() if is_portable(v)}
     weights = {name: element_type(array.dtype) for name, array in net.weights.items()}
     return replace(net, types=seen | net.types | inferred | weights)

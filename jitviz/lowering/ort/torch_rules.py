@@ -102,6 +102,11 @@ def _lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     return out.flip(0) if reverse else out, hidden[0], cell[0]
 
 
+def _scatter_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """PyTorch takes a source that is larger than the index, and ONNX does not."""
+    return target.scatter_add(dim, index, source[tuple(map(slice, index.shape))])
+
+
 def _from_numpy(tensor: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     return tensor.to(dtype or tensor.dtype, copy=True)
 
@@ -118,5 +123,6 @@ RULES: dict[str, tuple[Callable[..., Any], int]] = {
     "aten.max_pool3d_with_indices.default": (torch.max_pool3d, 1),
     "aten.native_batch_norm.default": (lambda *args: torch.batch_norm(*args, False), 1),
     "aten.native_layer_norm.default": (torch.layer_norm, 1),
+    "aten.scatter_add.default": (_scatter_add, 1),
     **dict.fromkeys(BRIDGES, (_from_numpy, 1)),
 }
