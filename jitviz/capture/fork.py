@@ -69,8 +69,9 @@ def wait(future: Future[Any]) -> Any:
     if not isinstance(future, Future):
         raise UsageError(f"jv.wait takes what jv.fork returned, not a {type(future).__name__}")
     for recorder in recording():
-        if (number := _TASKS.get(future, {}).get(recorder.graph)) is not None:
-            _mark(recorder, WAIT, number, None if future.exception() else future.result())
+        if future in _TASKS and recorder.graph in _TASKS[future]:
+            result = None if future.exception() else future.result()
+            _mark(recorder, WAIT, _TASKS[future][recorder.graph], result)
     return future.result()
 
 

@@ -22,7 +22,7 @@ from jitviz.ir import Stack
 from jitviz.rpc import nodes
 from jitviz.rpc.connection import open_client
 from jitviz.rpc.log import Entry, calling_site
-from jitviz.rpc.message import Failure, pack_call
+from jitviz.rpc.message import Failure, pack_call, plugin_name
 from jitviz.rpc.operators import Operator
 from jitviz.rpc.remote import RemoteModule
 from jitviz.rpc.request import Request, check_timeout
@@ -126,9 +126,11 @@ class Cluster(Displayable):
 
     def __repr__(self) -> str:
         dispatcher = self._dispatcher
-        workers, calls = len(dispatcher.workers), sum(dispatcher.log.counts.values())
+        workers, calls = len(dispatcher.link.workers), sum(dispatcher.log.counts.values())
         status = "closed" if dispatcher.closed else f"{workers} worker{'s' * (workers != 1)}"
-        return f"<Cluster at {dispatcher.address}: {status}, {calls:,} call{'s' * (calls != 1)}>"
+        return (
+            f"<Cluster at {dispatcher.link.address}: {status}, {calls:,} call{'s' * (calls != 1)}>"
+        )
 
     def _free_name(self, title: str, digest: str) -> str:
         """The name under which this very module is deployed, or else one that is not in use."""
@@ -141,7 +143,7 @@ class Cluster(Displayable):
             return
         self._digests[name] = ""  # so that closing removes it, should this be interrupted
         try:
-            self._dispatcher.install(name, kind, data)
+            self._dispatcher.link.install(plugin_name(self._name, name), kind, data)
         except Exception:
             self._uninstall(name)  # or the scheduler would offer it to every later worker
             raise
@@ -150,7 +152,7 @@ class Cluster(Displayable):
     def _uninstall(self, name: str) -> None:
         del self._digests[name]
         self._services.pop(name, None)
-        self._dispatcher.uninstall(name)
+        self._dispatcher.link.uninstall(plugin_name(self._name, name))
 
     def _withdraw(self, name: str) -> None:
         with self._lock:

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 
-from jitviz.capture.patches import SharedPatch, set_attribute
+from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.errors import UsageError, require
 from jitviz.rpc.errors import ClusterError
 
@@ -21,7 +21,7 @@ _MAIN_GUARD = (
 )
 
 
-def _give_dask_a_generator(undo: ExitStack) -> None:
+def _give_dask_a_generator(undo: Cleanup) -> None:
     for name in ("distributed.utils_comm", "distributed.comm.core"):
         module: Any = import_module(name)
         if getattr(module, "random", None) is random:
@@ -37,7 +37,9 @@ def open_client(
     target: Any, workers: int | None, threads: int | None, timeout: float, cleanup: ExitStack
 ) -> Any:
     distributed = require("distributed", "dask")
-    _OWN_GENERATOR.use(cleanup)
+    unpatch = Cleanup()
+    cleanup.callback(unpatch.close)
+    _OWN_GENERATOR.use(unpatch)
     if target is None:
         target = _start_local(distributed, workers, threads, cleanup)
     elif workers is not None or threads is not None:

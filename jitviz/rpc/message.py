@@ -45,6 +45,11 @@ class Reply(msgspec.Struct):
     failure: Failure | None = None
 
 
+def plugin_name(cluster: str, module: str) -> str:
+    """Where a worker keeps a module. Clients that share workers do not see each other's."""
+    return f"jitviz-{cluster}-{module}"
+
+
 def pack_call(values: Sequence[Any], *, keep_strides: bool = False) -> bytes:
     packer = Packer(strict=True)
     literals = [packer.literal(_as_data(item, keep_strides)) for item in values]

@@ -81,7 +81,7 @@ def _overloads(base: str) -> dict[str, Operator]:
         return {}
     dialect_named("torch")  # names the extra, if PyTorch is missing
     ops = import_module("jitviz.dialects.torch.ops")
-    packet = getattr(import_module("torch").ops.aten, base, None)
+    packet: Any = getattr(import_module("torch").ops.aten, base, None)
     found = {}
     for overload in packet.overloads() if hasattr(packet, "overloads") else ():
         name = f"aten.{base}.{overload}"

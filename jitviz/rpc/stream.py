@@ -55,7 +55,7 @@ def stream(
                 except Exception as error:
                     error.add_note(f"It was sample {index}.")
                     raise
-                threads = sum(dispatcher.workers.values())
+                threads = sum(dispatcher.link.workers.values())
                 while len(under_way) >= max(_FEWEST_CALLS, threads * _CALLS_PER_THREAD):
                     yield next_result()
             while under_way:

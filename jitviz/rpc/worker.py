@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any
 from distributed import WorkerPlugin, get_worker
 
 from jitviz.errors import BackendError, JitvizError
-from jitviz.rpc.message import SCRIPT_RET, Failure, Reply, pack_reply
+from jitviz.rpc.message import SCRIPT_RET, Failure, Reply, pack_reply, plugin_name
 from jitviz.rpc.operators import Operator
 from jitviz.rpc.script_call import ScriptCall
 
@@ -21,20 +22,15 @@ Methods = dict[str, Callable[[ScriptCall], Any]]
 
 # A call that lasts this long is reported as running. Reporting every call would delay the short.
 _ANNOUNCE_AFTER = 0.05
-# Dask gives each task one thread, and more would fight the worker's other tasks for the cores.
-_THREADS = 1
 
 
-def plugin_name(cluster: str, module: str) -> str:
-    return f"jitviz-{cluster}-{module}"
-
-
-def _load_graphs(data: bytes) -> Methods:
+def _load_graphs(data: bytes, threads: int) -> Methods:
     return import_module("jitviz.rpc.graphs").load_methods(data)
 
 
-def _load_lowered(data: bytes) -> Methods:
-    lite = import_module("jitviz.lite").from_bytes(data, threads=_THREADS)
+def _load_lowered(data: bytes, threads: int) -> Methods:
+    # Dask gives each call one thread, and more would fight the worker's other calls for the cores.
+    lite = import_module("jitviz.lite").from_bytes(data, threads=1)
     return {name: partial(_run_lowered, method) for name, method in lite.methods.items()}
 
 
@@ -42,9 +38,16 @@ def _run_lowered(method: Any, call: ScriptCall) -> Any:
     return method.run(call.stack)
 
 
-def _load_examiner(data: bytes) -> Methods:
-    examiner = import_module("jitviz.lowering.examiner").from_bytes(data, threads=_THREADS)
-    return {"examine": lambda call: examiner(*call.stack)}
+def _load_examiner(data: bytes, threads: int) -> Methods:
+    # It builds a session for each trial, so it takes one call at a time, with all the threads.
+    examiner = import_module("jitviz.lowering.examiner").from_bytes(data, threads=threads)
+    turn = threading.Lock()
+
+    def examine(call: ScriptCall) -> Any:
+        with turn:
+            return examiner(*call.stack)
+
+    return {"examine": examine}
 
 
 _LOADERS = {"graphs": _load_graphs, "lowered": _load_lowered, "examiner": _load_examiner}
@@ -62,7 +65,7 @@ class Deployment(WorkerPlugin):
     async def setup(self, worker: Any) -> None:
         data, self.data = self.data, b""
         try:
-            self.methods = await asyncio.to_thread(_LOADERS[self.kind], data)
+            self.methods = await asyncio.to_thread(_LOADERS[self.kind], data, worker.state.nthreads)
         except Exception as error:
             self.failure = f"worker {worker.address} cannot load the module: {error}"
             raise BackendError(self.failure) from error

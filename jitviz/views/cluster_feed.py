@@ -41,7 +41,12 @@ class ClusterFeed(Feed):
     def version(self) -> object:
         # The bar of a running call grows.
         tick = int(time.monotonic() * 4) if self._log.counts[State.RUNNING] else 0
-        return self._log.version, self._dispatcher.workers, self._dispatcher.reachable, tick
+        return (
+            self._log.version,
+            self._dispatcher.link.workers,
+            self._dispatcher.link.reachable,
+            tick,
+        )
 
     def read(self, cursor: int | None = None) -> tuple[Data, int]:
         entries, version = self._log.since(cursor or 0)
@@ -58,7 +63,9 @@ class ClusterFeed(Feed):
 
     def picture(self) -> str:
         calls = [call for call in self._log.since(0)[0] if call.started][-MOST_PICTURED_CALLS:]
-        lanes = list(dict.fromkeys([*self._dispatcher.workers, *(call.worker for call in calls)]))
+        lanes = list(
+            dict.fromkeys([*self._dispatcher.link.workers, *(call.worker for call in calls)])
+        )
         first = min((call.started or 0 for call in calls), default=0)
         last = max(((call.started or 0) + (call.seconds or 0) for call in calls), default=0)
         scale = 460 / max(last - first, 1e-6)
@@ -87,11 +94,11 @@ class ClusterFeed(Feed):
 
     def _data(self, entries: list[Entry]) -> Data:
         dispatcher = self._dispatcher
-        status = "closed" if dispatcher.closed else "open" if dispatcher.reachable else "lost"
+        status = "closed" if dispatcher.closed else "open" if dispatcher.link.reachable else "lost"
         return {
-            "address": dispatcher.address,
+            "address": dispatcher.link.address,
             "status": status,
-            "workers": dispatcher.workers,
+            "workers": dispatcher.link.workers,
             "counts": {state.value: count for state, count in self._log.counts.items()},
             "now": time.time(),
             "calls": [self._row(entry) for entry in entries],
@@ -100,7 +107,7 @@ class ClusterFeed(Feed):
     def _row(self, entry: Entry) -> Data:
         if entry.site not in self._sites:
             stack = entry.site_stack()
-            self._sites[entry.site] = stack and _place(stack.frame, context=0)
+            self._sites[entry.site] = _place(stack.frame, context=0) if stack else None
         frames = [f for f in entry.blame or () if f.source.origin is not Origin.FRAMEWORK]
         return {
             "id": entry.number,

@@ -31,7 +31,7 @@ def test_the_view_lists_the_hierarchy_and_opens_each_method(notebook):
     view = notebook.run(MODULE)
     expect(view.locator(".jv-module > nav")).to_contain_text("76 parameters")
     view.get_by_role("treeitem", name="right Linear").click()
-    expect(view.get_by_role("tree")).to_contain_text("weight[2, 8]")
+    expect(view.get_by_role("tree", name="Hierarchy")).to_contain_text("weight[2, 8]")
     nodes = "[module.forward.graph.nodes[n] for n in jv.show(module).selection]"
     notebook.wait_until(f"{{node.scope.path for node in {nodes}}} == {{'right'}}")
 
@@ -49,5 +49,5 @@ def test_a_plain_objects_names_stay_text_offline(show_offline):
             return x * self.tables["<b>bold</b>"]
 
     view = show_offline(jv.trace_module(Plain(), {"forward": np.ones(3)}))
-    expect(view.get_by_role("tree")).to_contain_text("tables['<b>bold</b>']")
+    expect(view.get_by_role("tree", name="Hierarchy")).to_contain_text("tables['<b>bold</b>']")
     expect(view.locator(".jv-method-graph")).to_contain_text("multiply")

@@ -81,7 +81,27 @@ def test_a_returned_future_holds_the_new_result():
     assert_same(jv.wait(traced(x + 1)), np.sin(x + 1))
 
 
-def test_gradients_pass_through_forks():
+def test_a_saved_trace_keeps_its_forks(tmp_path):
+    x = np.arange(3.0)
+    jv.trace(lambda x: jv.fork(nested, x), x).save(tmp_path / "forks.jvt")
+    loaded = jv.load(tmp_path / "forks.jvt")
+    assert (loaded.to_frame().op == "python.fork").sum() == 7
+    assert_same(jv.wait(loaded(x + 1)), nested(x + 1))
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_the_first_nan_is_found_inside_a_fork():
+    traced = jv.trace(lambda x: jv.wait(jv.fork(np.log, x)) + 1, -np.ones(2), stats=True)
+    assert traced.first_nonfinite().op == "numpy.log"
+
+
+def test_numpy_gradients_pass_through_forks():
+    x = np.arange(3.0)
+    expected = sum(np.cos(x + index) - np.sin(x + index) for index in range(3))
+    np.testing.assert_allclose(jv.trace(nested, x, backward=True).gradients["x"], expected)
+
+
+def test_torch_gradients_pass_through_forks():
     x = torch.arange(3.0)
     traced = jv.trace(lambda x: jv.wait(jv.fork(torch.sin, x)) + x, x, backward=True)
     torch.testing.assert_close(traced.gradients["x"], x.cos() + 1)

@@ -97,7 +97,7 @@ def test_a_scheduler_and_workers_from_dasks_own_commands(commands):
         with pytest.raises(jv.rpc.ClusterError, match=f"{commands.address} is gone"):
             waiting.result(PATIENCE)
         with pytest.raises(jv.rpc.ClusterError, match="is gone"):
-            cluster.submit(ADD)
+            cluster.submit(ADD).result(PATIENCE)
 
 
 def test_a_scheduler_that_hangs_fails_calls_within_the_time_out(commands):
@@ -110,6 +110,31 @@ def test_a_scheduler_that_hangs_fails_calls_within_the_time_out(commands):
             with pytest.raises(jv.rpc.ClusterError, match="has not answered"):
                 cluster.deploy(jv.trace(np.negative, np.ones(1)))
         commands.scheduler.send_signal(signal.SIGCONT)
+
+
+def test_a_clients_security_settings_are_used():
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tls"}
+    with (
+        distributed.LocalCluster(n_workers=1, processes=False, security=True, **loopback) as dask,
+        distributed.Client(dask, set_as_default=False) as client,
+        jv.rpc.connect(client) as cluster,
+    ):
+        assert cluster.deploy(jv.trace(np.negative, np.ones(1)))(np.ones(1)) == -1
+        assert cluster.calls().worker[0].startswith("tls://")
+
+
+def test_a_script_that_never_closes_its_cluster_ends_quietly(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import numpy as np, jitviz as jv\n"
+        "if __name__ == '__main__':\n"
+        "    cluster = jv.rpc.connect(workers=1)\n"
+        "    call = jv.rpc.ScriptCall.builtin('numpy.sum', [np.ones(2**21)])\n"
+        "    print(cluster.submit(call).result())\n"
+    )
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=PATIENCE)
+    assert (run.returncode, run.stdout) == (0, "2097152.0\n")
+    assert "Traceback" not in run.stderr and "large graph" not in run.stderr
 
 
 def test_a_script_without_a_main_guard_is_told_so(tmp_path):

@@ -29,8 +29,8 @@ export function callDetails(call: Call, host: Host): Child {
     call.blame.length > 0 && blame(call.blame, host),
     h("div.jv-heading", "Call"),
     h(
-      "dl",
-      facts.map(([name, text]) => text && [h("dt.jv-muted", name), h("dd.jv-mono", text)]),
+      "div.jv-call-facts",
+      facts.map(([name, text]) => text && [h("span.jv-muted", name), h("span.jv-mono", text)]),
     ),
     call.error.includes("\n") && h("details", h("summary", "Whole error"), h("pre", call.error)),
   ];
