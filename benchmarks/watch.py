@@ -72,7 +72,12 @@ def main() -> None:
     report(f"Memory that a lazy step adds, over {STEPS:,}", growth(lazy_step), at_most=1, unit=" B")
     with jv.watch():
         # A row of the steps table is 33 bytes, and its columns grow ahead of need.
-        report("Memory that a watched step adds, with its row", growth(torch_step), at_most=40, unit=" B")
+        report(
+            "Memory that a watched step adds, with its row",
+            growth(torch_step),
+            at_most=40,
+            unit=" B",
+        )
 
 
 if __name__ == "__main__":

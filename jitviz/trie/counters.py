@@ -20,5 +20,5 @@ def counters() -> dict[str, int]:
     return {
         name: count
         for name, (count,) in sorted(_TALLIES.items())
-        if count or not name.startswith("IrNodeReused_")
+        if count or name.endswith("Compile") or name.startswith("Trie")
     }

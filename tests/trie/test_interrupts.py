@@ -5,7 +5,6 @@ from itertools import count
 
 import numpy as np
 import pytest
-import torch
 
 import jitviz as jv
 from jitviz.dialects.torch import private

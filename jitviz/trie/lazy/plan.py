@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from jitviz.ir import Form, Value, map_leaves
 from jitviz.trie.lazy.base import LazyOp
 from jitviz.trie.lazy.rules import elementwise_ufunc
 from jitviz.trie.op import ScalarInput
+
+if TYPE_CHECKING:
+    from jitviz.trie.lazy.offload import Offload
 
 # Below this size a new array costs less than the check that an old one will do.
 _REUSED_BYTES = 16_384
@@ -52,24 +55,33 @@ class Plan:
 
     instructions: list[Instruction]
     results: list[int]
-    kernel: Callable[[Sequence[Any]], list[Any] | None] | None = None  # a back end's shortcut
+    offload: Offload | None = None  # tried first
 
 
-def needed_ops(ops: Sequence[LazyOp], held: Sequence[Value]) -> list[int]:
+def needed_ops(
+    ops: Sequence[LazyOp], held: Sequence[Value], done: Collection[int] = ()
+) -> list[int]:
     """The positions of the ops that write, or that feed a write or a held value."""
     wanted, needed = set(held), []
     for position in reversed(range(len(ops))):
         op = ops[position]
-        if op.writes or not wanted.isdisjoint(op.outputs):
+        if position not in done and (op.writes or not wanted.isdisjoint(op.outputs)):
             wanted.update(op.sources)
             needed.append(position)
     return needed[::-1]
 
 
-def compile_plan(ops: Sequence[LazyOp], held: Sequence[Value]) -> Plan:
-    instructions: list[Instruction] = []
-    slots: dict[Any, int] = {}
-    for position in needed_ops(ops, held):
+def compile_plan(
+    ops: Sequence[LazyOp],
+    held: Sequence[Value],
+    ready: Sequence[Value] = (),
+    done: Collection[int] = (),
+) -> Plan:
+    """A back end may have filled the first slots with the values `ready`, and `done` some writes."""
+    makers = {value: position for position, op in enumerate(ops) for value in op.outputs}
+    instructions = [Instruction(makers[value], [None], []) for value in ready]
+    slots: dict[Any, int] = {value: slot for slot, value in enumerate(ready)}
+    for position in needed_ops(ops, held, {*done, *map(makers.__getitem__, ready)}):
         op = ops[position]
         call = len(instructions)
         instructions.append(_instruction(position, op, [slots.get(x, GIVEN) for x in op.sources]))
@@ -128,7 +140,7 @@ def _free_and_reuse(ops: Sequence[LazyOp], instructions: list[Instruction], held
     for number, instruction in enumerate(instructions):
         op = ops[instruction.entry]
         ufunc = elementwise_ufunc(op.op)
-        if ufunc is None or op.kwargs or op.writes or type(instruction.call[0]) is Nested:
+        if ufunc is None or op.kwargs or instruction.call[0] is not op.function:
             continue
         result = op.outputs[0].type
         # Complex kernels round differently where their operands overlap.

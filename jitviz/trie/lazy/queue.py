@@ -15,11 +15,12 @@ from operator import itemgetter
 from types import CodeType
 from typing import Any, NamedTuple
 
-from jitviz.ir import Stack, Value
+from jitviz.ir import Stack
 from jitviz.trie import counters
 from jitviz.trie.cache import THREAD, TrieCache
 from jitviz.trie.lazy.base import Lazy, LazyOp
 from jitviz.trie.lazy.errors import failure_of
+from jitviz.trie.lazy.offload import Backend, Offload
 from jitviz.trie.lazy.plan import GIVEN, Nested, Plan, compile_plan
 from jitviz.trie.walker import frame_at
 
@@ -31,8 +32,6 @@ _PLANS_PER_OP = 8
 # The op; each operand, or None if it is pending; weak references to the results; the context,
 # which holds `np.errstate`; and the code and instruction that recorded it.
 Entry = tuple[LazyOp, Sequence[Any], tuple[Callable[[], Any], ...], Context, CodeType, int]
-# Makes a plan's `kernel` from the ops, and the values that are held.
-Backend = Callable[[Sequence[LazyOp], Sequence[Value]], Any]
 
 LOCK = threading.RLock()
 
@@ -56,12 +55,12 @@ class Run:
         self.plan = _plan_for(ops, tuple([array is None for array in alive]), backend)
 
     def finish(self) -> None:
-        plan = self.plan
-        results = plan.kernel(self.entries) if plan.kernel and not self.slots else None
-        if results is None:
-            self._execute()
-            results = [self.slots[slot] for slot in plan.results]
-        for array, result in zip(self.held, results, strict=True):
+        if self.plan.offload and not self.slots:
+            started = self.plan.offload.run([entry[1] for entry in self.entries])
+            self.plan, self.slots = started or (self.plan, [])
+        self._execute()
+        for array, slot in zip(self.held, self.plan.results, strict=True):
+            result = self.slots[slot]
             if type(result) is Failed:
                 array._failure, array._stamp = result.error, None
             else:
@@ -106,7 +105,7 @@ def _plan_for(ops: tuple[LazyOp, ...], dropped: tuple[bool, ...], backend: Backe
     outputs = [value for op in ops for value in op.outputs]
     held = [value for value, gone in zip(outputs, dropped, strict=True) if not gone]
     plan = compile_plan(ops, held)
-    plan.kernel = backend(ops, held) if backend and plan.instructions else None
+    plan.offload = Offload(backend, ops, held) if backend and plan.instructions else None
     if len(plans) >= _PLANS_PER_OP:
         del plans[next(iter(plans))]
     plans[key] = plan
