@@ -15,11 +15,12 @@ UNINITIALISED = ("aten.empty", "aten.new_empty", "numpy.empty")
 
 # An infinity that was put there on purpose does harm once it is added up with real numbers.
 _MIXING = frozenset({
-    "addmm", "average", "baddbmm", "bmm", "convolution", "cumsum", "dot", "einsum", "linear",
+    "average", "bmm", "convolution", "cumsum", "dot", "einsum",
     "matmul", "mean", "mm", "mse_loss", "mv", "nll_loss2d_forward", "nll_loss_forward", "norm",
     "prod", "sum", "tensordot", "neg", "negative",
 })  # fmt: skip
 _SCALING = frozenset({"mul", "multiply", "div", "divide", "exp", "pow", "power"})
+_NEGATING = frozenset({"neg", "negative", "sub", "subtract"})
 _OVERWRITING = frozenset({"copy", "copyto", "fill", "zero"})
 
 
@@ -62,7 +63,7 @@ class Causes:
         return cause % len(self.nodes)
 
     def tainted(self, value: Value, reader: Node | None = None) -> Stats | None:
-        """The statistics of a value as it was made, or as `reader` found it, unless it was finite."""
+        """A value's statistics as it was made, or as `reader` found it, unless it was finite."""
         found = self._read_stats.get((reader.id, value)) if reader else None
         found = found or self._stats.get(value)
         return None if found is None or found.finite else found
@@ -83,6 +84,9 @@ class Causes:
             two_valued = stats.min == stats.max == 0
             is_mask = two_valued if negative is None else negative and (two_valued or stats.inf > 1)
             return Nature.MASK if is_mask else Nature.HARMFUL
+        stats = self._stats[value]
+        if short_name(node.op) == "log" and stats.min == stats.max == 0 and stats.inf > 1:
+            return Nature.MASK if len(value.type.shape or ()) > 1 else Nature.HARMFUL
         literals = infinite_literals(node)
         if not literals:
             return Nature.HARMFUL
@@ -98,9 +102,11 @@ class Causes:
         except MissingExtraError:
             return None
 
-    def spoilt(self, cause: int, node: Node) -> int:
-        """What an intended infinity becomes where `node` does harm with it."""
+    def spoilt(self, cause: int, node: Node, nan: bool) -> int:
+        """What an intended infinity becomes where `node` changes it."""
         nature = self.nature(cause)
+        if nature is Nature.SENTINEL and not nan and short_name(node.op) in _NEGATING:
+            return self.cause(Nature.MASK, self.birth(cause))
         if nature is Nature.MASK:
             return self.cause(Nature.HARMFUL, node.id)
         return self.cause(Nature.HARMFUL, self.birth(cause)) if nature is Nature.SENTINEL else cause
@@ -182,7 +188,9 @@ class CountedCauses(Causes):
         made_nan = bool(stats.nan) and not any_nan
         if not harmful:
             causes = {
-                self.spoilt(cause, node) if made_nan or self.is_spoilt_by(cause, node) else cause
+                self.spoilt(cause, node, made_nan)
+                if made_nan or self.is_spoilt_by(cause, node)
+                else cause
                 for cause in causes
             }
         if not causes or infinite_literals(node):

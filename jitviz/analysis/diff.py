@@ -1,15 +1,13 @@
 """What differs between two graphs, aligned by scope and structure."""
 
-from collections import defaultdict
 from dataclasses import dataclass
-from itertools import groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitviz.analysis.causes import UNINITIALISED
 from jitviz.analysis.cost import flops
-from jitviz.analysis.outline import Item, Outline, is_source, unnumbered
-from jitviz.analysis.sequences import Pair, align_sequences, gaps_between
-from jitviz.ir import CONSTANT, Kind, Node, Stats, Value
+from jitviz.analysis.outline import Item, Outline, is_source
+from jitviz.analysis.pairing import Pairing
+from jitviz.ir import CONSTANT, PARAMETER, Node, Stats, Value
 from jitviz.ir.printing import format_argument
 from jitviz.ir.tree import tree_values
 
@@ -50,67 +48,20 @@ def align(left: Outline, right: Outline) -> Alignment:
     return _Aligner(left, right).run()
 
 
-def _score(item: Item, other: Item) -> float:
-    if item.kind != other.kind:
-        return 0
-    same_weights = item.weights == other.weights != 0
-    return 4 + 2 * (item.form == other.form) + (item.text == other.text) + 3 * same_weights
-
-
-def _replaces(item: Item, other: Item) -> bool:
-    if item.scope and other.scope:
-        same_type = item.scope.type_name == other.scope.type_name != ""
-        return same_type or unnumbered(item.scope.name) == unnumbered(other.scope.name)
-    return bool(item.node and other.node and item.node.kind is other.node.kind)
-
-
-def _pair_items(items: list[Item], others: list[Item]) -> list[Pair]:
-    if [item.form for item in items] == [item.form for item in others]:
-        return [(at, at) for at in range(len(items))]
-    keys: list[Any] = [
-        lambda item: (item.form, item.text, item.weights),
-        lambda item: item.form,
-        lambda item: item.kind,
-    ]
-    levels = [(list(map(key, items)), list(map(key, others))) for key in keys]
-    pairs = align_sequences(levels, lambda at, other_at: _score(items[at], others[other_at]))
-    for start, end, other_start, other_end in gaps_between(pairs, (0, len(items), 0, len(others))):
-        if end - start == other_end - other_start:
-            facing = zip(range(start, end), range(other_start, other_end), strict=True)
-            pairs += [pair for pair in facing if _replaces(items[pair[0]], others[pair[1]])]
-    return pairs
-
-
-def _layers(items: list[Item], paired: set[int]) -> list[list[Node]]:
-    """What has no partner: each scope as a whole, and each line's run of ops."""
-
-    def place(at: int) -> Any:
-        node = items[at].node
-        return None if at in paired else (node.site,) if node else at
-
-    return [
-        [node for at in group for node in items[at].nodes()]
-        for key, group in groupby(range(len(items)), place)
-        if key is not None
-    ]
-
-
 class _Aligner:
     def __init__(self, left: Outline, right: Outline) -> None:
         self._left, self._right = left, right
         self._nodes, self._others = left.graph.nodes, right.graph.nodes
-        self._pairs: dict[int, int] = {}
-        self._partners: dict[int, int] = {}
-        self._removed: list[list[Node]] = []
-        self._added: list[list[Node]] = []
+        self._pairing = Pairing(left, right)
+        self._pairs, self._partners = self._pairing.pairs, self._pairing.partners
 
     def run(self) -> Alignment:
-        self._pair_ops()
-        self._pair_sources()
+        pairing = self._pairing
         changes = [
-            *self._unpaired("removed", self._removed, self._left, self._pairs),
-            *self._unpaired("added", self._added, self._right, self._partners),
+            *self._unpaired("removed", pairing.removed, self._left, self._pairs),
+            *self._unpaired("added", pairing.added, self._right, self._partners),
             *self._changed(),
+            *(self._replaced(item, other) for item, other in pairing.replaced),
         ]
         # The backward pass follows from the forward pass.
         changes = [change for change in changes if self._is_forward(change)] or changes
@@ -123,49 +74,6 @@ class _Aligner:
             return not self._nodes[change.node].stage
         return not self._others[change.other_nodes[0]].stage
 
-    def _pair(self, node: Node, other: Node) -> None:
-        if node.id not in self._pairs and other.id not in self._partners:
-            self._pairs[node.id], self._partners[other.id] = other.id, node.id
-
-    def _pair_ops(self) -> None:
-        pending = [(self._left.root, self._right.root)]
-        while pending:
-            item, other = pending.pop()
-            if item.node and other.node:
-                self._pair(item.node, other.node)
-                if item.kind != other.kind:
-                    continue  # their backward ops differ as a matter of course
-            if item.children or other.children:
-                pairs = _pair_items(item.children, other.children)
-                pending += [(item.children[at], other.children[to]) for at, to in pairs]
-                self._removed += _layers(item.children, {at for at, _ in pairs})
-                self._added += _layers(other.children, {to for _, to in pairs})
-
-    def _pair_sources(self) -> None:
-        """By name where no name has shifted, and else by the ops that read them."""
-        families, other_families = _families(self._nodes), _families(self._others)
-        for family, members in families.items():
-            if members.keys() == other_families[family].keys():
-                for label, node in members.items():
-                    self._pair(node, other_families[family][label])
-        for node_id, other_id in sorted(self._pairs.items()):
-            operands = zip(
-                self._nodes[node_id].operands, self._others[other_id].operands, strict=False
-            )
-            for value, other_value in operands:
-                source, other = self._nodes[value.node], self._others[other_value.node]
-                if is_source(source) and source.op == other.op:
-                    self._pair(source, other)
-        for family, members in families.items():
-            for label in members.keys() & other_families[family].keys():
-                self._pair(members[label], other_families[family][label])
-        spare = (node for node in self._others if node.kind is Kind.INPUT)
-        spare = (node for node in spare if node.id not in self._partners)
-        lone = [node for node in self._left.graph.inputs if node.id not in self._pairs]
-        for node, other in zip(lone, spare, strict=False):
-            if node.outputs[0].type == other.outputs[0].type:
-                self._pair(node, other)
-
     def _unpaired(
         self, change: str, layers: list[list[Node]], outline: Outline, paired: dict[int, int]
     ) -> list[Change]:
@@ -177,17 +85,30 @@ class _Aligner:
             read = {source for node in layer for source in node.inputs} & lone
             lone -= read
             layer += [nodes[source] for source in sorted(read)]
-        lone -= {source for node_id in paired for source in nodes[node_id].inputs}
+        in_layers = {node.id for layer in layers for node in layer}
+        lone -= {source for node in nodes if node.id not in in_layers for source in node.inputs}
         changes = []
         for layer in [*layers, *([nodes[source]] for source in sorted(lone))]:
-            main = max(layer, key=lambda node: (not is_source(node), -node.stage, flops(node)))
+            main = _main(layer)
             ids = tuple(sorted(node.id for node in layer))
-            ops = [node.op for node in layer if not is_source(node) and node.stage == main.stage]
+            work = [n for n in layer if not is_source(n) and n.id not in outline.saved]
+            ops = [node.op for node in work if node.stage == main.stage]
+            place = _place(main, _common_scope(work or layer))
             detail = f"{len(ops)} ops" if len(ops) > 4 else ", ".join(ops) or main.label or ""
-            sides = (main.id, None) if change == "removed" else (None, main.id)
-            covered = (ids, ()) if change == "removed" else ((), ids)
-            changes.append(Change(change, *sides, *_place(main), detail, *covered))
+            if change == "removed":
+                changes.append(Change(change, main.id, None, *place, detail, ids, ()))
+            else:
+                changes.append(Change(change, None, main.id, *place, detail, (), ids))
         return changes
+
+    def _replaced(self, item: Item, other: Item) -> Change:
+        assert item.scope and other.scope
+        nodes, others = item.nodes(), other.nodes()
+        main, other_main = _main(nodes), _main(others)
+        self._pairs[main.id], self._partners[other_main.id] = other_main.id, main.id
+        detail = f"layer: {item.scope.type_name} → {other.scope.type_name}"
+        ids, other_ids = (tuple(node.id for node in layer) for layer in (nodes, others))
+        return Change("changed", main.id, other_main.id, *_place(main), detail, ids, other_ids)
 
     def _changed(self) -> list[Change]:
         details = {
@@ -202,7 +123,29 @@ class _Aligner:
         for (path, value), (other_path, other) in results:
             if path == other_path and self._is_rewired(value, other) and not details[value.node]:
                 details[value.node] = f"the result{path} is now the other's node {other.node}"
-        return [self._change(node_id, detail) for node_id, detail in details.items() if detail]
+        details = {at: text for at, text in details.items() if text and at not in self._left.saved}
+        changes = {at: self._change(at, detail) for at, detail in details.items()}
+        self._fold_weights(changes)
+        return list(changes.values())
+
+    def _fold_weights(self, changes: dict[int, Change]) -> None:
+        """A weight of another shape, and its transpose, are part of the op that uses them."""
+        weights: set[int] = set()
+        for node in self._nodes if changes else ():
+            is_view = not node.writes and all(value.base for value in node.outputs)
+            if node.op == PARAMETER or (
+                is_view and node.inputs and weights.issuperset(node.inputs)
+            ):
+                weights.add(node.id)
+            for source in node.inputs:
+                if source in weights and source in changes and node.id in self._pairs:
+                    folded = changes.pop(source)
+                    own = changes.get(node.id) or self._change(node.id, folded.detail)
+                    changes[node.id] = own._replace(
+                        detail=folded.detail if node.id in weights else own.detail,
+                        nodes=folded.nodes + own.nodes,
+                        other_nodes=folded.other_nodes + own.other_nodes,
+                    )
 
     def _change(self, node_id: int, detail: str) -> Change:
         other_id = self._pairs[node_id]
@@ -220,7 +163,8 @@ class _Aligner:
             return f"op: {node.op} → {other.op}"
         types, other_types = _types(node), _types(other)
         if types != other_types:
-            return f"type: {_listed(types)} → {_listed(other_types)}"
+            name = f" of {node.label}" if node.label else ""
+            return f"type{name}: {_listed(types)} → {_listed(other_types)}"
         if is_source(node):
             return "contents" if node.op == CONSTANT and self._data_differ(node, other) else ""
         if self._left.literals[node.id] != self._right.literals[other.id]:
@@ -274,14 +218,6 @@ class _Aligner:
         return sorted(changes, key=position)
 
 
-def _families(nodes: list[Node]) -> dict[tuple[str, str], dict[str, Node]]:
-    families: dict[tuple[str, str], dict[str, Node]] = defaultdict(dict)
-    for node in nodes:
-        if is_source(node) and node.label:
-            families[node.op, unnumbered(node.label)].setdefault(node.label, node)
-    return families
-
-
 def _downstream(nodes: list[Node], reached: set[int]) -> set[int]:
     if reached:
         for node in nodes[min(reached) :]:
@@ -290,9 +226,20 @@ def _downstream(nodes: list[Node], reached: set[int]) -> set[int]:
     return reached
 
 
-def _place(node: Node) -> tuple[str, str, str | None, int | None]:
+def _main(layer: list[Node]) -> Node:
+    return max(layer, key=lambda node: (not is_source(node), -node.stage, flops(node)))
+
+
+def _common_scope(nodes: list[Node]) -> str:
+    scopes = {node.scope for node in nodes}
+    shared = set.intersection(*(set(scope.lineage()) for scope in scopes))
+    return max(shared, key=lambda scope: scope.id).path
+
+
+def _place(node: Node, scope: str | None = None) -> tuple[str, str, str | None, int | None]:
     site = node.site
-    return node.op, node.scope.path, site.file if site else None, site.line if site else None
+    path = node.scope.path if scope is None else scope
+    return node.op, path, site.file if site else None, site.line if site else None
 
 
 def _types(node: Node) -> list[Any]:

@@ -261,5 +261,6 @@ class ElementCauses(Causes):
             if (nature := self.nature(cause)) is not Nature.HARMFUL:
                 intended = _NEGATIVE if nature is Nature.MASK else _POSITIVE
                 harmed = (classes != intended) | self.is_spoilt_by(cause, node)
-                causes[(causes == cause) & harmed] = self.spoilt(cause, node)
+                harmed &= causes == cause
+                causes[harmed] = self.spoilt(cause, node, bool((classes[harmed] == _NAN).any()))
         return causes

@@ -3,13 +3,14 @@
 import cmath
 from collections import namedtuple
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from jitviz.analysis import frames
 from jitviz.analysis.causes import Causes, CountedCauses, Nature
 from jitviz.analysis.cost import short_name
 from jitviz.analysis.element_causes import ElementCauses
-from jitviz.errors import MissingExtraError, ReplayError
+from jitviz.errors import JitvizError
 from jitviz.ir import Form, Graph, Kind, Node, Stats, Value
 from jitviz.runtime.recall import Recall
 
@@ -20,7 +21,7 @@ _DISCARDING = ("where", "nan_to_num", "masked_fill", "select")
 
 def record_of(node: Node, stats: Mapping[Value, Stats]) -> Any:
     """The node's row of the frame, with the columns as attributes."""
-    return Nonfinite(*frames.node_row(node), *frames.node_stats(node, stats))
+    return Nonfinite._make(frames.node_row(node) + frames.node_stats(node, stats))
 
 
 def nonfinite_path(
@@ -44,10 +45,9 @@ def nonfinite_path(
     found = counted.follow(results)
     if found and recall and all(value.type.form is not Form.IRREGULAR for value in found):
         exact = ElementCauses(graph, stats, read_stats)
-        try:
+        # Where a weight has changed since, or the file lacks it, the counts must do.
+        with suppress(JitvizError):
             found, causes = exact.follow(list(found), recall), exact
-        except (ReplayError, MissingExtraError):
-            pass  # a weight has changed since, or the file lacks it: the counts must do
     if not found:
         return []
     first = min(map(min, found.values()))

@@ -56,6 +56,21 @@ def test_a_replaced_layer_is_changed():
     assert rows(traced(layers()).diff(traced(after)), "change", "scope") == [("changed", "3")]
 
 
+def test_an_inserted_block_is_one_change_with_its_own_scope():
+    before = layers()
+    after = [*before[:2], nn.Sequential(nn.Linear(4, 9), nn.Linear(9, 4)), *before[2:]]
+    assert rows(traced(before).diff(traced(after)), "change", "scope") == [("added", "2")]
+
+
+def test_a_wider_layer_changes_the_ops_that_feel_it():
+    old, new = (traced([nn.Linear(4, n), nn.ReLU(), nn.Linear(n, 2)]) for n in (8, 9))
+    assert rows(old.diff(new), "scope", "detail") == [
+        ("0", "type: float32[2, 8] → float32[2, 9]"),
+        ("1", "type: float32[2, 8] → float32[2, 9]"),
+        ("2", "type of 2.weight: float32[2, 8] → float32[2, 9]"),
+    ]
+
+
 def network(x, weights):
     for weight in weights:
         x = np.tanh(x @ weight + 1)

@@ -121,6 +121,10 @@ def returned_mask(xp, x):
     return masked(xp, x) / 2, xp.triu(xp.ones_like(x) * -np.inf, 1)
 
 
+def masks_made_in_other_ways(xp, x):
+    return x - xp.triu(xp.full_like(x, np.inf), 1), xp.log(xp.tril(xp.ones_like(x)))
+
+
 def discarded(xp, x):
     return xp.where(x > 0, xp.log(x), 0.0), xp.nan_to_num(xp.sqrt(x))
 
@@ -150,7 +154,10 @@ HARMFUL = [
     *(masked_target, returned_as_a_number, several_outputs),
 ]
 NEEDS_ELEMENTS = [discarded_beside_real, born_beside_a_harmless_nan, sliced_away, overwritten]
-HARMLESS = [attention, returned_mask, discarded, cleaned_in_place, unfilled, no_distance_yet]
+HARMLESS = [
+    *(attention, returned_mask, masks_made_in_other_ways),
+    *(discarded, cleaned_in_place, unfilled, no_distance_yet),
+]
 both = pytest.mark.parametrize("xp", [np, torch], ids=["numpy", "torch"])
 
 
@@ -199,6 +206,13 @@ def test_a_fully_masked_row_blames_the_op_that_made_the_nan(xp):
     t = traced(lambda xp, x: softmax(xp, xp.where(x > 3, x, -np.inf)), xp)
     assert "# all masked" in text_of(t.first_nonfinite())
     assert by_counts(t)[0] == t.first_nonfinite().node
+
+
+def test_a_fully_padded_sequence_blames_the_softmax():
+    layer, x = nn.MultiheadAttention(4, 2, batch_first=True), torch.ones(2, 3, 4)
+    padding = torch.tensor([[False, False, True], [True, True, True]])
+    t = jv.trace(layer, jv.Args(x, x, x, key_padding_mask=padding), stats=True)
+    assert t.first_nonfinite().op == "aten._softmax.default"
 
 
 def test_a_mask_that_is_passed_in_is_not_blamed():

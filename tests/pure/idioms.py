@@ -63,24 +63,38 @@ la.norm(a), la.norm(a, axis=1, keepdims=True), la.norm(v, 1), la.norm(v, np.inf)
 la.norm(m, 1), la.norm(m, "fro"), la.vector_norm(t), la.matrix_norm(t, ord=np.inf)
 a @ m, t @ m, a @ v, v @ m, v @ v, t @ v, a.T @ t, a[:, 0] @ t, t @ t.transpose(0, 2, 1)
 a.dot(m), np.dot(a, t.swapaxes(1, 2)), np.dot(2, a), np.inner(a, b), np.vdot(a, b), np.outer(a, v)
-np.tensordot(t, a), np.tensordot(t, a, (1, 0)), np.tensordot(v, v, 0), np.kron(a, v), np.vecdot(a, b)
+np.tensordot(t, a), np.tensordot(t, a, (1, 0))
+np.tensordot(v, v, 0), np.kron(a, v), np.vecdot(a, b)
 np.einsum("ij,kj", a, b), np.einsum("bij,jk,k->bi", t, m, v), np.einsum("ii", m)
 np.einsum("...j,...j->...", t, a), np.einsum("ii->i", m), np.einsum("ijk->kj", t)
 np.einsum("bij,bkj->bik", t, t[:1]), np.einsum(a, [0, 1], v, [1], [0]), np.einsum("i,j", v, v)
 la.multi_dot([a, m, v]), la.matrix_power(m, 3), np.trace(m, 1), np.cross(a[:, :3], b[0, 1:])
 np.convolve(a.ravel(), v), np.convolve(v, a.ravel(), "same"), np.correlate(a.ravel(), v)
-np.correlate(v, a.ravel(), "same"), np.correlate(a.ravel(), v, "same"), np.correlate(v, a[:, 0], "full")
+np.correlate(v, a.ravel(), "same")
+np.correlate(a.ravel(), v, "same"), np.correlate(v, a[:, 0], "full")
 np.cov(a), np.cov(a, rowvar=False), np.corrcoef(v, a[0]), np.polyval(v, a), np.polyval([1, 2], a)
-np.diff(t, 2), np.diff(a, axis=0, prepend=0), np.gradient(a, 0.5), np.trapezoid(a, v), np.trapezoid(t, axis=1)
+np.diff(t, 2), np.diff(a, axis=0, prepend=0)
+np.gradient(a, 0.5), np.trapezoid(a, v), np.trapezoid(t, axis=1)
 np.interp(a, np.sort(v), b[0]), np.interp(a, [-1, 0, 1], [0, 3, 1]), np.linspace(v[0], v[1], 5)
+np.nanstd(t, 1, ddof=1), np.nanvar(a), np.cumulative_sum(a, axis=1), np.vander(v, 3)
+la.solve(m, v), la.solve(m, a.T), la.inv(m), la.solve(t[..., 1:], a), la.inv(m[::-1].round() + m)
+la.cholesky(m @ m.T + 1), la.cholesky(m + 9 * np.eye(4), upper=True)
+np.abs(np.fft.fft(a)), np.fft.ifft(a + 1j * b, 6, 0, "ortho").imag, np.fft.fft(a, 3).real
+np.fft.irfft(np.fft.rfft(a) * v[:3]), np.fft.irfft(np.fft.rfft(a, axis=0) ** 2, 3, 0)
+np.fft.ifft2(np.fft.fft2(a) * np.fft.fft2(b)).real, np.fft.irfftn(np.fft.rfftn(t) ** 2)
+np.fft.fftshift(np.fft.fft(v, 7, norm="forward")).imag, np.fft.irfft(a, 9, norm="ortho")
+z = np.exp(1j * a) * b / (v + 2j); np.angle(z), (z.conj() @ m).imag, la.norm(z), z.mean(0).real
+z = np.zeros((3, 4), complex); z[1:] = v; z[b > 0] += 1j; z[0] *= z[1]; np.abs(np.vstack([z, v]))
 t.reshape(4, -1), t.reshape((4, 6), order="F"), a.ravel("F"), a.T.flatten(), a[None].squeeze()
 t.T, t.mT, np.moveaxis(t, 0, -1), t.transpose(1, -1, 0), np.expand_dims(a, (0, 2)), np.atleast_3d(v)
 np.concatenate([a, m]), np.concatenate((a, b), -1), np.concatenate([a, v], None), np.append(v, 1)
-np.stack([a, b], -1), np.hstack([v, v[0], 2]), np.vstack([a, v]), np.column_stack([m, v]), np.dstack([a, b])
+np.stack([a, b], -1), np.hstack([v, v[0], 2])
+np.vstack([a, v]), np.column_stack([m, v]), np.dstack([a, b])
 np.array([[v[0], 1], [0, v[1] * v[0]]]), np.array([v, v]), np.asarray(a), np.block([[a, b], [b, a]])
 np.split(a, 2, 1), np.array_split(v, 3), np.hsplit(a, [1]), np.unstack(t)
 np.tile(a, (2, 1, 2)), np.tile(t, 2), a.repeat(2), np.repeat(a, [1, 0, 2], 0), np.resize(v, 9)
-np.pad(a, 1), np.pad(a, ((0, 1), (2, 0)), constant_values=5), np.pad(a, 2, "reflect"), np.pad(v, 1, "edge")
+np.pad(a, 1), np.pad(a, ((0, 1), (2, 0)), constant_values=5)
+np.pad(a, 2, "reflect"), np.pad(v, 1, "edge")
 np.tril(m), np.triu(t, 1), np.diag(m), np.diag(v, 1), t.diagonal(0, 1, 2), np.rot90(a), np.fliplr(a)
 np.roll(a, (1, -1), (0, 1)), np.delete(a, 1, 0), np.insert(v, 1, a[0, 0]), np.fft.fftshift(a)
 np.broadcast_to(v, (2, 4)), np.meshgrid(v, a[:, 0]), np.broadcast_arrays(v, a), np.full((2, 4), v)
@@ -102,7 +116,8 @@ d = np.einsum("ii->i", m); d *= v; np.fill_diagonal(a, v[:3]); m, a
 np.exp(a, out=b); np.dot(b, m, a); np.sum(t, 0, out=p); np.multiply(v, 2, out=m); a, b, p, m
 np.divide(a, b.round(), out=p, where=b.round() != 0); p
 a **= 2; b @= m; v.sort(); t[0].fill(v[0]); np.clip(m, 0, 1, out=m); a, b, v, t, m
-np.copyto(a, v, where=b > 0); np.putmask(p, b < 0, b); np.put(m, [1, 5], v[:2]); t.flat[::5] = 2; a, p, m, t
+np.copyto(a, v, where=b > 0); np.putmask(p, b < 0, b); np.put(m, [1, 5], v[:2]); a, p, m
+t.flat[::5] = 2; t
 np.put_along_axis(a, b.argmax(1)[:, None], v[0], 1); np.nan_to_num(b, copy=False); a, b
 x = np.empty((2, 4)); x[0] = v; x[1] = x[0] * v; x
 x = np.zeros(4); y = x[1:]; x += v; y *= y; x.shape = (2, 2); x, y
@@ -110,30 +125,34 @@ x = np.zeros(4); y = x[1:]; x += v; y *= y; x.shape = (2, 2); x, y
 ]
 
 DIFFERENTIABLE = _lines("""
-la.solve(m, v), la.solve(m, a.T), la.inv(m), la.det(m), la.slogdet(m)[1], la.pinv(a), la.pinv(a.T)
-la.cholesky(m @ m.T + 1), la.cholesky(m + 9 * np.eye(4), upper=True), la.lstsq(a.T, v)[0]
+la.det(m), la.slogdet(m)[1], la.pinv(a), la.pinv(a.T)
+la.lstsq(a.T, v)[0]
 w, q = la.eigh(m); w, q**2, la.eigvalsh(m, "U")
 u, s, vh = la.svd(a, full_matrices=False); u**2, s, vh**2, la.svd(a.T, False)[0] ** 2
 la.norm(a, 2), la.norm(a, "nuc"), la.svd(a, compute_uv=False), la.qr(a.T), la.matrix_power(m, -2)
-np.abs(np.fft.fft(a)), np.fft.ifft(a + 1j * b, 6, 0, "ortho").imag, np.fft.fft(a, 3).real
-np.fft.irfft(np.fft.rfft(a) * v[:3]), np.fft.irfft(np.fft.rfft(a, axis=0) ** 2, 3, 0)
-np.fft.ifft2(np.fft.fft2(a) * np.fft.fft2(b)).real, np.fft.irfftn(np.fft.rfftn(t) ** 2)
-z = np.exp(1j * a) * b / (v + 2j); np.angle(z), (z.conj() @ m).imag, la.norm(z), np.sign(z).real
+np.sign(a + 1j * b).real
 np.bincount(i + 3, t.ravel()[:5]), a.compress(v > 0, 1), np.repeat(v, i[:4] + 3)
 np.place(a, b > 0, v); special.gammaln(p), special.erfinv(p), a
+np.partition(a, 1), np.abs(la.eigvals(m)), round(v[0], 1) * a, la.inv(m + 1j * v).imag
 a[0, 0] = 0; a.prod(1), a.cumprod(1), v[: i[0] + 4].sum()
 """)
 
 WITHOUT_GRADIENTS = _lines("""
-i // 2, i % 2, i // -2, i % -2, i / 2, i**2, -i, abs(i), np.sign(i), i @ i, 7 // i, 7 % i, np.fmod(i, 2)
-i & 1, i | 2, i ^ 5, ~i, (i + 3) << 2, i >> 1, i.sum(), i.prod(), i.max(), i.mean(), i.cumsum(), np.sqrt(i + 3)
-k = a > 0; k & (b < 0), k | (b < 0), k ^ True, ~k, k + k, k * k, k.sum(0), k.any(1), k.all(), k.max(), k == k[0]
+i // 2, i % 2, i // -2, i % -2, i / 2, i**2
+-i, abs(i), np.sign(i), i @ i, 7 // i, 7 % i, np.fmod(i, 2)
+i & 1, i | 2, i ^ 5, ~i, (i + 3) << 2, i >> 1
+i.sum(), i.prod(), i.max(), i.mean(), i.cumsum(), np.sqrt(i + 3)
+k = a > 0; k & (b < 0), k | (b < 0), k ^ True, ~k, k + k
+k = a > 0; k * k, k.sum(0), k.any(1), k.all(), k.max(), k == k[0]
 k = a > 0; np.where(k, k, False), k.mean(), k.argmax(1), k[i], k @ k.T, np.logical_and(a, i[:4])
 a.argmax(), a.argmin(1), t.argmax(1, keepdims=True), a.argsort(0), np.count_nonzero(i), np.sort(i)
-a.astype(int), a.astype(bool), (p * 200).astype(np.uint8) + 100, i.astype(np.int8) * 100, i.astype(np.int16).max()
+a.astype(int), a.astype(bool)
+(p * 200).astype(np.uint8) + 100, i.astype(np.int8) * 100, i.astype(np.int16).max()
 a.astype(np.float16) * 3, i.astype(np.int32) + 1.5, i.astype(np.uint8) > -1, a + np.float64(1)
-x = np.log(a); np.isnan(x), np.isfinite(x), x.max(1), x.min(), np.maximum(x, 0), np.nanmax(x), x.argmax(1), np.sort(x)
-np.isclose(a, b), np.signbit(a), np.searchsorted(np.sort(v), a), np.eye(6)[i], np.isin(i, [1, 2]), la.det(m)
+x = np.log(a); np.isnan(x), np.isfinite(x), x.max(1), x.min()
+x = np.log(a); np.maximum(x, 0), np.nanmax(x), x.argmax(1), np.sort(x)
+np.isclose(a, b), np.signbit(a), np.searchsorted(np.sort(v), a)
+np.eye(6)[i], np.isin(i, [1, 2]), la.det(m)
 np.bincount(i + 3, minlength=6), np.digitize(a, [-1, 0, 1])
 """)
 

@@ -69,7 +69,7 @@ def test_idioms_give_what_eager_gives(idiom, dtype, tolerance):
         "cholesky",
         "conjugate_gradient",
         "n_body",
-        "k_means",
+        "mandelbrot",
         "transformer",
         "convolution",
     ],
@@ -135,12 +135,27 @@ def test_any_index_reads_and_writes_as_numpys(items, ellipsis):
 
 def test_every_untranslatable_op_is_listed():
     function = function_of(
-        "x = la.inv(m) + 1; y = np.fft.fft(v); x, y, np.sort(a[a > 0]), np.unique(i)"
+        "x = la.pinv(m) + 1; y = np.fft.fft(v); x, y, np.sort(a[a > 0]), np.unique(i)"
     )
     with pytest.raises(Untranslatable) as caught:
         translate(without_guards(jv.trace(function, inputs()).graph))
     ops = [node.op for node, _ in caught.value.reasons]
-    assert ops == ["numpy.linalg.inv", "numpy.fft.fft", "numpy.sort", "numpy.unique"]
+    assert ops == ["numpy.linalg.pinv", "numpy.fft.fft", "numpy.sort", "numpy.unique"]
+
+
+@pytest.mark.parametrize("name", ["jacobi", "floyd_warshall", "k_means", "transformer"])
+def test_a_lowered_program_has_eagers_results_and_effects(name):
+    program = getattr(numerical, name)
+    np.random.seed(0)
+    lowered = jv.lower(jv.trace(program, numerical.NUMERICAL[program]()))
+    given = numerical.NUMERICAL[program]()
+    eager = tuple(array.copy() for array in given)
+
+    actual, expected = lowered(*given), program(*eager)
+
+    for left, right in zip((*given, actual), (*eager, expected), strict=True):
+        for part, eager_part in zip(leaves(left), leaves(right), strict=True):
+            assert part == pytest.approx(eager_part)
 
 
 def test_pytorch_is_not_imported():

@@ -91,7 +91,7 @@ def _simplified(recorder: Recorder, leaves: list[Node], results: list[Value]) ->
         raise refusal(
             leak[0],
             f"data left the trace through {leak[0].op}, and may be among the fixed numbers that "
-            f"reach the result{f' at line {leak[1].site.line}' if leak[1].site else ''}",
+            f"reach the result{f' at line {leak[1].user_site.line}' if leak[1].user_site else ''}",
             "Keep it in NumPy arrays and functions, or read it only after the result is computed.",
         )
     # From here on shapes are fixed, so a replay must check those that depend on the data.
@@ -150,24 +150,23 @@ class _Backward:
             for value in node.outputs:
                 arrays.pop(value, None)
         found: dict[Value, Any] = {}
+        first_readers = {value: node for node in self._nodes for value in node.operands}
         gradients = {}
         for leaf in leaves:
             layout = recorder.graph.layouts[leaf.id]
             first = leaf if layout.repeats is None else recorder.graph.nodes[layout.repeats]
             value = self._pure.values[first.outputs[0]]
             if value not in found:
-                found[value] = self._gradient(value, leaf)
+                reader = first_readers.get(value)
+                with recorder.backward_of(self._source(reader.id) if reader else leaf):
+                    found[value] = self._gradient(value)
             gradients[leaf.label or f"node {leaf.id}"] = found[value]
         return gradients
 
-    def _gradient(self, value: Value, leaf: Node) -> Any:
-        """An array of its own, made where the last share of it was."""
-        nodes = self._recorder.graph.nodes
-        reader = next((n for n in reversed(self._nodes) if value in n.operands), None)
-        with self._recorder.backward_of(self._source(reader.id) if reader else nodes[leaf.id]):
-            if value in self._cotangents:
-                return self._cotangents.pop_own(value)
-            return self._filled("numpy.zeros", value)
+    def _gradient(self, value: Value) -> Any:
+        if value in self._cotangents:
+            return self._cotangents.pop_own(value)
+        return self._filled("numpy.zeros", value)
 
     def _filled(self, op: str, value: Value) -> Any:
         return call(self._recorder, op, (shape_of(value), dtype_of(value)), {})

@@ -59,7 +59,7 @@ def _direct(op: str, emitter: Emitter, dtype: np.dtype, *args: Any) -> Tensor:
 
 
 def _compare(op: str, emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
-    # A Python number takes the array's dtype, yet an integer is compared exactly if it does not fit.
+    # A Python number takes the array's dtype, unless it is an integer that does not fit.
     common = np.result_type(*(x if type(x) in (int, float) else tensor_of(x).dtype for x in (a, b)))
     if common.kind in "iu" and any(
         type(x) is int and not np.iinfo(common).min <= x <= np.iinfo(common).max for x in (a, b)
@@ -179,7 +179,7 @@ def _floor_divide(emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
 def _where(emitter: Emitter, dtype: np.dtype, *args: Any) -> Tensor:
     if len(args) != 3:
         raise NotImplementedError("the length of its result depends on the data")
-    return emitter.where(*args, dtype)  # type: ignore[call-arg]
+    return emitter.where(args[0], args[1], args[2], dtype)
 
 
 @rule("ndarray.astype")

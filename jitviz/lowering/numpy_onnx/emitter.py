@@ -60,7 +60,7 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 @cache
 def _kernel_types() -> dict[str, set[str]]:
-    types = defaultdict(set)
+    types: dict[str, set[str]] = defaultdict(set)
     for kernel in get_all_opkernel_def():
         first, last = kernel.version_range
         if (

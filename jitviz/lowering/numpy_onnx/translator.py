@@ -10,7 +10,8 @@ from jitviz.dialects.numpy.effects import DYNAMIC
 from jitviz.dialects.numpy.ops import function_named
 from jitviz.ir import Graph, Kind, Node, Value
 from jitviz.lowering.numpy_onnx.arithmetic import ELEMENTWISE
-from jitviz.lowering.numpy_onnx.emitter import RULES, Emitter, Tensor, known
+from jitviz.lowering.numpy_onnx.complex_numbers import Complex, ComplexRules, parts_of
+from jitviz.lowering.numpy_onnx.emitter import RULES, Emitter, Shape, Tensor, known
 from jitviz.lowering.numpy_onnx.indexing import gather_moved
 from jitviz.lowering.numpy_onnx.reductions import REDUCTIONS
 from jitviz.lowering.translation import Translation, Untranslatable
@@ -20,6 +21,7 @@ from jitviz.runtime.pure.moves import MOVING
 from jitviz.runtime.pure.symbolic import NO_VALUE
 
 _IR_VERSION = 10
+_NOT_AT_THE_EDGE = "a lowered model cannot take or give complex numbers: pass their two parts"
 _LIKE = tuple(f"numpy.{name}_like" for name in ("zeros", "ones", "empty"))
 _SHAPING = ("numpy.reshape", "numpy.broadcast_to", *_LIKE)
 # With the ufuncs, these have expansions that hold for any lengths.
@@ -74,24 +76,31 @@ class _Translator:
             for node in pure.graph.nodes:
                 if node.id in live:
                     self._visit(node)
-        effects = [(source, self._tensors[value]) for source, value in pure.effects]
-        for value in map(pure.final.__getitem__, self._source.outputs):
-            tensor, source = self._tensors[value], pure.sources[value.node]
-            if not self._reasons:
-                effects.append((source, tensor))
-                emitter.graph.outputs.append(
-                    emitter.value_of(emitter.node("Identity", [tensor], tensor.shape))
-                )
+        results = [pure.final[value] for value in self._source.outputs]
+        for value in results:
+            if _dtype(value).kind == "c":
+                self._reasons.setdefault(pure.sources[value.node], _NOT_AT_THE_EDGE)
         if self._reasons:
             nodes = self._source.nodes
             raise Untranslatable([(nodes[at], why) for at, why in sorted(self._reasons.items())])
-        values = {
-            old: emitter.value_of(self._tensors[new])
-            for old, new in pure.values.items()
-            if self._source.nodes[old.node].kind is Kind.OP or self._tensors[new].value is not None
-        }
-        made = [(source, tensor.value) for source, tensor in effects if tensor.value is not None]
-        return Translation(ir.Model(emitter.graph, ir_version=_IR_VERSION), values, made)
+        for tensor in map(self._tensors.__getitem__, results):
+            alias = emitter.node("Identity", [tensor], tensor.shape)
+            emitter.graph.outputs.append(emitter.value_of(alias))
+        values = {}
+        made = [*pure.effects, *((pure.sources[value.node], value) for value in results)]
+        for old, new in pure.values.items():
+            tensor = self._tensors[new]
+            if tensor.dtype.kind == "c":
+                made.append((old.node, new))
+            elif self._source.nodes[old.node].kind is Kind.OP or tensor.value is not None:
+                values[old] = emitter.value_of(tensor)
+        effects = [
+            (source, part.value)
+            for source, value in made
+            for part in parts_of(self._tensors[value])
+            if part.value is not None
+        ]
+        return Translation(ir.Model(emitter.graph, ir_version=_IR_VERSION), values, effects)
 
     def _visit(self, node: Node) -> None:
         outs = [Tensor(_dtype(value), shape_of(value)) for value in node.outputs]
@@ -100,7 +109,7 @@ class _Translator:
         except NotImplementedError as error:
             self._reasons.setdefault(self._pure.sources[node.id], str(error))
             # Later nodes are still tried, so that one error can name them all.
-            made = [Tensor(out.dtype, out.shape, ir.Value(name="missing")) for out in outs]
+            made = [_placeholder(out.dtype, out.shape) for out in outs]
         self._tensors.update(zip(node.outputs, made, strict=True))
 
     def _translated(self, node: Node, outs: list[Tensor]) -> list[Tensor]:
@@ -115,29 +124,36 @@ class _Translator:
             made = [known(x, out.dtype) for x, out in zip(evaluated, outs, strict=True)]
             return [known(np.zeros_like(made[0].array))] if "empty" in node.op else made
         for tensor in (*outs, *operands):
-            if tensor.dtype.kind not in "biuf" or tensor.dtype.itemsize > 8:
+            if tensor.dtype.kind not in "biufc" or tensor.dtype.char in "gG":
                 raise NotImplementedError(f"ONNX Runtime cannot compute in {tensor.dtype}")
         if node.kind is Kind.INPUT:
+            if outs[0].dtype.kind == "c":
+                raise NotImplementedError(_NOT_AT_THE_EDGE)
             return [emitter.input(outs[0].dtype, outs[0].shape)]
         self._check_lengths(node, operands)
         if node.op in _LIKE:
             return [known(np.full(outs[0].shape, node.op == "numpy.ones_like", outs[0].dtype))]
         args, kwargs = arguments_of(node, self._tensors.__getitem__)
         kwargs = {name: item for name, item in kwargs.items() if item is not NO_VALUE}
-        if node.op in RULES:
-            return [emitter.cast(self._by_rule(node, outs[0], args, kwargs), outs[0].dtype)]
-        if node.op in MOVING:
+        if node.op in MOVING and len(outs) > 1 and outs[0].dtype.kind != "c":
             return gather_moved(emitter, node.op, outs, args, kwargs)
-        if any(value.type.dynamic for value in node.outputs):
+        if node.op in DYNAMIC and node.op not in RULES and node.op not in MOVING:
             raise NotImplementedError("the length of its result depends on the data")
-        raise NotImplementedError("it has no counterpart in ONNX, or not with these arguments")
-
-    def _by_rule(self, node: Node, out: Tensor, args: Any, kwargs: dict[str, Any]) -> Tensor:
         try:
-            return RULES[node.op](self._emitter, out, *args, **kwargs)
+            kinds = {tensor.dtype.kind for tensor in (*outs, *operands)}
+            if "c" in kinds or node.op == "numpy.fft.irfft":
+                return [ComplexRules(emitter, self._real, outs[0]).apply(node.op, args, kwargs)]
+            return [self._real(node.op, outs[0], args, kwargs)]
         except TypeError as error:
             options = ", ".join(f"{name}=" for name in kwargs) or "these arguments"
             raise NotImplementedError(f"it cannot be translated with {options}") from error
+
+    def _real(self, op: str, out: Tensor, args: Any, kwargs: dict[str, Any]) -> Tensor:
+        if op in RULES:
+            return self._emitter.cast(RULES[op](self._emitter, out, *args, **kwargs), out.dtype)
+        if op in MOVING:
+            return gather_moved(self._emitter, op, [out], args, kwargs)[0]
+        raise NotImplementedError("it has no counterpart in ONNX, or not with these arguments")
 
     def _check_lengths(self, node: Node, operands: list[Tensor]) -> None:
         if node.op in ELEMENTWISE or node.op in REDUCTIONS:
@@ -155,3 +171,10 @@ def _dtype(value: Value) -> np.dtype:
         return dtype_of(value)
     except TypeError:  # a random generator, or a type of another library
         return np.dtype(object)
+
+
+def _placeholder(dtype: np.dtype, shape: Shape) -> Tensor:
+    if dtype.kind != "c":
+        return Tensor(dtype, shape, ir.Value(name="missing"))
+    part = _placeholder(np.dtype(float), shape)
+    return Complex(dtype, shape, real=part, imag=part)

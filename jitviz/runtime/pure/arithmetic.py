@@ -182,6 +182,12 @@ def _polyval(p: Any, x: Any) -> Any:
     return result
 
 
+@expands("vander")
+def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
+    powers = np.arange(len(x) if N is None else N)
+    return x[:, None] ** (powers if increasing else powers[::-1].copy())
+
+
 @expands("linspace")
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, **options: Any) -> Any:
     if options.keys() - {"dtype"}:

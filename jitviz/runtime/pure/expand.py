@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jitviz.ir import CONSTANT, ArrayType, Kind, Node, Value, map_leaves, map_values
-from jitviz.runtime.pure import arithmetic, products, reductions, shapes
+from jitviz.runtime.pure import arithmetic, products, reductions, shapes, solving
 from jitviz.runtime.pure.builder import Builder, Pure, arguments_of
 from jitviz.runtime.pure.symbolic import EXPANSIONS, NO_VALUE, Symbolic, array_of
 
-__all__ = ["arithmetic", "expand", "products", "reductions", "shapes"]
+__all__ = ["arithmetic", "expand", "products", "reductions", "shapes", "solving"]
 
 
 def expand(pure: Pure, keeps: Callable[[str], bool], skips: Callable[[Node], bool]) -> Pure:
@@ -19,7 +19,8 @@ def expand(pure: Pure, keeps: Callable[[str], bool], skips: Callable[[Node], boo
     Expansions fix the shapes that were traced. An op with an option that its expansion lacks stays.
     """
     expander = _Expander(pure, keeps)
-    builder, renamed = expander.builder, {}
+    builder = expander.builder
+    renamed: dict[Value, Value] = {}
     for node in pure.graph.nodes:
         builder.begin(node, pure.sources[node.id])
         types = [value.type for value in node.outputs]

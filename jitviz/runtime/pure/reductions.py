@@ -193,6 +193,20 @@ expands("nanmin")(_ignoring_nan(np.min, np.inf, gives_nan=True))
 expands("nanmean")(lambda a, axis=None, *, keepdims=False: _mean(a, axis, where=~np.isnan(a)))
 
 
+@expands("nanvar")
+def _nanvar(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+    present = ~np.isnan(a)
+    deviations = np.where(
+        present, a - np.expand_dims(np.nanmean(a, axis), axes_of(axis, a.ndim)), 0
+    )
+    return np.sum(_squared(deviations), axis) / (np.sum(present, axis) - ddof)
+
+
+expands("nanstd")(lambda *args, **options: np.sqrt(_nanvar(*args, **options)))
+expands("cumulative_sum")(lambda x, *, axis=None, dtype=None: np.cumsum(x, axis, dtype))
+expands("cumulative_prod")(lambda x, *, axis=None, dtype=None: np.cumprod(x, axis, dtype))
+
+
 @expands("quantile")
 def _quantile(a: Any, q: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
     if isinstance(axis, tuple):

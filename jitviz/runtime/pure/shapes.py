@@ -1,6 +1,6 @@
 """Expansions of the ops that arrange elements.
 
-What is left is `reshape`, `transpose`, `broadcast_to`, `concatenate`, `take`, `getitem` and `where`.
+What is left is `reshape`, `transpose`, `broadcast_to`, `concatenate`, `getitem` and `where`.
 """
 
 from itertools import pairwise
@@ -167,12 +167,12 @@ def _windows(x: Any, window_shape: Any, axis: Any = None, **_: Any) -> Any:
     return x
 
 
-def _triangle(m: Any, kept: np.ndarray) -> Any:
-    return np.where(kept, m, m.dtype.type(0))
+def _triangle(triangle: Any, m: Any, k: int) -> Any:
+    return np.where(triangle(np.ones(m.shape[-2:], bool), k), m, m.dtype.type(0))
 
 
-expands("tril")(lambda m, k=0: _triangle(m, np.tri(*m.shape[-2:], k=k, dtype=bool)))
-expands("triu")(lambda m, k=0: _triangle(m, ~np.tri(*m.shape[-2:], k=k - 1, dtype=bool)))
+expands("tril")(lambda m, k=0: _triangle(np.tril, m, k))
+expands("triu")(lambda m, k=0: _triangle(np.triu, m, k))
 
 
 @expands("full")

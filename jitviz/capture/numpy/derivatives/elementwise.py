@@ -17,7 +17,7 @@ FLAT = frozenset(
         *("floor", "ceil", "rint", "trunc", "fix", "round", "around", "floor_divide"),
         *("operator.floordiv", "zeros_like", "ones_like", "empty_like"),
     )
-)
+) | {"python.round"}
 
 
 def _special(name: str) -> Any:

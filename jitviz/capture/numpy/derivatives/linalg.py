@@ -8,7 +8,12 @@ import numpy as np
 from jitviz.capture.numpy.derivatives.table import Shares, adjoint, conjugate, is_complex, rule
 from jitviz.runtime.pure.symbolic import along
 
-_OPPOSITE_NORM = {None: "forward", "backward": "forward", "ortho": "ortho", "forward": "backward"}
+_OPPOSITE_NORM: dict[Any, Any] = {
+    None: "forward",
+    "backward": "forward",
+    "ortho": "ortho",
+    "forward": "backward",
+}
 
 
 def _array(item: Any) -> Any:
@@ -131,6 +136,15 @@ def _eigh(g: Any, y: Any, a: Any, UPLO: str = "L") -> Shares:
 @rule("linalg.eigvalsh")
 def _eigvalsh(g: Any, y: Any, a: Any, UPLO: str = "L") -> Shares:
     return _eigh([g, None], np.linalg.eigh(a, UPLO), a, UPLO)  # type: ignore[call-overload]
+
+
+@rule("linalg.eigvals")
+def _eigvals(g: Any, y: Any, a: Any) -> Shares:
+    values, vectors = np.linalg.eig(a)
+    # `eig` need not list them in the same order.
+    order = np.argmin(np.abs(values[..., :, None] - y[..., None, :]), -1)
+    scaled = np.take_along_axis(g, order, -1)[..., None] * adjoint(vectors)
+    yield a, lambda: np.linalg.solve(adjoint(vectors), scaled)
 
 
 @rule("linalg.svdvals")

@@ -51,6 +51,14 @@ def _bincount(g: Any, y: Any, x: Any, weights: Any = None, minlength: int = 0) -
     yield weights, lambda: np.take(g, x)
 
 
+@rule("partition")
+def _partition(g: Any, y: Any, a: Any, kth: Any, axis: int = -1) -> Shares:
+    """The order on each side is NumPy's secret, so elements are found again by their ranks."""
+    by_rank = np.take_along_axis(g, np.argsort(y, axis), axis)
+    ranks = np.argsort(np.argsort(a, axis), axis)
+    yield a, lambda: np.reshape(np.take_along_axis(by_rank, ranks, axis), a.shape)
+
+
 def _kept(reduced: Any, a: Any, axis: Any) -> Any:
     """A reduction's result or cotangent, with the reduced axes back at length 1."""
     axes = axes_of(axis, a.ndim)

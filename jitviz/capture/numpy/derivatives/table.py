@@ -13,7 +13,7 @@ Shares = Iterable[Share]
 class Part(NamedTuple):
     """A cotangent that is zero outside `index`."""
 
-    index: Any  # type: ignore[assignment]
+    index: Any
     values: Any
 
 

@@ -1,0 +1,48 @@
+"""Expansions of small linear systems into one step of elimination for each column."""
+
+from typing import Any
+
+import numpy as np
+
+from jitviz.runtime.pure.symbolic import array_of, expands
+
+LARGEST_SYSTEM = 128
+
+
+def _as_system(a: Any) -> Any:
+    a = array_of(a)
+    if a.shape[-1] > LARGEST_SYSTEM:
+        raise NotImplementedError
+    return a if a.dtype.kind in "fc" else a.astype(np.float64)
+
+
+@expands("linalg.solve")
+def _solve(a: Any, b: Any) -> Any:
+    """Gauss-Jordan, with partial pivoting."""
+    a, b = _as_system(a), array_of(b)
+    b = b[:, None] if b.ndim == 1 else b
+    batch, rows = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), np.arange(a.shape[-1])[:, None]
+    system = np.concatenate([np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)], -1)
+    for at in range(len(rows)):
+        sizes = np.where(rows >= at, np.abs(system[..., :1]), -1)
+        best = np.argmax(sizes, -2, keepdims=True)
+        pivot_row = np.take_along_axis(system, best, -2)
+        system = np.where(rows == best, system[..., at : at + 1, :], system)
+        scaled = pivot_row[..., 1:] / pivot_row[..., :1]
+        system = np.where(rows == at, scaled, system[..., 1:] - system[..., :1] * scaled)
+    return system
+
+
+expands("linalg.inv")(lambda a: _solve(a, np.eye(a.shape[-1], dtype=_as_system(a).dtype)))
+
+
+@expands("linalg.cholesky")
+def _cholesky(a: Any, *, upper: bool = False) -> Any:
+    a = _as_system(np.matrix_transpose(a) if upper else a)
+    rows, columns = np.arange(a.shape[-1])[:, None], []
+    for at in range(len(rows)):
+        column = np.where(rows >= at, a[..., :1] / np.sqrt(np.real(a[..., at : at + 1, :1])), 0)
+        a = a[..., 1:] - column * np.conjugate(np.matrix_transpose(column[..., at + 1 :, :]))
+        columns.append(column)
+    lower = np.concatenate(columns, -1)
+    return np.matrix_transpose(lower) if upper else lower
