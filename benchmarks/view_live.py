@@ -34,7 +34,7 @@ def without_view(code):
 """
 CELLS = {
     "GPT-2 generating 20 tokens": "gpt2.generate(ids, max_new_tokens=20, pad_token_id=0);",
-    "5,000 NumPy ops on 100,000 elements": "y = large\nfor _ in range(2500): y = np.tanh(y + 1)",
+    "20,000 NumPy ops on 100,000 elements": "y = large\nfor _ in range(10_000): y = np.tanh(y + 1)",
     "100,000 NumPy ops on 8 elements": "y = small\nfor _ in range(50_000): y = np.tanh(y + 1)",
 }
 
@@ -63,7 +63,7 @@ def main():
         ours = notebook.add("%%trace\nwith torch.no_grad():\n    gpt2(ids);")
         theirs = notebook.add("with torch.no_grad():\n    torchvista.trace_model(gpt2, ids)")
         # Ours counts once the whole graph is there, not at its first node.
-        pictures = {ours: ".jv-verdict", theirs: "svg .node"}
+        pictures = {ours: ".jv-verdict", theirs: '[class^="node-label"]'}
         rounds = [
             [time_first_picture(notebook, cell, picture) for cell, picture in pictures.items()]
             for _ in range(ROUNDS)

@@ -22,7 +22,10 @@ FIRST_PICTURE = """async (index) => {
     await painted();
     const start = performance.now();
     jupyterapp.commands.execute('notebook:run-cell');
-    while (!cell.querySelector(window.picture)) await painted();
+    while (!cell.querySelector(window.picture)) {
+        if (performance.now() - start > 60_000) throw new Error(`no picture: ${cell.innerText}`);
+        await painted();
+    }
     await painted();
     return performance.now() - start;
 }"""

@@ -131,7 +131,9 @@ class Outline:
 
         def child_around(scope: Scope) -> Scope:
             if scope not in children:
-                children[scope] = next((s for s in scope.lineage() if s.parent is outer), outer)
+                known = (s for s in scope.lineage() if s in children or s.parent is outer)
+                found = next(known, outer)
+                children[scope] = children.get(found, found)
             return children[scope]
 
         inputs = [node for node in part.nodes[: len(self._inputs)] if node in self._inputs]

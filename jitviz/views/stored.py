@@ -54,9 +54,13 @@ def static_output(feed: Feed) -> dict[str, Any]:
 
 def page(feed: Feed, title: str) -> str:
     """One HTML page that holds the whole view and loads nothing."""
+    return page_of(pack(feed.kind, feed.read()[0]), title)
+
+
+def page_of(stored: Data, title: str) -> str:
     template = Template((_FOLDER / "page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=escape(title),
-        stored=msgspec.json.encode(pack(feed.kind, feed.read()[0])).decode(),
+        stored=msgspec.json.encode(stored).decode(),
         views=b64encode(front_end("views.js").encode()).decode("ascii"),
     )

@@ -1,6 +1,8 @@
 """What the view says of replay, cost, NaN, errors and the backward pass."""
 
+import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,7 +10,8 @@ import torch
 from playwright.sync_api import expect
 
 import jitviz as jv
-from tests.browser.programs import traced_stack
+from jitviz.views import feed_of, stored
+from tests.browser.programs import scoped_chain, traced_stack
 
 pytestmark = pytest.mark.browser
 
@@ -123,3 +126,25 @@ def test_stages_and_the_jump_between_them(show_offline):
 
     view.locator("section", has_text="Forward op").get_by_role("button").click()
     expect(current).to_have_text("relu")
+
+
+def test_an_output_saved_in_format_1_still_opens(page, tmp_path):
+    sample = Path(__file__).parents[1] / "views" / "data" / "stored-1.json"
+    path = tmp_path / "old.html"
+    path.write_text(stored.page_of(json.loads(sample.read_text()), "old"), encoding="utf-8")
+
+    page.goto(path.as_uri())
+
+    expect(page.get_by_role("alert")).to_contain_text("NaN starts in log, at sample.py:2")
+    expect(page.locator(".jv-marked")).to_contain_text("np.tanh(np.log(x))")
+
+
+def test_a_graph_too_large_to_store_keeps_its_overview(page, tmp_path):
+    output = stored.static_output(feed_of(scoped_chain(31_000)))
+    path = tmp_path / "overview.html"
+    path.write_text(stored.page_of(output[stored.STORED_MIME], "overview"), encoding="utf-8")
+
+    page.goto(path.as_uri())
+
+    expect(page.locator(".jv-notice")).to_contain_text("overview of 31,002 nodes")
+    expect(page.locator(".jv-box .jv-name")).to_contain_text(["x", "×10", "cumsum"])

@@ -36,6 +36,7 @@ function spread(graph: Graph, flags: Uint8Array): void {
 
 export class Emphasis {
   private flags: Uint8Array;
+  private isBlank: boolean;
   readonly hasSelection: boolean;
 
   constructor(
@@ -46,6 +47,7 @@ export class Emphasis {
   ) {
     this.flags = new Uint8Array(outline.graph.size);
     this.hasSelection = selection.length > 0;
+    this.isBlank = !selection.length && !matches.length && !path.length;
     for (const node of selection) this.flags[node] |= SELECTED;
     for (const node of matches) this.flags[node] |= MATCHED;
     for (const node of path) this.flags[node] |= ON_PATH;
@@ -55,7 +57,7 @@ export class Emphasis {
   /** The flags of all nodes in an item together, and how many of them match the search. */
   of(item: Item): { flags: number; matches: number } {
     let [flags, matches] = [0, 0];
-    for (const node of this.outline.nodesOf(item)) {
+    for (const node of this.isBlank ? [] : this.outline.nodesOf(item)) {
       flags |= this.flags[node];
       if (this.flags[node] & MATCHED) matches += 1;
     }

@@ -3,7 +3,8 @@ import { formatCount, plural } from "../base/format";
 import type { Category } from "./categories";
 import { type Graph, shapeText } from "./data";
 import type { Item } from "./item";
-import type { Outline, Summary } from "./outline";
+import type { Outline } from "./outline";
+import type { Summary } from "./summary";
 
 export interface Face {
   /** Decides its form: a node's kind, an item's, or `failed`. */

@@ -1,25 +1,8 @@
 /** The tree of items over a graph. It is made anew whenever the graph grows. */
-import type { Category } from "./categories";
 import type { Graph } from "./data";
 import { fold } from "./folding";
 import { hashText, Item, mix } from "./item";
-
-export interface Summary {
-  ops: number;
-  parameters: number;
-  /** The parameters and constants that it reads. */
-  weights: number[];
-  flops: number;
-  bytes: number;
-  guards: number;
-  escapes: number;
-  constants: number;
-  failed: boolean;
-  /** The category of the op that took longest. */
-  slowest: Category | null;
-  /** Ops of each category. */
-  categories: Map<Category, number>;
-}
+import { summarise, type Summary } from "./summary";
 
 export class Outline {
   readonly root = new Item("scope", "root", 0, 0);
@@ -98,7 +81,8 @@ export class Outline {
       for (let at = item.start; this.guests.size && at < item.start + own; at++) {
         for (const guest of this.guests.get(at) ?? []) nodes.push(guest);
       }
-      if (nodes.length > own || item.start === 0) nodes.sort((a, b) => a - b);
+      const isSorted = nodes.every((node, index, all) => !index || all[index - 1] < node);
+      if (!isSorted) nodes = Array.from(Int32Array.from(nodes).sort());
       this.members.set(item, nodes);
     }
     return nodes;
@@ -106,52 +90,12 @@ export class Outline {
 
   summaryOf(item: Item): Summary {
     let summary = this.summaries.get(item);
-    if (!summary) this.summaries.set(item, (summary = this.summarise(item)));
+    if (!summary)
+      this.summaries.set(
+        item,
+        (summary = summarise(this, item.kind === "result" ? [] : this.nodesOf(item))),
+      );
     return summary;
-  }
-
-  private summarise(item: Item): Summary {
-    const { graph } = this;
-    const counts = {
-      ops: 0,
-      parameters: 0,
-      flops: 0,
-      bytes: 0,
-      guards: 0,
-      escapes: 0,
-      constants: 0,
-    };
-    const categories = new Map<Category, number>();
-    const weights = new Set<number>();
-    let failed = false;
-    let slowest = -1;
-    for (const node of item.kind === "result" ? [] : this.nodesOf(item)) {
-      const call = graph.callOf(node);
-      for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
-        if (this.absorbed[graph.links[link]]) weights.add(graph.weightOf(graph.links[link]));
-      }
-      if (call.kind === "guard") counts.guards += 1;
-      if (call.kind === "escape") counts.escapes += 1;
-      if (!call.outputs.length && graph.notes.get(node)?.error) failed = true;
-      if (call.kind !== "op") continue;
-      if (slowest < 0 || graph.time[node] > graph.time[slowest]) slowest = node;
-      counts.ops += 1;
-      counts.flops += call.flops;
-      counts.bytes += call.bytes;
-      categories.set(call.category, (categories.get(call.category) ?? 0) + 1);
-    }
-    for (const weight of weights) {
-      const size = graph.typeOf(weight)?.size ?? 0;
-      if (graph.callOf(weight).op !== "constant") counts.parameters += size;
-      else if (size) counts.constants += 1;
-    }
-    return {
-      ...counts,
-      weights: [...weights],
-      failed,
-      categories,
-      slowest: slowest < 0 ? null : graph.callOf(slowest).category,
-    };
   }
 
   private chooseNodes(running: boolean): void {
@@ -214,13 +158,14 @@ export class Outline {
     };
     depths[0] = 1;
     let stage = 0;
+    const entered: number[] = [];
     order.forEach((node, at) => {
       const call = graph.callOf(node);
       const isInput = call.kind === "input";
       if (call.stage !== stage) closeTo(1, at);
       stage = call.stage;
       let scope = isInput ? 0 : graph.scope[node];
-      const entered: number[] = [];
+      entered.length = 0;
       for (; !depths[scope]; scope = graph.scopeParent[scope]) entered.push(scope);
       closeTo(depths[scope], at);
       for (const inner of entered.reverse()) {

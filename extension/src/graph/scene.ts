@@ -7,7 +7,7 @@ import type { Item } from "./item";
 import type { Outline } from "./outline";
 
 const PADDING = 14;
-const WIDEST_HEADER = 260;
+const WIDEST_HEADER = 300;
 const MOST_PLAIN_RESULTS = 3;
 
 /** A box, or the frame of an open group. */
@@ -131,7 +131,8 @@ function collectEdges(outline: Outline, boxes: Shape[]): Edge[] {
 
 /** Each box is labelled with the largest thing that it gives its nearest reader. */
 function labelBoxes({ graph }: Outline, edges: Edge[]): void {
-  for (const { from, types } of edges) {
+  const isData = (edge: Edge) => Number(edge.kind === "data");
+  for (const { from, types } of edges.toSorted((a, b) => isData(b) - isData(a))) {
     if (from.label || !types.size) continue;
     const given = [...types].map((type) => graph.types[type]);
     from.label = shapeText(given.reduce((a, b) => (b.size >= a.size ? b : a)));
@@ -196,7 +197,7 @@ function arrange(group: Shape, inside: Inside): void {
     x: Math.max(PADDING, header - firstEntry),
     y: HEADER_HEIGHT - (entries.length ? 8 : -4),
   };
-  group.width = Math.max(inside.origin.x + layout.width + PADDING, header);
+  group.width = 2 * Math.ceil(Math.max(inside.origin.x + layout.width + PADDING, header) / 2);
   group.height = inside.origin.y + layout.height + (hasExit ? 0 : PADDING);
   for (const [passage, box] of ports) {
     passage.port = inside.origin.x + layout.corners[box].x - group.width / 2;

@@ -4,6 +4,7 @@ import type { Link, Vertex } from "./types";
 const BOX_GAP = 22;
 const BOX_TO_WIRE_GAP = 16;
 const WIRE_GAP = 9;
+const SNAP = 16;
 const ROUNDS = 24;
 
 interface Column {
@@ -141,5 +142,12 @@ export function placeColumns(rows: Vertex[][]): void {
       column.x = Math.min(Math.max(sum / total, low), high);
     }
   }
-  for (const [vertex, { column, shift }] of members) vertex.x = Math.round(column.x) + shift;
+  // A wire that is nearly straight looks like a mistake.
+  for (const column of columns) {
+    const [low, high] = slack(column);
+    const straight = column.pulls.map(({ other, distance }) => other.x + distance);
+    const near = (x: number) => low <= x && x <= high && Math.abs(x - column.x) < SNAP;
+    column.x = straight.find(near) ?? column.x;
+  }
+  for (const [vertex, { column, shift }] of members) vertex.x = Math.round(column.x + shift);
 }

@@ -3,6 +3,7 @@ import { fill, h } from "../base/dom";
 import { formatTime } from "../base/format";
 import { namesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
+import type { Outline } from "../graph/outline";
 import type { GraphPane } from "../graph/pane";
 
 const ROWS = 6;
@@ -11,14 +12,22 @@ const ROW_HEIGHT = 15;
 const THINNEST = 0.006;
 const ROOM_FOR_TEXT = 0.09;
 
+function slowestNode({ graph, order }: Outline, { start, end }: Item): number {
+  let slowest = order[Math.min(start, order.length - 1)];
+  for (let at = start; at < Math.min(end, order.length); at++) {
+    if (graph.time[order[at]] > graph.time[slowest]) slowest = order[at];
+  }
+  return slowest;
+}
+
 export class Icicle {
   readonly element = h("div.jv-icicle", { role: "img", "aria-label": "Time by scope" });
   /** The item that fills the top row, and a node by which to find it again. */
   private focus: { key: Item["key"]; node: number } | null = null;
+  private shown: unknown[] = [];
   private items = new WeakMap<EventTarget, Item>();
 
   constructor(private pane: GraphPane) {
-    this.element.style.height = `${ROWS * ROW_HEIGHT}px`;
     // On the press, since a running trace may replace the bar before the release.
     this.element.onmousedown = ({ target, detail }) => {
       const item = target && this.items.get(target);
@@ -32,6 +41,10 @@ export class Icicle {
 
   draw(): void {
     const { outline, graph, current } = this.pane;
+    // Opening a group changes nothing here.
+    const shown = [outline, current, this.focus];
+    if (shown.every((part, index) => part === this.shown[index])) return;
+    this.shown = shown;
     const top = (this.focus && outline.find(this.focus.key, this.focus.node)) ?? outline.root;
     const total = outline.timeOf(top);
     this.element.hidden = !total;
@@ -45,7 +58,7 @@ export class Icicle {
       const bar = h("div", time / total > ROOM_FOR_TEXT && label, {
         title: `${label}: ${formatTime(time)}. Double-click to zoom ${row ? "in" : "out"}.`,
         class: item === current ? "jv-selected" : item.isGroup ? "jv-group" : "",
-        "data-category": outline.summaryOf(item).slowest ?? "",
+        "data-category": graph.callOf(slowestNode(outline, item)).category,
         style: `left: ${left * 100}%; width: ${(time / total) * 100}%; top: ${row * ROW_HEIGHT}px`,
       });
       if (lineage.includes(item)) bar.style.zIndex = "1";

@@ -124,7 +124,7 @@ export class Search {
   }
 
   private showCount(): void {
-    const place = this.cursor < 0 ? "" : `${this.cursor + 1}/`;
+    const place = this.cursor < 0 ? "" : `${(this.cursor + 1).toLocaleString("en")}/`;
     this.count.textContent =
       this.input.value.trim() && place + this.found.length.toLocaleString("en");
   }

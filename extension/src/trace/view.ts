@@ -68,7 +68,7 @@ export class TraceView implements View<TraceData> {
     this.pane.update(graph, fresh, !!data.run?.running && this.connected);
     if (data.run?.running) return;
     this.pane.flush();
-    this.pane.markPath(data.run?.nonfinite ?? []);
+    if (data.run?.nonfinite?.length) this.pane.markPath(data.run.nonfinite);
     if (this.colour.value !== "kind") this.repaint();
     // The host may yet hand over a selection, which goes before ours.
     queueMicrotask(() => this.openAtFault());
