@@ -43,11 +43,13 @@ def nonfinite_path(
         results = [value for value in results if value not in discarded]
     causes: Causes = counted
     found = counted.follow(results)
-    if found and recall and all(value.type.form is not Form.IRREGULAR for value in found):
+    tainted = {value.buffer for value, held in list(stats.items()) if not held.finite}
+    suspects = [value for value in results if value.buffer in tainted]
+    if suspects and recall and all(value.type.form is not Form.IRREGULAR for value in suspects):
         exact = ElementCauses(graph, stats, read_stats)
         # Where a weight has changed since, or the file lacks it, the counts must do.
         with suppress(JitvizError):
-            found, causes = exact.follow(list(found), recall), exact
+            found, causes = exact.follow(suspects, recall), exact
     if not found:
         return []
     first = min(map(min, found.values()))

@@ -231,6 +231,15 @@ def test_a_bad_input_is_named(xp, bad):
     assert (found.kind, found.label) == ("input", "x")
 
 
+def test_arrays_that_are_cut_from_one_are_told_apart():
+    def step(first, second):
+        first /= first  # blame
+        second += 1
+
+    flat = np.arange(4.0)
+    assert "# blame" in text_of(jv.trace(step, (flat[:2], flat[2:]), stats=True).first_nonfinite())
+
+
 def test_the_record_has_the_frames_columns_and_the_path_is_connected():
     t = traced(plain_nan, np)
     assert list(t.first_nonfinite()._fields) == list(t.to_frame().columns)

@@ -136,6 +136,34 @@ def test_a_nan_in_a_gradient_leads_to_its_forward_line():
     assert (found.stage, found.line) == (1, 3)
 
 
+def test_a_backward_pass_survives_saving(tmp_path):
+    def loss(weights, x):
+        x *= weights["scale"]
+        return (x[[0, 0, 2]] ** 2).sum()
+
+    t = jv.trace(loss, ({"scale": np.full(3, 2.0)}, np.arange(3.0)), backward=True)
+    t.save(tmp_path / "loss.jvt")
+
+    loaded = jv.load(tmp_path / "loss.jvt")
+    gradient = loaded.value(loaded.graph.side_results["weights['scale'].grad"].node)
+    assert_same(gradient, np.array([0.0, 0.0, 16.0]))
+    assert_same(t.gradients["weights['scale']"], gradient)
+
+
+def test_a_trace_around_it_does_not_replay_a_stale_gradient():
+    x = np.arange(3.0)
+    t = jv.trace(lambda x: jv.trace(lambda y: np.sin(y), x, backward=True).gradients["y"], x)
+    assert_same(t.result, np.cos(x))
+    with pytest.raises(jv.ReplayError, match="backward pass"):
+        t(x + 1)
+
+
+def test_gradients_pass_through_forks():
+    x = np.arange(3.0)
+    t = jv.trace(lambda x: jv.wait(jv.fork(np.sin, x)) * 2, x, backward=True)
+    assert_same(t.gradients["x"], 2 * np.cos(x))
+
+
 def test_an_array_passed_twice_has_one_gradient():
     x = np.arange(3.0)
     gradients = jv.trace(lambda a, b: a * b, (x, x), backward=True).gradients

@@ -13,7 +13,7 @@ from jitviz.capture.numpy.derivatives.elementwise import FLAT
 from jitviz.capture.numpy.derivatives.table import Shares
 from jitviz.capture.numpy.leaks import first_leak
 from jitviz.capture.numpy.primals import call, primals, refusal
-from jitviz.capture.recorder import Recorder
+from jitviz.capture.recorder import THREAD, Recorder
 from jitviz.capture.state import OutputEdge, VariableFlags
 from jitviz.dialects import plain
 from jitviz.errors import UsageError
@@ -44,6 +44,8 @@ def record(recorder: Recorder, outputs: list[Any]) -> dict[str, Any]:
     pure = _simplified(recorder, leaves, results)
     starts = [pure.values[node.outputs[0]] for node in leaves]
     backward = _Backward(recorder, pure, starts, [pure.final[value] for value in results])
+    for outer in THREAD.recorders[: recorder.depth]:
+        outer.obstruct("it did not see the NumPy backward pass of a trace inside it")
     state = recorder.state
     state._begin_backward()
     with np.errstate(all="ignore"):

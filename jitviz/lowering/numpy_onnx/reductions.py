@@ -45,6 +45,8 @@ def _accumulate(
     keepdims: bool = False,
 ) -> Tensor:
     a = emitter.cast(a, result.dtype)
+    if a.dtype.kind in "iu":
+        a = emitter.cast(a, INT64)  # a narrower sum would saturate, where NumPy's wraps around
     if 0 in a.shape and None not in a.shape:
         return known(np.full(result.shape, {"ReduceSum": 0, "ReduceProd": 1}.get(op, np.nan)))
     if op != "ReduceMean" or None not in a.shape:
