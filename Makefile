@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 FRONT_END_SOURCES := $(shell find extension -type f -not -path '*/node_modules/*' -not -path 'extension/lib/*' -not -name '*.tsbuildinfo')
 
-.PHONY: setup lab test lint bench chromium
+.PHONY: setup lab test breadth test-oldest lint bench chromium
 
 setup: .venv/.installed .venv/.front-end
 
@@ -11,6 +11,14 @@ lab: setup
 
 test: setup chromium
 	$(BIN)/pytest $(PYTEST_ARGS)
+
+breadth: setup
+	$(BIN)/pytest -m breadth $(PYTEST_ARGS)
+
+# The oldest NumPy that pyproject.toml allows, put ahead of the environment's own.
+test-oldest: setup
+	$(BIN)/pip install --quiet --upgrade --target .venv/oldest 'numpy==2.1.*'
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest -m 'not (browser or pretrained or breadth)' $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

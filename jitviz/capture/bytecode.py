@@ -1,11 +1,12 @@
 """What the traced code is doing, as far as its bytecode tells."""
 
 import dis
+import inspect
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
@@ -81,6 +82,25 @@ def is_showing(frame: FrameType) -> bool:
         site.name in _SHOWING and site.load.start <= frame.f_lasti < site.call.stop
         for site in _outline(frame.f_code).calls
     )
+
+
+def with_callees(codes: list[CodeType], classes: Iterable[type]) -> list[CodeType]:
+    """`codes`, the code inside them, and the methods of `classes` that they name, and so on."""
+    members: dict[str, list[Any]] = {}
+    for base in {base for cls in classes for base in cls.__mro__}:
+        for name, member in vars(base).items():
+            members.setdefault(name, []).append(getattr(member, "fget", member))
+    found = {id(code): code for code in codes}
+    pending = list(found.values())
+    while pending:
+        code = pending.pop()
+        methods = [method for name in code.co_names for method in members.pop(name, ())]
+        inner = [getattr(inspect.unwrap(method), "__code__", None) for method in methods]
+        for callee in (*code.co_consts, *inner):
+            if isinstance(callee, CodeType) and id(callee) not in found:
+                found[id(callee)] = callee
+                pending.append(callee)
+    return list(found.values())
 
 
 def reads_name(codes: Iterable[CodeType], name: str, *, before_storing: bool) -> bool:

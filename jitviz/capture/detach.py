@@ -6,7 +6,7 @@ from typing import Any
 from jitviz.dialects import dialect_of
 from jitviz.ir import Graph, Kind, Obstacle, Value
 from jitviz.ir.tree import Branch, Tree
-from jitviz.runtime.objects import PRIMITIVES
+from jitviz.runtime.objects import is_primitive
 from jitviz.runtime.surroundings import Holder, Slot, Surroundings, contents_of
 
 Place = tuple[Any, ...]  # the outermost holder, then the keys that lead down from it
@@ -34,7 +34,7 @@ def detach(graph: Graph, surroundings: Surroundings) -> Detached:
     for holder in surroundings.holders:
         for key, expected in holder.expected.items():
             # An object is expected only where the call replaced or consumed it.
-            if Slot(holder, key) in stored or type(expected) not in PRIMITIVES:
+            if Slot(holder, key) in stored or not is_primitive(expected):
                 detached.obstruct(Slot(holder, key).label)
     for value, slot in surroundings.slots.items():
         node, array = graph.nodes[value.node], contents[slot.holder].get(slot.key)

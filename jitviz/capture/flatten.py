@@ -156,7 +156,9 @@ class Flattener:
             return array._value
         dialect = dialect_of(array)
         if dialect and dialect.name == "torch" and recorder.torch and hasattr(array, "shape"):
-            return recorder.torch.tensors.value_of(array)
+            value = recorder.torch.tensors.value_of(array)
+            recorder.torch.tensors.check_filled(value, array)
+            return value
         return recorder.constant(plain(array))
 
 

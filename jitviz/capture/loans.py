@@ -43,6 +43,7 @@ class Loans:
             if not any(n.borrower() is not None for n in loans)
         ]
         self.settle(ended)
+        self._recorder.fingerprint_parameters([value.buffer])
         digest = digest or _digest(value, array)
         loan = Loan(value, array, digest, weakref.ref(borrower))
         self.open.setdefault(value.buffer, []).append(loan)
@@ -55,7 +56,7 @@ class Loans:
                 digest = _digest(loan.value, loan.array)
                 if digest != loan.digest:
                     loan.digest = digest
-                    self._record_write(loan)
+                    self.record_write(loan.value, loan.array)
             if lasting := [loan for loan in loans if loan.borrower() is not None]:
                 self.open[buffer] = lasting
 
@@ -68,12 +69,11 @@ class Loans:
                 loan.digest = self._recorder.escape(op, loan.value, loan.array)
             self.open[buffer] = loans
 
-    def _record_write(self, loan: Loan) -> None:
-        recorder, target = self._recorder, loan.value
-        # The traced data is gone by now, and its fingerprint will say so.
-        source = recorder.constant(loan.array, label="written by untraced code")
-        operands = (target, source)
-        outputs = [(loan.array, target.type, target.buffer)]
+    def record_write(self, target: Value, array: Any) -> None:
+        """Record that untraced code has given `array` the data that it has now."""
+        recorder = self._recorder
+        operands = (target, recorder.constant(array, label="written by untraced code"))
+        outputs = [(array, target.type, target.buffer)]
         op = _ASSIGN[target.type.library]
         recorder.record(op, operands, NO_KWARGS, operands, outputs, writes=(target,))
 

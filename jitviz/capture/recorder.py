@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FrameType
@@ -15,7 +15,7 @@ from jitviz.capture.loans import Loans
 from jitviz.capture.locator import Locator
 from jitviz.capture.observer import Observer
 from jitviz.capture.state import TracingState
-from jitviz.dialects import dialect_named, dialect_of, plain
+from jitviz.dialects import Dialect, dialect_named, dialect_of, plain
 from jitviz.ir import (
     CONSTANT,
     INPUT,
@@ -26,6 +26,8 @@ from jitviz.ir import (
     Kind,
     Node,
     Obstacle,
+    Scope,
+    Stack,
     Value,
 )
 from jitviz.runtime.recall import Recall, copy_all
@@ -34,6 +36,8 @@ from jitviz.runtime.recall import Recall, copy_all
 MAX_NODES = 2_000_000
 # Weights that a trace overwrites are copied first, until the copies come to this many bytes.
 MAX_COPIED_WEIGHT_BYTES = 64 * 2**20
+
+_INPUT = Kind.INPUT
 
 # An array, its type, and the value that owns its memory unless it is fresh.
 Output = tuple[Any, ArrayType, Value | None]
@@ -86,7 +90,9 @@ class Recorder:
         # Set by the session, and by the library's capture.
         self.numpy: Any = None
         self.torch: Any = None
+        self.met_unseen_code = False  # if so, its results may depend on any input
         self.before_write: Callable[[Sequence[Value]], None] | None = None
+        self.location: tuple[Scope, Stack | None] | None = None  # if known for the op at hand
         self._notices = record.notices
         self._nodes = record.graph.nodes
         self._lock = state.lock()
@@ -107,11 +113,16 @@ class Recorder:
         frame: FrameType | None = None,
         writes: tuple[Value, ...] = (),
         kind: Kind = Kind.OP,
-        **details: Any,
+        label: str | None = None,
+        expected: Any = None,
+        error: str | None = None,
     ) -> Node:
         """Add a node. `operands` are the values in its arguments."""
         forward = self._forward
-        scope, stack = (forward.scope, forward.stack) if forward else self.locator.locate(frame)
+        if forward:
+            scope, stack = forward.scope, forward.stack
+        else:
+            scope, stack = self.location or self.locator.locate(frame)
         after: tuple[int, ...] = ()
         if last_writer := self.last_writer:
             for value in operands:
@@ -126,10 +137,8 @@ class Recorder:
                 values = tuple(Value(node_id, i, out[1], out[2]) for i, out in enumerate(outputs))
             node = Node(
                 node_id, kind, op, args, kwargs, values, scope, stack, self._stage, time_ns,
-                writes, after, **details,
+                writes, after, label, expected, forward.id if forward else None, error,
             )  # fmt: skip
-            if forward:
-                node.forward = forward.id
             self._nodes.append(node)
         for value in writes:
             last_writer[value.base or value] = node_id
@@ -167,23 +176,31 @@ class Recorder:
                     return
         recall.originals |= copy_all({value: recall.originals[value] for value in externals})
         for value in externals:
-            del recall.fingerprints[value]
+            recall.fingerprints.pop(value, None)
 
-    def external(self, array: Any, kind: Kind, label: str | None, base: Value | None) -> Value:
+    def external(
+        self, dialect: Dialect, array: Any, kind: Kind, label: str | None, base: Value | None
+    ) -> Value:
         """Add an input, or with `Kind.CONSTANT` a parameter. Both are held by reference."""
-        array = plain(array)
-        dialect = dialect_of(array)
-        assert dialect is not None
-        op = INPUT if kind is Kind.INPUT else PARAMETER
-        outputs = [(array, dialect.type_of(array), base)]
-        node = self.record(op, (), NO_KWARGS, (), outputs, kind=kind, label=label)
+        op = INPUT if kind is _INPUT else PARAMETER
+        outputs = ((array, dialect.type_of(array), base),)
+        node = self.record(op, (), NO_KWARGS, (), outputs, 0, None, (), kind, label)
         value = node.outputs[0]
-        if op == PARAMETER:
-            self.graph.arrays[node.id] = array
         self.graph.layouts[node.id] = dialect.layout(array)
-        self.recall.remember(value, array)
-        self._externals.setdefault(value.buffer, []).append(value)
+        if kind is _INPUT:
+            self.recall.remember(value, array)
+        else:
+            # Fingerprinted at the end, in one go, which is much quicker than between ops.
+            self.graph.arrays[node.id] = self.recall.originals[value] = array
+        self._externals.setdefault(base or value, []).append(value)
         return value
+
+    def fingerprint_parameters(self, buffers: Iterable[Value] | None = None) -> None:
+        """Note how those that the trace has not written are now, so that a change will show."""
+        for buffer in self._externals if buffers is None else buffers:
+            for value in self._externals.get(buffer, ()):
+                if value not in self.recall.fingerprints:
+                    self.recall.remember(value, self.recall.originals[value])
 
     def constant(self, array: Any, label: str | None = None) -> Value:
         """Add a copy of `array` as it is now."""

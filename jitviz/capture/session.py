@@ -122,9 +122,9 @@ class Session:
         homeless = self.survey.conclude(self.flattener, inputs)
         self.trace._surroundings = self.survey.surroundings
         self._note_written()
-        # Such a tensor came from code that we did not see, as in another thread, and so may
-        # depend on any input.
-        if strays_escape and [value for value in homeless if self._is_stray(value)]:
+        # A tensor that nothing holds came from code that we did not see, as in another thread.
+        strays = strays_escape and [value for value in homeless if self._is_stray(value)]
+        if strays or recorder.met_unseen_code:
             for value, array in self._inputs.items():
                 recorder.escape("torch.unseen_code", value, array)
 
@@ -137,7 +137,6 @@ class Session:
         unlinked = import_module("jitviz.dialects.torch.private").unlinked
         arrays[value.node] = originals[value] = unlinked(arrays[value.node])
         if tensor() is None:
-            self.recorder.recall.remember(value, originals[value])
             return True
         arrays[value.node] = originals[value] = tensor()
         return False
@@ -150,7 +149,7 @@ class Session:
                 versions = [value for value in nodes[writer].outputs if value.buffer is buffer]
                 if versions:
                     name = nodes[buffer.node].label or repr(buffer)
-                    self.graph.side_results.setdefault(name, versions[-1])
+                    self.graph.add_side_result(name, versions[-1])
 
     def stop(self, error: BaseException | None) -> None:
         """Switch everything off. If an interrupt cuts this short, call it again."""
@@ -176,6 +175,7 @@ class Session:
         trace.state._named.clear()
         trace.state.inputs.clear()
         try:
+            recorder.fingerprint_parameters()
             if recorder.observer:
                 recorder.observer.finish()
         finally:

@@ -2,10 +2,11 @@
 
 from collections import deque
 from functools import cached_property
+from operator import is_
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from jitviz.capture.bytecode import reads_name
+from jitviz.capture.bytecode import reads_name, with_callees
 from jitviz.capture.flatten import Flattener
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import dialect_of, plain
@@ -18,6 +19,7 @@ from jitviz.runtime.objects import (
     attribute,
     holds_data,
     is_module,
+    is_primitive,
     new_tuple,
     same_primitive,
 )
@@ -37,6 +39,8 @@ from jitviz.runtime.surroundings import (
 MAX_HOLDERS = 50_000
 MAX_ITEMS = 4096
 
+_NOTHING: dict[Any, Any] = {}
+
 
 class _Find(NamedTuple):
     obj: Any
@@ -53,6 +57,8 @@ class Survey:
         self._holders: dict[int, Holder] = {}
         self._followed: list[Holder] = []
         self._slots: dict[int, tuple[Any, Slot]] = {}  # by the id of a tensor
+        self._reads: dict[tuple[Any, ...], bool] = {}
+        self._in_tuples: dict[Holder, dict[Any, Any]] = {}
         self._swapped: list[Slot] = []  # where a stand-in was put
 
     def has_seen(self, obj: Any) -> bool:
@@ -74,7 +80,7 @@ class Survey:
 
         With `follow`, a replay looks at it again. It always does at modules and optimisers.
         """
-        pending = [_Find(root, None, own, follow)]
+        pending = [_Find(root, None, own and not is_module(root), follow)]
         later: deque[_Find] = deque()
         # Modules come first, so that a weight gets its name there and not in an optimiser.
         while (pending or later) and len(self._holders) < MAX_HOLDERS:
@@ -88,18 +94,17 @@ class Survey:
             holder = self._holders[id(obj)] = Holder(obj, label, parent, contents)
             if followed:
                 self._followed.append(holder)
-            owned = owned and not is_module(obj)
             modules = []
             for key, child in contents.items():
-                if type(child) in PRIMITIVES:
-                    continue
-                slot = Slot(holder, key)
-                if dialect := dialect_of(child):
-                    self._note_array(child, dialect.name, slot, owned, followed)
+                if type(child) in PRIMITIVES or is_primitive(child):
+                    holder.expected[key] = child
                 elif is_module(child):
-                    modules.append(_Find(child, slot, False, followed))
+                    modules.append(_Find(child, Slot(holder, key), False, followed))
+                elif dialect := dialect_of(child):
+                    self._note_array(child, dialect.name, Slot(holder, key), owned, followed)
                 else:
-                    later.append(_Find(child, slot, owned and holds_data(type(child)), followed))
+                    inherits = owned and holds_data(type(child))
+                    later.append(_Find(child, Slot(holder, key), inherits, followed))
             pending += reversed(modules)
 
     def _contents(self, obj: Any) -> dict[Any, Any] | None:
@@ -129,8 +134,9 @@ class Survey:
         """Put `item` in, rebuilding the tuples around it."""
         while slot is not None and isinstance(slot.holder.obj, tuple):
             holder = slot.holder
-            holder.swapped[slot.key] = item
-            item = new_tuple(type(holder.obj), holder.contents | holder.swapped)
+            swapped = self._in_tuples.setdefault(holder, {})
+            swapped[slot.key] = item
+            item = new_tuple(type(holder.obj), holder.contents | swapped)
             self._recorder.numpy.note_rebuilt(holder.obj, item)
             slot = holder.parent
         if slot is not None:
@@ -167,26 +173,23 @@ class Survey:
 
     def _compare(self, holder: Holder, flattener: Flattener) -> None:
         before, now = holder.contents, contents_of(holder.obj) or {}
-        changed = [
-            key
-            for key, item in now.items()
-            if key not in before
-            or (item is not before[key] and not self._is_same(before[key], item))
-        ]
-        holder.expected = {key: item for key, item in before.items() if type(item) in PRIMITIVES}
+        if list(now) == list(before) and all(map(is_, now.values(), before.values())):
+            holder.length = length_of(holder.obj)
+            return
         if now.keys() == before.keys():
             holder.length = length_of(holder.obj)
         for key in before.keys() - now.keys():
-            if type(before[key]) in PRIMITIVES:
+            if is_primitive(before[key]):
                 del holder.expected[key]
             else:  # the call consumes it, as from a queue
                 holder.expected[key] = before[key]
-        for key in changed:
-            holder.expected.pop(key, None)
-            self._note_change(Slot(holder, key), flattener.result(now[key]))
+        for key, item in now.items():
+            if key not in before or not (item is before[key] or self._is_same(before[key], item)):
+                holder.expected.pop(key, None)
+                self._note_change(Slot(holder, key), flattener.result(item))
 
     def _is_same(self, before: Any, now: Any) -> bool:
-        if type(before) in PRIMITIVES:
+        if is_primitive(before):
             return same_primitive(before, now)
         return self._recorder.numpy.original_of(now) is before
 
@@ -209,7 +212,7 @@ class Survey:
         if live or (values and not appended):
             self.surroundings.stores.append((slot, tree))
             for path, value in tree_values(tree, slot.label):
-                self._recorder.graph.side_results[path] = value
+                self._recorder.graph.add_side_result(path, value)
 
     def _holds_parameters(self, obj: Any, slot: Slot) -> bool:
         """Whether a replay reads the arrays in `obj` afresh, so that it can carry them on."""
@@ -224,14 +227,29 @@ class Survey:
 
     def _is_read(self, slot: Slot, before_storing: bool) -> bool:
         name = name_of(slot)
-        codes = self._recorder.locator.codes
-        return name is None or reads_name(codes, name, before_storing=before_storing)
+        classes, place = [], slot.holder
+        while True:
+            classes.append(type(place.obj))
+            if place.parent is None:
+                break
+            place = place.parent.holder
+        key = (name, before_storing, *classes)
+        if key not in self._reads:
+            # A helper that ran no op may have read it too.
+            functions = [item.obj for item in self._followed if type(item.obj) is FunctionType]
+            codes = [*self._recorder.locator.codes, *(item.__code__ for item in functions)]
+            codes = with_callees(codes, classes)
+            self._reads[key] = name is None or reads_name(
+                codes, name, before_storing=before_storing
+            )
+        return self._reads[key]
 
     @cached_property
     def _input_dependent(self) -> set[int]:
+        """The nodes that vary from call to call. Gradients do, since they lead to updates."""
         found: set[int] = set()
         for node in self._recorder.graph.nodes:
-            if node.kind is Kind.INPUT or not found.isdisjoint(node.inputs):
+            if node.kind is Kind.INPUT or node.stage or not found.isdisjoint(node.inputs):
                 found.add(node.id)
         return found
 
@@ -242,5 +260,6 @@ class Survey:
             if (real := self._recorder.numpy.unwrap(item)) is not item:
                 set_content(holder.obj, key, real)
         for holder in self._holders.values():
-            holder.contents, holder.swapped = {}, {}
+            holder.contents = _NOTHING
         self._slots.clear()
+        self._in_tuples.clear()

@@ -104,11 +104,14 @@ class Trace(Displayable):
         return nonfinite.record_of(self.graph.nodes[path[0]], self._stats or {}) if path else None
 
     def diff(self, other: Trace) -> pd.DataFrame:
-        """One row for each difference. What only `other` has is `added`."""
+        """One row for each difference. What only `other` has is `added`.
+
+        `jv.show(self, against=other)` shows the two side by side.
+        """
         return self._alignment(other).to_frame()
 
     def save(self, path: FilePath, *, weights: bool = True) -> None:
-        """Write a `.jvt` file for `jv.load`. Without `weights` it holds no data, and is for viewing."""
+        """Write a `.jvt` file for `jv.load`. Without `weights` it is only for viewing."""
         import_module("jitviz.capture.saving").save(self, path, weights)
 
     def to_dot(self) -> graphviz.Digraph:

@@ -104,6 +104,11 @@ class Graph:
         self.scopes.append(scope)
         return scope
 
+    def add_side_result(self, name: str, value: Value) -> None:
+        """Add a side result, and number it if its name is taken."""
+        if self.side_results.setdefault(name, value) is not value:
+            self.side_results[f"{name} ({value})"] = value
+
     def ancestors(self, node_ids: Iterable[int]) -> set[int]:
         """These nodes and all that feed them."""
         found = set(node_ids)

@@ -16,6 +16,7 @@ Arrays = dict[Value, Any]
 # Ops that belong to no array library, such as forks and remote calls: name -> node -> function.
 RUNTIME_OPS: dict[str, Callable[[Node], Callable[..., Any]]] = {}
 
+_ARRAY = Form.ARRAY
 _SHAPE_GUARDS = ("python.shape", "python.ndim")
 _STATE_GUARDS = {
     "torch.has_grad": ("a tensor's .grad is not the one that it had when traced", RETRACE),
@@ -190,10 +191,8 @@ def check_escape(node: Node, digest: str) -> None:
 def _check_type(node: Node, value: Value, array: Any) -> None:
     """Later steps were chosen for the traced types, even where no guard foresaw a change."""
     expected = value.type
-    if expected.form is Form.IRREGULAR:
-        return
     if expected.library == "torch":
-        if expected.form is Form.GENERATOR or array.shape == expected.shape:
+        if expected.form is not _ARRAY or array.shape == expected.shape:
             return
     elif expected.library != "numpy":
         return

@@ -199,6 +199,12 @@ def replace_leaves(
     return seen[id(obj)][1]
 
 
+def is_primitive(obj: Any) -> bool:
+    """Whether this is a number, text or the like, or a tuple of those, such as a kernel's size."""
+    kind = type(obj)
+    return kind in PRIMITIVES or (kind is tuple and PRIMITIVES.issuperset(map(type, obj)))
+
+
 def same_primitive(first: Any, second: Any) -> bool:
     """Stricter than `==` about 1, 1.0, True and -0.0; and NaN is the same as NaN."""
     if type(first) is not type(second):

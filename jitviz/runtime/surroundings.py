@@ -17,10 +17,10 @@ from jitviz.errors import ReplayError
 from jitviz.ir import Value
 from jitviz.ir.tree import Attribute, Tree, child_path
 from jitviz.runtime.objects import (
-    PRIMITIVES,
     attribute,
     children_of,
     is_module,
+    is_primitive,
     same_primitive,
     set_child,
 )
@@ -78,7 +78,6 @@ class Holder:
     path: str
     parent: "Slot | None"
     contents: dict[Any, Any]
-    swapped: dict[Any, Any] = field(default_factory=dict)  # stand-ins, if it is a tuple
     # What a replay must find here.
     expected: dict[Any, Any] = field(default_factory=dict)
     length: int | None = None
@@ -118,7 +117,7 @@ class Surroundings:
             for key, expected in holder.expected.items():
                 found = contents.get(key, ABSENT)
                 if found is not expected and not (
-                    type(expected) in PRIMITIVES and same_primitive(expected, found)
+                    is_primitive(expected) and same_primitive(expected, found)
                 ):
                     raise _changed(Slot(holder, key).label, expected, found)
             visit.found[holder] = (obj, contents)

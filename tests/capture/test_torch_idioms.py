@@ -2,6 +2,7 @@
 # ruff: noqa: E501, F401
 
 import copy
+import ctypes
 import io
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,6 +35,13 @@ class Tagged(torch.Tensor):
 @torch.library.custom_op("jitviz_tests::triple", mutates_args=())
 def triple(x: torch.Tensor) -> torch.Tensor:
     return x * 3
+
+
+def kernel(x):
+    """Fills its result through a pointer, as a C++ extension does."""
+    out = torch.empty_like(x)
+    ctypes.memmove(out.const_data_ptr(), x.const_data_ptr(), x.nbytes)
+    return out
 
 
 # `a` is 4 x 4, `v` has 4 elements, and `i` holds 3 indices. `r`, if set, is the result.
@@ -83,6 +91,9 @@ r = ThreadPoolExecutor(1).submit(lambda: a * 2).result() + 1
 with torch.inference_mode(): r = torch.where(a > 0), bool(v[0] > 0), v[0].item()
 r = torch.cond(a.sum() > 0, lambda x: x + 1, lambda x: x - 1, (a,))
 (a * 1).data_ptr(); v.apply_(lambda x: x * 2); r = v + 1
+r = kernel(a)[1] + 1
+r = kernel(a)
+p = nn.utils.rnn.pack_padded_sequence(a[:3], i + 1, True, False); r = nn.utils.rnn.pad_packed_sequence(p)
 f = io.BytesIO(); torch.save(a * 2, f); f.seek(0); r = torch.load(f)
 """
 

@@ -217,9 +217,12 @@ class Counting(nn.Module):
         super().__init__()
         self.step = 0
 
-    def forward(self, x):
+    def advance(self):
         self.step += 1
-        return x * self.step
+        return self.step
+
+    def forward(self, x):
+        return x * self.advance()
 
 
 class Remembering(nn.Module):

@@ -48,7 +48,7 @@ class NumpyCapture:
             owner = owner.base
         scalar = DIALECT.type_of(array).form is Form.SCALAR
         base = None if scalar else self._owners.get(id(owner))
-        value = self._recorder.external(array, kind, label, base)
+        value = self._recorder.external(DIALECT, plain(array), kind, label, base)
         if scalar:
             return wrap(self._recorder, array, value), value
         self._owners.setdefault(id(owner), value)

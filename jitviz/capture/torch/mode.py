@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Mapping
 from time import perf_counter_ns
-from types import FrameType
 from typing import Any
 
 import torch
@@ -19,7 +18,11 @@ from jitviz.dialects.torch.ops import OpFacts, facts_of
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value, map_leaves
 from jitviz.runtime.objects import PRIMITIVES
 
+Sources = dict[Value, Any]  # the array behind each operand
+
 _LITERALS = PRIMITIVES | {torch.dtype, torch.device, torch.layout, torch.memory_format}
+_TENSORS = (Tensor, torch.nn.Parameter)
+_ARRAY = Form.ARRAY
 _LIFT = "aten.lift_fresh.default"
 
 
@@ -54,93 +57,128 @@ class RecordingMode(private.TorchDispatchMode):
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or NO_KWARGS
-        if not self.recorder.recording:
+        recorder = self.recorder
+        if not recorder.recording:
             return op(*args, **kwargs)
         if not isinstance(op, private.OpOverload):
             return self._run_unseen(op, args, kwargs)
-        frame = sys._getframe().f_back
-        autograd_node = private.current_autograd_node()
-        if autograd_node is None:
-            return self._run(op, facts_of(op), args, kwargs, frame)
-        with self.recorder.backward_of(self.backward.enter(autograd_node, args)):
-            return self._run(op, facts_of(op), args, kwargs, frame)
-
-    def _run(
-        self,
-        op: Any,
-        facts: OpFacts,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        frame: FrameType | None,
-    ) -> Any:
-        recorder, name = self.recorder, facts.name
+        facts = facts_of(op)
         if facts.bookkeeping:
             return op(*args, **kwargs)
+        autograd_node = private.current_autograd_node()
+        if autograd_node is not None:
+            with recorder.backward_of(self.backward.enter(autograd_node, args)):
+                return self._run(op, facts, args, kwargs)
+        try:
+            # Located once, for the op and for the weights that it is the first to read.
+            recorder.location = recorder.locator.locate(sys._getframe().f_back)
+            return self._run(op, facts, args, kwargs)
+        finally:
+            recorder.location = None
+
+    def _run(
+        self, op: Any, facts: OpFacts, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        recorder, tensors, name = self.recorder, self.tensors, facts.name
         if name == _LIFT:
             return self._lift(op(*args))
-        sources: dict[Value, Any] = {}
-        recorded = tuple(
-            [item if type(item) in _LITERALS else self._convert(item, sources) for item in args]
-        )
-        recorded_kwargs = (
-            {key: self._convert(item, sources) for key, item in kwargs.items()}
-            if kwargs
-            else NO_KWARGS
-        )
-        if name.startswith("aten.set_.source_Storage"):
-            name = "torch.set_storage"
+        sources: Sources = {}
+        converted = []
+        for item in args:
+            if type(item) in _TENSORS:
+                value = tensors.value_of(item)
+                sources[value] = item
+                converted.append(value)
+            else:
+                converted.append(item if type(item) in _LITERALS else self._convert(item, sources))
+        recorded = tuple(converted)
+        named = {key: self._convert(kwargs[key], sources) for key in kwargs} if kwargs else kwargs
         operands = list(sources)
-        written = (
-            facts.written_by(args, kwargs) if facts.written or facts.updates_statistics else []
-        )
-        writes = tuple(dict.fromkeys(map(self.tensors.value_of, written)))
-        state = None
-        if facts.random and facts.draws(args):
-            generators = tuple(value for value in operands if value.type.form is Form.GENERATOR)
-            writes += generators
-            state = None if generators else _random_state(operands, kwargs)
-        if writes or recorder.loans.open:
-            recorder.prepare(operands, writes)
-        if recorder.observer:
-            for value in filter(recorder.is_stale, operands):
-                recorder.observer.see_read(len(recorder.graph), value, sources[value])
+        writes, random_state = (), None
+        if facts.has_effects or recorder.observer or recorder.loans.open:
+            writes, random_state = self._prepare(facts, args, kwargs, sources)
+        if tensors.unfilled and facts.reads_data:
+            for value in operands:
+                if value not in writes:
+                    tensors.check_filled(value, sources[value])
         start = perf_counter_ns()
         try:
             result = op(*args, **kwargs)
         except BaseException as error:
-            recorder.failure(name, recorded, recorded_kwargs, operands, error)
+            recorder.failure(name, recorded, named, operands, error)
             raise
         time_ns = perf_counter_ns() - start
         arrays = [result] if type(result) is Tensor else arrays_in(result)
         if not arrays and not writes and type(result) in (bool, int, float, complex):
             recorder.record(
-                name, recorded, recorded_kwargs, operands, (), time_ns, frame,
-                kind=Kind.GUARD, expected=result,
-            )  # fmt: skip
+                name, recorded, named, operands, (), time_ns, kind=Kind.GUARD, expected=result
+            )
             return result
         for value in writes:
-            if not any(sources[value] is array for array in arrays):
+            if id(sources[value]) not in map(id, arrays):
                 arrays.append(sources[value])
-        outputs = [self._output(array, writes, sources) for array in arrays]
-        node = recorder.record(
-            name, recorded, recorded_kwargs, operands, outputs, time_ns, frame, writes
-        )
-        self.bind_outputs(node, arrays)
+        node = self._add(name, recorded, named, sources, arrays, writes, time_ns)
         self.backward.note_op(node)
-        if state is not None:
-            recorder.recall.random_states[node.id] = state
+        if random_state is not None:
+            recorder.recall.random_states[node.id] = random_state
+        if facts.allocates and node.outputs[0].type.form is _ARRAY and result.numel():
+            tensors.unfilled[node.outputs[0]] = result.stride()
         if facts.dynamic:
             self._guard_shapes(node)
         return result
 
-    def _convert(self, item: Any, sources: dict[Value, Any]) -> Any:
+    def _prepare(
+        self, facts: OpFacts, args: tuple[Any, ...], kwargs: Mapping[str, Any], sources: Sources
+    ) -> tuple[Any, tuple[str, str, Any] | None]:
+        """Get ready for an op. Returns what it writes, and the random state that it starts from."""
+        recorder, operands = self.recorder, list(sources)
+        writes = tuple(dict.fromkeys(map(self.tensors.value_of, facts.written_by(args, kwargs))))
+        random_state = None
+        if facts.draws(args):
+            generators = tuple(value for value in operands if value.type.form is Form.GENERATOR)
+            writes += generators
+            random_state = None if generators else _random_state(operands, kwargs)
+        recorder.prepare(operands, writes)
+        if recorder.observer:
+            for value in filter(recorder.is_stale, operands):
+                recorder.observer.see_read(len(recorder.graph), value, sources[value])
+        return writes, random_state
+
+    def _add(
+        self,
+        op: str,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        sources: Sources,
+        arrays: list[Any],
+        writes: tuple[Value, ...],
+        time_ns: int = 0,
+    ) -> Node:
+        """Record an op that has run, and bind its outputs to their values."""
+        tensors = self.tensors
+        outputs: list[Output] = []
+        for array in arrays:
+            observed = DIALECT.type_of(array)
+            if observed.form is _ARRAY:
+                holder = tensors.holder_of(array.untyped_storage())
+            else:
+                holder = next((value for value in writes if sources[value] is array), None)
+            outputs.append((array, observed, holder and holder.buffer))
+        node = self.recorder.record(op, args, kwargs, list(sources), outputs, time_ns, None, writes)
+        for value in node.outputs:
+            tensors.bind(arrays[value.index], value)
+        return node
+
+    def _convert(self, item: Any, sources: Sources) -> Any:
         """The argument to record. Its arrays are added to `sources`."""
         if isinstance(item, Tensor):
             value = self.tensors.value_of(item)
+        elif type(item) in _LITERALS:
+            return item
         elif isinstance(item, list | tuple):
-            return [
-                part if type(part) in _LITERALS else self._convert(part, sources) for part in item
-            ]
+            if _LITERALS.issuperset(map(type, item)):
+                return list(item)
+            return [self._convert(part, sources) for part in item]
         elif is_generator(item):
             value = self.tensors.generator_value(item)
         elif isinstance(item, torch.UntypedStorage):
@@ -150,20 +188,6 @@ class RecordingMode(private.TorchDispatchMode):
             return item
         sources[value] = item
         return value
-
-    def _output(self, array: Any, writes: tuple[Value, ...], sources: dict[Value, Any]) -> Output:
-        observed = DIALECT.type_of(array)
-        if observed.form is Form.ARRAY:
-            holder = self.tensors.holder_of(array.untyped_storage())
-            return array, observed, holder and holder.buffer
-        return array, observed, next((v.buffer for v in writes if sources[v] is array), None)
-
-    def bind_outputs(self, node: Node, arrays: list[Any]) -> None:
-        for value, array in zip(node.outputs, arrays, strict=True):
-            if value.type.form is Form.GENERATOR:
-                self.tensors.note_draw(array, value)
-            else:
-                self.tensors.bind(array, value)
 
     def _lift(self, tensor: Tensor) -> Tensor:
         """A tensor made from Python data or from NumPy's memory."""
@@ -195,6 +219,7 @@ class RecordingMode(private.TorchDispatchMode):
     def escape(self, op: str, item: Any) -> str | None:
         if not isinstance(item, Tensor):
             return None
+        self.tensors.check_filled(self.tensors.value_of(item), item)
         return self.recorder.escape(op, self.tensors.value_of(item), item)
 
     def record_undispatched(
@@ -205,15 +230,13 @@ class RecordingMode(private.TorchDispatchMode):
         written: Tensor | None = None,
     ) -> Any:
         """Record something that the dispatcher does not see. `run` does it."""
-        sources: dict[Value, Any] = {}
+        sources: Sources = {}
         recorded = tuple(self._convert(item, sources) for item in args)
         writes = () if written is None else (self.tensors.value_of(written),)
         self.recorder.prepare(list(sources), writes)
         result = run()
         arrays = [written] if written is not None else [result] * isinstance(result, Tensor)
-        outputs = [self._output(array, writes, sources) for array in arrays]
-        node = self.recorder.record(op, recorded, NO_KWARGS, list(sources), outputs, writes=writes)
-        self.bind_outputs(node, arrays)
+        self._add(op, recorded, NO_KWARGS, sources, arrays, writes)
         return result
 
 

@@ -10,6 +10,8 @@ from jitviz.capture.recorder import Recorder
 from jitviz.dialects.torch import DIALECT, bytes_of, is_dense, is_generator, private
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value
 
+_ARRAY, _GENERATOR, _CONSTANT = Form.ARRAY, Form.GENERATOR, Kind.CONSTANT
+
 
 class Tensors:
     def __init__(self, recorder: Recorder) -> None:
@@ -19,6 +21,7 @@ class Tensors:
         self._buffers: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._generators: dict[int, tuple[Any, Value, str]] = {}
         self._labels: dict[int, tuple[weakref.ref[Any], str]] = {}
+        self.unfilled: dict[Value, tuple[int, ...]] = {}  # from `empty`, with their strides
         self.grad_owners: dict[int, weakref.ref[Any]] = {}
 
     def name(self, tensor: Any, label: str) -> None:
@@ -37,14 +40,15 @@ class Tensors:
         entry = self.values.get(id(tensor))
         if entry is not None and entry[0]() is tensor:
             return entry[1]
-        base = self.buffer_of(tensor)
         named = self._labels.get(id(tensor))
-        label = named[1] if named and named[0]() is tensor else None
-        if base and label is None and self._is_hidden_view(tensor, base):
+        if named is not None and named[0]() is tensor:
+            return self.enter(tensor, _CONSTANT, named[1])
+        base = self.buffer_of(tensor)
+        if base and self._is_hidden_view(tensor, base):
             return self._view_of(base, tensor)
         owner = self.grad_owners.pop(id(tensor), lambda: None)()
         if owner is None or private.grad_of(owner) is not tensor:
-            return self.enter(tensor, Kind.CONSTANT, label)
+            return self.enter(tensor, _CONSTANT, None)
         holder = self.value_of(owner)
         label = f"{self._recorder.graph.nodes[holder.node].label or 'tensor'}.grad"
         value = self.enter(tensor, Kind.CONSTANT, label)
@@ -53,22 +57,23 @@ class Tensors:
 
     def enter(self, tensor: Any, kind: Kind, label: str | None) -> Value:
         """Add an input or parameter."""
-        if is_generator(tensor):
-            value = self._recorder.external(tensor, kind, label, None)
-            self.note_draw(tensor, value)
-            return value
-        originals = self._recorder.recall.originals
         base, known = self.buffer_of(tensor), self.known(tensor)
-        # A block may declare an input of what it has made itself, which then starts anew.
-        value = self._recorder.external(tensor, kind, label, base if base in originals else None)
+        if base is not None and base not in self._recorder.recall.originals:
+            base = None  # a block declares an input of what it has made, which then starts anew
+        value = self._recorder.external(DIALECT, tensor, kind, label, base)
         if known is None or self._recorder.graph.nodes[known.node].kind is not Kind.INPUT:
             self.bind(tensor, value)
         return value
 
-    def bind(self, tensor: Tensor, value: Value) -> None:
+    def bind(self, tensor: Any, value: Value) -> None:
+        form = value.type.form
+        if form is _GENERATOR:
+            self._note_draw(tensor, value)
+            return
         self.values[id(tensor)] = (weakref.ref(tensor), value)
-        if value.base is None and value.type.form is Form.ARRAY:
-            self.bind_storage(tensor.untyped_storage(), value)
+        if value.base is None and form is _ARRAY:
+            storage = tensor.untyped_storage()
+            self._buffers[id(storage)] = (weakref.ref(storage), value)
 
     def bind_storage(self, storage: torch.UntypedStorage, value: Value) -> None:
         self._buffers[id(storage)] = (weakref.ref(storage), value)
@@ -101,6 +106,18 @@ class Tensors:
         self.bind(tensor, node.outputs[0])
         return node.outputs[0]
 
+    def check_filled(self, value: Value, tensor: Any) -> None:
+        """Call before a read. If no op has filled a new tensor, a compiled kernel did, unseen."""
+        recorder = self._recorder
+        buffer = value.buffer
+        strides = self.unfilled.pop(buffer, None)
+        if strides is not None and buffer not in recorder.last_writer:
+            with private.hidden_from_modes():  # the tensor at hand may be a view of a part
+                whole = bytes_of(tensor.untyped_storage()).view(getattr(torch, buffer.type.dtype))
+                whole = whole.as_strided(buffer.type.shape, strides, 0)
+            recorder.loans.record_write(buffer, whole)
+            recorder.met_unseen_code = True
+
     def storage_value(self, storage: torch.UntypedStorage) -> Value:
         """A value whose tensor has this storage."""
         value = self.holder_of(storage)
@@ -125,7 +142,7 @@ class Tensors:
         )
         return node.outputs[0]
 
-    def note_draw(self, generator: torch.Generator, value: Value) -> None:
+    def _note_draw(self, generator: torch.Generator, value: Value) -> None:
         if value.buffer in self._recorder.recall.originals:
             entry = (generator, value, DIALECT.digest(generator))
             self._generators[private.generator_address(generator)] = entry

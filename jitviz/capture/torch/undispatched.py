@@ -91,7 +91,11 @@ def _reading_second(op: str, original: Function) -> Function:
         if isinstance(second, torch.Tensor) and second.dtype is torch.int64:
             for mode in recording_modes():
                 mode.escape(op, second)
-        return original(*args, **kwargs)
+        result = original(*args, **kwargs)
+        if op == "torch._pad_packed_sequence":  # it writes the lengths, which follow from that
+            for mode in recording_modes():
+                mode.recorder.loans.record_write(mode.tensors.value_of(result[1]), result[1])
+        return result
 
     return stand_in
 

@@ -24,7 +24,14 @@ _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
 # A weight up to this many bytes is fingerprinted whole, and a larger one by this many samples.
-_WHOLE_BYTES, _SAMPLES = 16384, 509
+_WHOLE_BYTES, _SAMPLES = 16384, 127
+
+_READ_ONLY = 0x100  # PyBUF_READ
+_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
+_ARRAY = Form.ARRAY
+_layout = lru_cache(maxsize=4096)(Layout)
 
 
 @lru_cache(maxsize=4096)
@@ -79,7 +86,7 @@ class TorchDialect(Dialect):
 
     def type_of(self, array: Any) -> ArrayType:
         if is_dense(array):
-            return _array_type(array.dtype, array.shape, array.device, Form.ARRAY)
+            return _array_type(array.dtype, array.shape, array.device, _ARRAY)
         if is_generator(array):
             return ArrayType("torch", "Generator", (), 0, str(array.device), Form.GENERATOR)
         shapeless = array.is_nested or torch.nn.parameter.is_lazy(array)
@@ -87,7 +94,7 @@ class TorchDialect(Dialect):
         return _array_type(array.dtype, shape, array.device, Form.IRREGULAR)
 
     def layout(self, array: Any) -> Layout:
-        return Layout(array.stride(), array.storage_offset()) if is_dense(array) else Layout(())
+        return _layout(array.stride(), array.storage_offset()) if is_dense(array) else Layout(())
 
     def extent(self, array: Any) -> tuple[int, int] | None:
         if not is_dense(array) or array.is_meta or not array.numel():
@@ -133,9 +140,11 @@ class TorchDialect(Dialect):
         digest = xxhash.xxh3_128(str(self.type_of(array)).encode())
         if not array.is_meta:
             with hidden_from_modes():
-                dense = _densified(array.detach()).resolve_conj().resolve_neg().cpu().contiguous()
+                dense: Any = (
+                    _densified(array.detach()).resolve_conj().resolve_neg().cpu().contiguous()
+                )
             # Not `numpy()`, which would forbid resizing the storage ever after.
-            digest.update(_memory_of(dense))
+            digest.update(_memory_at(dense.const_data_ptr(), dense.nbytes, _READ_ONLY))
         return digest.hexdigest()
 
     def fingerprint(self, array: Any) -> object:
@@ -144,14 +153,13 @@ class TorchDialect(Dialect):
             return self.digest(array)
         if not is_dense(array):
             return private.version_of(array)
-        sample = b""
+        address, sample = array.const_data_ptr(), 0
         if array.is_cpu and array.is_contiguous():
-            size = array.nbytes
-            if size <= _WHOLE_BYTES:
-                sample = ctypes.string_at(array.const_data_ptr(), size)
-            else:
-                sample = _memory_of(array)[:: size // _SAMPLES | 1].tobytes()
-        return private.version_of(array), array.const_data_ptr(), hash(sample)
+            memory = _memory_at(address, array.nbytes, _READ_ONLY)
+            if len(memory) > _WHOLE_BYTES:
+                memory = memory[:: len(memory) // _SAMPLES | 1].tobytes()
+            sample = xxhash.xxh3_64_intdigest(memory)
+        return hash((private.version_of(array), address, sample))
 
     def stats(self, array: Any) -> Stats | Callable[[], Stats] | None:
         if is_generator(array) or array.is_meta:
@@ -185,13 +193,6 @@ class TorchDialect(Dialect):
         # Ops are recorded below autograd and autocast, with the casts and backward ops spelt out.
         with torch.no_grad(), private.autocast_disabled():
             yield
-
-
-def _memory_of(contiguous: Any) -> memoryview:
-    if not contiguous.nbytes:
-        return memoryview(b"")
-    memory = (ctypes.c_ubyte * contiguous.nbytes).from_address(contiguous.const_data_ptr())
-    return memoryview(memory).cast("B")
 
 
 def _default_generator(name: str) -> torch.Generator:

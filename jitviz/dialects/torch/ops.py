@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ _NORMS = (
     *("_batch_norm_impl_index", "instance_norm"),
 )
 _RUNNING_STATISTICS, _TRAINING = slice(3, 5), 5
+_SETS_STORAGE = "aten.set_.source_Storage"  # recorded with a tensor in place of the storage
 _UNTAGGED_DYNAMIC = ("_pack_padded_sequence", "nonzero_numpy")
 
 # Every op that was recorded here, so that a trace of a custom op replays though no file may
@@ -24,7 +26,7 @@ _UNTAGGED_DYNAMIC = ("_pack_padded_sequence", "nonzero_numpy")
 _SEEN: dict[str, Any] = {}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class OpFacts:
     name: str
     written: tuple[tuple[int, str], ...]  # the position and name of each argument that it writes
@@ -32,7 +34,13 @@ class OpFacts:
     random: bool
     dropout_position: int | None  # where a rate of zero means that nothing is drawn
     dynamic: bool
+    allocates: bool  # its result is uninitialised
+    reads_data: bool  # and not only shapes
     bookkeeping: bool  # it computes nothing, as the profiler's marks in an optimiser
+
+    @cached_property
+    def has_effects(self) -> bool:
+        return bool(self.written) or self.updates_statistics or self.random
 
     def written_by(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         found = [args[at] if at < len(args) else kwargs.get(name) for at, name in self.written]
@@ -56,7 +64,7 @@ def facts_of(op: Any) -> OpFacts:
         base_name = schema.name.partition("::")[2]
         names = [argument.name for argument in schema.arguments]
         facts = _FACTS[id(op)] = OpFacts(
-            name=str(op),
+            name="torch.set_storage" if str(op).startswith(_SETS_STORAGE) else str(op),
             written=tuple(
                 (position, argument.name)
                 for position, argument in enumerate(schema.arguments)
@@ -66,9 +74,15 @@ def facts_of(op: Any) -> OpFacts:
             random=torch.Tag.nondeterministic_seeded in op.tags,
             dropout_position=names.index("dropout_p") if "dropout_p" in names else None,
             dynamic=torch.Tag.dynamic_output_shape in op.tags or base_name in _UNTAGGED_DYNAMIC,
+            allocates="empty" in base_name and "out" not in names,
+            reads_data=not (
+                op.is_view
+                or base_name.startswith(("new_", "set_", "_unsafe_view", "sym_", "is_"))
+                or base_name.endswith("_like")
+            ),
             bookkeeping=schema.name.startswith(("profiler::", "prim::")),
         )
-        _SEEN[facts.name] = op
+        _SEEN[str(op)] = op
     return facts
 
 
