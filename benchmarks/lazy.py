@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch._lazy.config
 import torch._lazy.ts_backend
 
 import jitviz as jv
-from benchmarks.measure import best_times, report
+from benchmarks.measure import report
 
 ROUNDS = 50
 
@@ -63,11 +62,22 @@ def gradient_descent(x: Any, y: Any) -> Any:
     return hidden.mean()
 
 
-def steps(step: Callable[..., Any], arrays: list[Any], end: Callable[[], None]) -> None:
-    for _ in range(20):
-        result = step(*arrays)
-        end()
+def step_cost(step: Callable[..., Any], side: int) -> float:
+    """Lazy over eager, by the medians of steps that take turns."""
+    eager = [np.random.default_rng(seed).random((side, side)) for seed in (0, 1)]
+    lazy = [jv.lazy.array(array) for array in eager]
+    times = []
+    for _ in range(20_000_000 // side**2):
+        start = time.thread_time()
+        result = step(*eager)
         del result
+        between = time.thread_time()
+        result = step(*lazy)
+        jv.mark_step()
+        del result
+        times.append((between - start, time.thread_time() - between))
+    eager_time, lazy_time = np.median(times, axis=0)
+    return lazy_time / eager_time
 
 
 def main() -> None:
@@ -76,15 +86,8 @@ def main() -> None:
     report("  against torch._lazy with reuse on", ours / peer, at_most=1)
     for side in (317, 1000):
         for step in (elementwise, cheapest, stencil, gradient_descent):
-            eager = [np.random.default_rng(seed).random((side, side)) for seed in (0, 1)]
-            lazy = [jv.lazy.array(array) for array in eager]
-            runs = {
-                "eager": partial(steps, step, eager, lambda: None),
-                "lazy": partial(steps, step, lazy, jv.mark_step),
-            }
-            times = best_times(runs, rounds=9 if side < 1000 else 2)
             what = f"Steady lazy step against eager: {step.__name__}, {side * side:,} elements"
-            report(what, times["lazy"] / times["eager"], at_most=1.1)
+            report(what, step_cost(step, side), at_most=1.1)
 
 
 if __name__ == "__main__":

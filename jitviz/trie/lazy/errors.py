@@ -17,13 +17,14 @@ class LazyError(JitvizError):
 
 
 @cache
-def _also(kind: type[Exception]) -> type[LazyError]:
+def _also(kind: type) -> type[LazyError]:
     return type(kind.__name__, (LazyError, kind), {"__module__": "jitviz.lazy"})
 
 
 def failure_of(op: str, error: Exception, stack: Stack | None) -> Exception:
     if isinstance(error, JitvizError):
         return error
-    failure = _also(type(error))(f"{error}\n{op} was recorded at\n{stack or '  an unknown line'}")
+    kind: type = type(error)
+    failure = _also(kind)(f"{error}\n{op} was recorded at\n{stack or '  an unknown line'}")
     failure.__cause__ = error
     return failure

@@ -19,15 +19,18 @@ def _owner(array: Any) -> Any:
 
 def lend(data: Any) -> Any:
     """A plain array on the same memory. The loan lasts as long as it, or any view of it."""
-    if type(data) is not np.ndarray or data.dtype.hasobject:
+    if not isinstance(data, np.ndarray) or data.dtype.hasobject:
         return data
     if len(_BY_OWNER) > 2 * len(LOANS) + 16:
         for owner, loans in list(_BY_OWNER.items()):
             if LOANS.isdisjoint(loans):
                 _BY_OWNER.pop(owner, None)
     # Unlike a plain view, this one stays the base of its own views.
-    lent = as_strided(data)
-    loan, owner = ref(lent.base, LOANS.discard), id(_owner(data))
+    lent = as_strided(data, subok=True)
+    holder = lent.base
+    while isinstance(holder, np.ndarray):
+        holder = holder.base
+    loan, owner = ref(holder, LOANS.discard), id(_owner(data))
     LOANS.add(loan)
     _BY_OWNER[owner] = [*LOANS.intersection(_BY_OWNER.get(owner, ())), loan]
     return lent

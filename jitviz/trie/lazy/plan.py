@@ -77,7 +77,7 @@ def compile_plan(
     ready: Sequence[Value] = (),
     done: Collection[int] = (),
 ) -> Plan:
-    """A back end may have filled the first slots with the values `ready`, and `done` some writes."""
+    """A back end may have put the values `ready` in the first slots, and `done` some writes."""
     makers = {value: position for position, op in enumerate(ops) for value in op.outputs}
     instructions = [Instruction(makers[value], [None], []) for value in ready]
     slots: dict[Any, int] = {value: slot for slot, value in enumerate(ready)}

@@ -118,8 +118,8 @@ def _index_part(item: Any) -> Any:
         part = (slice, item.start, item.stop, item.step)
         return part if _BOUNDS.issuperset(map(type, part)) else ABSENT
     if kind is tuple:
-        part = (tuple, *map(_index_part, item))
-        return ABSENT if ABSENT in part else part
+        parts = (tuple, *map(_index_part, item))
+        return ABSENT if ABSENT in parts else parts
     return ABSENT
 
 

@@ -92,7 +92,7 @@ def divergence_findings(divergences: Iterable[Divergence]) -> list[Finding]:
     findings = []
     for repeats in groups.values():
         last, steps = repeats[-1], [divergence.step for divergence in repeats]
-        site = last.stack and (last.stack.user_site or last.stack.site)
+        site = (last.stack.user_site or last.stack.site) if last.stack else None
         findings.append(Finding(last.cause, steps, last.detail, last.mend, site, last.node))
     return findings
 

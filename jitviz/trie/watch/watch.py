@@ -94,7 +94,7 @@ class Watch(Displayable):
             warnings.warn(f"jitviz: this watch saw no step end. {MARK_HINT}", stacklevel=2)
 
     def each(self, items: Iterable[Item]) -> Iterator[Item]:
-        """Make each item's work a step. What runs outside the items, the loader too, is left out."""
+        """Make each item's work a step, and leave out what runs between items, the loader too."""
         if self._stepper not in THREAD.steppers:
             raise UsageError("w.each() works inside its own `with jv.watch() as w:` block")
         return self._each(items)
@@ -120,7 +120,7 @@ class Watch(Displayable):
         return _part("tables").changing_floats(self._stepper)
 
     def assert_stable(self, after: int = 2) -> None:
-        """Raise `AssertionError`, with the causes, if a step from `after` on is new or recompiled."""
+        """Raise `AssertionError`, with the causes, for new or recompiled steps from `after`."""
         if not hasattr(after, "__index__") or after < 0:
             raise UsageError(f"after is a step's number, from 0, not {after!r}")
         stepper = self._stepper
