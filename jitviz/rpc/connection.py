@@ -15,6 +15,11 @@ from jitviz.errors import UsageError, require
 from jitviz.rpc.errors import ClusterError
 
 _LOOPBACK = "127.0.0.1"
+# These feed a dashboard that is not there, and took a tenth of a core with two idle workers.
+_NO_MONITORING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+}
 _MAIN_GUARD = (
     "Each worker imports the script that starts it, so a script must call "
     'jv.rpc.connect() under `if __name__ == "__main__":`.'
@@ -74,20 +79,22 @@ def _start_local(
             raise UsageError(f"{name} takes a number from 1 up, not {count!r}")
     # Dask sets OMP_NUM_THREADS and its like in this process whenever it spawns a worker, which
     # would slow every library that the user loads afterwards.
-    spawn_settings = require("dask", "dask").config.get("distributed.nanny.pre-spawn-environ")
+    config = require("dask", "dask").config
+    spawn_settings = config.get("distributed.nanny.pre-spawn-environ")
     before = {name: os.environ.get(name) for name in (*spawn_settings, "PYTHONHASHSEED")}
     cleanup.callback(_restore_environment, before)
     try:
-        cluster = distributed.LocalCluster(
-            n_workers=workers,
-            threads_per_worker=threads,
-            processes=True,
-            host=_LOOPBACK,
-            dashboard_address=None,
-            # With no dashboard the scheduler still serves HTTP, by default on Dask's usual port.
-            scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
-            silence_logs=logging.ERROR,
-        )
+        with config.set(_NO_MONITORING):
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads,
+                processes=True,
+                host=_LOOPBACK,
+                dashboard_address=None,
+                # The scheduler still serves HTTP, and would take Dask's usual port for it.
+                scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+                silence_logs=logging.ERROR,
+            )
     except RuntimeError as error:
         raise ClusterError(f"the local workers did not start: {error} {_MAIN_GUARD}") from error
     finally:

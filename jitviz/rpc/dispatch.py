@@ -56,7 +56,8 @@ class Dispatcher:
         key = f"jitviz.{entry.target}-{self.name}-{entry.number}"
         with self._lock:
             self._open[entry.number] = future, entry
-        future.add_done_callback(lambda _: self._on_done(future, entry))
+        # No callback holds the future: a cycle would keep each result until the next collection.
+        future.add_done_callback(lambda ended: self._on_done(ended, entry))
         try:
             self.link.check()
             with _allowing(len(message)):

@@ -8,7 +8,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from jitviz.dialects import dialect_named
+from jitviz.dialects import dialect_named, library_of_op
 from jitviz.dialects.numpy.ops import function_named
 from jitviz.dialects.torch_names import is_torch_array_op
 from jitviz.rpc.errors import TargetError
@@ -27,10 +27,11 @@ class Operator(NamedTuple):
     keywords: tuple[str, ...] = ()
 
     def apply(self, stack: Sequence[Any]) -> Any:
-        if self.positional is None or len(stack) > self.positional + len(self.keywords):
-            return self.function(*stack)
-        named = dict(zip(self.keywords, stack[self.positional :], strict=False))
-        return self.function(*stack[: self.positional], **named)
+        with dialect_named(library_of_op(self.name)).running():
+            if self.positional is None or len(stack) > self.positional + len(self.keywords):
+                return self.function(*stack)
+            named = dict(zip(self.keywords, stack[self.positional :], strict=False))
+            return self.function(*stack[: self.positional], **named)
 
 
 @lru_cache(maxsize=4096)

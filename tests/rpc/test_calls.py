@@ -1,6 +1,8 @@
 import concurrent.futures
+import gc
 import itertools
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -33,6 +35,8 @@ def test_builtin_ops(cluster):
     assert_same(run(cluster, "numpy.linalg.qr", x), tuple(np.linalg.qr(x)))
     assert_same(run(cluster, "aten.add.Tensor", t, t, 2), torch.add(t, t, alpha=2))
     assert_same(run(cluster, "aten.sum.default", t, torch.float64), t.sum(dtype=torch.float64))
+    assert_same(run(cluster, "aten.neg_.default", torch.ones(1, requires_grad=True)).item(), -1.0)
+    assert_same(run(cluster, "aten.sum.default", t), t.sum())
     last = cluster.calls().iloc[-1]
     assert (last.target, last.state) == ("aten.sum.default", "done")
     assert last.worker in cluster.client.nthreads()
@@ -128,6 +132,15 @@ def test_an_endless_iterator_is_read_only_a_little_ahead(cluster, tagger):
     results.close()
     assert next(numbers) <= 40
     wait_until(lambda: not cluster.client.futures)
+
+
+def test_a_streamed_result_is_freed_without_the_collector(tagger):
+    gc.disable()
+    try:
+        results = [weakref.ref(result) for result in tagger.imap(map(ids, range(20)))]
+        wait_until(lambda: all(result() is None for result in results))
+    finally:
+        gc.enable()
 
 
 def test_map_shows_progress(tagger, capsys, monkeypatch):

@@ -72,8 +72,8 @@ def test_a_killed_worker_loses_nothing_and_closing_leaves_no_process():
         assert list(cluster.calls().state) == ["done"] * 1000
 
         wait_until(lambda: len(client.nthreads().keys() - {victim}) == 2)
-        held = client.run(lambda dask_worker: list(dask_worker.plugins))
         wait_until(lambda: remote.map([ids(1)] * 8) and cluster.calls().worker.nunique() == 3)
+        held = client.run(lambda dask_worker: list(dask_worker.plugins))
         assert all(sum("Tagger" in name for name in names) == 1 for names in held.values())
     assert processes() == before
     assert os.environ == environment
