@@ -1,6 +1,7 @@
 """The trace of another tool's program, which holds no run until it is given one."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from jitviz.capture.sample import as_call
@@ -48,6 +49,11 @@ class ImportedTrace(Trace):
         self._run(call.args, call.kwargs, stats)
         self._record.stats = stats
 
+    def _assume(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        """Take the example that the program came with for its run, without running it."""
+        with suppress(ReplayError):
+            self._keep(self._copies(self._prepare(args, kwargs)[0]))
+
     def _prepare(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> tuple[Arrays, Binding, Visit]:
@@ -90,7 +96,9 @@ class ImportedTrace(Trace):
 
 
 def _measure(values: Sequence[Value], arrays: Arrays, stats: dict[Value, Stats] | None) -> None:
-    for value in values if stats is not None else ():
+    if stats is None:
+        return
+    for value in values:
         found = dialect_named(value.type.library).stats(arrays[value])
-        if found is not None and stats is not None:
+        if found is not None:
             stats[value] = found() if callable(found) else found

@@ -1,0 +1,93 @@
+"""TorchScript modules as ours. Their graphs are for looking at, and PyTorch runs their calls."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from inspect import Parameter, Signature
+from typing import Any
+
+import torch
+
+from jitviz import container
+from jitviz.errors import UsageError
+from jitviz.importers.provenance import Stacks
+from jitviz.importers.torch import read_by
+from jitviz.importers.torch.script_graph import Call, Owner, ScriptConverter, tuple_of, type_of
+from jitviz.ir import Graph, Obstacle
+from jitviz.ir.signature import parameter_named
+from jitviz.runtime.executor import completed
+from jitviz.runtime.method import GraphFunction
+from jitviz.runtime.module import Module
+
+_NOT_OURS = (
+    "only PyTorch runs a TorchScript graph. Trace one run of the module, which gives a graph "
+    "that jitviz can replay and lower: jv.trace(torch.jit.load(path), sample)"
+)
+
+
+def load(path: container.FilePath) -> Module:
+    with container.reading(path) as file, read_by("TorchScript", path):
+        module = torch.jit.load(file, map_location="cpu")
+    return from_module(module)
+
+
+def from_module(module: Any) -> Module:
+    """The methods are the module's own. Those of its submodules are scopes in their graphs."""
+    stacks = Stacks()
+    names = [name for name in module._c._method_names() if not name.endswith("state__")]
+    return _module_of(module, {name: _ScriptFunction(module, name, stacks) for name in names})
+
+
+def _module_of(module: Any, functions: Mapping[str, GraphFunction] | None = None) -> Module:
+    return Module(
+        module.original_name,
+        functions=functions,
+        children={name: _module_of(child) for name, child in module.named_children()},
+        parameters=dict(module.named_parameters(recurse=False)),
+        buffers=dict(module.named_buffers(recurse=False)),
+    )
+
+
+class _ScriptFunction(GraphFunction):
+    def __init__(self, module: Any, name: str, stacks: Stacks) -> None:
+        method = module._c._get_method(name)
+        super().__init__(name, _graph_of(module, method, stacks))
+        self._script_executor = _ScriptExecutor(method)
+
+    def get_executor(self) -> Any:
+        return self._script_executor
+
+
+class _ScriptExecutor:
+    def __init__(self, method: Any) -> None:
+        self._method = method
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._method(*args, **kwargs)
+
+    def run_async(self, args: Sequence[Any], kwargs: Mapping[str, Any], _: Any) -> Future[Any]:
+        return completed(self._method, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        raise _NotReplayable(_NOT_OURS)
+
+
+class _NotReplayable(UsageError, AttributeError):
+    """Something asked for the parts of a replay."""
+
+
+def _graph_of(module: Any, method: Any, stacks: Stacks) -> Graph:
+    converter = ScriptConverter(method.name, stacks)
+    graph, parameters = converter.graph, []
+    arguments = zip(method.schema.arguments[1:], list(method.graph.inputs())[1:], strict=True)
+    for argument, value in arguments:
+        graph.arguments[argument.name] = converter.add_input(argument.name, type_of(value))
+        kind = Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD
+        default = argument.default_value if argument.has_default_value() else Parameter.empty
+        parameters.append(parameter_named(argument.name, kind, default))
+    graph.signature = Signature(parameters)
+    operands = [Owner(module, ""), *graph.arguments.values()]
+    graph.result = tuple_of(
+        converter.run(method.graph, operands, Call({}, method.name, graph.root, None))
+    )
+    graph.obstacles.append(Obstacle(_NOT_OURS))
+    return graph

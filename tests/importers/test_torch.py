@@ -1,0 +1,213 @@
+"""PyTorch's own files, made with its own tools and held to its own readers."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+import torch.jit.mobile
+from torch import nn
+
+import jitviz as jv
+from tests.compare import assert_same
+from tests.importers import models
+from tests.importers.models import Net, Outer, Scripted
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def line_of(text):
+    lines = Path(models.__file__).read_text().splitlines()
+    return next(number for number, line in enumerate(lines, start=1) if text in line)
+
+
+@pytest.fixture(scope="module")
+def program():
+    torch.manual_seed(0)
+    batch = torch.export.Dim("batch", max=9)
+    return torch.export.export(Net(), (torch.randn(2, 32),), dynamic_shapes=({0: batch},))
+
+
+@pytest.mark.parametrize("source", ["file", "live"])
+def test_an_exported_program_has_its_ops_scopes_lines_and_values(program, source, tmp_path):
+    with open(tmp_path / "é p.PT2", "wb") as file:
+        torch.export.save(program, file)
+    trace = jv.load(tmp_path / "é p.PT2", trust=True) if source == "file" else jv.load(program)
+    trace.graph.verify()
+    frame = trace.to_frame()
+
+    targets = [str(node.target) for node in program.graph.nodes if "aten" in str(node.target)]
+    assert [op for op in frame.op if op.startswith("aten")][1:] == targets  # after the range's
+    linear = frame[frame.op == "aten.linear.default"]
+    assert list(linear.scope) == ["blocks.0.linear", "blocks.1.linear", "head"]
+    assert linear.line.iloc[0] == line_of("torch.relu(self.linear(x))")
+    assert set(frame[frame.op == "parameter"].label) == set(program.state_dict)
+    example = program.example_inputs[0][0]
+    assert_same(trace.value(len(frame) - 1), program.module()(example).detach())
+
+    trace.save(tmp_path / "t.jvt")
+    for each in (trace, jv.load(tmp_path / "t.jvt")):
+        x = torch.randn(5, 32)
+        assert_same(each(x=x), program.module()(x).detach())
+        with pytest.raises(jv.ReplayError):
+            each(torch.randn(10, 32))
+
+
+class Stateful(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.dropout = nn.BatchNorm1d(4), nn.Dropout(0.0)
+        self.register_buffer("total", torch.zeros(4), persistent=False)
+
+    def forward(self, batch, scale, *, bias):
+        x = self.dropout(self.norm(batch["x"])) * scale + torch.tensor([1.0, 2, 3, 4])
+        top = x[:1]
+        x.relu_()
+        with torch.no_grad():
+            self.total += x.sum(0)
+        bias.mul_(2)
+        values, indices = x.max(1)
+        return {"top": top + bias, "both": (values, indices), "total": self.total * 1, "n": 3}
+
+
+@pytest.mark.parametrize("functional", [False, True])
+def test_an_exported_program_keeps_its_structure_and_effects(functional):
+    def call(function):
+        torch.manual_seed(1)
+        bias = torch.ones(4)
+        with torch.no_grad():
+            return [function({"x": torch.randn(3, 4)}, 2, bias=bias) for _ in range(2)], bias
+
+    program = torch.export.export(Stateful(), ({"x": torch.ones(3, 4)}, 2), {"bias": torch.ones(4)})
+    program = program.run_decompositions({}) if functional else program
+    trace, eager = jv.load(program), Stateful()
+    trace.graph.verify()
+    actual = call(trace)
+    torch.testing.assert_close(actual, call(eager))
+    torch.testing.assert_close(program.state_dict["norm.running_var"], eager.norm.running_var)
+    assert_same(trace.value(trace.graph.result.children["top"].node), actual[0][1]["top"])
+    with pytest.raises(jv.ReplayError, match="scale was 2"):
+        trace({"x": torch.ones(3, 4)}, 3, bias=torch.ones(4))
+
+
+def test_symbolic_arithmetic_replays():
+    class Sizes(nn.Module):
+        def forward(self, x):
+            n = x.shape[0]
+            return x.new_ones(torch.sym_max(n // 2, 3)) * (n / 2), x[x > 0].sum().item()
+
+    auto = ({0: torch.export.Dim.DYNAMIC},)
+    trace = jv.load(torch.export.export(Sizes(), (torch.ones(8),), dynamic_shapes=auto))
+    for x in (torch.arange(-1.0, 3), torch.arange(12.0)):
+        assert_same(trace(x), Sizes()(x))
+
+
+def test_a_condition_is_shown_with_its_branches():
+    class Branching(nn.Module):
+        def forward(self, x):
+            return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+    trace = jv.load(torch.export.export(Branching(), (torch.ones(2),)))
+    branches = trace.graph.nodes[-1].subgraphs
+    assert [graph.nodes[-1].op for graph in branches] == ["aten.sin.default", "aten.cos.default"]
+    with pytest.raises(jv.ReplayError, match="only PyTorch runs a cond"):
+        trace(torch.ones(2))
+
+
+def aten_ops(graph):
+    """Of our graph, subgraphs included, by PyTorch's names."""
+    found = Counter("::".join(node.op.split(".")[:2]) for node in graph if node.op[:5] == "aten.")
+    return sum((aten_ops(inner) for node in graph for inner in node.subgraphs), found)
+
+
+def ops_of(reference):
+    return Counter(re.findall(r"= (aten::\w+)", str(reference.inlined_graph)))
+
+
+def check_method(method, reference):
+    method.graph.verify()
+    assert aten_ops(method.graph) == ops_of(reference)
+
+
+@pytest.mark.parametrize("source", ["file", "live"])
+def test_a_script_module_has_its_methods(source, tmp_path):
+    scripted = torch.jit.script(Scripted())
+    scripted.save(tmp_path / "m.pt")
+    module = jv.load(tmp_path / "m.pt", trust=True) if source == "file" else jv.load(scripted)
+    x = torch.randn(2, 32)
+
+    assert {name for name, _ in module.named_methods()} == {"forward", "embed"}
+    assert module.forward.argument_names == ["x", "repeats"]
+    assert_same(dict(module.named_parameters()).keys(), dict(scripted.named_parameters()).keys())
+    assert_same((module(x, repeats=1), module.embed(x)), (scripted(x, 1), scripted.embed(x)))
+    assert_same(module.forward.run_async([x]).result(), scripted(x))
+    check_method(module.forward, scripted.forward)
+    check_method(module.embed, scripted.embed)
+    linear = next(node for node in module.embed.graph if node.op == "aten.linear.default")
+    assert (linear.scope.path, linear.site.line) == ("block.linear", line_of("torch.relu("))
+    assert linear.site.text == "return torch.relu(self.linear(x)) + x"
+    assert jv.show(module) is not None
+    with pytest.raises(jv.JitvizError, match=r"jv\.trace"):
+        jv.lower(module)
+
+
+@pytest.mark.parametrize("how", ["trace", "script", "freeze"])
+def test_library_layers_are_converted(how, tmp_path):
+    layers = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), nn.BatchNorm1d(3), nn.ReLU()
+    net, x = (
+        nn.Sequential(*layers, nn.Upsample(scale_factor=2.0), nn.LSTM(16, 2)).eval(),
+        torch.ones(2, 3, 8),
+    )
+    made = torch.jit.script(net) if how == "script" else torch.jit.trace(net, x, check_trace=False)
+    (torch.jit.freeze(made) if how == "freeze" else made).save(tmp_path / "m.pt")
+    module = jv.load(tmp_path / "m.pt", trust=True)
+    module.forward.graph.verify()
+    # PyTorch folds some ops away as it inlines.
+    assert aten_ops(module.forward.graph) >= ops_of(torch.jit.load(tmp_path / "m.pt").forward)
+    assert jv.show(module) is not None
+
+
+def test_a_lowered_modules_handles_lead_where_pytorchs_own_error_does(tmp_path):
+    torch.ops.load_library(Path(torch.__file__).parent / "lib" / "libbackend_with_compiler.so")
+    spec = {"forward": {"": ""}}
+    low = torch._C._jit_to_backend("backend_with_compiler_demo", torch.jit.script(Outer()), spec)
+    path = tmp_path / "m.ptl"
+    low._save_for_lite_interpreter(str(path), _save_mobile_debug_info=True)
+    with pytest.raises(RuntimeError) as raised:
+        torch.jit.mobile._load_for_lite_interpreter(str(path))(torch.ones(1), torch.ones(2))
+    # The demo back end writes each handle into its compiled text.
+    handle = int(re.search(rb"aten::add<debug_handle>(\d+)", path.read_bytes())[1])
+
+    info = jv.load(path, trust=True)
+    site, op, (call,) = info.get_debug_info_map()[handle]
+    assert f"{call.instance_name}({call.module_type})::{call.function}.{op}" in str(raised.value)
+    assert f'File "{site.file}", line {site.line}, in {site.function}' in str(raised.value)
+    assert site.text == "return x + h"
+    row = info.to_frame().set_index("handle").loc[handle]
+    assert (row.op, row.scope, row.line) == ("aten::add", "inner", line_of("return x + h"))
+
+
+@pytest.fixture(scope="module")
+def archives(program, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("archives")
+    torch.export.save(program, folder / "m.pt2")
+    torch.jit.script(Outer()).save(folder / "m.pt")
+    torch.jit.script(Outer())._save_for_lite_interpreter(
+        str(folder / "m.ptl"), _save_mobile_debug_info=True
+    )
+    return folder
+
+
+@pytest.mark.parametrize("name", ["m.pt2", "m.pt", "m.ptl"])
+def test_an_archive_needs_trust_and_must_be_whole(archives, name, tmp_path):
+    with pytest.raises(jv.FormatError, match=r"pickles.*run any code.*trust=True"):
+        jv.load(archives / name)
+    data = (archives / name).read_bytes()
+    (tmp_path / name).write_bytes(data[: len(data) // 2])
+    with pytest.raises(jv.FormatError, match="truncated"):
+        jv.load(tmp_path / name, trust=True)
+    directory = data.index(b"PK\x01\x02")
+    (tmp_path / name).write_bytes(data[:100] + bytes(directory - 100) + data[directory:])
+    with pytest.raises(jv.FormatError, match="damaged"):
+        jv.load(tmp_path / name, trust=True)
