@@ -12,11 +12,12 @@ from math import prod
 from typing import Any
 
 import numpy as np
+from msgspec import ValidationError
 from msgspec.structs import replace
 
 from jitviz.container import Container, Part
 from jitviz.dialects import dialect_named, dialect_of, overlap_groups, plain
-from jitviz.errors import JitvizError
+from jitviz.errors import FormatError, JitvizError
 from jitviz.storage import numpy_arrays
 from jitviz.storage.records import ArrayRecord, MemoryRecord, check
 
@@ -42,8 +43,11 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except JitvizError:
         raise
+    except MemoryError as error:
+        raise FormatError(f"there is not enough memory to open {name}") from error
     except Exception as error:
-        cause = str(error) if type(error) is ValueError else f"{type(error).__name__}: {error}"
+        is_worded = type(error) in (ValueError, ValidationError)
+        cause = str(error) if is_worded else f"{type(error).__name__}: {error}"
         raise Container(name, 0, {}).damaged(cause.partition("\n")[0][:300]) from error
 
 

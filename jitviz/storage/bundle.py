@@ -1,6 +1,8 @@
 """Graphs, arrays and literals that are stored together, and so share their tables."""
 
-from contextlib import AbstractContextManager
+import gc
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,6 +20,18 @@ T = TypeVar("T")
 
 COMPRESSED = ("tables", "content")
 _GRAPH = Format("graph", 1, "graph")
+
+
+@contextmanager
+def collection_paused() -> Iterator[None]:
+    """A graph has no cycles, and collections that walk it as it grows would double its time."""
+    was_on = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Packer:
@@ -71,7 +85,7 @@ class Unpacker:
         return self._container.decode("content", schema)
 
     def graph(self, index: int) -> Graph:
-        with self.checking():
+        with self.checking(), collection_paused():
             return self._reader.read(self._graphs[index])
 
     def literal(self, item: Encoded) -> Any:

@@ -4,6 +4,8 @@ from functools import lru_cache
 from inspect import Parameter, Signature
 from typing import Any, cast
 
+from msgspec import msgpack
+
 from jitviz.dialects.numpy.ops import function_named
 from jitviz.dialects.torch_names import is_torch_array_op
 from jitviz.errors import GraphError
@@ -28,11 +30,12 @@ from jitviz.ir.signature import parameter_named
 from jitviz.ir.tree import Branch
 from jitviz.storage.arrays import Deferred, StoredArray
 from jitviz.storage.literals import Decoder
-from jitviz.storage.records import MAX_NESTING, GraphRecord, NodeRecord, Tables, check
+from jitviz.storage.records import MAX_NESTING, MAX_NODES, GraphRecord, NodeRecord, Tables, check
 from jitviz.storage.sources import read_stacks
 from jitviz.storage.trees import decode_tree
 
 _KINDS = {kind.value: kind for kind in Kind}
+_decode_node = msgpack.Decoder(NodeRecord).decode
 _SOURCE_OPS = {INPUT: Kind.INPUT, PARAMETER: Kind.CONSTANT, CONSTANT: Kind.CONSTANT}
 
 
@@ -66,6 +69,7 @@ class GraphReader:
 
     def _graph(self, record: GraphRecord, depth: int) -> Graph:
         check(depth <= MAX_NESTING, f"subgraphs are nested more than {MAX_NESTING} deep")
+        check(len(record.nodes) <= MAX_NODES, f"a graph is past the limit of {MAX_NODES:,} nodes")
         graph = Graph(record.name, scopes=self._scopes(record))
         nodes = graph.nodes
         literals = Decoder(self._arrays)
@@ -74,7 +78,7 @@ class GraphReader:
             check(node is None or node < len(record.nodes), "an obstacle is at no node")
             graph.obstacles.append(Obstacle(reason, node))
         for item in record.nodes:
-            nodes.append(self._node(item, graph, literals, depth))
+            nodes.append(self._node(_decode_node(item), graph, literals, depth))
             if cause := _why_it_cannot_run(nodes[-1], literals):
                 graph.obstacles.append(Obstacle(cause, len(nodes) - 1))
             literals.unsaved.clear()

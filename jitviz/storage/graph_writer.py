@@ -2,10 +2,14 @@
 
 from typing import Any
 
+from msgspec import Raw, msgpack
+
+from jitviz.errors import FormatError
 from jitviz.ir import CONSTANT, ArrayType, Graph, Node, Scope, Value
 from jitviz.storage.arrays import ArrayWriter, undisturbed
 from jitviz.storage.literals import Encoder
 from jitviz.storage.records import (
+    MAX_NODES,
     GraphRecord,
     LayoutRecord,
     NodeRecord,
@@ -43,12 +47,14 @@ class GraphWriter:
         return [TypeRecord(*item) for item in self._types]  # type: ignore[arg-type]
 
     def write(self, graph: Graph, weights: bool, arrays: bool) -> GraphRecord:
+        if len(graph) > MAX_NODES:
+            raise FormatError(f"cannot store {len(graph):,} nodes: the limit is {MAX_NODES:,}")
         trees, encode = TreeEncoder(self._literals), self._literals.encode
         obstacles: list[Any] = [(storable(reason), node) for reason, node in graph.obstacles]
         return GraphRecord(
             storable(graph.name),
             [self._scope(scope) for scope in graph.scopes],
-            [self._node(node, weights, arrays) for node in graph.nodes],
+            [Raw(msgpack.encode(self._node(node, weights, arrays))) for node in graph.nodes],
             self._own_arrays(graph, weights, obstacles) if arrays else {},
             {node: LayoutRecord(*layout) for node, layout in graph.layouts.items()},
             [

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 Index = Annotated[int, Meta(ge=0, le=2**53)]
 Library = Literal["numpy", "torch", "onnx"]
@@ -15,6 +15,7 @@ Encoded = Any  # a literal, as `literals.encode` gives it
 Reference = tuple[Index, Index]  # a value: its node, and which of its outputs
 
 MAX_NESTING = 100  # of literals, trees and subgraphs
+MAX_NODES = 4_000_000  # of one graph: twice what a trace records
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -109,7 +110,7 @@ class LayoutRecord(Record):
 class GraphRecord(Record):
     name: str
     scopes: list[ScopeRecord]
-    nodes: list[NodeRecord]
+    nodes: list[Raw]  # each a `NodeRecord`, so that only one at a time need be in memory
     arrays: dict[Index, Index]
     layouts: dict[Index, LayoutRecord]
     signature: list[tuple[str, int, list[Encoded]]]  # name, kind, and the default if it has one
