@@ -3,11 +3,13 @@
 import ast
 import shlex
 from argparse import ArgumentParser, Namespace
+from inspect import CO_COROUTINE
 from keyword import iskeyword
 from types import TracebackType
 from typing import Any, NoReturn
 
 from IPython import get_ipython
+from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError as MagicError
 
 
@@ -34,9 +36,12 @@ class MagicParser(ArgumentParser):
 
 
 class Cell:
-    """The body of a cell magic, compiled so that its lines count as the notebook shows them."""
+    """The body of a cell magic, compiled so that its lines count as the notebook shows them.
 
-    def __init__(self, magic: str, line: str, body: str) -> None:
+    With `may_await`, it may hold a top-level `await`: list the magic in `magics.AWAITING` too.
+    """
+
+    def __init__(self, magic: str, line: str, body: str, *, may_await: bool = False) -> None:
         shell: Any = get_ipython()
         self.shell = shell
         # IPython drops a cell's leading blank lines, which would shift all the others.
@@ -47,12 +52,17 @@ class Cell:
         # As a comment, the magic's line leaves the text valid for tools that parse it.
         shown = f"# %%{magic} {line}".rstrip() + self.source
         self.filename = shell.compile.cache(shown, number)
+        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if may_await and shell.autoawait else 0
         try:
             tree = shell.transform_ast(shell.compile.ast_parse(self.source, self.filename))
             ends_in_value = tree.body and isinstance(tree.body[-1], ast.Expr)
-            last = ast.Expression(tree.body.pop().value if ends_in_value else ast.Constant(None))
-            self._statements = shell.compile(tree, self.filename, "exec")
-            self._last = shell.compile(ast.fix_missing_locations(last), self.filename, "eval")
+            shows_value = ends_in_value and not DisplayHook.semicolon_at_end_of_expression(shown)
+            last = ast.Expression(tree.body.pop().value if shows_value else ast.Constant(None))
+            with shell.compile.extra_flags(flags):
+                self._codes = (
+                    shell.compile(tree, self.filename, "exec"),
+                    shell.compile(ast.fix_missing_locations(last), self.filename, "eval"),
+                )
         except SyntaxError as error:
             raise error.with_traceback(None) from None
 
@@ -60,11 +70,29 @@ class Cell:
         """Run the body in the user's namespace, and return its last expression's value."""
         namespaces = self.shell.user_global_ns, self.shell.user_ns
         try:
-            exec(self._statements, *namespaces)
-            return eval(self._last, *namespaces)
+            for code in self._codes:
+                result = eval(code, *namespaces)
         except BaseException as error:
             self._hide_magic_from_traceback(error)
             raise
+        return result
+
+    @property
+    def awaits(self) -> bool:
+        return any(code.co_flags & CO_COROUTINE for code in self._codes)
+
+    async def run_async(self) -> Any:
+        """`run`, for a body that `awaits`."""
+        namespaces = self.shell.user_global_ns, self.shell.user_ns
+        try:
+            for code in self._codes:
+                result = eval(code, *namespaces)
+                if code.co_flags & CO_COROUTINE:
+                    result = await result
+        except BaseException as error:
+            self._hide_magic_from_traceback(error)
+            raise
+        return result
 
     def _hide_magic_from_traceback(self, error: BaseException) -> None:
         """Have IPython show `error` from the cell's own frame on, without touching the error."""

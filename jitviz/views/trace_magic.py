@@ -1,13 +1,12 @@
 """The `%%trace` magic."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from IPython.core.magic import output_can_be_silenced
 
 from jitviz.views.cell import Cell, MagicParser
 
 
-@output_can_be_silenced
 def trace(line: str, body: str) -> Any:
     """Record what the cell computes, and show its graph as it grows.
 
@@ -25,17 +24,29 @@ def trace(line: str, body: str) -> Any:
     parser.add_argument("--stats", action="store_true")
     parser.add_argument("--keep", action="append", default=[], metavar="GLOB")
     options = parser.parse_line(line)
-    cell = Cell("trace", line, body)
+    cell = Cell("trace", line, body, may_await=True)
     namespace = cell.shell.user_ns
     tracing = CellTracing(cell.source, namespace, stats=options.stats, keep=tuple(options.keep))
-    feed = TraceFeed(tracing.trace)
-    feed.held = True
-    with displayed(LiveView(feed, subject=tracing.trace)):
-        try:
-            with tracing:
-                result = cell.run()
-        finally:
-            feed.held = False
-            if options.name:
-                namespace[options.name] = tracing.trace
+
+    @contextmanager
+    def shown() -> Iterator[None]:
+        feed = TraceFeed(tracing.trace)
+        feed.held = True
+        with displayed(LiveView(feed, subject=tracing.trace)):
+            try:
+                yield
+            finally:
+                feed.held = False
+                if options.name:
+                    namespace[options.name] = tracing.trace
+
+    async def run_async() -> Any:
+        with shown(), tracing:
+            result = await cell.run_async()
+        return tracing.plain(result)
+
+    if cell.awaits:
+        return run_async()
+    with shown(), tracing:
+        result = cell.run()
     return tracing.plain(result)

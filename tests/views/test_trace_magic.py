@@ -104,3 +104,72 @@ def test_a_view_stays_open_while_another_cell_shows_it(shell):
     assert view.comm is not None
     run(shell, "display(t)", cell_id="b")
     assert view.comm is None
+
+
+def test_a_cell_may_await(shell):
+    run(
+        shell,
+        "import asyncio\nx = np.arange(3.0)\n"
+        "async def slowly(x):\n    await asyncio.sleep(0)\n    return np.sin(x)",
+    )
+    cell = "%%trace t\na, b = await asyncio.gather(slowly(x), slowly(-x))\nawait slowly(a * b)"
+    outcome = run(shell, cell)
+
+    x, trace = np.arange(3.0), shell.user_ns["t"]
+    np.testing.assert_array_equal(outcome.result, np.sin(np.sin(x) * np.sin(-x)), strict=True)
+    assert type(outcome.result) is type(shell.user_ns["a"]) is np.ndarray
+    sines = trace.to_frame().query("op == 'numpy.sin'")
+    assert list(zip(sines.scope, sines.line, strict=True)) == [("slowly", 5)] * 3
+    np.testing.assert_array_equal(trace(x=x + 1)["b"], np.sin(-x - 1))
+    assert run(shell, cell + ";").result is None
+
+
+def test_an_error_after_an_await_reaches_the_user(shell, capsys):
+    run(shell, "import asyncio\nx = np.ones(2)")
+    outcome = run(shell, "%%trace t\ny = np.exp(x)\nawait asyncio.sleep(0)\n{}['mine']")
+
+    assert outcome.error_in_exec is shell.user_ns["t"].error
+    assert isinstance(outcome.error_in_exec, KeyError)
+    assert "jitviz" not in capsys.readouterr().out
+    assert type(shell.user_ns["y"]) is np.ndarray
+
+
+LIBRARY_CELL = """\
+y = np.tanh(x) * 2
+table = pd.DataFrame(y, columns=list("abc"))
+means = table.assign(label=labels).groupby("label").mean().to_numpy()
+figure = Figure()
+axes = figure.subplots()
+axes.plot(y[:, 0], y[:, 1])
+axes.scatter(x[:, 0], x[:, 1], c=labels)
+axes.hist(y[:, 2])
+axes.imshow(y)
+canvas = FigureCanvasAgg(figure)
+canvas.draw()
+pixels = np.array(canvas.buffer_rgba())
+scaled = StandardScaler().fit_transform(y)
+chances = LogisticRegression().fit(scaled, labels).predict_proba(scaled)
+score = np.log(chances).mean() + y.sum()"""
+
+
+def test_pandas_matplotlib_and_scikit_learn_give_what_they_give_untraced(shell):
+    run(
+        shell,
+        "import pandas as pd\n"
+        "from matplotlib.backends.backend_agg import FigureCanvasAgg\n"
+        "from matplotlib.figure import Figure\n"
+        "from sklearn.linear_model import LogisticRegression\n"
+        "from sklearn.preprocessing import StandardScaler\n"
+        "x = np.random.default_rng(0).normal(size=(40, 3))\nlabels = np.arange(40) % 2",
+    )
+    names = ["y", "means", "pixels", "scaled", "chances", "score"]
+    run(shell, LIBRARY_CELL).raise_error()
+    expected = [shell.user_ns.pop(name) for name in names]
+
+    run(shell, f"%%trace t\n{LIBRARY_CELL}").raise_error()
+
+    for name, value in zip(names, expected, strict=True):
+        assert type(shell.user_ns[name]) is type(value)
+        np.testing.assert_array_equal(shell.user_ns[name], value, strict=True)
+    assert "escape" in set(shell.user_ns["t"].to_frame().kind)
+    run(shell, "canvas.draw()").raise_error()
