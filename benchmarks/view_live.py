@@ -10,6 +10,7 @@ from tests.browser.lab import chromium, jupyter_lab, new_page
 ROUNDS = 5
 
 SETUP = """\
+import gc
 import time
 import numpy as np
 import torch
@@ -23,10 +24,9 @@ ids = torch.arange(64)[None]
 small, large = np.ones(8), np.ones(100_000)
 
 # The kernel's CPU time, on all its threads, from a cell's start to its end.
-spent = []
-events = get_ipython().events
-events.register("pre_run_cell", lambda _: spent.append(-time.process_time()))
-events.register("post_run_cell", lambda _: spent and spent.append(spent.pop() + time.process_time()))
+marks = []
+for event in ("pre_run_cell", "post_run_cell"):
+    get_ipython().events.register(event, lambda _: marks.append(time.process_time()))
 
 def without_view(code):
     with CellTracing(code, globals()):
@@ -40,8 +40,9 @@ CELLS = {
 
 
 def cell_time(notebook, cell):
+    notebook.evaluate("gc.collect()")
     notebook.run(cell)
-    return notebook.evaluate("spent[-1]")
+    return notebook.evaluate("marks[-1] - marks[-2]")
 
 
 def main():

@@ -96,7 +96,8 @@ def test_open_search_click_and_select_both_ways(notebook):
     notebook.wait_until("jv.show(t).selection == [len(t.graph) - 1]")
 
     notebook.run(
-        "jv.show(t).selection = t.to_frame().query('op == \"aten.relu.default\"').node[4:5].tolist()"
+        "relus = [node.id for node in t.graph if 'relu' in node.op]\n"
+        "jv.show(t).selection = [relus[4]]"
     )
     expect(view.locator(".jv-box.jv-current")).to_have_text("relu")
     expect(view.locator(".jv-crumbs")).to_contain_text("blocks.4")

@@ -81,6 +81,8 @@ export function scrollWithin(list: HTMLElement, row: Element, centre = false): v
   const inner = row.getBoundingClientRect();
   if (!centre && inner.top >= outer.top && inner.bottom <= outer.bottom) return;
   list.scrollTop += inner.top - outer.top - (outer.height - inner.height) / 2;
+  // The browser's own event comes a frame later, by when a host may have moved the list.
+  list.dispatchEvent(new Event("scroll"));
 }
 
 const ICONS = {

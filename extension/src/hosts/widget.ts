@@ -3,7 +3,7 @@ import { h } from "../base/dom";
 import type { Host, SourcePlace, View } from "../base/view";
 import { mount } from "../mount";
 import type { Message, Model } from "./model";
-import { rememberPlace } from "./place";
+import { Place } from "./place";
 import { unpack } from "./stored";
 
 /** Past this many updates, a view that opens late asks for a snapshot instead of replaying. */
@@ -20,7 +20,7 @@ declare global {
 interface Mounted {
   holder: HTMLElement;
   view: View;
-  restorePlace(): void;
+  place: Place;
 }
 
 const decode = (buffer: DataView): unknown => JSON.parse(new TextDecoder().decode(buffer));
@@ -75,6 +75,7 @@ export class WidgetHost {
     const orphan = [...this.mounted].find(
       ({ holder }) => !holder.isConnected && holder.dataset.seen,
     );
+    orphan?.place.hold();
     const mounted = orphan ?? this.mountIn(element);
     element.append(mounted.holder);
     // Two views made in one go are both still off the page; neither may take the other's place.
@@ -82,7 +83,7 @@ export class WidgetHost {
     const sighting = new ResizeObserver(() => {
       if (!element.isConnected) return;
       mounted.holder.dataset.seen = "true";
-      mounted.restorePlace();
+      mounted.place.restore();
       sighting.disconnect();
     });
     sighting.observe(element);
@@ -118,7 +119,7 @@ export class WidgetHost {
     if (openSource) host.openSource = (place) => openSource(place, holder);
     const mounted = {
       holder,
-      restorePlace: rememberPlace(holder),
+      place: new Place(holder),
       view: mount(this.model.get("_kind"), holder, host),
     };
     this.mounted.add(mounted);
