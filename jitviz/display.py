@@ -1,7 +1,13 @@
 """The one seam through which the core reaches the views, which load on first display."""
 
+import sys
+import weakref
 from importlib import import_module
-from typing import Any
+from itertools import count
+from typing import Any, Self
+
+_numbers = count()
+_living: dict[int, weakref.ref[Any]] = {}
 
 
 def show(obj: object, **options: Any) -> Any:
@@ -9,10 +15,24 @@ def show(obj: object, **options: Any) -> Any:
     return import_module("jitviz.views").view_of(obj, **options)
 
 
+def living() -> dict[int, Any]:
+    """A kernel's displayable objects, numbered from the oldest. Any thread may ask."""
+    objects = {number: reference() for number, reference in _living.copy().items()}
+    return {number: obj for number, obj in objects.items() if obj is not None}
+
+
 class Displayable:
-    """Shows its view when it is a cell's result."""
+    """Shows its view when it is a cell's result, and is listed in JupyterLab's side panel."""
 
     __slots__ = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        if "ipykernel.kernelbase" in sys.modules:
+            number, forget = next(_numbers), _living.pop
+            _living[number] = weakref.ref(self, lambda _: forget(number))
+            import_module("jitviz.views.lab.kernel").serve()
+        return self
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         return show(self)._repr_mimebundle_(**kwargs)

@@ -1,0 +1,36 @@
+"""Prints a file's view, as a notebook would store it. The server extension runs this."""
+
+import sys
+
+import msgspec
+
+from jitviz.errors import FormatError, JitvizError
+from jitviz.importers import load
+from jitviz.importers.detect import FileKind, kind_of_file
+from jitviz.views import feed_of, stored
+
+# The kinds that hold no pickles, and their options. Without its weights, an ONNX model makes us
+# open no other file.
+_OPTIONS = {
+    FileKind.TRACE: {},
+    FileKind.DEBUG: {},
+    FileKind.TRIE: {},
+    FileKind.ONNX: {"weights": False},
+}
+
+
+def main(path: str) -> int:
+    try:
+        kind = kind_of_file(path)
+        if kind not in _OPTIONS:
+            raise FormatError(f"{path} is {kind.value}, which opens only with jv.load in a kernel.")
+        feed = feed_of(load(path, **_OPTIONS[kind]))
+        sys.stdout.buffer.write(msgspec.json.encode(stored.pack(feed.kind, feed.read()[0])))
+    except JitvizError as error:
+        sys.stderr.buffer.write(b"\n" + str(error).replace("\n", " ").encode(errors="replace"))
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

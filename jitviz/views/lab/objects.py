@@ -1,0 +1,68 @@
+"""The kernel's objects that have a view, and the names that the user knows them by."""
+
+import secrets
+from itertools import islice
+from typing import Any, NamedTuple
+
+from IPython import get_ipython
+
+from jitviz.display import living
+from jitviz.views.registry import FEEDS
+from jitviz.views.source_table import clean
+
+_MOST_ITEMS = 100  # of a list, tuple or dict, looked through for names
+# Objects of these classes are parts of others, unless the user has a name for them.
+_PARTS = ("Module", "Method", "BackendDebugInfo")
+# Keeps a tab from taking an object of a restarted kernel for its own.
+_PROCESS = secrets.token_hex(4)
+
+
+class Found(NamedTuple):
+    obj: Any
+    kind: str  # its class's entry in FEEDS
+    key: str
+    names: list[str]
+
+
+def find_all() -> list[Found]:
+    """The newest first."""
+    objects = living()
+    names = _names({id(obj) for obj in objects.values()})
+    found = []
+    for number, obj in reversed(objects.items()):
+        kind = next((cls.__name__ for cls in type(obj).__mro__ if cls.__name__ in FEEDS), None)
+        if kind and (id(obj) in names or kind not in _PARTS):
+            found.append(Found(obj, kind, f"{_PROCESS}-{number}", names.get(id(obj), [])))
+    return found
+
+
+def find(name: str | None, key: str | None) -> Found | None:
+    """What `name` holds now, or else the object with that key."""
+    found = find_all()
+    named = (item for item in found if name in item.names)
+    return next(named, None) or next((item for item in found if item.key == key), None)
+
+
+def _names(ids: set[int]) -> dict[int, list[str]]:
+    """Variables first, then items of variables. No code of the user's objects runs."""
+    shell: Any = get_ipython()
+    variables = [
+        (name, value)
+        for name, value in shell.user_ns.copy().items()
+        if type(name) is str and not name.startswith("_") and name not in ("In", "Out")
+    ]
+    names: dict[int, list[str]] = {}
+    for name, value in variables:
+        if id(value) in ids:
+            names.setdefault(id(value), []).append(clean(name))
+    for name, value in variables:
+        for key, item in _items(value):
+            if id(item) in ids and type(key) in (int, str):
+                names.setdefault(id(item), []).append(clean(f"{name}[{key!r}]"))
+    return names
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if type(value) is dict:
+        return list(islice(value.items(), _MOST_ITEMS))
+    return list(enumerate(value[:_MOST_ITEMS])) if type(value) in (list, tuple) else []
