@@ -29,6 +29,7 @@ class Debugger(Displayable):
         self._module = module
         self._method = method
         self._inputs = inputs
+        self._call = module._last_call  # whose arguments `inputs` are
         self._kernels = [k for k in module.debug_info._kernels if k.method == method.name]
         self._values = CallValues(method.source, inputs)
         self._breakpoints: dict[int | str, set[int]] = {}  # each with the handles that it names

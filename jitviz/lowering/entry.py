@@ -90,6 +90,7 @@ class Entry:
         kernels = [kernel for kernel in info._kernels if kernel.method == method.name]
         with module._explaining(), info._findings.during("profile"):
             method.source.check_guards(method.executable.run(inputs))
+            module._last_call = module._last_call or (method.name, Args(*args, **kwargs))
             timed = list(zip(kernels, method.executable.profile(inputs), strict=True))
             info._findings.times = {kernel.name: time for kernel, time in timed}
         rows = [
@@ -138,10 +139,12 @@ class Entry:
 
     def _inputs_of(self, samples: Iterable[Any]) -> Iterator[Inputs]:
         """Copies, since a loader may fill the same buffer again."""
-        _, method = self._target()
+        module, method = self._target()
         call = None
         for call in map(as_call, as_samples(samples)):
-            yield [array.copy() for array in method.bind(call.args, call.kwargs).numpy_inputs()]
+            inputs = method.bind(call.args, call.kwargs).numpy_inputs()
+            module._last_call = (method.name, call)
+            yield [array.copy() for array in inputs]
         if call is None:
             raise UsageError("there are no samples: pass at least one")
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jitviz.capture.sample import as_call
@@ -53,6 +54,7 @@ def lower(
     traced = _traced(source)
     targets = as_targets(keep_fp32)
     recipe, sources = _number(traced, chosen, precision)
+    recipe = replace(recipe, caller=(sys._getframe(1).f_code, sys._getframe(1).f_lasti))
     keep = frozenset[int]().union(*(matching(target, recipe.places) for target in targets))
     if any(item.reasons for item in sources.values()):
         raise _refusal(chosen, sources)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from jitviz import container
@@ -45,6 +46,8 @@ class Recipe:
     backend: str
     precision: str
     places: dict[int, Place]
+    # The instruction that called `jv.lower`, so that a view can quote the call.
+    caller: tuple[CodeType, int] | None = None
 
 
 class LoweredModule(Entry, Displayable):
@@ -56,7 +59,7 @@ class LoweredModule(Entry, Displayable):
         self._recipe = recipe
         self._methods = dict(methods)
         self._keep = keep
-        self._last_call: tuple[str, Args] | None = None  # that was compared or debugged
+        self._last_call: tuple[str, Args] | None = None  # for a view to measure again
         graphs = {name: method.source.graph for name, method in methods.items()}
         folded = set[int]().union(*(method.source.folded for method in methods.values()))
         kernels, module_id = list(self._named_kernels()), os.urandom(8).hex()
@@ -137,7 +140,9 @@ class LoweredModule(Entry, Displayable):
         targets = as_targets(keep_fp32)
         keep = frozenset[int]().union(*(matching(item, self._recipe.places) for item in targets))
         methods = {name: replace(method, keep=keep) for name, method in self._methods.items()}
-        return LoweredModule(self._recipe, methods, targets)
+        module = LoweredModule(self._recipe, methods, targets)
+        module._last_call = self._last_call
+        return module
 
     def _named_kernels(self) -> Iterator[NamedKernel]:
         places = self._recipe.places
