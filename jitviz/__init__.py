@@ -47,6 +47,7 @@ _HOMES = {
     "BackendError": "errors",
     "FormatError": "errors",
     "JitvizError": "errors",
+    "LoweringError": "errors",
     "ReplayError": "errors",
     "Graph": "ir",
     "Node": "ir",
@@ -72,22 +73,18 @@ _HOMES = {
     "load": "importers",
     "ScriptCall": "rpc.script_call",
     "BackendDebugInfo": "lowering.debug_info",
-    "BackendError": "errors",
     "LoweredModule": "lowering.module",
-    "LoweringError": "errors",
     "lower": "lowering.lower",
     "symbolicate": "lowering.symbolicate",
     "show": "display",
 }
 
-_SUBMODULES = ("lazy",)
+_SUBMODULES = ("lazy", "rpc")
 
 __all__ = sorted([*_HOMES, *_SUBMODULES])
 
 
 def __getattr__(name: str) -> Any:
-    if name == "rpc":
-        return import_module("jitviz.rpc")
     if name in _SUBMODULES:
         return import_module(f"jitviz.{name}")
     if name not in _HOMES:
@@ -97,7 +94,7 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "rpc"]
+    return __all__
 
 
 def load_ipython_extension(shell: Any) -> None:
