@@ -33,6 +33,8 @@ _CONVERTERS = {
     ("onnx", "ModelProto"): "jitviz.importers.onnx:from_model",
     ("torch.export", "ExportedProgram"): "jitviz.importers.torch.exported:from_program",
     ("torch.jit", "ScriptModule"): "jitviz.importers.torch.script:from_module",
+    ("torch.jit", "ScriptFunction"): "jitviz.importers.torch.script:from_function",
+    ("torch.onnx", "ONNXProgram"): "jitviz.importers.onnx:from_program",
 }
 
 
@@ -65,7 +67,7 @@ def _converter_of(obj: Any) -> str:
         if isinstance(obj, getattr(sys.modules.get(module), name, ())):
             return converter
     raise UsageError(
-        f"jv.load takes a path, an ExportedProgram, a ScriptModule or an ONNX ModelProto, not a "
+        f"jv.load takes a path, an ExportedProgram, TorchScript or an ONNX model, not a "
         f"{type(obj).__name__}. To see a model or function, trace it: jv.trace(model, sample)."
     )
 

@@ -41,6 +41,7 @@ _CHECKPOINT = (
 _UNREADABLE = {
     rb"....ET\d\d": "an ExecuTorch program, which has no source in it. Open its ETRecord.",
     rb".{8}ED\d\d": "an ETDump. Open it with its ETRecord: jv.load(etrecord, etdump=path).",
+    rb"....PTMF": "a lite-interpreter flatbuffer. Save it without _use_flatbuffer to open it.",
     rb"....TFL3": "a LiteRT (TensorFlow Lite) model, which jitviz does not read.",
     rb"....ORTM": "in ONNX Runtime's own format. Open the .onnx file that it was made from.",
     rb"GGUF": f"a GGUF file, which holds weights and no graph. {_NO_GRAPH}",

@@ -20,6 +20,7 @@ from jitviz.storage.arrays import blaming
 from jitviz.storage.records import MAX_NESTING, check
 
 _DELEGATE = "delegate"
+_NOWHERE = ("", 0, "")
 
 
 class _PlainUnpickler(pickle.Unpickler):
@@ -99,17 +100,23 @@ class _Handles:
         places = [
             Place(file, line, function, text)
             for site, function in [*frames, (tag, function)]
-            for file, line, text in [self._ranges.get(site, ("", 0, ""))]
+            for file, line, text in [self._ranges.get(site, _NOWHERE)]
             if file
         ]
-        scope, stack = scopes.enter(levels), self._stacks.of(places)
+        scope = scopes.enter(levels)
+        stack = self._stacks.of(places) or self._stacks.parse(self._ranges.get(tag, _NOWHERE)[2])
         graph.nodes.append(Node(len(graph), Kind.OP, str(op), (), NO_KWARGS, (), scope, stack))
         return graph.nodes[-1]
 
 
 def _line_at(source: Any, start: int, strings: list[str]) -> tuple[str, int, str]:
-    """The file, number and text of the line at a byte of a function's source."""
+    """The file, number and text of the line at a byte of a function's source.
+
+    A traced op has no file, and for its text the whole stack that the tracer saw.
+    """
     pieces, file, first_line = source
     text = "".join(strings[piece] for piece in pieces).encode()
+    if not strings[file]:
+        return "", 0, text.decode()
     before = text.count(b"\n", 0, start)
     return strings[file], first_line + before, text.split(b"\n")[before].decode()

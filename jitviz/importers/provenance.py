@@ -10,6 +10,8 @@ from jitviz.ir.files import origin_of
 
 # The text of a later line is dropped, since all before it would take memory.
 _LAST_LINE_WITH_TEXT = 100_000
+# Code that PyTorch wrote on the way, which nobody can open.
+_GENERATED = ("<eval_with_key>", "torch/fx/passes/")
 _PYTHON_FRAME = re.compile(
     r'^ *File "([^\n]+)", line (\d{1,9}), in ([^\n]+)(?:\n +(?!File "| )([^\n]*))?', re.MULTILINE
 )
@@ -76,7 +78,7 @@ class Stacks:
         if text not in self._parsed:
             found = _PYTHON_FRAME.findall(text) or _TORCHSCRIPT_FRAME.findall(text)[::-1]
             places = (Place(file, int(line), *rest) for file, line, *rest in found)
-            self._parsed[text] = self.of(places)
+            self._parsed[text] = self.of(p for p in places if not p.file.startswith(_GENERATED))
         return self._parsed[text]
 
     def of(self, places: Iterable[Place], caller: Stack | None = None) -> Stack | None:
@@ -92,7 +94,8 @@ class Stacks:
         if place.file not in self._sources:
             empty: list[str] = []
             title = PureWindowsPath(place.file).name  # it takes either kind of slash
-            source = SourceFile(place.file, title, origin_of(place.file), empty)
+            origin = origin_of(place.file.replace("\\", "/"))
+            source = SourceFile(place.file, title, origin, empty)
             self._sources[place.file] = source, empty
         source, lines = self._sources[place.file]
         if place.text and 0 < place.line <= _LAST_LINE_WITH_TEXT:

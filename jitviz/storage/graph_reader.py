@@ -28,6 +28,7 @@ from jitviz.ir import (
 )
 from jitviz.ir.signature import parameter_named
 from jitviz.ir.tree import Branch
+from jitviz.runtime.exported_ops import EXPORTED_OPS
 from jitviz.storage.arrays import Deferred, StoredArray
 from jitviz.storage.literals import Decoder
 from jitviz.storage.records import MAX_NESTING, MAX_NODES, GraphRecord, NodeRecord, Tables, check
@@ -44,7 +45,7 @@ def _is_array_op(op: str) -> bool:
     # These two are looked up in their libraries' own tables, which need not be installed to view.
     if op.startswith(("scipy.special.", "onnx.")):
         return True
-    return is_torch_array_op(op) or function_named(op) is not None
+    return is_torch_array_op(op) or op in EXPORTED_OPS or function_named(op) is not None
 
 
 class GraphReader:

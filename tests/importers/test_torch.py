@@ -8,6 +8,8 @@ import pytest
 import torch
 import torch.jit.mobile
 from torch import nn
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan, while_loop
 
 import jitviz as jv
 from tests.compare import assert_same
@@ -38,7 +40,7 @@ def test_an_exported_program_has_its_ops_scopes_lines_and_values(program, source
     frame = trace.to_frame()
 
     targets = [str(node.target) for node in program.graph.nodes if "aten" in str(node.target)]
-    assert [op for op in frame.op if op.startswith("aten")][1:] == targets  # after the range's
+    assert [op for op in frame.op if op.startswith("aten")] == targets
     linear = frame[frame.op == "aten.linear.default"]
     assert list(linear.scope) == ["blocks.0.linear", "blocks.1.linear", "head"]
     assert linear.line.iloc[0] == line_of("torch.relu(self.linear(x))")
@@ -50,7 +52,7 @@ def test_an_exported_program_has_its_ops_scopes_lines_and_values(program, source
     for each in (trace, jv.load(tmp_path / "t.jvt")):
         x = torch.randn(5, 32)
         assert_same(each(x=x), program.module()(x).detach())
-        with pytest.raises(jv.ReplayError):
+        with pytest.raises(jv.ReplayError, match=r"axis 0 of x has length 10.*at most 9"):
             each(torch.randn(10, 32))
 
 
@@ -103,16 +105,63 @@ def test_symbolic_arithmetic_replays():
         assert_same(trace(x), Sizes()(x))
 
 
-def test_a_condition_is_shown_with_its_branches():
-    class Branching(nn.Module):
-        def forward(self, x):
-            return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+def test_lengths_that_export_tied_together_must_agree():
+    class Joined(nn.Module):
+        def forward(self, x, y, z):
+            return torch.cat([x, y, z]), y.shape[0]
 
-    trace = jv.load(torch.export.export(Branching(), (torch.ones(2),)))
-    branches = trace.graph.nodes[-1].subgraphs
-    assert [graph.nodes[-1].op for graph in branches] == ["aten.sin.default", "aten.cos.default"]
-    with pytest.raises(jv.ReplayError, match="only PyTorch runs a cond"):
-        trace(torch.ones(2))
+    n, ones = torch.export.Dim("n", min=3), torch.ones
+    shapes = ({0: n}, {0: 2 * n + 1}, {0: n})
+    trace = jv.load(
+        torch.export.export(Joined(), (ones(4), ones(9), ones(4)), None, dynamic_shapes=shapes)
+    )
+    assert_same(trace(ones(5), ones(11), ones(5)), (ones(21), 11))
+    assert set(trace.to_frame().scope) == {""}
+    for lengths, cause in [
+        ((5, 9, 5), "of y.*for 11"),
+        ((5, 11, 6), "of z"),
+        ((2, 5, 2), "least 3"),
+    ]:
+        with pytest.raises(jv.ReplayError, match=cause):
+            trace(*map(ones, lengths))
+
+
+class Controlled(nn.Module):
+    def __init__(self, flow):
+        super().__init__()
+        self.linear, self.flow = nn.Linear(4, 4), flow
+
+    def forward(self, x):
+        return self.flow(self.linear, x)
+
+
+def in_bfloat16(layer, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        return layer(x)
+
+
+FLOWS = {
+    "cond": lambda layer, x: torch.cond(x.sum() > 0, layer, torch.cos, (x,)),
+    "while_loop": lambda _, x: while_loop(lambda y: y.abs().sum() < 99, lambda y: (y * 2,), (x,)),
+    "map_impl": lambda layer, x: map_rows(lambda row, y: row * y.sum(), x, layer(x)),
+    "scan": lambda _, x: scan(lambda total, row: (total + row, total * row), torch.ones(4), x),
+    "wrap_with_autocast": in_bfloat16,
+}
+
+
+@pytest.mark.parametrize("name", FLOWS)
+def test_control_flow_has_subgraphs_and_replays(name, tmp_path):
+    x = torch.rand(3, 4) + 0.1
+    program = torch.export.export(Controlled(FLOWS[name]), (x,))
+    trace = jv.load(program)
+    trace.save(tmp_path / "t.jvt")
+    (node,) = (node for node in trace.graph if node.subgraphs)
+    assert node.op == f"higher_order.{name}"
+    assert node.site.file == __file__
+    with torch.no_grad():
+        for each in (trace, jv.load(tmp_path / "t.jvt")):
+            for sample in (x, -9 * x):
+                assert_same(each(sample), program.module()(sample))
 
 
 def aten_ops(graph):
@@ -147,9 +196,25 @@ def test_a_script_module_has_its_methods(source, tmp_path):
     linear = next(node for node in module.embed.graph if node.op == "aten.linear.default")
     assert (linear.scope.path, linear.site.line) == ("block.linear", line_of("torch.relu("))
     assert linear.site.text == "return torch.relu(self.linear(x)) + x"
+    frame = module.to_frame()
+    assert list(frame[frame.method == "embed"].op) == [node.op for node in module.embed.graph]
     assert jv.show(module) is not None
     with pytest.raises(jv.JitvizError, match=r"jv\.trace"):
         jv.lower(module)
+
+
+def test_a_script_function_is_a_module():
+    function = torch.jit.trace(lambda x: x.sin() + 1, torch.ones(2))
+    module = jv.load(function)
+    check_method(module.forward, function)
+    assert_same(module(torch.zeros(3)), torch.ones(3))
+
+
+def test_a_traced_modules_handles_have_lines(tmp_path):
+    traced = torch.jit.trace(Net(), torch.ones(2, 32))
+    traced._save_for_lite_interpreter(str(tmp_path / "m.ptl"), _save_mobile_debug_info=True)
+    frame = jv.load(tmp_path / "m.ptl", trust=True).to_frame()
+    assert set(frame[frame.op == "aten::relu"].line) == {line_of("torch.relu(self.linear(x))")}
 
 
 @pytest.mark.parametrize("how", ["trace", "script", "freeze"])

@@ -39,6 +39,11 @@ def from_model(model: onnx.ModelProto, *, weights: bool = True, sample: Any = No
     return _convert(own, model.graph.name or "the model", Tensors(Path(), weights), sample)
 
 
+def from_program(program: Any, *, weights: bool = True, sample: Any = None) -> OnnxTrace:
+    """From what `torch.onnx.export` returns."""
+    return _convert(program.model_proto, "the model", Tensors(Path(), weights), sample)
+
+
 def _convert(model: onnx.ModelProto, name: str, tensors: Tensors, sample: Any) -> OnnxTrace:
     notices = []
     with blaming(name):

@@ -13,10 +13,11 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from jitviz import container
 from jitviz.importers.imported import ImportedTrace
 from jitviz.importers.torch import read_by
-from jitviz.importers.torch.fx import FxConverter, Weight, number_type, type_of
+from jitviz.importers.torch.fx import FxConverter, Weight, type_of
 from jitviz.ir import Graph, Kind, Value
 from jitviz.ir.signature import parameter_named
 from jitviz.ir.tree import Branch, Leaf, Tree
+from jitviz.runtime.exported_ops import CHECK_LENGTHS
 from jitviz.runtime.objects import branch_kind, children_of
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
@@ -62,7 +63,7 @@ def convert(program: ExportedProgram, name: str) -> FxConverter:
         operands.append(operand)
         inputs += [operand] * (spec.kind is InputKind.USER_INPUT)
         by_target[spec.target or node.name] = operand
-    _guard_lengths(converter, program)
+    _guard_lengths(converter, program, {node.name: node.meta.get("val") for node in placeholders})
     results = []
     given = converter.run(program.graph_module, operands)
     for output, result in zip(program.graph_signature.output_specs, given, strict=True):
@@ -74,22 +75,37 @@ def convert(program: ExportedProgram, name: str) -> FxConverter:
     return converter
 
 
-def _guard_lengths(converter: FxConverter, program: ExportedProgram) -> None:
-    """The program may have chosen a branch by the range that it was promised."""
-    ranges = {str(symbol): bounds for symbol, bounds in program.range_constraints.items()}
+def _guard_lengths(converter: FxConverter, program: ExportedProgram, examples: Any) -> None:
+    """The program may have chosen a branch, or a size, by the lengths that it was promised."""
+    values, lengths, ranges = [], [], {}
     for node in converter.graph.inputs:
-        for axis, length in enumerate(node.outputs[0].type.shape or ()):
-            if not isinstance(length, str) or length not in ranges:
-                continue
-            lower, upper = ranges[length].lower, ranges[length].upper
-            limits = [("ge", lower)] if lower > _ASSUMED_LENGTH else []
-            limits += [("le", upper)] if upper.is_Integer else []
-            if limits:
-                operands = (node.outputs[0], axis)
-                size = converter.add("aten.sym_size.int", operands, [number_type("int")]).outputs[0]
-            for test, limit in limits:
-                op = f"numpy.operator.{test}"
-                converter.add(op, (size, int(limit)), [], kind=Kind.GUARD, expected=True)
+        for axis, length in enumerate(getattr(examples[node.label], "shape", ())):
+            if terms := _linear_terms(length):
+                symbol, scale, offset = terms
+                values.append(node.outputs[0])
+                lengths.append((node.label, axis, str(symbol), scale, offset))
+                ranges[str(symbol)] = _range_of(program.range_constraints.get(symbol))
+    is_free = all(bounds == (0, None) for bounds in ranges.values())
+    if not is_free or len(lengths) > len(ranges) or any(item[3] != 1 for item in lengths):
+        promises = {"lengths": lengths, "ranges": ranges}
+        args = tuple(values)
+        converter.add(CHECK_LENGTHS, args, [], kind=Kind.GUARD, kwargs=promises, expected=True)
+
+
+def _linear_terms(length: Any) -> tuple[Any, int, int] | None:
+    """The symbol, scale and offset of a dynamic length."""
+    if not isinstance(length, torch.SymInt):
+        return None
+    offset, term = length.node.expr.as_coeff_Add()
+    scale, symbol = term.as_coeff_Mul()
+    return (symbol, int(scale), int(offset)) if symbol.is_Symbol and scale.is_Integer else None
+
+
+def _range_of(bounds: Any) -> tuple[int, int | None]:
+    if bounds is None:
+        return 0, None
+    lower = int(bounds.lower) if bounds.lower > _ASSUMED_LENGTH else 0
+    return lower, int(bounds.upper) if bounds.upper.is_Integer else None
 
 
 def _describe_call(graph: Graph, program: Any, inputs: list[Any], results: list[Any]) -> None:

@@ -27,7 +27,12 @@ from jitviz.ir import (
     values_in,
 )
 from jitviz.ir.tree import Branch, BranchKind
+from jitviz.runtime.exported_ops import EXPORTED_OPS
 
+# The module that export names for a node of its own making, such as a read of a length.
+_NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
+_UNKNOWN = ArrayType("torch", "?", None, form=Form.IRREGULAR)
+_BODY_NAMES = {"cond": ("then", "else"), "while_loop": ("condition", "body")}
 _NUMBERS = {
     "bool": (bool, torch.SymBool),
     "int": (int, torch.SymInt),
@@ -73,6 +78,7 @@ class FxConverter:
         self.graph = Graph(name)
         self.made: dict[fx.Node, Node] = {}
         self.random_nodes: list[int] = []
+        self._is_body = stacks is not None
         self._stacks = stacks or Stacks()
         self._scopes = Scopes(self.graph)
         self._place: tuple[Any, Any] = (self.graph.root, None)
@@ -137,10 +143,13 @@ class FxConverter:
         return ()
 
     def _move_to(self, node: fx.Node) -> None:
-        if modules := node.meta.get("nn_module_stack"):
-            calls = [(path, str(cls), key) for key, (path, cls) in modules.items()]
-            stack = self._stacks.parse(node.meta.get("stack_trace"))
-            self._place = self._scopes.enter(levels_of_modules(calls)), stack
+        """A node that export added has no place of its own, and stays in the one before it."""
+        modules = node.meta.get("nn_module_stack") or {}
+        calls = [(path, str(cls), key) for key, (path, cls) in modules.items()]
+        if any(path == _NO_MODULE for path, _, _ in calls):
+            return
+        scope = self._scopes.enter(levels_of_modules(calls)) if calls else self._place[0]
+        self._place = scope, self._stacks.parse(node.meta.get("stack_trace"))
 
     def _call(self, source: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         target: Any = source.target
@@ -150,7 +159,7 @@ class FxConverter:
         # These only switch settings off that a replay has off anyway.
         if name == "wrap_with_set_grad_enabled":
             return self.run(args[1], args[2:])
-        if name == "wrap_with_autocast" and not args[2]:
+        if name == "wrap_with_autocast" and not args[2] and not self._is_body:
             return self.run(args[4], args[5:])
         example = source.meta.get("val")
         several = isinstance(example, list | tuple)
@@ -204,15 +213,33 @@ class FxConverter:
     def _add_higher_order(self, name: str, args: Any, types: list[ArrayType]) -> Node:
         bodies = [item for item in args if isinstance(item, fx.GraphModule)]
         operands = tuple(item for item in args if not isinstance(item, torch.nn.Module))
-        subgraphs = tuple(self._subgraph(f"{name} {at}", body) for at, body in enumerate(bodies))
+        names = _BODY_NAMES.get(name) or ["body"] * len(bodies)
+        inner = [self._body(*pair) for pair in zip(names, bodies, strict=True)]
+        subgraphs = tuple(converter.graph for converter in inner)
         node = self.add(f"higher_order.{name}", operands, types, subgraphs=subgraphs)
-        self.graph.obstacles.append(Obstacle(f"only PyTorch runs a {name} op", node.id))
+        if subgraphs:
+            node.stack = node.stack or next(
+                (item.stack for item in subgraphs[0] if item.stack), None
+            )
+        if node.op not in EXPORTED_OPS or any(map(_stops_a_replay, subgraphs)):
+            self.graph.obstacles.append(Obstacle(f"only PyTorch runs this {name} op", node.id))
+        if any(converter.random_nodes for converter in inner):
+            self.random_nodes.append(node.id)
         return node
 
-    def _subgraph(self, name: str, body: fx.GraphModule) -> Graph:
+    def _body(self, name: str, body: fx.GraphModule) -> FxConverter:
         inner = FxConverter(name, self._stacks)
-        placeholders = [node for node in body.graph.nodes if node.op == "placeholder"]
-        types = [(node.name, type_of(node.meta.get("val"))) for node in placeholders]
-        results = inner.run(body, [item and inner.add_input(label, item) for label, item in types])
+        inputs = [
+            inner.add_input(node.name, type_of(node.meta.get("val")) or _UNKNOWN)
+            for node in body.graph.nodes
+            if node.op == "placeholder"
+        ]
+        results = inner.run(body, inputs)
         inner.graph.result = Branch(0, BranchKind.TUPLE, tuple, dict(enumerate(values_in(results))))
-        return inner.graph
+        return inner
+
+
+def _stops_a_replay(body: Graph) -> bool:
+    """The graph around it knows nothing of a write to one of its operands."""
+    written = (body.nodes[value.buffer.node] for node in body for value in node.writes)
+    return bool(body.obstacles) or any(node.kind is Kind.INPUT for node in written)

@@ -1,13 +1,15 @@
 """TorchScript modules as ours. Their graphs are for looking at, and PyTorch runs their calls."""
 
+import io
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from inspect import Parameter, Signature
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from jitviz import container
+from jitviz.analysis import frames
 from jitviz.errors import UsageError
 from jitviz.importers.provenance import Stacks
 from jitviz.importers.torch import read_by
@@ -18,6 +20,10 @@ from jitviz.runtime.executor import completed
 from jitviz.runtime.method import GraphFunction
 from jitviz.runtime.module import Module
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PLUMBING = ("__getstate__", "__setstate__", "__len__", "__contains__")
 _NOT_OURS = (
     "only PyTorch runs a TorchScript graph. Trace one run of the module, which gives a graph "
     "that jitviz can replay and lower: jv.trace(torch.jit.load(path), sample)"
@@ -31,20 +37,36 @@ def load(path: container.FilePath) -> Module:
 
 
 def from_module(module: Any) -> Module:
+    return _convert(module, module.original_name)
+
+
+def _convert(module: Any, type_name: str) -> Module:
     """The methods are the module's own. Those of its submodules are scopes in their graphs."""
     stacks = Stacks()
-    names = [name for name in module._c._method_names() if not name.endswith("state__")]
-    return _module_of(module, {name: _ScriptFunction(module, name, stacks) for name in names})
+    names = [name for name in module._c._method_names() if name not in _PLUMBING]
+    functions = {name: _ScriptFunction(module, name, stacks) for name in names}
+    return _ScriptModule(type_name, functions=functions, **_members(module))
 
 
-def _module_of(module: Any, functions: Mapping[str, GraphFunction] | None = None) -> Module:
-    return Module(
-        module.original_name,
-        functions=functions,
-        children={name: _module_of(child) for name, child in module.named_children()},
-        parameters=dict(module.named_parameters(recurse=False)),
-        buffers=dict(module.named_buffers(recurse=False)),
-    )
+def from_function(function: Any) -> Module:
+    """As PyTorch saves one: a module with the function for its `forward`."""
+    return _convert(torch.jit.load(io.BytesIO(function.save_to_buffer())), function.name)
+
+
+def _members(module: Any) -> dict[str, Any]:
+    children = module.named_children()
+    return {
+        "children": {name: Module(item.original_name, **_members(item)) for name, item in children},
+        "parameters": dict(module.named_parameters(recurse=False)),
+        "buffers": dict(module.named_buffers(recurse=False)),
+    }
+
+
+class _ScriptModule(Module):
+    def to_frame(self) -> "pd.DataFrame":
+        """A trace's frame for each method, one after the other, with the `method`'s name."""
+        rows = [(name, node) for name, method in self.named_methods() for node in method.graph]
+        return frames.to_frame(node for _, node in rows).assign(method=[name for name, _ in rows])
 
 
 class _ScriptFunction(GraphFunction):
