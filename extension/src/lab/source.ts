@@ -1,0 +1,101 @@
+/** "Go to source": moves to a cell's line, or opens a file at one. */
+import type { JupyterFrontEnd } from "@jupyterlab/application";
+import { type MainAreaWidget, Notification } from "@jupyterlab/apputils";
+import type { CodeEditor } from "@jupyterlab/codeeditor";
+import type { IDocumentWidget } from "@jupyterlab/docregistry";
+import { NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import type { Widget } from "@lumino/widgets";
+import type { SourcePlace } from "../base/view";
+import { type CellLine, Cells } from "./cells";
+import { Link } from "./link";
+import { askServer } from "./server";
+
+type HasEditor = Widget & { editor: CodeEditor.IEditor };
+
+const warn = (text: string) => Notification.warning(text, { autoClose: 8000 });
+
+function selectLine(editor: CodeEditor.IEditor, wanted: number): void {
+  const line = Math.min(Math.max(wanted, 0), editor.lineCount - 1);
+  const text = editor.getLine(line) ?? "";
+  const start = { line, column: text.length - text.trimStart().length };
+  editor.focus();
+  editor.setSelection({ start, end: { line, column: text.length } });
+  editor.revealPosition(start);
+}
+
+export class Sources {
+  private cells = new Cells();
+  private copies = new Map<string, MainAreaWidget<HasEditor>>();
+
+  constructor(private app: JupyterFrontEnd) {
+    NotebookActions.executionScheduled.connect((_, { cell }) => this.cells.noteRun(cell));
+  }
+
+  open(place: SourcePlace, notebook: NotebookPanel | null): void {
+    const checked = { path: `${place.path}`, title: `${place.title}`, line: Number(place.line) };
+    this.find(checked, notebook).catch((error: Error) => warn(error.message));
+  }
+
+  private async find(place: SourcePlace, notebook: NotebookPanel | null): Promise<void> {
+    const isCell = place.title.startsWith("Cell In[");
+    const found = isCell && notebook && this.cells.find(notebook.content, place);
+    if (found) return this.showCell(notebook, found, place);
+    if (!isCell && (await this.showFile(place))) return;
+    if (notebook && (await this.showCopy(place, Link.of(notebook)))) return;
+    warn(
+      isCell
+        ? `${place.title} is not in ${notebook ? "this notebook any more" : "a file"}.`
+        : `${place.title} is not among this server's files: ${place.path}`,
+    );
+  }
+
+  private async showCell(notebook: NotebookPanel, found: CellLine, place: SourcePlace) {
+    const { content } = notebook;
+    const { cell, line, guessed } = found;
+    this.app.shell.activateById(notebook.id);
+    content.deselectAll();
+    content.activeCellIndex = content.widgets.indexOf(cell);
+    cell.inputHidden = false;
+    await content.scrollToCell(cell, "auto").catch(() => null);
+    await cell.ready;
+    content.mode = "edit";
+    if (cell.editor) selectLine(cell.editor, line);
+    if (guessed) warn(`This cell ran as ${place.title}, but its text may have changed since.`);
+  }
+
+  private async showFile(place: SourcePlace): Promise<boolean> {
+    const { serviceManager, commands } = this.app;
+    const settings = serviceManager.serverSettings;
+    const { path } = await askServer<{ path: string | null }>(settings, "locate", place.path);
+    if (!path) return false;
+    // Always as text: the path may come from an untrusted notebook.
+    const opened: IDocumentWidget<HasEditor> | undefined = await commands.execute(
+      "docmanager:open",
+      { path, factory: "Editor" },
+    );
+    await opened?.revealed;
+    if (opened) selectLine(opened.content.editor, place.line - 1);
+    return true;
+  }
+
+  /** A package's file or a deleted cell, read-only, as the kernel has it. */
+  private async showCopy(place: SourcePlace, link: Link): Promise<boolean> {
+    let copy = this.copies.get(place.path);
+    if (!copy || copy.isDisposed) {
+      if ((await link.presence()) !== "present") return false;
+      const content = await link.look<string>("source", { path: place.path });
+      if (!content) return false;
+      const label = place.title.split("/").at(-1);
+      const args = { content, label, mimeType: "text/x-python", extension: "py" };
+      copy = (await this.app.commands.execute(
+        "code-viewer:open",
+        args,
+      )) as MainAreaWidget<HasEditor>;
+      this.copies.set(place.path, copy);
+    }
+    this.app.shell.activateById(copy.id);
+    await copy.revealed;
+    selectLine(copy.content.editor, place.line - 1);
+    return true;
+  }
+}
