@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-FRONT_END_SOURCES := $(shell find extension -type f -not -path '*/node_modules/*' -not -path 'extension/lib/*' -not -name '*.tsbuildinfo')
+EXTENSION := .venv/share/jupyter/labextensions/jitviz
+FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs
 
-.PHONY: setup lab test breadth test-oldest lint bench chromium
+.PHONY: setup lab test breadth test-oldest lint bench dist chromium
 
 setup: .venv/.installed .venv/.front-end
 
@@ -18,7 +19,8 @@ breadth: setup
 # The oldest NumPy that pyproject.toml allows, put ahead of the environment's own.
 test-oldest: setup
 	$(BIN)/pip install --quiet --upgrade --target .venv/oldest 'numpy==2.1.*'
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest -m 'not (browser or pretrained or breadth)' $(PYTEST_ARGS)
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest -m 'not (browser or pretrained or breadth)' \
+		--ignore tests/test_packaging.py $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -30,19 +32,24 @@ lint: setup
 bench: setup chromium
 	$(BIN)/python -m benchmarks
 
+dist: .venv/.installed
+	$(BIN)/python -m build
+
 # PyTorch goes first: resolved with the rest, pip may fetch a newer build and its CUDA libraries.
-.venv/.installed: pyproject.toml
+.venv/.installed: pyproject.toml | extension/node_modules/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
 	$(BIN)/pip install --quiet --editable '.[all,dev]'
 	touch $@
 
 extension/node_modules/.installed: extension/package.json extension/package-lock.json
-	cd extension && npm ci
+	cd extension && npm ci --include=dev
 	touch $@
 
 .venv/.front-end: .venv/.installed extension/node_modules/.installed $(FRONT_END_SOURCES)
-	cd extension && PATH="$(CURDIR)/$(BIN):$$PATH" npm run build
+	cd extension && npm run build:all
+	rm -rf $(EXTENSION)/static
+	cp -R jitviz/labextension/. $(EXTENSION)
 	touch $@
 
 chromium: .venv/.installed
