@@ -35,15 +35,18 @@ def compare(
     """
     real, corrected = executable.start(inputs), executable.start(inputs)
     running = {handle for kernel in executable.kernels for handle in kernel.handles}
+    rows: dict[Value, Row] = {}
     exact: set[int] = set()  # measured on a value of their own
     unseen: list[set[int]] = []  # for each kernel, the handles that wait for a value
     for kernel in executable.kernels:
         found, own = real.step(), corrected.step()
         measured = []
         for value in found.keys() & source.keys():
-            error, nonfinite = distance(found[value], source[value])
-            own_error = distance(own[value], source[value]).error
-            measured.append(Row(program.handle_of(value), error, own_error, nonfinite))
+            if value not in rows:  # a value may come twice: in int8, then as floats
+                error, nonfinite = distance(found[value], source[value])
+                own_error = distance(own[value], source[value]).error
+                rows[value] = Row(program.handle_of(value), error, own_error, nonfinite)
+            measured.append(rows[value])
             corrected.substitute(value, source[value])
         waiting = set(kernel.handles).union(*(unseen[earlier] for earlier in kernel.reads))
         unseen.append(set() if measured else waiting)

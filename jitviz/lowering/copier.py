@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from jitviz.ir import CONSTANT, INPUT, NO_KWARGS, Graph, Kind, Node, Value, map_values
+from jitviz.ir import CONSTANT, INPUT, NO_KWARGS, Form, Graph, Kind, Node, Value, map_values
 
 
 class Copier:
@@ -41,7 +41,7 @@ class Copier:
 
     def snapshot(self, value: Value, reader: Node) -> Value:
         """A copy of `value` as `reader` saw it, made by an op that stands in for `reader`."""
-        made = Value(len(self.graph), 0, value.type)
+        made = Value(len(self.graph), 0, value.type._replace(form=Form.ARRAY))
         self._add(
             reader,
             kind=Kind.OP,

@@ -37,7 +37,10 @@ _RANDOM = (
     "it draws random numbers, which a back end would not draw alike. "
     "Call .eval() before tracing, or pass the numbers in"
 )
-_ESCAPE = "data that depends on an input escapes to untraced code. Compute this with array ops"
+_ESCAPE = (
+    "data that depends on an input escapes to untraced code. Compute this with array ops; "
+    "if it indexes a plain array, pass that array in, or make it an attribute of the module"
+)
 
 
 def reading_of(guard: Node) -> str | None:
@@ -47,7 +50,14 @@ def reading_of(guard: Node) -> str | None:
     return _READINGS.get(guard.op) if plain_call and comparable else None
 
 
-def is_about_types(guard: Node) -> bool:
+def always_holds(graph: Graph, guard: Node) -> bool:
+    """Whether the guard reads only what shapes and dtypes settle."""
+    if guard.op == "python.index" and guard.error:
+        return True
+    if guard.op == "python.shape" and guard.expected == (0,):
+        # `unique` gives empty tensors for the parts that it was not asked for.
+        value = guard.args[0]
+        return value.index > 0 and "unique" in graph.nodes[value.node].op
     return guard.op in _ABOUT_TYPES and not any(value.type.dynamic for value in guard.operands)
 
 
@@ -99,9 +109,9 @@ def _fault(graph: Graph, node: Node, live: bool, changing: set[Value]) -> str | 
         return _ESCAPE
     if node.op.startswith("aten._nested_tensor_from_mask"):
         return "ONNX has no nested tensors. Set the encoder's use_nested_tensor to False"
-    if node.error:
+    if node.error and node.op != "python.index":  # NumPy tries that on every index array
         return "it raised an error that the program caught, which a back end cannot repeat"
-    if node.kind is Kind.GUARD and not (reading_of(node) or is_about_types(node)):
+    if node.kind is Kind.GUARD and not (reading_of(node) or always_holds(graph, node)):
         return "Python reads its answer, in a way that a lowered module cannot check"
     return None
 

@@ -107,7 +107,7 @@ class Source:
                     copier.input(value)
             elif node.kind is not Kind.GUARD:
                 copier.op(replace(node, op=_ZEROED[node.op]) if node.op in _ZEROED else node)
-            elif not obstacles.is_about_types(node):
+            elif not obstacles.always_holds(self.graph, node):
                 guards.append((node, [copier.snapshot(value, node) for value in node.args]))
         read = [value for _, values in guards for value in values]
         graph = copier.finish([*(copier.values[value] for value in results), *read])

@@ -14,6 +14,7 @@ from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from jitviz.errors import LoweringError
 from jitviz.lowering.ort.net import MOVERS, Additions, Encoding, Net, Op, Role
+from jitviz.lowering.ort.rewrites import upgraded
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
 _FIRST_OPSET, _FIRST_PER_CHANNEL_OPSET = 10, 13
@@ -36,6 +37,7 @@ class Quantising:
     """
 
     def __init__(self, net: Net, calibrate: Calibrate) -> None:
+        net = upgraded(net, _FIRST_PER_CHANNEL_OPSET)
         if net.opsets[""] < _FIRST_OPSET:
             raise LoweringError(f"int8 needs ONNX opset {_FIRST_OPSET}, not {net.opsets['']}")
         self.net = net
@@ -65,6 +67,9 @@ class Quantising:
         dequantised: dict[str, str] = {}  # the name that an int8 op reads for an activation
         endings: dict[Op, _Quantised] = {}  # ops that finish a convolution
         fusable: set[str] = set()  # the session sees these come out of a DequantizeLinear
+        precise = {
+            name for op in self.net.ops if keep.intersection(op.handles) for name in op.outputs
+        }
         for op in self.net.ops:
             original = op
             if op in self._products and keep.isdisjoint(op.handles):
@@ -74,7 +79,7 @@ class Quantising:
                 if op.op_type == "Conv":
                     endings[last] = parts[op.outputs[0]]
                 op = replace(op, precision="int8")
-                op = replace(op, inputs=tuple(_read(new, op, parts, dequantised)))
+                op = replace(op, inputs=tuple(_read(new, op, parts, dequantised, precise)))
             elif op in self._products or not keep.isdisjoint(op.handles):
                 op = replace(op, inputs=tuple(_shielded(new, op, fusable)))
             elif op.op_type in (*MOVERS, "MaxPool") and op.inputs[0] in fusable:
@@ -169,7 +174,11 @@ def _has_plain_bias(gemm: Op, weights: Mapping[str, np.ndarray]) -> bool:
 
 
 def _read(
-    new: Additions, op: Op, parts: Mapping[str, _Quantised], dequantised: dict[str, str]
+    new: Additions,
+    op: Op,
+    parts: Mapping[str, _Quantised],
+    dequantised: dict[str, str],
+    precise: set[str],
 ) -> Iterable[str]:
     for at, name in enumerate(op.inputs):
         part = parts.get(name)
@@ -183,7 +192,8 @@ def _read(
             yield new.add("DequantizeLinear", inputs, own, op, Role.CONVERTS, **axis)
         else:
             if name not in dequantised:
-                dequantised[name] = _round_trip(new, op, name, f"{name}_coarse", part)
+                fenced = _fence(new, op, name, f"{name}_fenced") if name in precise else name
+                dequantised[name] = _round_trip(new, op, fenced, f"{name}_coarse", part)
             yield dequantised[name]
 
 
@@ -200,11 +210,13 @@ def _round_trip(new: Additions, served: Op, name: str, output: str, part: _Quant
 
 
 def _shielded(new: Additions, kept: Op, fusable: set[str]) -> Iterable[str]:
-    """A session may quantise any op that reads a DequantizeLinear, whatever its weights.
-
-    A sum of one term hides that, from whoever runs the exported model too.
-    """
     for at, name in enumerate(kept.inputs):
-        if name in fusable:
-            name = new.add("Sum", [name], f"{kept.outputs[0]}_float{at}", kept, Role.BEFORE)
-        yield name
+        yield _fence(new, kept, name, f"{kept.outputs[0]}_float{at}") if name in fusable else name
+
+
+def _fence(new: Additions, reader: Op, name: str, output: str) -> str:
+    """A session pulls ops that touch a conversion into int8, whatever their weights.
+
+    A sum of one term between them stops that, for whoever runs the exported model too.
+    """
+    return new.add("Sum", [name], output, reader, Role.BEFORE)

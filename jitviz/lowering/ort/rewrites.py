@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, numpy_helper, version_converter
 
 from jitviz.ir import Value
 from jitviz.lowering.ort.net import MOVERS, Net, Op, element_type
@@ -95,6 +95,31 @@ def _folded(conv: Op, norm: Op, weights: dict[str, np.ndarray]) -> Op:
     weights[names[1]] = ((bias - mean) * factor + shift).astype(kernel.dtype)
     handles = conv.handles + norm.handles
     return replace(conv, inputs=(conv.inputs[0], *names), outputs=(output,), handles=handles)
+
+
+def upgraded(net: Net, opset: int) -> Net:
+    """The net in at least this opset, or as it is if ONNX's converter cannot do that."""
+    if net.opsets[""] >= opset:
+        return net
+    try:
+        graph = version_converter.convert_version(net.skeleton(), opset).graph
+    except (RuntimeError, version_converter.ConvertError):
+        return net
+    added = [tensor for tensor in graph.initializer if tensor.name not in net.weights]
+    weights = net.weights | {tensor.name: numpy_helper.to_array(tensor) for tensor in added}
+    known = {op.name: op.handles for op in net.ops}
+    made = net.producers()
+    wanted: dict[str, tuple[int, ...]] = {}  # a new op serves the one that reads it
+    ops = []
+    for index, op in reversed(list(enumerate(map(Op.of, graph.node)))):
+        output = op.outputs[0]
+        if op.op_type == "Constant":
+            weights[output] = numpy_helper.to_array(op.attribute("value"))
+            continue
+        handles = known.get(op.name) or (made[output].handles if output in made else wanted[output])
+        wanted.update(dict.fromkeys(op.inputs, handles))
+        ops.append(replace(op, name=f"h{handles[0]}_{index}", handles=handles))
+    return replace(net, ops=ops[::-1], weights=weights, opsets={**net.opsets, "": opset})
 
 
 def narrowed(net: Net) -> Net:

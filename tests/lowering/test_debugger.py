@@ -1,0 +1,103 @@
+import pytest
+import torch
+
+import jitviz as jv
+from tests.lowering.models import ConvNet, RmsNorm, error_of, handles_of, line_of, randn
+
+
+@pytest.fixture
+def debugger(conv_low, images):
+    return conv_low.debug(images[1])
+
+
+def test_stepping_visits_each_kernel(conv_net, conv_low, debugger, images):
+    visited = []
+    while debugger.current is not None:
+        visited.append(debugger.current)
+        debugger.step()
+    assert visited == conv_low.kernels().handles.tolist()
+    assert debugger.step() is None and debugger.resume() is None and debugger.reason == "end"
+    torch.testing.assert_close(debugger.value(visited[-1][-1]), conv_net(images[1]))
+    assert debugger.restart() == visited[0]
+
+
+def test_breakpoints_stop_before_their_kernel(conv_low, debugger):
+    kernels = conv_low.kernels().handles.tolist()
+    debugger.break_at(kernels[0][-1])
+    debugger.break_at("stems.2.*")
+    debugger.break_at(f"models.py:{line_of(ConvNet, 'self.head(')}")
+    debugger.clear(f"models.py:{line_of(ConvNet, 'self.head(')}")
+    debugger.break_at("head")
+    assert [debugger.resume() for _ in range(4)] == [kernels[0], kernels[2], kernels[-1], None]
+    debugger.restart()
+    assert debugger.resume() == kernels[0] and debugger.reason == "breakpoint"
+
+
+def test_a_line_breakpoint(overflowing_fp16):
+    debugger = overflowing_fp16.debug(randn(3, 8))
+    debugger.break_at(f"lowering/models.py:{line_of(RmsNorm, 'rsqrt')}")
+    assert debugger.resume() == tuple(handles_of(overflowing_fp16, op="mean"))
+    assert debugger.resume() is None
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [("nowhere", "no scope"), ("models.py:1", "no line"), (1, "folded"), (999, "no handle")],
+)
+def test_a_breakpoint_that_could_never_stop(debugger, target, message):
+    with pytest.raises(jv.JitvizError, match=message):
+        debugger.break_at(target)
+
+
+def test_step_over(conv_low, debugger, overflowing_fp16):
+    assert debugger.step_over("stems") == tuple(handles_of(conv_low, op="mean"))
+    other = overflowing_fp16.debug(randn(3, 8))
+    other.break_at("norm")
+    other.resume()
+    assert other.step_over() == tuple(handles_of(overflowing_fp16, scope="out"))
+
+
+def test_values_beside_the_sources(conv_net, conv_low, debugger, images):
+    conv, norm, relu = conv_low.kernels().handles[0]
+    with pytest.raises(jv.JitvizError, match="not run yet"):
+        debugger.value(relu)
+    stem = conv_net.stems[0]
+    torch.testing.assert_close(debugger.source_value(relu), stem(images[1]))
+    debugger.step()
+    torch.testing.assert_close(debugger.value(relu), stem(images[1]))
+    # These never exist in the fused kernel.
+    torch.testing.assert_close(debugger.value(conv), stem.conv(images[1]))
+    torch.testing.assert_close(debugger.value(norm)[0], stem.norm(stem.conv(images[1])))
+    torch.testing.assert_close(debugger.value(1), stem.conv.weight)
+    frame = debugger.to_frame().set_index("handle")
+    assert frame.error[relu] == pytest.approx(error_of(frame.value[relu], frame.source_value[relu]))
+
+
+def test_an_int8_value_is_shown_as_floats(conv_net, conv_int8, images):
+    debugger = conv_int8.debug(images[1])
+    debugger.resume()
+    (relu,) = handles_of(conv_int8, scope="stems.0", op="relu")
+    assert 1e-4 < error_of(debugger.value(relu), conv_net.stems[0](images[1])) < 0.1
+
+
+def test_value_breakpoints_stop_at_the_first_offender(overflowing_fp16):
+    debugger = overflowing_fp16.debug(randn(3, 8))
+    square = handles_of(overflowing_fp16, scope="norm")[0]
+    debugger.break_on_nonfinite()
+    debugger.resume()
+    assert (debugger.reason, debugger.previous) == ("nonfinite", (square,))
+    assert debugger.value(square).isinf().any() and debugger.source_value(square).isfinite().all()
+    assert debugger.resume() is None
+    debugger.clear()
+    debugger.break_on_error(1e-6)
+    debugger.restart()
+    debugger.resume()
+    grow = tuple(handles_of(overflowing_fp16, scope="grow"))
+    assert (debugger.reason, debugger.previous) == ("inaccurate", grow)
+
+
+def test_it_stays_before_a_kernel_that_fails(tagger_low, ids):
+    debugger = tagger_low.embed.debug(ids + 50)
+    with pytest.raises(jv.BackendError, match="<--- HERE") as raised:
+        debugger.resume()
+    assert (debugger.reason, debugger.current) == ("error", raised.value.handles)
