@@ -37,6 +37,8 @@ export interface Note {
   label?: string;
   error?: string;
   expected?: string;
+  /** A second line for its box. */
+  detail?: string;
   subgraphs?: GraphUpdate[];
 }
 

@@ -85,6 +85,7 @@ function describeNode(face: Face, graph: Graph, item: Item, summary: Summary): v
   if (call.kind === "escape") face.badges.push({ text: "escape", tone: "jv-escape" });
   if (call.writes) face.badges.push({ text: "in place", tone: "" });
   if (note?.subgraphs) face.detail = plural(note.subgraphs.length, "subgraph");
+  if (note?.detail) face.detail = note.detail;
   if (note?.error) {
     face.detail = call.operands.map(([, type]) => shapeText(graph.types[type])).join(", ");
   }
