@@ -17,6 +17,7 @@ def trace(line: str, body: str) -> Any:
     --keep GLOB  keep the values of the scopes that match; may be given several times
     """
     from jitviz.capture.cell import CellTracing
+    from jitviz.views.lab.objects import promised
     from jitviz.views.trace_feed import TraceFeed
     from jitviz.views.widget import LiveView, displayed
 
@@ -32,7 +33,8 @@ def trace(line: str, body: str) -> Any:
     def shown() -> Iterator[None]:
         feed = TraceFeed(tracing.trace)
         feed.held = True
-        with displayed(LiveView(feed, subject=tracing.trace)):
+        view = LiveView(feed, subject=tracing.trace)
+        with promised(options.name, tracing.trace), displayed(view):
             try:
                 yield
             finally:

@@ -66,7 +66,12 @@ export function fill(element: Element, ...children: Child[]): void {
   appendAll(element, children);
 }
 
-const addedStyles = new Set<string>();
+declare global {
+  var jitvizStyles: Set<string> | undefined;
+}
+
+// Shared by the widgets and the JupyterLab extension: a second copy would upset the sheets' order.
+const addedStyles = (globalThis.jitvizStyles ??= new Set());
 
 /** Adds a style sheet to the page, once. */
 export function addStyle(css: string): void {

@@ -14,6 +14,7 @@ from jitviz.views.source_table import clean
 
 if TYPE_CHECKING:
     from jitviz.capture.trace import Trace
+    from jitviz.lowering.module import LoweredModule
     from jitviz.rpc.cluster import Cluster
     from jitviz.trie.cache import TrieCache
     from jitviz.trie.watch.watch import Watch
@@ -89,6 +90,14 @@ def _watch(watch: Watch) -> Data:
     return {"title": "Watch", "state": "running" if watch._running else None, "counters": counters}
 
 
+def _lowered(module: LoweredModule) -> Data:
+    info = module.debug_info
+    return {
+        "title": f"{module._recipe.type_name}, {module.precision}",
+        "counters": {"kernel": len(info._kernels), "handle": len(info._map or ())},
+    }
+
+
 def _cluster(cluster: Cluster) -> Data:
     dispatcher = cluster._dispatcher
     link, calls = dispatcher.link, dispatcher.log.counts.copy()
@@ -109,5 +118,6 @@ _DESCRIBERS: dict[str, Callable[[Any], Data | None]] = {
     "Trace": _trace,
     "TrieCache": _cache,
     "Watch": _watch,
+    "LoweredModule": _lowered,
     "Cluster": _cluster,
 }

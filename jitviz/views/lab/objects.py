@@ -1,6 +1,8 @@
 """The kernel's objects that have a view, and the names that the user knows them by."""
 
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ _MOST_ITEMS = 100  # of a list, tuple or dict, looked through for names
 _PARTS = ("Module", "Method", "BackendDebugInfo")
 # Keeps a tab from taking an object of a restarted kernel for its own.
 _PROCESS = secrets.token_hex(4)
+_promised: dict[str | None, object] = {}
 
 
 class Found(NamedTuple):
@@ -22,6 +25,16 @@ class Found(NamedTuple):
     kind: str  # its class's entry in FEEDS
     key: str
     names: list[str]
+
+
+@contextmanager
+def promised(name: str | None, obj: object) -> Iterator[None]:
+    """List `obj` under the variable that gets it only when the block has ended."""
+    _promised[name] = obj
+    try:
+        yield
+    finally:
+        _promised.pop(name, None)
 
 
 def find_all() -> list[Found]:
@@ -48,7 +61,7 @@ def _names(ids: set[int]) -> dict[int, list[str]]:
     shell: Any = get_ipython()
     variables = [
         (name, value)
-        for name, value in shell.user_ns.copy().items()
+        for name, value in (shell.user_ns.copy() | _promised).items()
         if type(name) is str and not name.startswith("_") and name not in ("In", "Out")
     ]
     names: dict[int, list[str]] = {}
