@@ -1,5 +1,6 @@
 import type { ViewFactory } from "./base/view";
 import { ClusterView } from "./cluster/view";
+import { LoweredView } from "./lowered/view";
 import { ModuleView } from "./module/view";
 import { DiffView } from "./diff/view";
 import { TraceView } from "./trace/view";
@@ -8,6 +9,7 @@ import { TrieView } from "./trie/view";
 /** The view for each `Feed.kind`. */
 export const VIEWS: Record<string, ViewFactory> = {
   cluster: (root, host) => new ClusterView(root, host),
+  lowered: (root, host) => new LoweredView(root, host),
   module: (root, host) => new ModuleView(root, host),
   diff: (root, host) => new DiffView(root, host),
   trace: (root, host) => new TraceView(root, host),

@@ -1,0 +1,142 @@
+/** The traced graph and the lowered graph. */
+import { fill, h } from "../base/dom";
+import { plural } from "../base/format";
+import type { Item } from "../graph/item";
+import { GraphPane, type GraphUpdate } from "../graph/pane";
+import type { Context } from "./context";
+import { Focus, type Handle, type Kernel, kernelsOf, timeOf } from "./lowering";
+import { mainKernels } from "./measures";
+
+abstract class GraphColumn {
+  readonly pane = new GraphPane({
+    onSelect: (nodes) => this.onSelect(nodes),
+    onDraw: () => this.mark(),
+  });
+  protected count = h("span.jv-muted.jv-clip");
+  readonly element: HTMLElement;
+  private picked: Focus | null = null;
+  private marks = new Map<string, Set<number>>();
+
+  constructor(
+    title: string,
+    protected context: Context,
+  ) {
+    const head = h("div.jv-column-head", h("b", title), this.count);
+    this.element = h("section.jv-column", { "aria-label": title }, head, this.pane.element);
+  }
+
+  protected abstract focusOn(nodes: number[]): Focus;
+  protected abstract nodesOf(focus: Focus): number[];
+  protected abstract contentsOf(nodes: number[]): [Handle[], Kernel[]];
+  /** Nodes by the class that their boxes get. */
+  protected abstract marked(): Record<string, number[]>;
+
+  load(graph: GraphUpdate): void {
+    this.pane.paint(null);
+    this.marks.clear();
+    this.pane.update(graph, true);
+    this.pane.flush();
+    this.element.hidden = !this.pane.graph.size;
+  }
+
+  showFocus(): void {
+    const { focus } = this.context;
+    if (focus !== this.picked) this.pane.select(this.nodesOf(focus));
+  }
+
+  draw(): void {
+    const { pane } = this;
+    const { scale } = this.context;
+    const marked = Object.entries(this.marked());
+    this.marks = new Map(marked.map(([name, nodes]) => [name, new Set(nodes)]));
+    const contents = (item: Item) =>
+      this.contentsOf(item.kind === "node" ? [item.node] : pane.outline.nodesOf(item));
+    // Times are relative to the slowest box on screen, so an open scope shows its own hot spots.
+    let slowest: { scene: object; time: number } | undefined;
+    const painter = (_: number[], item: Item) => {
+      if (scale.measure === "time" && slowest?.scene !== pane.scene) {
+        const times = pane.scene.boxes.map((box) => timeOf(contents(box.item)[1]) ?? 0);
+        slowest = { scene: pane.scene, time: Math.max(...times) };
+      }
+      return scale.paint(...contents(item), slowest?.time);
+    };
+    pane.paint(scale.measure === "kind" ? null : painter);
+  }
+
+  private onSelect(nodes: number[]): void {
+    this.picked = this.focusOn(nodes);
+    this.context.pick(this.picked);
+  }
+
+  private mark(): void {
+    for (const box of this.pane.element.querySelectorAll<HTMLElement>(".jv-box[data-node]")) {
+      for (const [name, nodes] of this.marks) {
+        box.classList.toggle(name, nodes.has(Number(box.dataset.node)));
+      }
+    }
+  }
+
+  protected get stops(): Handle[] {
+    const { state, lowering } = this.context;
+    return lowering.find(state.debugger?.breakpoints.flatMap(({ handles }) => handles) ?? []);
+  }
+}
+
+export class TracedColumn extends GraphColumn {
+  constructor(context: Context) {
+    super("Traced graph", context);
+  }
+
+  protected focusOn(nodes: number[]): Focus {
+    return new Focus(this.context.lowering.atNodes(nodes));
+  }
+
+  protected nodesOf({ handles }: Focus): number[] {
+    return this.context.lowering.nodesOf(handles);
+  }
+
+  protected contentsOf(nodes: number[]): [Handle[], Kernel[]] {
+    const handles = this.context.lowering.atNodes(nodes);
+    return [handles, (this.context.scale.measure === "time" ? kernelsOf : mainKernels)(handles)];
+  }
+
+  protected marked(): Record<string, number[]> {
+    const { lowering, focus, next } = this.context;
+    fill(this.count, plural(lowering.handles.size, "handle"));
+    return {
+      "jv-fused": lowering.nodesOf([...focus.fused]),
+      "jv-next": lowering.nodesOf(next?.handles ?? []),
+      "jv-stop": lowering.nodesOf(this.stops),
+    };
+  }
+}
+
+const positionsOf = (kernels: Kernel[]) => kernels.map(({ position }) => position);
+
+export class LoweredColumn extends GraphColumn {
+  constructor(context: Context) {
+    super("Lowered graph", context);
+  }
+
+  protected focusOn(nodes: number[]): Focus {
+    return Focus.onKernels(this.contentsOf(nodes)[1]);
+  }
+
+  protected nodesOf({ kernels }: Focus): number[] {
+    return positionsOf(kernels);
+  }
+
+  protected contentsOf(nodes: number[]): [Handle[], Kernel[]] {
+    const kernels = nodes.flatMap((node) => this.context.lowering.kernels[node] ?? []);
+    return [kernels.flatMap(({ handles }) => handles), kernels];
+  }
+
+  protected marked(): Record<string, number[]> {
+    const { lowering, next } = this.context;
+    fill(this.count, plural(lowering.kernels.length, "kernel"));
+    return {
+      "jv-next": next ? [next.position] : [],
+      "jv-stop": positionsOf(kernelsOf(this.stops)),
+    };
+  }
+}

@@ -1,0 +1,158 @@
+/** The selection in full, with what can be done to it. */
+import { type Child, fill, h } from "../base/dom";
+import { formatTime, plural } from "../base/format";
+import { typeText } from "../graph/data";
+import { facts } from "../trace/parts";
+import type { Context } from "./context";
+import { Focus, type Handle, type Kernel, timeOf, worstOf } from "./lowering";
+import { formatError, mainKernels, precisionCounts } from "./measures";
+import { precisionLabel } from "./table";
+import { valuesOf } from "./values";
+
+const MOST_LINKS = 6;
+const MOST_RANKED = 9;
+const FATES = {
+  folded: "Folded: worked out once, when it was lowered",
+  removed: "Removed: no kernel is needed for it",
+  input: "An input of the call",
+};
+
+function commonScope(handles: Handle[]): string {
+  const [first, ...others] = handles.map(({ scope }) => scope.split("."));
+  const end = first.findIndex((step, at) => others.some((other) => other[at] !== step));
+  return (end < 0 ? first : first.slice(0, end)).join(".");
+}
+
+export class Inspector {
+  private head = h("div.jv-column-head");
+  private body = h("div.jv-inspected");
+  readonly element = h("section.jv-inspector", { "aria-label": "Selection" }, this.head, this.body);
+  private values: { key: unknown[]; element: HTMLElement } | null = null;
+
+  constructor(private context: Context) {}
+
+  draw(): void {
+    const { focus } = this.context;
+    const { handles, kernels, leading } = focus;
+    if (!leading) return this.drawRanking();
+    const isKernel = kernels.length === 1 && handles.length > 1 && !focus.fused.size;
+    const many = isKernel ? kernels[0].name : plural(handles.length, "handle");
+    fill(
+      this.head,
+      h("b.jv-clip", { title: leading.op }, handles.length > 1 ? many : leading.name),
+      handles.length === 1 && h("span.jv-muted", `handle ${leading.id}`),
+      h("span.jv-spacer"),
+      this.keepButton(),
+    );
+    const { scrollTop } = this.body;
+    fill(this.body, this.valueSection(leading), this.facts(leading, isKernel));
+    this.body.scrollTop = scrollTop;
+  }
+
+  private facts(leading: Handle, isKernel: boolean): HTMLElement {
+    const { focus, lowering } = this.context;
+    const { handles, kernels } = focus;
+    const running = handles.filter((handle) => handle.kernels.length);
+    const [accuracy, time] = [worstOf(handles), timeOf(kernels)];
+    const scope = commonScope(running.length ? running : handles);
+    const isOne = handles.length === 1;
+    const type = isOne && leading.node >= 0 && lowering.graph.typeOf(leading.node);
+    const precisions = precisionCounts(mainKernels(handles));
+    const share = time !== undefined && Math.round((1000 * time) / (lowering.totalTime || 1)) / 10;
+    return facts([
+      scope && ["Scope", scope.split(/(?<=\.)/).map((step) => [step, h("wbr")])],
+      !!type && ["Type", typeText(type)],
+      isOne && leading.fate !== "kernel" && ["Kernel", FATES[leading.fate]],
+      !isKernel &&
+        kernels.length && [kernels.length > 1 ? "Kernels" : "Kernel", this.kernelLinks(kernels)],
+      isKernel && ["Fused from", this.handleLinks(handles)],
+      focus.fused.size && ["Fused with", this.handleLinks([...focus.fused])],
+      precisions.length && [
+        "Precision",
+        h(
+          "span.jv-legend",
+          precisions.map(([name, count]) =>
+            precisionLabel(name, precisions.length > 1 ? `${count} ${name}` : name),
+          ),
+        ),
+      ],
+      accuracy && ["Own error", formatError(accuracy.own)],
+      accuracy && ["Error", formatError(accuracy.error)],
+      !!accuracy?.nonfinite && ["Result", h("span.jv-alarm", "NaN or infinity, unlike the source")],
+      time !== undefined && ["Time", [formatTime(time), h("span.jv-muted", ` · ${share}%`)]],
+    ]);
+  }
+
+  private links<Member>(members: Member[], link: (member: Member) => [string, Focus]): Child {
+    const links = members.slice(0, MOST_LINKS).map((member) => {
+      const [text, focus] = link(member);
+      return h("button.jv-link", { onclick: () => this.context.pick(focus) }, text);
+    });
+    const more = members.length - links.length;
+    return h("span.jv-links", links, more > 0 && h("span.jv-muted", `and ${more} more`));
+  }
+
+  private kernelLinks(kernels: Kernel[]): Child {
+    return this.links(kernels, (kernel) => [kernel.name, Focus.onKernels([kernel])]);
+  }
+
+  private handleLinks(handles: Handle[]): Child {
+    return this.links(handles, (handle) => [`${handle.name} ${handle.id}`, new Focus([handle])]);
+  }
+
+  private keepButton(): Child {
+    const { focus, state, structure, canAsk, activity } = this.context;
+    const running = focus.handles.filter(({ kernels }) => kernels.length).map(({ id }) => id);
+    if (!canAsk || structure.precision === "fp32" || !running.length) return null;
+    const kept = new Set(state.module?.kept);
+    const keep = !running.every((id) => kept.has(id));
+    const onclick = () =>
+      this.context.ask("keep", { handles: keep ? running : focus.ids, keep }, "Lowering again");
+    return h(
+      "button.jv-button",
+      { onclick, disabled: !!activity, class: keep ? "jv-primary" : "" },
+      keep ? "Keep in fp32" : `Back to ${structure.precision}`,
+    );
+  }
+
+  /** While the selection is the kernel to run next, the last one's result is of more use. */
+  private valueSection(leading: Handle): Child {
+    const { state, lowering, focus, next, host, canRun } = this.context;
+    if (state.debugger?.method !== lowering.name || !canRun) return null;
+    const { position } = state.debugger;
+    const isNext = focus.kernels.length === 1 && focus.kernels[0] === next;
+    const last = isNext ? lowering.kernels[position - 1] : undefined;
+    if ((isNext && !last) || (focus.handles.length > 1 && focus.kernels.length !== 1)) return null;
+    const handle = (last ?? focus).handles.findLast(({ kernels }) => kernels.length) ?? leading;
+    const key = [lowering, handle, handle.kernels.some((kernel) => kernel.position >= position)];
+    if (!this.values?.key.every((part, at) => part === key[at])) {
+      this.values = { key, element: valuesOf(host, handle.id) };
+    }
+    const title = last ? ["Last result: ", this.handleLinks([handle])] : "Value";
+    return h("div.jv-value-box", h("div.jv-heading", title), this.values?.element);
+  }
+
+  private drawRanking(): void {
+    const { lowering, scale } = this.context;
+    const byTime =
+      lowering.totalTime !== undefined && (scale.measure === "time" || !lowering.hasErrors);
+    const amount = ({ time, accuracy }: Kernel) =>
+      Math.min((byTime ? time : accuracy?.own) ?? 0, Number.MAX_VALUE);
+    const ranked = (byTime ? lowering.kernels : mainKernels([...lowering.handles.values()]))
+      .filter(amount)
+      .sort((a, b) => amount(b) - amount(a))
+      .slice(0, MOST_RANKED);
+    const row = (kernel: Kernel) =>
+      h(
+        "button.jv-ranked.jv-row",
+        { onclick: () => this.context.pick(Focus.onKernels([kernel])), title: kernel.name },
+        h("span.jv-clip", kernel.leading.name),
+        h("span.jv-muted.jv-tail", h("bdi", kernel.leading.scope || kernel.name)),
+        h("span", byTime ? formatTime(kernel.time ?? 0) : formatError(kernel.accuracy?.own ?? 0)),
+      );
+    const title = !ranked.length ? "Selection" : byTime ? "Slowest kernels" : "Largest own errors";
+    const hint = "Select a line, an op, a kernel or a handle, and the others light up.";
+    fill(this.head, h("b", title));
+    fill(this.body, ranked.length ? ranked.map(row) : h("div.jv-empty", hint));
+  }
+}

@@ -1,0 +1,202 @@
+/** One lowered method: the links between its lines, nodes, handles and kernels. */
+import { shortName } from "../graph/categories";
+import type { Frame, Graph } from "../graph/data";
+import { errorOf, type Fate, type MethodData, type State } from "./data";
+
+export interface Accuracy {
+  error: number;
+  own: number;
+  nonfinite: boolean;
+}
+
+export interface Handle {
+  id: number;
+  node: number;
+  op: string;
+  name: string;
+  scope: string;
+  /** Innermost first. */
+  frames: Frame[];
+  fate: Fate;
+  /** The one that does its work comes first, before any conversions. */
+  kernels: Kernel[];
+  accuracy?: Accuracy;
+}
+
+export interface Kernel {
+  position: number;
+  name: string;
+  op: string;
+  precision: string;
+  handles: Handle[];
+  leading: Handle;
+  accuracy?: Accuracy;
+  time?: number;
+}
+
+const CONVERSION = /^(Dequantize|Quantize)Linear$|^(Cast|Reshape|Transpose|Squeeze|Unsqueeze)$/;
+
+export function unique<Member>(members: Member[]): Member[] {
+  return [...new Set(members)];
+}
+
+export function kernelsOf(handles: Handle[]): Kernel[] {
+  return unique(handles.flatMap(({ kernels }) => kernels)).sort((a, b) => a.position - b.position);
+}
+
+export function worstOf(parts: { accuracy?: Accuracy }[]): Accuracy | undefined {
+  let worst: Accuracy | undefined;
+  for (const { accuracy } of parts) {
+    if (!accuracy) continue;
+    worst = {
+      error: Math.max(worst?.error ?? 0, accuracy.error),
+      own: Math.max(worst?.own ?? 0, accuracy.own),
+      nonfinite: !!worst?.nonfinite || accuracy.nonfinite,
+    };
+  }
+  return worst;
+}
+
+export function timeOf(kernels: Kernel[]): number | undefined {
+  const timed = kernels.flatMap(({ time }) => time ?? []);
+  return timed.length ? timed.reduce((sum, time) => sum + time) : undefined;
+}
+
+function push<Key, Member>(groups: Map<Key, Member[]>, key: Key, member: Member): void {
+  const group = groups.get(key);
+  if (!group) groups.set(key, [member]);
+  else if (group.at(-1) !== member) group.push(member);
+}
+
+export class Lowering {
+  readonly name: string;
+  readonly handles = new Map<number, Handle>();
+  readonly kernels: Kernel[];
+  hasErrors = false;
+  totalTime: number | undefined;
+  private byNode = new Map<number, Handle[]>();
+  private partsOf = new Map<number, number[]>();
+  private byLine = new Map<string, Handle[]>();
+
+  /** `graph` is the traced one, which holds the frames and files. */
+  constructor(
+    { name, handles, kernels, parts }: MethodData,
+    readonly graph: Graph,
+  ) {
+    this.name = name;
+    handles.id.forEach((id, row) => {
+      const handle: Handle = {
+        id,
+        node: handles.node[row],
+        op: handles.op[row],
+        name:
+          (handles.op[row].includes(".") ? "" : handles.label[row]) || shortName(handles.op[row]),
+        scope: handles.scope[row],
+        frames: graph.framesOf(handles.stack[row]),
+        fate: handles.fate[row],
+        kernels: [],
+      };
+      this.handles.set(id, handle);
+      push(this.byNode, handle.node, handle);
+      if (handle.fate === "input" || graph.weights.has(handle.node)) return;
+      for (const { file, line } of handle.frames) push(this.byLine, `${file}:${line}`, handle);
+    });
+    for (const [node, id] of parts) {
+      for (const handle of this.find([id])) push(this.byNode, node, handle);
+      push(this.partsOf, id, node);
+    }
+    this.kernels = kernels.name.map((name, position) => ({
+      position,
+      name,
+      op: kernels.op[position],
+      precision: kernels.precision[position],
+      handles: this.find(kernels.handles[position]),
+      leading: this.find([kernels.leading[position]])[0],
+    }));
+    for (const converts of [false, true]) {
+      for (const kernel of this.kernels.filter(({ op }) => CONVERSION.test(op) === converts)) {
+        for (const handle of kernel.handles) handle.kernels.push(kernel);
+      }
+    }
+  }
+
+  measure({ rows, times }: State): void {
+    for (const handle of this.handles.values()) handle.accuracy = undefined;
+    for (const [id, error, own, nonfinite] of rows) {
+      const handle = this.handles.get(id);
+      if (handle) handle.accuracy = { error: errorOf(error), own: errorOf(own), nonfinite };
+    }
+    const timeByName = new Map(times);
+    for (const kernel of this.kernels) {
+      kernel.accuracy = worstOf(kernel.handles);
+      kernel.time = timeByName.get(kernel.name);
+    }
+    this.hasErrors = this.kernels.some(({ accuracy }) => accuracy);
+    this.totalTime = timeOf(this.kernels);
+  }
+
+  find(ids: number[]): Handle[] {
+    return ids.flatMap((id) => this.handles.get(id) ?? []);
+  }
+
+  atNodes(nodes: number[]): Handle[] {
+    return unique(nodes.flatMap((node) => this.byNode.get(node) ?? []));
+  }
+
+  /** The ops that ran from a line, directly or through calls. */
+  atLine(file: number, line: number): Handle[] {
+    return this.byLine.get(`${file}:${line}`) ?? [];
+  }
+
+  nodesOf(handles: Handle[]): number[] {
+    const nodes = handles.flatMap(({ id, node }) => [node, ...(this.partsOf.get(id) ?? [])]);
+    return unique(nodes).sort((a, b) => a - b);
+  }
+
+  /** `model.py:12` */
+  placeOf({ frames: [frame] }: Handle): string {
+    return frame ? this.graph.placeOf(frame).replace(/.*[/\\]/, "") : "";
+  }
+
+  /** The first kernel whose own error is of the order of the worst. */
+  culprit(): Kernel | undefined {
+    const harm = ({ accuracy }: Kernel) => Math.min(accuracy?.own ?? 0, 1);
+    const worst = this.kernels.reduce((most, kernel) => Math.max(most, harm(kernel)), 0);
+    const least = worst < 0.5 ? worst : 0.25;
+    const first = worst > 0 ? this.kernels.find((kernel) => harm(kernel) >= least) : undefined;
+    return first?.handles.find(({ accuracy }) => accuracy?.own === first.accuracy?.own)?.kernels[0];
+  }
+}
+
+/** What is selected, with all that it is linked to. */
+export class Focus {
+  readonly chosen: Set<Handle>;
+  /** Not selected, but in a kernel with something that is. */
+  readonly fused: Set<Handle>;
+  /** The handle to speak of. */
+  readonly leading: Handle | undefined;
+
+  constructor(
+    readonly handles: Handle[] = [],
+    readonly kernels: Kernel[] = kernelsOf(handles),
+  ) {
+    this.chosen = new Set(handles);
+    const mates = kernels.flatMap((kernel) => kernel.handles);
+    this.fused = new Set(mates.filter((handle) => !this.chosen.has(handle)));
+    const leaders = kernels.map(({ leading }) => leading).filter((h) => this.chosen.has(h));
+    const working = leaders.find(({ kernels: [main] }) => !CONVERSION.test(main.op));
+    this.leading = working ?? leaders[0] ?? handles.find((h) => h.kernels.length) ?? handles[0];
+  }
+
+  static onKernels(kernels: Kernel[]): Focus {
+    const handles = unique(kernels.flatMap((kernel) => kernel.handles));
+    return new Focus(
+      handles.sort((a, b) => a.id - b.id),
+      kernels,
+    );
+  }
+
+  get ids(): number[] {
+    return this.handles.map(({ id }) => id);
+  }
+}

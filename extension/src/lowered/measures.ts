@@ -1,0 +1,92 @@
+/** Colours and words for errors, times and precisions. */
+import { formatTime } from "../base/format";
+import type { Paint } from "../graph/emphasis";
+import { type Handle, type Kernel, type Lowering, timeOf, unique, worstOf } from "./lowering";
+
+export const MEASURES = {
+  own: "Own error",
+  error: "Error",
+  time: "Time",
+  precision: "Precision",
+  kind: "Kind of op",
+};
+
+export type Measure = keyof typeof MEASURES;
+
+/** An error below this leaves the colours pale, so a sound model does not look alarming. */
+export const TOLERANCE = 1e-2;
+const WARM_DECADES = 2.5;
+
+export function formatError(error: number): string {
+  if (!Number.isFinite(error)) return "∞";
+  if (error === 0) return "0";
+  const text = error >= 1e-2 && error < 1e3 ? Number(error.toPrecision(2)) : error.toExponential(1);
+  return String(text).replace("+", "");
+}
+
+export function toneOf(error: number): string {
+  return error <= TOLERANCE ? "jv-good" : error < 10 * TOLERANCE ? "jv-warn" : "jv-bad";
+}
+
+export function precisionColour(precision: string): string {
+  return `var(--jv-${/^(fp32|fp16|int8)$/.test(precision) ? precision : "wire"})`;
+}
+
+/** The kernels that do these handles' work, without the conversions around them. */
+export function mainKernels(handles: Handle[]): Kernel[] {
+  return unique(handles.flatMap(({ kernels }) => kernels.slice(0, 1)));
+}
+
+/** How many kernels there are of each precision, the commonest first. */
+export function precisionCounts(kernels: Kernel[]): [string, number][] {
+  const counts = new Map<string, number>();
+  for (const { precision } of kernels) {
+    if (precision) counts.set(precision, (counts.get(precision) ?? 0) + 1);
+  }
+  return [...counts].sort(([, a], [, b]) => b - a);
+}
+
+export class Scale {
+  private hottest = { own: TOLERANCE, error: TOLERANCE };
+
+  constructor(
+    private lowering: Lowering,
+    readonly measure: Measure,
+  ) {
+    for (const { accuracy } of lowering.kernels) {
+      for (const key of ["own", "error"] as const) {
+        this.hottest[key] = Math.max(this.hottest[key], Math.min(accuracy?.[key] ?? 0, 1));
+      }
+    }
+  }
+
+  errorHeat(key: "own" | "error", error: number): number {
+    return Math.min(Math.max(1 + Math.log10(error / this.hottest[key]) / WARM_DECADES, 0), 1);
+  }
+
+  /** Times are relative to `longest`. */
+  paint(handles: Handle[], kernels: Kernel[], longest = this.lowering.totalTime): Paint | null {
+    const { measure } = this;
+    if (measure === "own" || measure === "error") {
+      const error = worstOf(handles)?.[measure];
+      if (!error) return null;
+      if (!Number.isFinite(error)) return { colour: "var(--jv-bad)", note: "not finite" };
+      return { heat: this.errorHeat(measure, error), note: formatError(error) };
+    }
+    if (measure === "time") {
+      const time = timeOf(kernels);
+      return time && longest ? { heat: Math.sqrt(time / longest), note: formatTime(time) } : null;
+    }
+    if (measure === "kind") return null;
+    const [most, ...others] = precisionCounts(kernels);
+    if (!most) return null;
+    const full = [most, ...others].find(([precision]) => precision === "fp32");
+    if (!others.length || !full) return { colour: precisionColour(most[0]), note: most[0] };
+    const reduced = precisionColour((most === full ? others[0] : most)[0]);
+    const share = Math.round((100 * full[1]) / kernels.length);
+    return {
+      colour: `color-mix(in srgb, var(--jv-fp32) ${share}%, ${reduced})`,
+      note: `${full[1].toLocaleString("en")} of ${kernels.length.toLocaleString("en")} in fp32`,
+    };
+  }
+}

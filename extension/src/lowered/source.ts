@@ -1,0 +1,152 @@
+/** The source, with the selection's lines marked and a gutter for breakpoints. */
+import { fill, h, scrollWithin } from "../base/dom";
+import { listing } from "../base/listing";
+import type { Frame } from "../graph/data";
+import type { Context } from "./context";
+import { Focus, type Handle, kernelsOf, type Lowering, timeOf, unique } from "./lowering";
+import { mainKernels } from "./measures";
+
+const MOST_FRAMES = 30;
+
+interface Line {
+  number: number;
+  handles: Handle[];
+  row: HTMLElement;
+  gutter: HTMLButtonElement;
+}
+
+export class SourceColumn {
+  private files = h("select.jv-file", { "aria-label": "File" });
+  private open = h("button.jv-link", { onclick: () => this.goToSource() }, "Go to source");
+  private text = h("div.jv-column-body");
+  private stack = h("div.jv-callers", { "aria-label": "Call stack" });
+  readonly element = h(
+    "section.jv-column.jv-source-column",
+    { "aria-label": "Source" },
+    h("div.jv-column-head", h("b", "Source"), this.files, h("span.jv-spacer"), this.open),
+    this.text,
+    this.stack,
+  );
+  private lines: Line[] = [];
+  private shown: { lowering: Lowering; file: number } | null = null;
+  private place = { file: -1, line: 0 };
+  /** A selection made by a click on a line, which stays where it is. */
+  private picked: Focus | null = null;
+
+  constructor(private context: Context) {
+    this.open.hidden = !context.host.openSource;
+    this.files.onchange = () => {
+      const file = Number(this.files.value);
+      const line = context.lowering.graph.frames.find((frame) => frame.file === file)?.line ?? 1;
+      this.show({ file, line });
+    };
+  }
+
+  load(): void {
+    const { graph, kernels } = this.context.lowering;
+    const option = ({ title }: { title: string }, value: number) =>
+      h("option", { value, title }, title.replace(/.*[/\\]/, ""));
+    fill(this.files, graph.files.map(option));
+    this.element.hidden = !graph.frames.length;
+    const frames = kernels.flatMap(({ leading }) => leading.frames.slice(0, 1));
+    const first = frames.find(({ file }) => graph.files[file].own) ?? frames[0] ?? graph.frames[0];
+    this.lines = [];
+    if (first) this.show(first);
+  }
+
+  showFocus(): void {
+    const { focus, lowering } = this.context;
+    const frames = focus.leading?.frames.slice(0, MOST_FRAMES) ?? [];
+    const caller = (frame: Frame) =>
+      h(
+        "button.jv-pair.jv-row",
+        { onclick: () => this.show(frame), title: lowering.graph.textOf(frame) },
+        h("span.jv-clip", frame.function),
+        h("span.jv-muted", lowering.graph.placeOf(frame).replace(/.*[/\\]/, "")),
+      );
+    fill(this.stack, frames.map(caller));
+    this.stack.hidden = frames.length < 2;
+    if (focus !== this.picked && frames.length) this.show(frames[0]);
+  }
+
+  draw(): void {
+    const { focus, next, scale, state, lowering, canRun } = this.context;
+    const { file, line } = this.place;
+    const linesOf = (handles: Iterable<Handle>) =>
+      new Set([...handles].map(({ frames }) => frames.find((frame) => frame.file === file)?.line));
+    const marked = focus === this.picked ? new Set() : linesOf(focus.handles);
+    const isAt = (frame: Frame) => frame.file === file && frame.line === line;
+    if (focus.handles.some(({ frames }) => frames.some(isAt))) marked.add(line);
+    const [fused, current] = [linesOf(focus.fused), linesOf(next ? [next.leading] : [])];
+    const stops = new Set(state.debugger?.breakpoints.map((stop) => stop.line?.join(":")));
+    const isTimed = scale.measure === "time";
+    const kernels = this.lines.map(({ handles }) => (isTimed ? kernelsOf : mainKernels)(handles));
+    const longest = kernels.reduce((most, some) => Math.max(most, timeOf(some) ?? 0), 0);
+    this.lines.forEach(({ number, handles, row, gutter }, index) => {
+      const paint = scale.paint(handles, kernels[index], longest);
+      const heat = `color-mix(in srgb, var(--jv-hot) ${100 * (paint?.heat ?? 0)}%, transparent)`;
+      row.style.setProperty("--jv-paint", paint?.colour ?? heat);
+      row.title = paint?.note ?? "";
+      row.classList.toggle("jv-marked", marked.has(number));
+      row.classList.toggle("jv-fused", fused.has(number));
+      row.classList.toggle("jv-next", current.has(number));
+      gutter.ariaPressed = String(stops.has(`${lowering.graph.files[file].path}:${number}`));
+      gutter.disabled = !canRun || !kernels[index].length;
+    });
+    [...this.stack.children].forEach((row, index) => {
+      row.classList.toggle("jv-selected", !!focus.leading && isAt(focus.leading.frames[index]));
+    });
+  }
+
+  private show({ file, line }: { file: number; line: number }): void {
+    const { lowering } = this.context;
+    this.place = { file, line };
+    this.files.value = String(file);
+    if (this.shown?.lowering !== lowering || this.shown.file !== file) this.list(file, line);
+    this.shown = { lowering, file };
+    const row = this.text.querySelector(`[data-line="${line}"]`);
+    if (row?.parentElement) scrollWithin(row.parentElement, row);
+    this.draw();
+  }
+
+  private list(file: number, line: number): void {
+    const { lowering } = this.context;
+    const texts = [...lowering.graph.files[file].lines].sort(([a], [b]) => a - b);
+    const pickable = { has: (number: number) => lowering.atLine(file, number).length > 0 };
+    const onPick = (number: number) => {
+      this.place = { file, line: number };
+      this.picked = new Focus(unique(lowering.atLine(file, number)));
+      this.context.pick(this.picked);
+    };
+    const element = listing(texts, { marked: [line], pickable, onPick });
+    this.lines = [...element.querySelectorAll<HTMLElement>(".jv-line")].flatMap((row) => {
+      const number = Number(row.dataset.line);
+      if (!pickable.has(number)) return [];
+      const label = `Breakpoint at line ${number}`;
+      const gutter = h("button.jv-gutter", { title: label, "aria-label": label });
+      gutter.onclick = (event) => {
+        event.stopPropagation();
+        this.toggleBreakpoint(file, number);
+      };
+      row.prepend(gutter);
+      return [{ number, handles: lowering.atLine(file, number), row, gutter }];
+    });
+    const missing = h("div.jv-empty", "The text of this file is not at hand.");
+    fill(this.text, texts.length ? element : missing);
+  }
+
+  private toggleBreakpoint(file: number, number: number): void {
+    const { lowering, state } = this.context;
+    const { path, title } = lowering.graph.files[file];
+    const here = state.debugger?.breakpoints.filter(
+      ({ line }) => line?.[0] === path && line[1] === number,
+    );
+    const target = `${title.startsWith("Cell ") ? title : path}:${number}`;
+    this.context.toggleBreakpoint(target, here?.map((stop) => stop.target) ?? []);
+  }
+
+  private goToSource(): void {
+    const { path, title } = this.context.lowering.graph.files[this.place.file];
+    this.context.host.openSource?.({ path, title, line: this.place.line });
+  }
+}

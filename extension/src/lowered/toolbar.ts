@@ -1,0 +1,82 @@
+/** The module's name, the choice of method and colour, and what can be run. */
+import { fill, h, iconButton } from "../base/dom";
+import type { Context } from "./context";
+import { toleranceField } from "./debugger";
+import { type Measure, MEASURES } from "./measures";
+
+export interface ToolbarOptions {
+  onMethod(index: number): void;
+  onMeasure(measure: Measure): void;
+  onFullScreen(): void;
+}
+
+export class Toolbar {
+  private title = h("span.jv-title");
+  private about = h("span.jv-muted.jv-clip");
+  private methods = h("select.jv-field", { "aria-label": "Method", title: "Method" });
+  private activity = h("span.jv-badge.jv-live.jv-activity");
+  private colour = h("select.jv-field", { "aria-label": "Colour by", title: "Colour by" });
+  private tolerance = toleranceField("Tolerance of the fit");
+  private compare = this.action("Compare", "Measure each kernel's error", () =>
+    this.context.ask("compare", {}, "Comparing"),
+  );
+  private profile = this.action("Profile", "Time each kernel", () =>
+    this.context.ask("profile", {}, "Profiling"),
+  );
+  private fit = this.action("Fit to", "Find a few handles to keep in fp32", () => {
+    if (!this.tolerance.reportValidity()) return;
+    this.context.ask("fit", { tolerance: this.tolerance.valueAsNumber }, "Fitting");
+  });
+  private fitting = h("span.jv-joined", this.fit, this.tolerance);
+  private debug = this.action("Debug", "Step through the kernels", () =>
+    this.context.debug(this.context.state.debugger ? "close" : "open"),
+  );
+  private actions = h("span.jv-actions", this.compare, this.profile, this.fitting, this.debug);
+  readonly element: HTMLElement;
+
+  constructor(
+    private context: Context,
+    options: ToolbarOptions,
+  ) {
+    const { colour, methods } = this;
+    colour.append(...Object.entries(MEASURES).map(([value, name]) => h("option", { value }, name)));
+    colour.onchange = () => options.onMeasure(colour.value as Measure);
+    methods.onchange = () => options.onMethod(methods.selectedIndex);
+    this.element = h(
+      "div.jv-toolbar",
+      [this.title, this.about, methods, this.activity, h("span.jv-spacer"), this.actions, colour],
+      iconButton("expand", "Full screen", options.onFullScreen),
+    );
+  }
+
+  load(method: number): void {
+    const { name, precision, backend, methods } = this.context.structure;
+    fill(this.title, name);
+    fill(this.about, backend ? `${precision} on ${backend}` : "debug info");
+    fill(
+      this.methods,
+      methods.map((method) => h("option", method.name)),
+    );
+    this.methods.selectedIndex = method;
+    this.methods.hidden = methods.length < 2;
+  }
+
+  draw(available: Measure[]): void {
+    const { state, structure, scale, canRun, activity } = this.context;
+    fill(this.activity, activity && `${activity}…`);
+    this.activity.hidden = !activity;
+    for (const option of this.colour.options) {
+      option.disabled = !available.includes(option.value as Measure);
+    }
+    this.colour.value = scale.measure;
+    this.actions.hidden = !canRun;
+    for (const button of [this.compare, this.profile, this.fit]) button.disabled = !!activity;
+    this.fitting.hidden = structure.precision === "fp32";
+    this.debug.hidden = !!state.module?.isDebugger;
+    this.debug.ariaPressed = String(!!state.debugger);
+  }
+
+  private action(label: string, title: string, onclick: () => void): HTMLButtonElement {
+    return h("button.jv-button", { title, onclick }, label);
+  }
+}

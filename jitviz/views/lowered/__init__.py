@@ -1,0 +1,1 @@
+"""The debug-handle view: of a lowered module, its debug info, or a debugger."""

@@ -1,0 +1,95 @@
+"""A choice of handles to keep in fp32, as `keep_fp32` and as the Python that makes it."""
+
+from __future__ import annotations
+
+import ast
+import json
+import linecache
+from collections import defaultdict
+from functools import cached_property
+from itertools import islice
+
+from jitviz.lowering.module import LoweredModule
+from jitviz.lowering.selection import matching
+from jitviz.views.source_table import clean
+
+Targets = tuple[int | str, ...]
+
+
+def kept_by(module: LoweredModule) -> frozenset[int]:
+    return frozenset[int]().union(*(method.keep for method in module._methods.values()))
+
+
+class Namer:
+    """Names whole scopes by their paths, which people can read, and the rest by handle."""
+
+    def __init__(self, module: LoweredModule) -> None:
+        self._module = module
+        self._targets: dict[frozenset[int], Targets] = {}
+
+    def targets(self, kept: frozenset[int]) -> Targets:
+        if kept not in self._targets:
+            self._targets[kept] = self._name(kept)
+        return self._targets[kept]
+
+    def python(self, kept: frozenset[int]) -> str:
+        """The user's own call of `jv.lower`, with another `keep_fp32`."""
+        module = self._module
+        call = _lowering_call(module) or _blank_call(module)
+        options = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+        options["precision"] = json.dumps(module.precision)
+        options["keep_fp32"] = json.dumps(self.targets(kept), ensure_ascii=False)
+        arguments = [*map(ast.unparse, call.args), *(f"{k}={v}" for k, v in options.items())]
+        return clean(f"{ast.unparse(call.func)}({', '.join(arguments)})")
+
+    @cached_property
+    def _running_by_path(self) -> dict[str, set[int]]:
+        """The handles that are in kernels, under the path of each scope around them."""
+        info, found = self._module.debug_info, defaultdict(set)
+        for handle, (_, node) in info._places.items():
+            for scope in node.scope.lineage() if info._fates[handle] == "kernel" else ():
+                found[scope.path].add(handle)
+        return found
+
+    def _name(self, kept: frozenset[int]) -> Targets:
+        places, running = self._module.debug_info._places, self._running_by_path
+        paths: list[str] = []
+        named: set[int] = set()
+        for path in sorted(filter(None, running), key=len):
+            if running[path] <= kept and not running[path] <= named:
+                handles = matching(path, places)
+                if handles & running[""] <= kept:  # a path is also a glob, and may name more
+                    paths.append(path)
+                    named |= handles
+        paths.sort(key=lambda path: min(running[path]))
+        return (*paths, *sorted(kept - named))
+
+
+def _lowering_call(module: LoweredModule) -> ast.Call | None:
+    """None if its text is not at hand, or hides arguments behind `*`."""
+    if module._recipe.caller is None:
+        return None
+    code, offset = module._recipe.caller
+    first, last, start, end = next(islice(code.co_positions(), offset // 2, None))
+    lines = linecache.getlines(code.co_filename)
+    if first is None or last is None or last > len(lines):
+        return None
+    span = [line.encode() for line in lines[first - 1 : last]]
+    span[-1] = span[-1][:end]
+    span[0] = span[0][start:]
+    try:
+        call = ast.parse(b"(" + b"".join(span) + b")", mode="eval").body
+    except (SyntaxError, ValueError):  # the file has changed since
+        return None
+    if not isinstance(call, ast.Call) or ast.unparse(call.func).rpartition(".")[2] != "lower":
+        return None
+    is_plain = all(k.arg for k in call.keywords) and ast.Starred not in map(type, call.args)
+    return call if is_plain else None
+
+
+def _blank_call(module: LoweredModule) -> ast.Call:
+    arguments: list[ast.expr] = [ast.Name("trace")]
+    if module.backend != "onnxruntime":
+        arguments.append(ast.Constant(module.backend))
+    keywords = [ast.keyword("calibration", ast.Name("samples"))] * (module.precision == "int8")
+    return ast.Call(ast.Attribute(ast.Name("jv"), "lower"), arguments, keywords)

@@ -1,0 +1,103 @@
+"""The static picture: what was measured along the running order, or else the lowered graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel
+from jitviz.lowering.kernel_graph import kernel_graph
+from jitviz.views.dot import printable
+from jitviz.views.lowered.structure import kernels_of
+from jitviz.views.outline import short_name
+from jitviz.views.picture import FONT, MUTED
+from jitviz.views.trace_feed import GraphFeed
+
+WIDTH, MARGIN, ROW_HEIGHT = 720, 16, 18
+PLOT_TOP, PLOT_HEIGHT = 36, 70
+LISTED_KERNELS = 5
+DECADES = 6  # below the largest error
+INK, BAR, INFINITE = "#1f2328", "#f2662f", "#e5484d"
+
+
+class _Chart(NamedTuple):
+    title: str
+    amounts: list[float]  # by kernel
+    heights: list[float]  # from 0 to 1
+    unit: str = ""
+
+
+def of(info: BackendDebugInfo) -> str | None:
+    for method in info._graphs:
+        kernels = kernels_of(info, method)
+        if chart := _errors(info, kernels) or _times(info, kernels):
+            return _draw(info, kernels, chart)
+    method = next(iter(info._graphs), None)
+    return GraphFeed(kernel_graph(info, method)).picture() if method else None
+
+
+def _errors(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | None:
+    rows, output = info._findings.rows.copy(), info._findings.output_error
+    measured = [[rows[h].own_error for h in kernel.handles if h in rows] for kernel in kernels]
+    if not any(measured):
+        return None
+    errors = [max(own, default=0.0) for own in measured]
+    top = max(filter(math.isfinite, [*errors, 1e-2]))
+    heights = [min(max(1 + math.log10(e / top) / DECADES, 0), 1) if e else 0 for e in errors]
+    verdict = "" if output is None else f". The output is off by {output:.2g}"
+    return _Chart(f"each kernel's own error, on a log scale{verdict}", errors, heights)
+
+
+def _times(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | None:
+    times = [info._findings.times.get(kernel.name, 0.0) for kernel in kernels]
+    if not (longest := max(times, default=0)):
+        return None
+    title = f"each kernel's time, {sum(times):,.0f} µs in all"
+    return _Chart(title, times, [time / longest for time in times], " µs")
+
+
+def _draw(info: BackendDebugInfo, kernels: Sequence[NamedKernel], chart: _Chart) -> str:
+    worst = sorted(range(len(kernels)), key=lambda at: -chart.amounts[at])[:LISTED_KERNELS]
+    floor = PLOT_TOP + PLOT_HEIGHT
+    height = floor + ROW_HEIGHT * len(worst) + MARGIN + 4
+    size = {"width": str(WIDTH), "height": str(height)}
+    font = {"font-family": f"{FONT}, sans-serif", "font-size": "11"}
+    root = Element("svg", {"xmlns": "http://www.w3.org/2000/svg"} | size | font)
+    SubElement(root, "rect", size, fill="white")
+
+    def write(text: str, x: int, y: int, longest: int, colour: str = INK) -> None:
+        SubElement(root, "text", x=str(x), y=str(y), fill=colour).text = printable(text, longest)
+
+    write(f"{info._type_name}: {chart.title}", MARGIN, 22, 120)
+    for colour, path in _bars(chart, floor).items():
+        SubElement(root, "path", d=path, fill=colour)
+    SubElement(root, "path", d=f"M{MARGIN} {floor}H{WIDTH - MARGIN}", stroke=MUTED)
+    for row, at in enumerate(worst, start=1):
+        node, y = (
+            info._places[info._leading(kernels[at].handles)].node,
+            floor + 4 + ROW_HEIGHT * row,
+        )
+        site = f"{node.site.source.title.rpartition('/')[2]}:{node.site.line}" if node.site else ""
+        write(f"{float(f'{chart.amounts[at]:.3g}'):,g}{chart.unit}", MARGIN, y, 12)
+        write(short_name(node), 96, y, 22)
+        write(node.scope.path, 236, y, 52, MUTED)
+        write(site, 550, y, 28, MUTED)
+    return tostring(root, encoding="unicode")
+
+
+def _bars(chart: _Chart, floor: int) -> dict[str, str]:
+    """Paths by colour. Kernels that would share a pixel share the bar of the tallest."""
+    count = len(chart.amounts)
+    bars = min(count, WIDTH // 2)
+    pitch = (WIDTH - 2 * MARGIN) / bars
+    paths = {BAR: "", INFINITE: ""}
+    for bar in range(bars):
+        at = max(
+            range(bar * count // bars, (bar + 1) * count // bars), key=chart.amounts.__getitem__
+        )
+        x, rise = MARGIN + bar * pitch, chart.heights[at] * PLOT_HEIGHT
+        colour = BAR if math.isfinite(chart.amounts[at]) else INFINITE
+        paths[colour] += f"M{x:.1f} {floor}v-{rise:.1f}h{pitch * 0.8:.1f}V{floor}Z"
+    return paths
