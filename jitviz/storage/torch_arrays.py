@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 from jitviz.dialects.torch import DIALECT, bytes_of, is_dense
+from jitviz.dialects.torch.private import address_of as address_of
 from jitviz.dialects.torch.private import grad_of as grad_of
 from jitviz.dialects.torch.private import hidden_from_modes
 from jitviz.errors import ReplayError
@@ -59,10 +60,6 @@ def _take_apart(tensor: torch.Tensor, record: ArrayRecord) -> list[Any] | None:
         return [tensor.dequantize()]
     record.form, record.details = "per_channel", tensor.q_per_channel_axis()
     return [tensor.dequantize(), tensor.q_per_channel_scales(), tensor.q_per_channel_zero_points()]
-
-
-def address_of(tensor: Any) -> int:
-    return tensor.const_data_ptr()
 
 
 def whole_storage(tensor: Any) -> torch.Tensor | None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from jitviz.dialects.base import Dialect
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.ops import function_of
-from jitviz.dialects.torch.private import TensorBase, hidden_from_modes
+from jitviz.dialects.torch.private import TensorBase, address_of, hidden_from_modes
 from jitviz.dialects.torch.stats import dense_stats
 from jitviz.errors import ReplayError
 from jitviz.ir import ArrayType, Form, Layout, Node, Stats
@@ -100,7 +100,7 @@ class TorchDialect(Dialect):
         if not is_dense(array) or array.is_meta or not array.numel():
             return None
         last = sum((n - 1) * step for n, step in zip(array.shape, array.stride(), strict=True))
-        start = array.const_data_ptr()
+        start = address_of(array)
         return start, start + (last + 1) * array.itemsize
 
     def copy_together(self, arrays: Sequence[Any]) -> list[Any]:
@@ -144,7 +144,7 @@ class TorchDialect(Dialect):
                     _densified(array.detach()).resolve_conj().resolve_neg().cpu().contiguous()
                 )
             # Not `numpy()`, which would forbid resizing the storage ever after.
-            digest.update(_memory_at(dense.const_data_ptr(), dense.nbytes, _READ_ONLY))
+            digest.update(_memory_at(address_of(dense), dense.nbytes, _READ_ONLY))
         return digest.hexdigest()
 
     def fingerprint(self, array: Any) -> object:
@@ -153,7 +153,7 @@ class TorchDialect(Dialect):
             return self.digest(array)
         if not is_dense(array):
             return private.version_of(array)
-        address, sample = array.const_data_ptr(), 0
+        address, sample = address_of(array), 0
         if array.is_cpu and array.is_contiguous():
             memory = _memory_at(address, array.nbytes, _READ_ONLY)
             if len(memory) > _WHOLE_BYTES:

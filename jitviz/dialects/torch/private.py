@@ -13,6 +13,9 @@ TensorBase: Any = torch._C.TensorBase
 # The functions behind packed sequences and recurrent layers.
 variable_functions: Any = torch._VF
 
+# `data_ptr`, which older releases have alone, would make a copy-on-write tensor copy itself.
+address_of: Callable[[Any], int] = getattr(TensorBase, "const_data_ptr", TensorBase.data_ptr)
+
 hidden_from_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
 modes_disabled: Callable[[], Any] = _python_dispatch._disable_current_modes
 autocast_disabled: Callable[[], Any] = torch._C._DisableAutocast
