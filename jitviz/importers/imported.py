@@ -67,15 +67,27 @@ class ImportedTrace(Trace):
         arrays, binding, visit = self._prepare(args, kwargs)
         is_the_run = self._record.stats is None
         before = self._copies(arrays) if is_the_run else {}
-        _measure(list(arrays), arrays, stats)
+        recall, drawn = self._record.recall, {}
+        if stats is not None:
+            self._measure(list(arrays), arrays, stats)
         with replay.interpreter.settings():
             for node in replay.interpreter.iterate(arrays):
-                _measure(node.outputs, arrays, stats)
+                if stats is not None:
+                    self._measure(node.outputs, arrays, stats)
+                if is_the_run and node.id in recall.random_states:
+                    drawn.update(copy_all({value: arrays[value] for value in node.outputs}))
         result = self._hand_back(replay.finish(arrays, binding, visit))
         if is_the_run:
             self.result = result
             self._keep(before)
+            recall.kept.update(drawn)
         return result
+
+    def _measure(self, values: Sequence[Value], arrays: Arrays, stats: dict[Value, Stats]) -> None:
+        for value in values:
+            found = dialect_named(value.type.library).stats(arrays[value])
+            if found is not None:
+                stats[value] = found() if callable(found) else found
 
     def _copies(self, arrays: Arrays) -> Arrays:
         """Of the inputs, which are the caller's to change, and of the weights that a run writes."""
@@ -93,12 +105,3 @@ class ImportedTrace(Trace):
         recall.originals.update(copies)
         for value in copies:
             recall.fingerprints.pop(value, None)
-
-
-def _measure(values: Sequence[Value], arrays: Arrays, stats: dict[Value, Stats] | None) -> None:
-    if stats is None:
-        return
-    for value in values:
-        found = dialect_named(value.type.library).stats(arrays[value])
-        if found is not None:
-            stats[value] = found() if callable(found) else found

@@ -117,6 +117,62 @@ def test_a_sample_gives_statistics_and_the_first_nan(load_text):
     assert trace.value(0).tolist() == [1, -1]
 
 
+def test_a_sample_gives_the_shapes_that_the_file_leaves_open(load_text):
+    text = "g (float[N] x) => (float[M] z) { p = Relu(x) u = Unique(p) z = Neg(u) }"
+    trace, model = load_text(text, sample=np.float32([-1, 0, 1]))
+    assert list(trace.to_frame()["shape"]) == [("N",), (3,), (2,), ("M",)]
+    check(trace, model, {"x": np.float32([1, 2, 3, 4])})
+
+
+def test_an_old_opset_has_shapes_after_a_computed_reshape(load_text):
+    text = (
+        "g (float[N, 6] x) => (float[N, 2, 3] z) <int64[1] first = {0}, int64[2] rest = {2, 3}> {"
+        "s = Shape(x) n = Gather(s, first) to = Concat<axis = 0>(n, rest) y = Reshape(x, to) "
+        "z = Neg(y) }"
+    )
+    trace, model = load_text(text, '"" : 11')
+    assert trace.graph.nodes[-2].outputs[0].type.shape == ("N", 2, 3)
+    check(trace, model, {"x": np.ones((4, 6), np.float32)})
+
+
+def test_values_after_a_random_op_are_those_of_the_call(load_text):
+    trace, _ = load_text("g (float[N] x) => (float[N] z) { y = RandomNormalLike(x) z = Neg(y) }")
+    for _ in range(2):
+        result = trace(np.ones(5, np.float32))
+        np.testing.assert_array_equal(trace.value(2), result)
+
+
+def model_of(nodes):
+    """Each is a name, then the positions of the nodes that it adds up; none for the input."""
+    protos = [
+        helper.make_node("Sum", [f"v{at}" for at in reads] or ["x"], [f"v{index}"], name)
+        for index, (name, *reads) in enumerate(nodes)
+    ]
+    x, y = (helper.make_tensor_value_info(name, 1, [1]) for name in ("x", f"v{len(nodes) - 1}"))
+    graph = helper.make_graph(protos, "g", [x], [y])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+
+
+def test_scopes_that_an_optimiser_shuffled_are_whole_again():
+    nodes = [("/b/p",), ("/a/x/p",), ("/a/y/p",), ("Sum_9", 1), ("/b/q", 0, 2), ("/a/x/q", 3)]
+    trace = jv.load(model_of([*nodes, ("Sum_10", 4, 5)]))
+    assert list(trace.to_frame().scope) == ["", "a.x", "a.x", "a.x", "a.y", "b", "b", ""]
+    assert [scope.path for scope in trace.graph.scopes] == ["", "a", "a.x", "a.y", "b"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_scopes_leave_an_order_that_runs(seed):
+    rng = np.random.default_rng(seed)
+    nodes = [
+        ("/".join([*rng.choice(list("abc"), rng.integers(3)), f"n{at}"]), *reads[reads < at])
+        for at, reads in enumerate(rng.integers(np.arange(1, 31)[:, None], size=(30, 2)))
+    ]
+    model = model_of(nodes)
+    trace = jv.load(model)
+    assert sorted(trace.to_frame().label[1:]) == sorted(name for name, *_ in nodes)
+    check(trace, model, {"x": np.float32([1])})
+
+
 @pytest.mark.parametrize(
     ("args", "kwargs", "cause"),
     [

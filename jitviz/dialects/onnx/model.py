@@ -134,7 +134,8 @@ class ModelBuilder:
 
 
 def _shape_of(observed: ArrayType) -> onnx_ir.Shape | None:
-    return None if observed.shape is None else onnx_ir.Shape(observed.shape)
+    """A dynamic one is only what a sample gave."""
+    return None if observed.shape is None or observed.dynamic else onnx_ir.Shape(observed.shape)
 
 
 def _attribute(name: str, item: Any) -> Any:

@@ -11,6 +11,7 @@ from jitviz import container
 from jitviz.errors import FormatError
 from jitviz.importers.onnx.functions import inline_functions
 from jitviz.importers.onnx.graphs import GraphBuilder
+from jitviz.importers.onnx.shapes import infer_types
 from jitviz.importers.onnx.tensors import Tensors
 from jitviz.importers.onnx.trace import OnnxTrace
 from jitviz.storage.arrays import blaming
@@ -51,7 +52,7 @@ def _convert(model: onnx.ModelProto, name: str, tensors: Tensors, sample: Any) -
             inline_functions(model)
         tensors.set_aside(model.graph)
         try:
-            model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+            model = infer_types(model)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             notices.append(f"shapes could not be inferred: {error}")
         opsets = {item.domain: item.version for item in model.opset_import}

@@ -53,14 +53,15 @@ def _length(dimension: Any) -> Dimension:
     return dimension.dim_param or None
 
 
-def levels_of(name: str, metadata: dict[str, str]) -> list[Level]:
-    calls = [
+def levels_of(name: str, metadata: dict[str, str]) -> tuple[Level, ...] | None:
+    """None if the node does not say where it is from."""
+    calls = tuple(
         Level(call, function, number, ScopeKind.FUNCTION)
-        for call, function, number in json.loads(metadata.get(CALLS, "[]"))
-    ]
+        for call, function, number in (json.loads(metadata[CALLS]) if CALLS in metadata else ())
+    )
     if _MODULE_PATHS in metadata:
-        return [*_modules(metadata[_MODULE_PATHS], metadata.get(_MODULE_CLASSES, "[]")), *calls]
-    return calls or _folders(name.rpartition("/")[0])
+        return (*_modules(metadata[_MODULE_PATHS], metadata.get(_MODULE_CLASSES, "[]")), *calls)
+    return calls or (tuple(_folders(name.rpartition("/")[0])) if "/" in name else None)
 
 
 def _modules(paths: str, classes: str) -> list[Level]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Iterator
 from inspect import Signature
 from typing import Any
 
@@ -11,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from jitviz.importers.onnx.describing import STACK_TRACE, array_type, element_type, levels_of
-from jitviz.importers.onnx.functions import subgraphs_of
+from jitviz.importers.onnx.describing import STACK_TRACE, array_type, element_type
+from jitviz.importers.onnx.ordering import Placed, arrange, free_names
 from jitviz.importers.onnx.tensors import Tensors
 from jitviz.importers.provenance import Scopes, Stacks
 from jitviz.ir import (
@@ -80,11 +78,14 @@ class GraphBuilder:
                 self._add_source(INPUT, item.name, array_type(item.type, "numpy"), root, None)
         for name, value in captured:
             self._add_source(INPUT, name, value.type, root, None)
-        for node in _in_order(self._proto):
+        ops = []
+        for node in self._proto.node:
             if node.op_type == "Constant" and not node.domain:
                 self._waiting[node.output[0]] = (CONSTANT, node.attribute[0])
             else:
-                self._add_op(node)
+                ops.append(node)
+        for placed in arrange(self._proto, ops):
+            self._add_op(placed)
         results = [self._read(item.name, root, None) for item in self._proto.output]
         for name in list(self._waiting):
             self._read(name, root, None)
@@ -125,9 +126,9 @@ class GraphBuilder:
             name, itemsize = str(array.dtype), array.itemsize
         return ArrayType("numpy", name, tuple(item.dims), itemsize), array
 
-    def _add_op(self, proto: onnx.NodeProto) -> None:
-        metadata = {entry.key: entry.value for entry in proto.metadata_props}
-        scope = self._scopes.enter(levels_of(proto.name, metadata))
+    def _add_op(self, placed: Placed) -> None:
+        proto, metadata, path = placed
+        scope = self._scopes.enter(path)
         stack = self._stacks.parse(metadata.get(STACK_TRACE) or proto.doc_string)
         args = [self._read(name, scope, stack) if name else None for name in proto.input]
         domain = "" if proto.domain == "ai.onnx" else proto.domain
@@ -137,7 +138,8 @@ class GraphBuilder:
         kwargs, subgraphs = {}, []
         for attribute in proto.attribute:
             if attribute.type == AttributeProto.GRAPH:
-                captured = [(name, self._read(name, scope, stack)) for name in _free(attribute.g)]
+                free = free_names(attribute.g)
+                captured = [(name, self._read(name, scope, stack)) for name in free]
                 places = list(range(len(args), len(args) + len(captured)))
                 args += [value for _, value in captured]
                 imported.setdefault("graphs", []).append((attribute.name, places))
@@ -188,37 +190,3 @@ class GraphBuilder:
 
 def _symbols(proto: onnx.TypeProto) -> list[str]:
     return [dimension.dim_param for dimension in proto.tensor_type.shape.dim]
-
-
-def _reads(node: onnx.NodeProto) -> list[str]:
-    return [*node.input, *(name for graph in subgraphs_of(node) for name in _free(graph))]
-
-
-def _free(graph: onnx.GraphProto) -> list[str]:
-    """The names that a subgraph reads from the graphs around it."""
-    own = {"", *(item.name for item in (*graph.input, *graph.initializer))}
-    own.update(item.values.name for item in graph.sparse_initializer)
-    own.update(name for node in graph.node for name in node.output)
-    read = [name for node in graph.node for name in _reads(node)]
-    read += [item.name for item in graph.output]
-    return [name for name in dict.fromkeys(read) if name not in own]
-
-
-def _in_order(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """The nodes as listed, but one that is listed before its operands waits for them.
-
-    The standard forbids such a list. Graph editors write it, and ONNX Runtime takes it.
-    """
-    unmade = {name for node in graph.node for name in node.output if name}
-    waiting: dict[str, list[onnx.NodeProto]] = {}
-    pending = deque(graph.node)
-    while pending:
-        node = pending.popleft()
-        if missing := next((name for name in _reads(node) if name in unmade), None):
-            waiting.setdefault(missing, []).append(node)
-            continue
-        yield node
-        for name in node.output:
-            unmade.discard(name)
-            pending.extendleft(reversed(waiting.pop(name, [])))
-    check(not waiting, f"its nodes form a cycle through {next(iter(waiting), '')!r}")

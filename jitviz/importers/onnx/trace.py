@@ -9,7 +9,7 @@ import numpy as np
 from jitviz.dialects import plain
 from jitviz.errors import ReplayError
 from jitviz.importers.imported import ImportedTrace
-from jitviz.ir import Form, Graph, Node, Value
+from jitviz.ir import ArrayType, Form, Graph, Node, Stats, Value
 from jitviz.runtime.inputs import CallError, check_array
 from jitviz.runtime.interpreter import Arrays, refusal
 from jitviz.runtime.surroundings import Surroundings, Visit
@@ -18,11 +18,17 @@ from jitviz.runtime.trees import Binding
 _RANDOM_OPS = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial")
 
 
+def _draws(node: Node) -> bool:
+    inner = (item for graph in node.subgraphs for item in graph)
+    return node.op.startswith(_RANDOM_OPS) or any(map(_draws, inner))
+
+
 class OnnxTrace(ImportedTrace):
     """It takes what ONNX Runtime takes, text and sequences included, by position or by name."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(graph, [node.id for node in graph if node.op.startswith(_RANDOM_OPS)])
+        super().__init__(graph, [node.id for node in graph if _draws(node)])
+        self._ends = {*graph.outputs, *(node.outputs[0] for node in graph.inputs)}
 
     def _hold_weight(self, value: Value, array: Any) -> None:
         array.flags.writeable = False  # so it needs no fingerprint, which would slow loading
@@ -64,6 +70,16 @@ class OnnxTrace(ImportedTrace):
             wanted = f"the input {node.label} must be a NumPy array of {expected}"
             raise ReplayError(f"{wanted}, and is a {found}.") from None
         return array
+
+    def _measure(self, values: Sequence[Value], arrays: Arrays, stats: dict[Value, Stats]) -> None:
+        """The sample also shows the shapes that the file leaves open."""
+        super()._measure(values, arrays, stats)
+        for value in values:
+            array = arrays[value]
+            is_open = isinstance(array, np.ndarray) and array.shape != value.type.shape
+            if is_open and value not in self._ends:
+                seen = (value.type.library, str(array.dtype), array.shape, array.itemsize)
+                value.type = ArrayType(*seen, dynamic=True)
 
     def _copies(self, arrays: Arrays) -> Arrays:
         copy = import_module("jitviz.dialects.onnx").DIALECT.copy
