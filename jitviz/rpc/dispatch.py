@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import dask.config
@@ -83,16 +84,24 @@ class Dispatcher:
     async def _await(
         self, task: Any, future: Future[Any], request: Request, timeout: float | None
     ) -> None:
-        entry = request.entry
+        entry, fetching = request.entry, None
         try:
             async with asyncio.timeout(timeout):
-                data = await task
-        except Exception as error:
-            self._hand_over(self._fail, future, entry, self._blame_cluster(error, entry, timeout))
+                await task.exception()  # which waits for its end
+                # Dask fetches all ready results in one request. Cancelling that would take the
+                # others with it, and can leave the client unable to fetch ever again.
+                fetching = asyncio.ensure_future(task)
+                fetching.add_done_callback(partial(_fetched, task))
+                data = await asyncio.shield(fetching)
+        except (Exception, asyncio.CancelledError) as error:
+            if not future.done():
+                blamed = self._blame_cluster(error, entry, timeout)
+                self._hand_over(self._fail, future, entry, blamed)
         else:
             self._hand_over(self._finish, future, request, data)
         finally:
-            task.release()  # which cancels it, if it has not run
+            if fetching is None:
+                task.release()  # which cancels it, if it has not run
 
     def _hand_over(self, function: Callable[..., None], *args: Any) -> None:
         with suppress(RuntimeError):  # closing has ended every call already
@@ -132,7 +141,9 @@ class Dispatcher:
             self.log.update(entry, State.CANCELLED, **_stopped(entry))
             future.set_running_or_notify_cancel()  # or `concurrent.futures.wait` would not see it
 
-    def _blame_cluster(self, cause: Exception, entry: Entry, timeout: float | None) -> Exception:
+    def _blame_cluster(
+        self, cause: BaseException, entry: Entry, timeout: float | None
+    ) -> Exception:
         error: Exception
         where = f"\n{entry.site_stack() or ''}".rstrip()
         if isinstance(cause, KilledWorker):
@@ -144,7 +155,7 @@ class Dispatcher:
             error = self.link.lost()
         elif isinstance(cause, TimeoutError) and timeout is not None:
             error = self.timed_out(entry.target, timeout, where)
-        elif isinstance(cause, CancelledError):
+        elif isinstance(cause, CancelledError | asyncio.CancelledError):
             error = ClusterError(f"Dask cancelled {entry.target}: {cause}{where}")
         else:
             error = ClusterError(
@@ -181,6 +192,12 @@ class Dispatcher:
     def _unfinished(self) -> list[tuple[Future[Any], Entry]]:
         with self._lock:
             return list(self._open.values())
+
+
+def _fetched(task: Any, fetching: asyncio.Future[Any]) -> None:
+    task.release()
+    if not fetching.cancelled():
+        fetching.exception()  # or asyncio would log it, where the call has ended meanwhile
 
 
 def _allowing(size: int) -> AbstractContextManager[Any]:

@@ -167,6 +167,20 @@ def test_time_outs_and_cancelling(cluster, tagger):
     assert_same(tagger(ids(1)), Tagger().forward(ids(1)))
 
 
+def test_cancelling_a_result_on_its_way_spares_later_calls(cluster, tagger, monkeypatch):
+    fetch = cluster.client._gather_remote
+
+    def cancel_first(*args):
+        monkeypatch.undo()
+        cluster.cancel()
+        return fetch(*args)
+
+    monkeypatch.setattr(cluster.client, "_gather_remote", cancel_first)
+    with pytest.raises(concurrent.futures.CancelledError):
+        tagger.submit(ids(1)).result(PATIENCE)
+    assert_same(tagger.submit(ids(2)).result(PATIENCE), Tagger().forward(ids(2)))
+
+
 def test_only_recent_calls_are_remembered(monkeypatch):
     monkeypatch.setattr(log, "MAX_REMEMBERED_CALLS", 3)
     calls = log.CallLog()
