@@ -5,6 +5,7 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import einops
 import numpy as np
 import pandas as pd
 import pytest
@@ -175,12 +176,24 @@ def large_temporaries(x, y):
     return (np.exp(wide.T) + wide).sum(0), np.tanh(wide * 3 + 1) - wide, view + 1, view
 
 
+def type_checks(x, y):
+    np.testing.assert_equal(x, x + 0)
+    checks = isinstance(x, np.ndarray), isinstance(x.sum(), float), isinstance(x.sum(), np.ndarray)
+    return checks, einops.rearrange(x, "a b -> b a"), pd.DataFrame(y).to_numpy()
+
+
+def read_only(x, y):
+    x.setflags(write=False)
+    y.flags.writeable = False
+    return x.flags.writeable, np.asarray(y).flags.writeable
+
+
 PROGRAMS = [
     *(write_through_a_view, overlapping_write, write_to_a_dropped_view, reshape_that_copies),
     *(scalars_are_not_written, plain_operand_changes, plain_array_is_written, lazy_settings),
     *(memory_that_was_read, view_of_a_plain_array, shapes_from_data, numbers_that_compare_equal),
     *(signed_zeros, several_results, methods, other_libraries, copies, caught_errors),
-    *(silenced_warnings, large_temporaries),
+    *(silenced_warnings, large_temporaries, type_checks, read_only),
 ]
 
 
@@ -252,6 +265,18 @@ def test_an_error_names_the_line_of_this_recording_and_spares_the_rest():
         with pytest.raises(IndexError):
             use(worse)
     assert (good.tolist(), fine.tolist()) == ([2], [2, 4])
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+def test_a_shuffle_that_would_lose_rows_is_refused():
+    x, expected = jv.lazy.array(data(5, 2)), data(5, 2)
+    with pytest.raises(jv.JitvizError, match=r"Shuffle np.asarray\(x\)"):
+        np.random.default_rng(0).shuffle(x)
+    for rows, column in ((np.asarray(x), x[:, 0]), (expected, expected[:, 0])):
+        np.random.default_rng(0).shuffle(rows)
+        np.random.default_rng(1).shuffle(column)
+        rows[0] = rows[1]
+    assert_same(np.asarray(x), expected)
 
 
 def test_only_numbers_can_be_lazy():

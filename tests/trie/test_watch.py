@@ -96,7 +96,7 @@ def test_warm_up_is_told_and_adams_floats_are_pointed_out():
     w.assert_stable()
     assert "Warm-up took steps 0, 1" in repr(w)
     changing = w.changing_floats()
-    assert "value of aten.addcdiv_" in set(changing.argument)
+    assert "argument value of aten.addcdiv_" in set(changing.argument)
     assert set(changing.steps) == {4}
     assert watched(loops.steady_sgd()).changing_floats().empty
 
@@ -117,7 +117,7 @@ X = torch.ones(2)
         (torch.neg, [X, X.to("meta")], "device", "cpu", "meta"),
         (X.add, [1, 2], "scalar", "1", "2"),
         (X.add, [1, True], "scalar", "1", "True"),
-        (X.add, [1, 1.0], "scalar", "1", "<float>"),
+        (X.add, [1, 1.0], "scalar", "1", "1.0"),
         (torch.zeros, [2, 3], "shape", "[2]", "[3]"),
         (lambda x: x.nonzero().neg(), [X, X.cumsum(0) - 1], "shape", "(2, 1)", "(1, 1)"),
         (lambda n: [X.neg() for _ in range(n)], [2, 1], "control flow", "aten.neg", "the end"),
@@ -128,6 +128,93 @@ X = torch.ones(2)
 def test_causes(step, items, cause, was, now):
     (row,) = watch_each(step, items).divergences().itertuples()
     assert (row.cause, row.was[: len(was)], row.now[: len(now)]) == (cause, was, now)
+
+
+def test_a_step_is_compared_with_the_branch_that_is_most_like_it():
+    w = watch_each(torch.neg, [X, X.double(), X.to("meta"), torch.ones(3), torch.ones(4)])
+    assert w.divergences()[["cause", "was"]].values.tolist() == [
+        *(["dtype", "float32"], ["device", "cpu"], ["shape", "(2,)"], ["shape", "(3,)"])
+    ]
+
+
+def unrolled(times):
+    if X is not None:
+        for _ in range(times):
+            X.sin()
+        X.cos()
+
+
+def unrolled_last(times):
+    for _ in range(times):
+        X.sin()
+
+
+def calls_a_helper(times):
+    X.neg()
+    if times > 2:
+        torch.nn.functional.relu(X)
+    else:
+        # Neither this comment nor the helper's loop is to blame.
+        unrolled_last(0)
+        X.cos()
+
+
+def logs_now_and_then(times):
+    for _ in range(1):
+        X.neg()
+        if times == 3:
+            X.sum()
+
+
+@pytest.mark.parametrize("items", [(2, 3), (3, 2)])
+@pytest.mark.parametrize(
+    ("step", "named"),
+    [
+        (unrolled, "`for _ in range(times):`"),
+        (unrolled_last, "`for _ in range(times):`"),
+        (calls_a_helper, "`if times > 2:`"),
+        (logs_now_and_then, "`if times == 3:`"),
+    ],
+)
+def test_the_clause_that_holds_only_one_way_is_named(step, named, items):
+    assert watch_each(step, items).divergences().after[0].endswith(named)
+
+
+def test_a_shape_that_data_decides_is_told():
+    (row,) = watch_each(lambda x: x[x > 0].sum(), [X, -X]).divergences().itertuples()
+    assert "data decides the shape of aten.index" in row.message
+    assert "mask" in row.mend
+
+
+def test_gradient_accumulation_is_a_cycle_with_its_own_mends():
+    net, optimizer, _ = new_training()
+    batch = torch.randn(4, 4)
+
+    def step(i):
+        net(batch).sum().backward()
+        if i % 3 == 2:
+            optimizer.step()
+            optimizer.zero_grad()
+
+    w = watch_each(step, range(15))
+    adding, stepping, warming = w.divergences().itertuples()
+    assert "set_to_none=False" in adding.mend
+    assert "`if i % 3 == 2:`" in stepping.after
+    assert "warm-up" in warming.mend
+    assert "cycle of 3 steps" in repr(w)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "verdict"),
+    [
+        ("11112111", "settled on one path"),
+        ("11121112", "cycle of 4 steps"),
+        ("11122233", "may come again"),
+        ("12345678", "never settles"),
+    ],
+)
+def test_verdicts(sizes, verdict):
+    assert verdict in repr(watch_each(torch.zeros, map(int, sizes)))
 
 
 def test_scopes_are_module_paths():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from jitviz.capture.numpy.buffer import BufferExporter
@@ -33,13 +34,16 @@ class Traced(BufferExporter):  # type: ignore[valid-type, misc]
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` consults, so that ordinary type checks pass."""
-        frame = sys._getframe(1)
-        if frame.f_code.co_name == "__instancecheck__" and frame.f_back:
-            frame = frame.f_back
-        module = frame.f_globals.get("__name__") or ""
-        truthful = module.partition(".")[0] in _TOLD_THE_TRUTH or module.startswith("numpy.ma.")
         real = type(plain(self))
-        return type(self) if truthful and real.__name__ == "ndarray" else real
+        return type(self) if real.__name__ == "ndarray" and needs_truth(sys._getframe(1)) else real
+
+
+def needs_truth(frame: FrameType) -> bool:
+    """Whether the code that asks for a stand-in's class must not take it for an ndarray."""
+    if frame.f_code.co_name == "__instancecheck__" and frame.f_back:
+        frame = frame.f_back
+    module = frame.f_globals.get("__name__") or ""
+    return module.partition(".")[0] in _TOLD_THE_TRUTH or module.startswith("numpy.ma.")
 
 
 def recorder_of(traced: Traced) -> Recorder | None:

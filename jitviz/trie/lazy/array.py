@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dis
 import math
 import numbers
 import operator
 import sys
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
+from jitviz.capture.numpy.traced import needs_truth
 from jitviz.dialects.numpy import effects, ops
 from jitviz.errors import UsageError
 from jitviz.ir import NO_KWARGS, Form, map_leaves
@@ -44,6 +47,12 @@ def _call(op: str, args: tuple[Any, ...], kwargs: Any = NO_KWARGS) -> Any:
 def _read(lazy: Lazy) -> Any:
     current_walker().note_read(sys._getframe(2))
     return force(lazy)
+
+
+def _is_shuffling(frame: FrameType) -> bool:
+    """Whether NumPy's compiled `shuffle`, which has no frame, is what this frame has called."""
+    code = frame.f_code
+    return "shuffle" in code.co_names and "CALL" in dis.opname[code.co_code[frame.f_lasti]]
 
 
 def _like(leaf: Any) -> Any:
@@ -171,6 +180,12 @@ class LazyArray(LazyNumber):
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
     real, imag = _part("real"), _part("imag")
+    flags = property(lambda self: force(self).flags)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """What `isinstance` consults, so that ordinary type checks pass."""
+        return LazyArray if needs_truth(sys._getframe(1)) else np.ndarray
 
     @property
     def flat(self) -> Any:
@@ -190,7 +205,16 @@ class LazyArray(LazyNumber):
         return bool(np.any(self == item))
 
     def __setitem__(self, index: Any, items: Any) -> None:
+        if type(index) is int and type(items) is LazyArray and _is_shuffling(sys._getframe(1)):
+            # It swaps the rows of anything but a true ndarray as if they were copies.
+            raise UsageError(
+                "shuffle would repeat some rows of a lazy array and lose others. "
+                "Shuffle np.asarray(x), which shares its memory, or index it with a permutation."
+            )
         record("numpy.setitem", operator.setitem, (self, index, items))
+
+    def setflags(self, *args: Any, **kwargs: Any) -> None:
+        force(self).setflags(*args, **kwargs)
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
         data = force(self).copy(order="K")
@@ -205,6 +229,10 @@ class LazyScalar(LazyNumber):
     __slots__ = ()
     __iter__ = None
     real, imag = _part("real"), _part("imag")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return self.dtype.type
 
     def __hash__(self) -> int:
         return hash(_read(self))

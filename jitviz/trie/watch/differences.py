@@ -7,13 +7,17 @@ from jitviz.trie.op import STEP_INPUT, ScalarInput, TrieOp, literal_key
 
 SHAPE, DTYPE, DEVICE, SCALAR, CONTROL_FLOW = "shape", "dtype", "device", "scalar", "control flow"
 EVICTED = "evicted"
+INPUT_COUNT = "the number of inputs"
 
-_CAUSE_BY_PARAMETER = {"size": SHAPE, "shape": SHAPE, "dtype": DTYPE, "device": DEVICE}
+_CAUSE_BY_PARAMETER = {
+    **dict.fromkeys(("size", "shape", "output_size"), SHAPE),
+    **{"dtype": DTYPE, "device": DEVICE},
+}
 
 
 class Difference(NamedTuple):
     cause: str
-    what: str  # "input 0", "alpha"; empty for another op
+    what: str  # "input 0", "argument alpha"; empty for another op
     was: str
     now: str
 
@@ -21,6 +25,10 @@ class Difference(NamedTuple):
 def short_name(op: str) -> str:
     """`aten.tanh` for `aten.tanh.default`."""
     return op.rpartition(".")[0] if op.count(".") == 2 and op.startswith("aten.") else op
+
+
+def argument_named(name: str) -> str:
+    return name if name.startswith("argument ") else f"argument {name}"
 
 
 def named_arguments(op: TrieOp) -> list[tuple[str, Any]]:
@@ -78,6 +86,16 @@ def type_difference(old: TrieOp, new: TrieOp, *causes: str) -> Difference | None
     return None
 
 
+def distance(old: TrieOp, new: TrieOp) -> tuple[bool, bool, int]:
+    """Orders a fork's branches, so that a step is compared with the one that is most like it."""
+    if old.op != new.op:
+        return True, True, 0
+    origins = [[origin_of(value) for value in op.operands] for op in (old, new)]
+    changes = [type_difference(old, new, cause) for cause in (SHAPE, DTYPE, DEVICE)]
+    changes.append(_setting_difference(old, new))
+    return False, origins[0] != origins[1], len({found.cause for found in changes if found})
+
+
 def difference(old: TrieOp, new: TrieOp) -> Difference:
     """The first reason why `new` could not reuse `old`."""
     if old.op != new.op:
@@ -85,7 +103,7 @@ def difference(old: TrieOp, new: TrieOp) -> Difference:
         return Difference(CONTROL_FLOW, "", *(names if len(set(names)) > 1 else (old.op, new.op)))
     before, after = old.operands, new.operands
     if len(before) != len(after):
-        return Difference(CONTROL_FLOW, "the number of inputs", str(len(before)), str(len(after)))
+        return Difference(CONTROL_FLOW, INPUT_COUNT, str(len(before)), str(len(after)))
     for number, (was, now) in enumerate(zip(before, after, strict=True)):
         if origin_of(was) != origin_of(now):
             return Difference(CONTROL_FLOW, f"input {number}", origin_of(was), origin_of(now))
@@ -107,9 +125,10 @@ def _setting_difference(old: TrieOp, new: TrieOp) -> Difference | None:
                 cause = SHAPE
             elif cause == SCALAR and new.op.endswith("astype"):
                 cause = DTYPE
-            return Difference(
-                cause, name, *("its default" if x is _DEFAULT else _text(x) for x in pair)
-            )
+            texts = ["its default" if item is _DEFAULT else _text(item) for item in pair]
+            if type(pair[1]) is ScalarInput and len(new.floats) == 1:
+                texts[1] = repr(new.floats[0])
+            return Difference(cause, argument_named(name), *texts)
     return None
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from jitviz.ir import Frame
 from jitviz.trie.walker import MARK_HINT
-from jitviz.trie.watch.divergence import Divergence, line_of, place_of
+from jitviz.trie.watch.branches import line_of
+from jitviz.trie.watch.divergence import Divergence, place_of
 from jitviz.trie.watch.stepper import ChangingFloat, CompileEvent, Stepper
 
 # While a first step is shorter than this, it may well be one step.
@@ -71,17 +72,30 @@ def verdict(stepper: Stepper, running: bool) -> Verdict:
         story += f" Later, {list_steps(later)} {'was' if len(later) == 1 else 'were'} new."
     if not calm:
         return Verdict("unsettled", f"{story} The loop has not settled since.")
-    return Verdict("settled", f"{story} From step {new[-1] + 1} on {_habit(log.ends[warm:count])}.")
+    if len(later) > 1 and calm < later[-1] - later[-2] and _has_repeated(stepper.divergences):
+        return Verdict("unsettled", f"{story} One cause has come twice, and may come again.")
+    starts = [max(start, count - 4 * _LONGEST_CYCLE) for start in (0, warm, new[-1], new[-1] + 1)]
+    habit = _habit(log.ends[start:count] for start in dict.fromkeys(starts))
+    return Verdict("settled", f"{story} From step {new[-1] + 1} on {habit}.")
 
 
-def _habit(ends: Sequence[int]) -> str:
-    recent = np.array(ends[-4 * _LONGEST_CYCLE :])
-    paths = len(np.unique(recent))
-    if paths == 1:
-        return "the loop is settled on one path"
-    for period in range(2, min(len(recent) - 1, _LONGEST_CYCLE) + 1):
-        if len(recent) >= 1.5 * period and np.array_equal(recent[period:], recent[:-period]):
-            return f"the loop is settled in a cycle of {period} steps, over {paths} known paths"
+def _has_repeated(divergences: Sequence[Divergence]) -> bool:
+    last = divergences[-2:]
+    return len(last) == 2 and last[0].group == last[1].group
+
+
+def _habit(stretches: Iterable[Sequence[int]]) -> str:
+    """The pattern in the first of these stretches of steps' ends that has one."""
+    for recent in map(np.array, stretches):
+        runs = np.unique(recent, return_counts=True)[1]
+        if len(runs) == 1:
+            return "the loop is settled on one path"
+        # A path that has run once is no part of a cycle.
+        periods = range(2, min(len(recent) * 2 // 3, _LONGEST_CYCLE) + 1) if runs.min() > 1 else ()
+        for period in periods:
+            if np.array_equal(recent[period:], recent[:-period]):
+                paths = f"over {len(runs)} known paths"
+                return f"the loop is settled in a cycle of {period} steps, {paths}"
     return "the loop is settled on known paths"
 
 
@@ -132,7 +146,8 @@ def findings_of(stepper: Stepper, after: int = 0) -> list[Finding]:
 def report(stepper: Stepper, running: bool) -> str:
     log, cache = stepper.log, stepper.cache
     hits, misses = sum(log.hits), sum(log.misses)
-    head = f"{len(log):,} step{'s' * (len(log) != 1)}, {hits:,} hits, {misses:,} misses"
+    counts = ((len(log), "step", "s"), (hits, "hit", "s"), (misses, "miss", "es"))
+    head = ", ".join(f"{count:,} {noun}{ending * (count != 1)}" for count, noun, ending in counts)
     evicted = f", {cache.evicted:,} nodes evicted" if cache.evicted else ""
     lines = [f"{head}{evicted}. {verdict(stepper, running).text}"]
     breaks = compile_findings("graph break", list(stepper.graph_breaks))

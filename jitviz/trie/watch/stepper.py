@@ -13,8 +13,9 @@ from jitviz.ir import Frame, Graph, Stack
 from jitviz.trie.cache import TrieCache, TrieNode
 from jitviz.trie.op import Key, ScalarInput, TrieOp
 from jitviz.trie.walker import Walker, stack_from
-from jitviz.trie.watch.differences import arguments_of, short_name
-from jitviz.trie.watch.divergence import Divergence, Read, explain
+from jitviz.trie.watch.branches import Read
+from jitviz.trie.watch.differences import argument_named, arguments_of, short_name
+from jitviz.trie.watch.divergence import Divergence, explain
 
 _MOST_FLOAT_SITES = 200
 
@@ -159,5 +160,5 @@ class Stepper(Walker):
                 found.was, found.now, found.last_step = was, now, step
             elif len(self.changing) < _MOST_FLOAT_SITES:
                 names = [name for name, leaf in arguments_of(op) if type(leaf) is ScalarInput]
-                argument = f"{names[position]} of {short_name(op.op)}"
+                argument = f"{argument_named(names[position])} of {short_name(op.op)}"
                 self.changing[key] = ChangingFloat(op.op, argument, op.stack, was, now, step, step)
