@@ -29,53 +29,76 @@ const leadingBlanks = (lines: string[]) =>
     0,
   );
 
-function fileNameOf(text: string): string {
-  const lines = text.split("\n");
-  const [first, ...body] = lines.slice(leadingBlanks(lines));
-  const magic = /^%%(trace|watch)\b\s*(.*)/.exec(first);
-  if (!magic) return `${murmur2(text)}.py`;
-  // As `jitviz.views.cell` compiles it.
-  const compiled = [`# %%${magic[1]} ${magic[2]}`.trimEnd(), ...body].join("\n");
-  return `${murmur2(compiled.endsWith("\n") ? compiled : `${compiled}\n`)}.py`;
+/** A cell's text when it ran, and the index in it of its file's first line. */
+interface Run {
+  text: string;
+  start: number;
 }
 
-/** Where line `line` of `ran` is in `now`, counted from 0: the nearest line with its text. */
-function followLine(ran: string, now: string, line: number): number {
-  const [before, after] = [ran.split("\n"), now.split("\n")];
-  const was = leadingBlanks(before) + line - 1;
+/** The files that running `text` may make, by name. */
+function filesOf(text: string): Map<string, Run> {
+  const lines = text.split("\n");
+  const start = leadingBlanks(lines);
+  const files = new Map<string, Run>();
+  const add = (code: string, start: number) => files.set(`${murmur2(code)}.py`, { text, start });
+  add(text, start);
+  const magic = /^%%(\w+)\s*(.*)/.exec(lines[start]);
+  if (magic) {
+    const rest = lines.slice(start + 1);
+    const body = rest.join("\n").replace(/\n?$/, "\n");
+    // As `jitviz.views.cell` compiles a body, and as magics like %%capture do.
+    add(`${`# %%${magic[1]} ${magic[2]}`.trimEnd()}\n${body}`, start);
+    add(body, start + 1 + leadingBlanks(rest));
+  }
+  return files;
+}
+
+/** Where a line of the run's file is in `now`, counted from 0: the nearest line with its text. */
+function followLine(run: Run, now: string, line: number): number {
+  const [before, after] = [run.text.split("\n"), now.split("\n")];
+  const was = run.start + line - 1;
   const same = [...after.keys()].filter((at) => after[at].trim() === before[was]?.trim());
   return same.sort((a, b) => Math.abs(a - was) - Math.abs(b - was))[0] ?? was;
 }
 
+const textOf = (cell: Cell) => cell.model.sharedModel.getSource();
+
 export interface CellLine {
   cell: Cell;
   line: number;
-  /** Whether only its number in `In[…]` tells of the cell, which a restart may have reused. */
-  guessed: boolean;
 }
 
 export class Cells {
   /** What has run in this page, by file name. It finds a cell that was edited since. */
-  private runs = new Map<string, { id: string; text: string }>();
+  private runs = new Map<string, Run & { id: string }>();
 
-  noteRun({ model }: Cell): void {
-    const text = model.sharedModel.getSource();
-    this.runs.set(fileNameOf(text), { id: model.id, text });
+  noteRun(cell: Cell): void {
+    for (const [file, run] of filesOf(textOf(cell))) {
+      this.runs.set(file, { ...run, id: cell.model.id });
+    }
   }
 
+  /** The cell that has, or had, the text of the place's file. */
   find(notebook: Notebook, place: SourcePlace): CellLine | null {
     const file = place.path.split(/[/\\]/).at(-1) ?? "";
-    const count = Number(/\[(\d+)]/.exec(place.title)?.[1]);
-    const textOf = (cell: Cell) => cell.model.sharedModel.getSource();
-    const ranAs = (cell: Cell) => (cell.model as ICodeCellModel).executionCount === count;
-    const cells = notebook.widgets.filter((cell) => cell.model.type === "code");
-    const unchanged = cells.filter((cell) => fileNameOf(textOf(cell)) === file);
-    const run = this.runs.get(file);
-    const known =
-      unchanged.find(ranAs) ?? cells.find((cell) => cell.model.id === run?.id) ?? unchanged[0];
-    const cell = known ?? cells.find(ranAs);
-    if (!cell) return null;
-    const line = followLine(run?.text ?? textOf(cell), textOf(cell), place.line);
-    return { cell, line, guessed: !known };
+    const noted = this.runs.get(file);
+    const found = notebook.widgets.flatMap((cell) => {
+      const isNoted = cell.model.id === noted?.id;
+      const run = filesOf(textOf(cell)).get(file) ?? (isNoted ? noted : undefined);
+      if (!run || cell.model.type !== "code") return [];
+      const rank = ranAs(cell, place) ? 2 : Number(isNoted);
+      return { cell, line: followLine(run, textOf(cell), place.line), rank };
+    });
+    return found.sort((a, b) => b.rank - a.rank)[0] ?? null;
   }
+
+  /** The cell with the place's number in `In[…]`, which a restart may have reused. */
+  guess(notebook: Notebook, place: SourcePlace): CellLine | null {
+    const cell = notebook.widgets.find((cell) => ranAs(cell, place));
+    return cell ? { cell, line: leadingBlanks(textOf(cell).split("\n")) + place.line - 1 } : null;
+  }
+}
+
+function ranAs(cell: Cell, place: SourcePlace): boolean {
+  return place.title === `Cell In[${(cell.model as ICodeCellModel).executionCount}]`;
 }

@@ -26,7 +26,7 @@ const sources: JupyterFrontEndPlugin<Sources> = {
   activate(app, notebooks: INotebookTracker) {
     addStyle(theme);
     addStyle(css);
-    const sources = new Sources(app);
+    const sources = new Sources(app, notebooks);
     globalThis.jitvizOpenSource = (place, from) => {
       const around = notebookAround(from) ?? notebooks.find(({ node }) => node.contains(from));
       sources.open(place, around ?? notebooks.currentWidget);

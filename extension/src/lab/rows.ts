@@ -34,6 +34,8 @@ const PLURALS: Record<string, string> = {
   step: "steps",
   hit: "hits",
   miss: "misses",
+  kernel: "kernels",
+  handle: "handles",
   worker: "workers",
 };
 const TONES: Record<string, string> = {

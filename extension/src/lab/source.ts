@@ -3,7 +3,7 @@ import type { JupyterFrontEnd } from "@jupyterlab/application";
 import { type MainAreaWidget, Notification } from "@jupyterlab/apputils";
 import type { CodeEditor } from "@jupyterlab/codeeditor";
 import type { IDocumentWidget } from "@jupyterlab/docregistry";
-import { NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
+import { type INotebookTracker, NotebookActions, type NotebookPanel } from "@jupyterlab/notebook";
 import type { Widget } from "@lumino/widgets";
 import type { SourcePlace } from "../base/view";
 import { type CellLine, Cells } from "./cells";
@@ -27,7 +27,10 @@ export class Sources {
   private cells = new Cells();
   private copies = new Map<string, MainAreaWidget<HasEditor>>();
 
-  constructor(private app: JupyterFrontEnd) {
+  constructor(
+    private app: JupyterFrontEnd,
+    private notebooks: INotebookTracker,
+  ) {
     NotebookActions.executionScheduled.connect((_, { cell }) => this.cells.noteRun(cell));
   }
 
@@ -38,20 +41,32 @@ export class Sources {
 
   private async find(place: SourcePlace, notebook: NotebookPanel | null): Promise<void> {
     const isCell = place.title.startsWith("Cell In[");
-    const found = isCell && notebook && this.cells.find(notebook.content, place);
-    if (found) return this.showCell(notebook, found, place);
-    if (!isCell && (await this.showFile(place))) return;
+    if (await (isCell ? this.showCell(place, notebook) : this.showFile(place))) return;
     if (notebook && (await this.showCopy(place, Link.of(notebook)))) return;
     warn(
       isCell
-        ? `${place.title} is not in ${notebook ? "this notebook any more" : "a file"}.`
+        ? `${place.title} is in no open notebook.`
         : `${place.title} is not among this server's files: ${place.path}`,
     );
   }
 
-  private async showCell(notebook: NotebookPanel, found: CellLine, place: SourcePlace) {
+  /** A trace that was saved to a file may come from any notebook, so all are searched. */
+  private async showCell(place: SourcePlace, own: NotebookPanel | null): Promise<boolean> {
+    for (const notebook of [own ?? [], this.notebooks.filter((other) => other !== own)].flat()) {
+      const found = this.cells.find(notebook.content, place);
+      if (!found) continue;
+      await this.moveTo(notebook, found);
+      return true;
+    }
+    const guess = own && this.cells.guess(own.content, place);
+    if (!guess) return false;
+    await this.moveTo(own, guess);
+    warn(`This cell ran as ${place.title}, but its text may have changed since.`);
+    return true;
+  }
+
+  private async moveTo(notebook: NotebookPanel, { cell, line }: CellLine): Promise<void> {
     const { content } = notebook;
-    const { cell, line, guessed } = found;
     this.app.shell.activateById(notebook.id);
     content.deselectAll();
     content.activeCellIndex = content.widgets.indexOf(cell);
@@ -60,7 +75,6 @@ export class Sources {
     await cell.ready;
     content.mode = "edit";
     if (cell.editor) selectLine(cell.editor, line);
-    if (guessed) warn(`This cell ran as ${place.title}, but its text may have changed since.`);
   }
 
   private async showFile(place: SourcePlace): Promise<boolean> {

@@ -71,11 +71,12 @@ def _trace(trace: Trace) -> Data | None:
         for outer in (scope.lineage() if scope else ())
         if outer.parent
     ]
+    inner = len(graph.scopes) - 1
     running = "backward" if trace.state.stage else "running"
     return {
         "title": graph.name or "trace",
         "state": running if trace.running else None if trace.error is None else "failed",
-        "counters": {"node": len(graph), "scope": len(graph.scopes) - 1},
+        "counters": {"node": len(graph)} | ({"scope": inner} if inner else {}),
         "scopes": scopes[:_MOST_SCOPES][::-1],
     }
 
