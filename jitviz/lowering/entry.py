@@ -67,7 +67,7 @@ class Entry:
             return self._rows_frame(findings.rows)
 
     def compare_many(self, samples: Iterable[Any], *, cluster: Any = None) -> pd.DataFrame:
-        """For each handle, the `compare` row with the greatest `error`, and its `sample`'s index."""
+        """Each handle's `compare` row with the greatest `error`, and its `sample`'s index."""
         module, method = self._target()
         findings = module.debug_info._findings
         keep = sorted(method.keep)

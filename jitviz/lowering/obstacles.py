@@ -18,7 +18,7 @@ _READINGS = {
     **dict.fromkeys(("python.bool", "aten.is_nonzero.default"), "bool"),
     **dict.fromkeys(("python.int", "python.index"), "int"),
     **dict.fromkeys(("python.shape", "numpy.shape"), "shape"),
-    **dict.fromkeys(("python.ndim", "numpy.ndim"), "ndim"),
+    "numpy.ndim": "ndim",
     **dict.fromkeys(("aten.equal.default", "numpy.array_equal"), "equal"),
     **dict.fromkeys(("aten.allclose.default", "numpy.allclose"), "allclose"),
 }
@@ -52,7 +52,7 @@ def reading_of(guard: Node) -> str | None:
 
 def always_holds(graph: Graph, guard: Node) -> bool:
     """Whether the guard reads only what shapes and dtypes settle."""
-    if guard.op == "python.index" and guard.error:
+    if guard.op == "python.ndim" or (guard.op == "python.index" and guard.error):
         return True
     if guard.op == "python.shape" and guard.expected == (0,):
         # `unique` gives empty tensors for the parts that it was not asked for.
@@ -137,7 +137,8 @@ def _draws(graph: Graph, node: Node) -> bool:
 
 def refusal(name: str, reasons: Reasons) -> LoweringError:
     """One error for all of them, in the order they ran."""
-    by_node = dict(sorted(reversed(reasons), key=lambda pair: pair[0].id))
+    first_reasons = dict(reversed(reasons))
+    by_node = dict(sorted(first_reasons.items(), key=lambda pair: pair[0].id))
     count = "1 op stops" if len(by_node) == 1 else f"{len(by_node)} ops stop"
     lines = [f"{name} cannot be lowered: {count} it."]
     for node, reason in by_node.items():

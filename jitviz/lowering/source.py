@@ -179,7 +179,8 @@ class Source:
         for check in self.program.checks:
             found = checks.read(check, outputs)
             if not checks.holds(check, found):
-                check_guard(self.node_of(check.handle), found)
+                answer = tuple(found) if check.reading == "shape" else found
+                check_guard(self.node_of(check.handle), answer)
 
 
 def _strides_matter(graph: Graph, live: Sequence[Node]) -> bool:

@@ -22,7 +22,7 @@ LITE_PROCESS = """
 import sys, numpy as np, jitviz.lite
 module = jitviz.lite.load(sys.argv[1])
 print(module.embed(np.ones((2, 3), np.int64)).shape)
-print([name for name in ("jitviz.ir", "torch", "pandas", "ipywidgets", "onnx") if name in sys.modules])
+print([*sys.modules.keys() & {"jitviz.ir", "torch", "pandas", "ipywidgets", "onnx"}])
 module(np.full((2, 3), 100), scale=2.0)
 """
 

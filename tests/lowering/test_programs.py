@@ -87,6 +87,23 @@ IDIOMS = {
     "no bool kernel": lambda: lambda x: torch.where(x > 0, x > 1, x < -1),
     "many outputs": lambda: lambda x: (x.topk(2), x.max(1), x.var(0), x.argmin()),
     "unique": lambda: lambda x: x * torch.unique_consecutive(x.abs().flatten() >= 0).numel(),
+    "adaptive pools": lambda: (
+        lambda x: (
+            functional.adaptive_max_pool2d(x, (3, 4)),
+            functional.adaptive_avg_pool3d(x[None], (1, 2, 3)),
+            functional.interpolate(x[None], (7, 11), mode="nearest-exact"),
+            functional.interpolate(x, scale_factor=1.7, mode="nearest-exact"),
+        )
+    ),
+    "ranks": lambda: (
+        lambda x: (
+            (x.median(), x.median(2), x.kthvalue(2, 1, True), x.aminmax(), x.aminmax(dim=1)),
+            torch.searchsorted(x.sort().values, x, right=True),
+            torch.bucketize(x, torch.linspace(-1, 1, 5)),
+        )
+    ),
+    "scans": lambda: lambda x: (x.cumprod(1), x.cummax(2).values, (x * 99).logcumsumexp(1)),
+    "pairs": lambda: lambda x: (torch.cdist(x, x + 1, 1), functional.bilinear(x, x, x.mT @ x)),
     "small index": lambda: lambda x: x.scatter_add(2, torch.zeros(2, 5, 1).long(), x),
     "numpy on constants": lambda: lambda x: x + torch.from_numpy(np.sinc(np.arange(8, dtype="f"))),
     "seeded draws": lambda: lambda x: x + torch.tensor(np.random.default_rng(3).random(8, "f")),

@@ -154,6 +154,11 @@ x = np.log(a); np.maximum(x, 0), np.nanmax(x), x.argmax(1), np.sort(x)
 np.isclose(a, b), np.signbit(a), np.searchsorted(np.sort(v), a)
 np.eye(6)[i], np.isin(i, [1, 2]), la.det(m)
 np.bincount(i + 3, minlength=6), np.digitize(a, [-1, 0, 1])
+np.histogram(t, 4), np.histogram(a, 3, (-1, 1)), np.histogram(i, [-3, 0, 2]), np.histogram(i, 2)
+np.unravel_index(t.argmax(), t.shape), np.unwrap(t * 4), np.unwrap(a, axis=0, period=1)
+a[b > 0].std(), t[:, v[:3] > -0.5].var((0, 1)), a[b > 0].var(keepdims=True)
+k = np.where(b > 0); a[k] = 0; p[k] *= b[k]; a, p, k
+k = np.flatnonzero(v > 0); m[:, k] = 1; m, t[..., k].sum(2), a[(b[:, 0] > 0).nonzero()].sum(0)
 """)
 
 

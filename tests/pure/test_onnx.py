@@ -143,7 +143,7 @@ def test_every_untranslatable_op_is_listed():
     assert ops == ["numpy.linalg.pinv", "numpy.fft.fft", "numpy.sort", "numpy.unique"]
 
 
-@pytest.mark.parametrize("name", ["jacobi", "floyd_warshall", "k_means", "transformer"])
+@pytest.mark.parametrize("name", ["jacobi", "floyd_warshall", "k_means", "mandelbrot"])
 def test_a_lowered_program_has_eagers_results_and_effects(name):
     program = getattr(numerical, name)
     np.random.seed(0)

@@ -33,6 +33,7 @@ class Tensor:
     shape: Shape
     value: ir.Value | None = None
     array: np.ndarray | None = None
+    nonzero: "tuple[Tensor, int] | None" = None  # a mask, and the axis whose positions these are
 
     @property
     def ndim(self) -> int:

@@ -1,7 +1,7 @@
 """Rules for indexing, assignment, and the other ops that arrange elements."""
 
 import operator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -63,6 +63,26 @@ def _index_item(emitter: Emitter, item: Any) -> Any:
     return tensor if tensor.dtype == BOOL else emitter.cast(tensor, INT64)
 
 
+def nonzero(emitter: Emitter, x: Tensor) -> list[Tensor]:
+    mask = emitter.cast(x, BOOL)
+    table = emitter.node("NonZero", [mask], (mask.ndim, None), INT64)
+    rows = [emitter.node("Gather", [table, integers(at)], (None,)) for at in range(mask.ndim)]
+    return [replace(row, nonzero=(mask, at)) for at, row in enumerate(rows)]
+
+
+def with_masks(index: Any) -> Any:
+    """All the positions that `nonzero` found, in their order, pick what its mask picks."""
+    items = list(index) if type(index) is tuple else [index]
+    found = [item.nonzero if isinstance(item, Tensor) else None for item in items]
+    for start, first in reversed(list(enumerate(found))):
+        if first is None:
+            continue
+        mask, span = first[0], slice(start, start + first[0].ndim)
+        if found[span] == [(mask, axis) for axis in range(mask.ndim)]:
+            items[span] = [mask]
+    return tuple(items) if any(found) else index
+
+
 def _parse(emitter: Emitter, index: Any, shape: Shape) -> _Index:
     index = plain_if_known(index)
     items = [_index_item(emitter, item) for item in (index if type(index) is tuple else (index,))]
@@ -85,6 +105,8 @@ def _parse(emitter: Emitter, index: Any, shape: Shape) -> _Index:
             parsed.arrays[axis] = item
         elif isinstance(item, Tensor) and item.array is not None:
             parsed.arrays.update(enumerate(map(integers, item.array.nonzero()), axis))
+        elif isinstance(item, Tensor) and item.shape != shape[axis : axis + width]:
+            raise NotImplementedError("its positions come from a mask of another shape")
         elif isinstance(item, Tensor):
             parsed.mask, masks = (axis, item), masks + 1
         axis += len(shape) - sum(widths) if item is ... else width

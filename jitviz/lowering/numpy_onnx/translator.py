@@ -8,11 +8,11 @@ import onnx_ir as ir
 from jitviz.dialects import arrays_in
 from jitviz.dialects.numpy.effects import DYNAMIC
 from jitviz.dialects.numpy.ops import function_named
-from jitviz.ir import Graph, Kind, Node, Value
+from jitviz.ir import Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.numpy_onnx.arithmetic import ELEMENTWISE
 from jitviz.lowering.numpy_onnx.complex_numbers import Complex, ComplexRules, parts_of
 from jitviz.lowering.numpy_onnx.emitter import RULES, Emitter, Shape, Tensor, known
-from jitviz.lowering.numpy_onnx.indexing import gather_moved
+from jitviz.lowering.numpy_onnx.indexing import gather_moved, nonzero, with_masks
 from jitviz.lowering.numpy_onnx.reductions import REDUCTIONS
 from jitviz.lowering.translation import Translation, Untranslatable
 from jitviz.runtime.pure import Pure, expand, remove_writes
@@ -22,6 +22,9 @@ from jitviz.runtime.pure.symbolic import NO_VALUE
 
 _IR_VERSION = 10
 _NOT_AT_THE_EDGE = "a lowered model cannot take or give complex numbers: pass their two parts"
+_OF_UNKNOWN_LENGTH = "the length of its operand depends on the data"
+_INDEXING = ("numpy.getitem", "pure.setitem", "pure.add.at")
+_FINDING = ("numpy.where", "numpy.nonzero", "numpy.flatnonzero")
 _LIKE = tuple(f"numpy.{name}_like" for name in ("zeros", "ones", "empty"))
 _SHAPING = ("numpy.reshape", "numpy.broadcast_to", *_LIKE)
 # With the ufuncs, these have expansions that hold for any lengths.
@@ -38,6 +41,8 @@ def translate(graph: Graph) -> Translation:
 
     def skips(node: Node) -> bool:
         holds = node.op in _ANY_LENGTHS or isinstance(function_named(node.op), np.ufunc)
+        if node.op in ("numpy.var", "numpy.std"):  # `ddof` would need the length
+            holds = len(node.args) <= 2 and node.kwargs.keys() <= {"axis", "keepdims"}
         return not holds and not varying.isdisjoint((*node.operands, *node.outputs))
 
     return _Translator(graph, expand(pure, keeps=lambda op: False, skips=skips)).run()
@@ -130,10 +135,17 @@ class _Translator:
             if outs[0].dtype.kind == "c":
                 raise NotImplementedError(_NOT_AT_THE_EDGE)
             return [emitter.input(outs[0].dtype, outs[0].shape)]
-        self._check_lengths(node, operands)
+        args, kwargs = arguments_of(node, self._tensors.__getitem__)
+        if node.op in _INDEXING:
+            args = (args[0], with_masks(args[1]), *args[2:])
+        self._check_lengths(node, args, kwargs)
         if node.op in _LIKE:
             return [known(np.full(outs[0].shape, node.op == "numpy.ones_like", outs[0].dtype))]
-        args, kwargs = arguments_of(node, self._tensors.__getitem__)
+        if node.op in _FINDING and len(args) == 1 and operands[0].dtype.kind != "c":
+            if None in operands[0].shape:
+                raise NotImplementedError(_OF_UNKNOWN_LENGTH)
+            whole = (operands[0].size,) if node.op == "numpy.flatnonzero" else operands[0].shape
+            return nonzero(emitter, emitter.reshape(operands[0], whole))
         kwargs = {name: item for name, item in kwargs.items() if item is not NO_VALUE}
         if node.op in MOVING and len(outs) > 1 and outs[0].dtype.kind != "c":
             return gather_moved(emitter, node.op, outs, args, kwargs)
@@ -155,15 +167,18 @@ class _Translator:
             return gather_moved(self._emitter, op, [out], args, kwargs)[0]
         raise NotImplementedError("it has no counterpart in ONNX, or not with these arguments")
 
-    def _check_lengths(self, node: Node, operands: list[Tensor]) -> None:
+    def _check_lengths(self, node: Node, args: Any, kwargs: dict[str, Any]) -> None:
         if node.op in ELEMENTWISE or node.op in REDUCTIONS:
             return
+        leaves: list[Any] = []
+        map_leaves((args, kwargs), leaves.append)
+        operands = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         if node.op in _SHAPING and any(tensor.array is None for tensor in operands[1:]):
             raise NotImplementedError("the shape of its result depends on the data")
         if node.op in ("pure.setitem", "pure.add.at") and type(node.args[2]) is Value:
             operands = operands[:-1]
         if any(None in tensor.shape for tensor in operands):
-            raise NotImplementedError("the length of its operand depends on the data")
+            raise NotImplementedError(_OF_UNKNOWN_LENGTH)
 
 
 def _dtype(value: Value) -> np.dtype:

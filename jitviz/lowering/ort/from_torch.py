@@ -14,9 +14,10 @@ from jitviz.dialects.torch import DIALECT
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.copier import Copier
 from jitviz.lowering.ort.quiet import quietly
+from jitviz.lowering.ort.torch_exporter import to_onnx
 from jitviz.lowering.ort.torch_rules import RULES
 from jitviz.lowering.program import VIEWS
-from jitviz.lowering.translation import OPSET, Translation, Untranslatable
+from jitviz.lowering.translation import Translation, Untranslatable
 from jitviz.runtime.interpreter import Interpreter, Step
 
 _LONGEST_REASON = 200
@@ -111,11 +112,8 @@ def _export(graph: Graph) -> Translation:
     module = _Interpreting(graph).eval()
     marks = module.marks  # export puts a module's attributes back as they were
     examples = tuple(_example(graph, node) for node in module.leaves)
-    with quietly("torch", "torch.onnx", "torch.export", "onnxscript"), DIALECT.running():
-        exported = torch.export.export(module, examples, strict=False)
-        made = torch.onnx.export(exported, opset_version=OPSET, optimize=False, verbose=False)
-    assert made is not None
-    model = made.model
+    with quietly("torch", "torch.onnx", "torch.export", "onnxscript", "onnx_ir"), DIALECT.running():
+        model = to_onnx(module, examples)
     inputs = list(model.graph.inputs)
     for node, value in zip(module.leaves, inputs, strict=True):
         if node.op == CONSTANT:

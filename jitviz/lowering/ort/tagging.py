@@ -1,4 +1,4 @@
-"""From a translation to a net in which every op has its handles, and no name tells of the source."""
+"""From a translation to a net whose ops have handles, and whose names hide the source."""
 
 from __future__ import annotations
 

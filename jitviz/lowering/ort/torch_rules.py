@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from jitviz.lowering.ort.torch_gaps import GAPS
+
 
 def _attention(
     query: Tensor,
@@ -66,7 +68,7 @@ def _encoder_layer(
     eps: float,
     *rest: Any,
 ) -> Tensor:
-    """`rest` is the weight and bias of two norms and two linear layers, then a mask and its type."""
+    """`rest` is weight and bias of two norms and two linear layers, then a mask and its type."""
     mask, mask_type = (*rest[8:], None, None)[:2]
 
     def attend(x: Tensor) -> Tensor:
@@ -125,4 +127,5 @@ RULES: dict[str, tuple[Callable[..., Any], int]] = {
     "aten.native_layer_norm.default": (torch.layer_norm, 1),
     "aten.scatter_add.default": (_scatter_add, 1),
     **dict.fromkeys(BRIDGES, (_from_numpy, 1)),
+    **GAPS,
 }

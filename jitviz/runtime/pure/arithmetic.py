@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jitviz.dialects.numpy import ops
-from jitviz.runtime.pure.symbolic import Symbolic, array_of, expands
+from jitviz.runtime.pure.symbolic import Symbolic, along, array_of, expands
 
 for _operator, _ufunc in (ops.OPERATORS | ops.COMPARISONS | ops.UNARY_OPERATORS).items():
     expands(f"operator.{_operator}")(getattr(np, _ufunc))
@@ -229,3 +229,38 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
 
 def _picked(array: Any, at: Any) -> Any:
     return at.call("numpy.take", array, at) if isinstance(at, Symbolic) else np.take(array, at)
+
+
+@expands("histogram")
+def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
+    a = np.ravel(array_of(a))
+    if isinstance(bins, str):
+        raise NotImplementedError
+    if np.ndim(bins):
+        edges = array_of(bins)
+    elif range is not None:
+        edges = np.histogram_bin_edges(np.empty(0, a.dtype), bins, range)
+    else:
+        low, high = np.min(a), np.max(a)
+        margin = np.where(low == high, 0.5, 0).astype(np.result_type(a.dtype, 0.5))
+        inner = np.linspace(low - margin, high + margin, bins + 1)[:-1]
+        edges = np.append(inner, high + margin)
+    last = np.arange(len(edges) - 1) == len(edges) - 2  # only the last bin holds its upper edge
+    a = a[:, None]
+    inside = (a >= edges[:-1]) & ((a < edges[1:]) | (last & (a == edges[-1])))
+    return [np.sum(inside if weights is None else inside * np.ravel(weights)[:, None], 0), edges]
+
+
+@expands("unravel_index")
+def _unravel_index(indices: Any, shape: Any) -> Any:
+    lengths = np.atleast_1d(shape).tolist()
+    return [indices // math.prod(lengths[at + 1 :]) % length for at, length in enumerate(lengths)]
+
+
+@expands("unwrap")
+def _unwrap(p: Any, discont: None = None, axis: int = -1, *, period: float = 2 * np.pi) -> Any:
+    if discont is not None:
+        raise NotImplementedError
+    steps = np.diff(p, axis=axis, prepend=along(p, axis, slice(1)))
+    turns = np.ceil(np.abs(steps) / period - 0.5) * np.sign(steps)
+    return p - period * np.cumsum(turns, axis)
