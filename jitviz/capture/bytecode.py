@@ -17,7 +17,8 @@ _SHOWING = frozenset(
 )
 _GROWING = frozenset({"append", "extend", "add"})
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-_NAME_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
+_SHARED_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_NAME_LOADS = (*_SHARED_LOADS, "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
 
 
 class CallSite(NamedTuple):
@@ -44,6 +45,9 @@ def _outline(code: CodeType) -> Outline:
             outline.attributes.update(dict.fromkeys(span, step.argval))
         if step.opname in _NAME_LOADS and start[1] is not None:
             last_loads[start] = (step.argval, span)
+        elif "_LOAD_FAST" in step.opname and following.opname == "PUSH_NULL":
+            # From Python 3.13 this is two instructions in one, with the position of the first.
+            last_loads[_start(following)] = (step.argval[1], span)
         elif step.opname.startswith("BINARY_"):
             last_loads.pop(start, None)
         elif step.opname.startswith("CALL") and start in last_loads:
@@ -114,7 +118,7 @@ def reads_name(codes: Iterable[CodeType], name: str, *, before_storing: bool) ->
         steps = list(dis.get_instructions(code))
         stores = [s for s in steps if s.argval == name and s.opname.startswith("STORE_")]
         for step, following in pairwise(steps):
-            if step.argval != name or step.opname not in _NAME_LOADS or step.opname == "LOAD_FAST":
+            if step.argval != name or step.opname not in _SHARED_LOADS:
                 continue
             # In `self.calls += 1`, the load and the store have one position.
             counted = any(_start(store) == _start(step) for store in stores)

@@ -105,7 +105,9 @@ def intercepting_class(
 
         return property(get, lambda _, item: own.update({name: item}), lambda _: own.pop(name))
 
-    members = {name: lookup(name) for name in stand_ins}
+    members: dict[str, Any] = {name: lookup(name) for name in stand_ins}
+    # From Python 3.14, hot code reads a module's dict directly unless its class has such a hook.
+    members["__getattr__"] = type(module).__getattribute__
     return type(type(module).__name__, (type(module),), {"__slots__": (), **members})
 
 

@@ -30,6 +30,7 @@ import sklearn.preprocessing
 import torch
 from numpy import zeros
 
+import jitviz as jv
 from tests.compare import check_against_eager
 
 TABLE = np.arange(40.0).reshape(10, 4)
@@ -138,3 +139,15 @@ def test_replays(line):
 @pytest.mark.parametrize("line", MAY_REFUSE.strip().splitlines())
 def test_is_right_or_refuses(line):
     check_against_eager(program(line), inputs, may_refuse=True)
+
+
+@pytest.mark.parametrize("line", REPLAYED.strip().splitlines())
+def test_code_that_python_has_specialised_records_the_same_ops(line):
+    def ops(fn):
+        np.random.seed(0)
+        return [node.op for node in jv.trace(fn, inputs()).graph]
+
+    cold, hot = program(line), program(line)
+    for _ in range(20):
+        hot(*inputs())
+    assert ops(hot) == ops(cold)

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from jitviz.dialects.torch.private import address_of
 from tests.compare import check_against_eager
 
 WEIGHT = torch.linspace(-1, 1, 16).reshape(4, 4)
@@ -40,7 +41,7 @@ def triple(x: torch.Tensor) -> torch.Tensor:
 def kernel(x):
     """Fills its result through a pointer, as a C++ extension does."""
     out = torch.empty_like(x)
-    ctypes.memmove(out.const_data_ptr(), x.const_data_ptr(), x.nbytes)
+    ctypes.memmove(address_of(out), address_of(x), x.nbytes)
     return out
 
 
