@@ -16,7 +16,9 @@ from jitviz.errors import ReplayError
 from jitviz.ir import PARAMETER, Graph, Kind, Node, Stats, Value
 from jitviz.runtime.inputs import bind_arguments
 from jitviz.runtime.interpreter import Arrays, refusal
+from jitviz.runtime.onnx_replay import OnnxReplay, is_onnx_model, unboxed
 from jitviz.runtime.recall import Recall
+from jitviz.runtime.replay import Replay
 from jitviz.runtime.surroundings import Surroundings, Visit
 from jitviz.runtime.trees import RETRACE, Binding
 from jitviz.storage import Unpacker
@@ -68,6 +70,14 @@ class LoadedTrace(Trace):
         if self._detached.pinned:
             self._check_pinned(bind_arguments(self.graph, args, kwargs, partial=True).arrays)
         return super().__call__(*args, **kwargs)
+
+    def value(self, node_id: int) -> Any:
+        return unboxed(super().value(node_id))
+
+    def _replayer(self) -> Replay:
+        if self._replay is None and is_onnx_model(self.graph):
+            self._replay = OnnxReplay(self.graph)
+        return super()._replayer()
 
     def _check_pinned(self, arrays: Arrays) -> None:
         for value, array in arrays.items():

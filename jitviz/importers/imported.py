@@ -11,8 +11,6 @@ from jitviz.errors import ReplayError
 from jitviz.ir import Graph, Kind, Node, Stats, Value
 from jitviz.runtime.interpreter import Arrays
 from jitviz.runtime.recall import Recall, copy_all
-from jitviz.runtime.surroundings import Visit
-from jitviz.runtime.trees import Binding
 
 
 class _ImportedRecall(Recall):
@@ -52,19 +50,11 @@ class ImportedTrace(Trace):
     def _assume(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Take the example that the program came with for its run, without running it."""
         with suppress(ReplayError):
-            self._keep(self._copies(self._prepare(args, kwargs)[0]))
-
-    def _prepare(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> tuple[Arrays, Binding, Visit]:
-        return self._replayer().prepare(args, kwargs)
-
-    def _hand_back(self, result: Any) -> Any:
-        return result
+            self._keep(self._copies(self._replayer().prepare(args, kwargs)[0]))
 
     def _run(self, args: Any, kwargs: Any, stats: dict[Value, Stats] | None) -> Any:
         replay = self._replayer()
-        arrays, binding, visit = self._prepare(args, kwargs)
+        arrays, binding, visit = replay.prepare(args, kwargs)
         is_the_run = self._record.stats is None
         before = self._copies(arrays) if is_the_run else {}
         recall, drawn = self._record.recall, {}
@@ -76,7 +66,7 @@ class ImportedTrace(Trace):
                     self._measure(node.outputs, arrays, stats)
                 if is_the_run and node.id in recall.random_states:
                     drawn.update(copy_all({value: arrays[value] for value in node.outputs}))
-        result = self._hand_back(replay.finish(arrays, binding, visit))
+        result = replay.finish(arrays, binding, visit)
         if is_the_run:
             self.result = result
             self._keep(before)

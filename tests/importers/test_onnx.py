@@ -270,8 +270,14 @@ def test_a_function_that_calls_itself_is_refused(load_text):
         ("g (float[N] x) => (float[N] z) { z = Neg(y) y = Exp(x) }", {"x": np.float32([1])}),
     ],
 )
-def test_less_common_models_replay(load_text, text, feed):
-    check(*load_text(text, '"" : 20, "ai.onnx.ml" : 3, "com.microsoft" : 1'), feed)
+def test_less_common_models_replay(load_text, text, feed, tmp_path):
+    trace, model = load_text(text, '"" : 20, "ai.onnx.ml" : 3, "com.microsoft" : 1')
+    check(trace, model, feed)
+    trace.save(tmp_path / "t.jvt")
+    loaded = jv.load(tmp_path / "t.jvt")
+    check(loaded, model, feed)
+    for node in trace.graph:
+        np.testing.assert_equal(loaded.value(node.id), trace.value(node.id))
 
 
 def test_names_that_python_forbids_are_kept(load_text, tmp_path):

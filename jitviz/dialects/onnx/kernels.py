@@ -1,9 +1,10 @@
 """Running one ONNX node, as a model of its own."""
 
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir
 import onnxruntime
 
@@ -35,12 +36,13 @@ class Kernel:
     def __init__(self, node: Node) -> None:
         self._node = node
         self._session: Any = None
+        self._needs_shapes = node.op in _ops_defined_by_shapes()
 
     def __call__(self, /, *args: Any, **attributes: Any) -> Any:
         operands = [plain(item) for item in args]
         session = self._session or _session_of(self._model(operands))
-        # Such an operand is part of the model.
-        self._session = None if any(map(_cannot_be_fed, operands)) else session
+        is_for_these = self._needs_shapes or any(map(_cannot_be_fed, operands))
+        self._session = None if is_for_these else session
         feed = {
             f"in{place}": np.asarray(item, order="C") if isinstance(item, np.ndarray) else item
             for place, item in enumerate(operands)
@@ -55,6 +57,9 @@ class Kernel:
             value and _operand(builder.fresh_name(f"in{place}"), value, item)
             for place, (value, item) in enumerate(zip(self._node.args, operands, strict=True))
         ]
+        for argument, item in zip(arguments, operands, strict=True):
+            if self._needs_shapes and argument is not None and isinstance(item, np.ndarray):
+                argument.shape = onnx_ir.Shape(item.shape)
         node = builder.node(self._node, arguments)
         node.name = None
         outputs = [value for value in node.outputs if value.name]
@@ -72,8 +77,15 @@ class Kernel:
         return onnx_ir.to_proto(builder.model(body)).SerializeToString()
 
 
+@cache
+def _ops_defined_by_shapes() -> set[str]:
+    """Where it has no kernel for one of these, ONNX Runtime writes it out for its operands."""
+    schemas = onnx.defs.get_all_schemas()
+    return {f"onnx.{item.name}" for item in schemas if item.has_context_dependent_function}
+
+
 def _cannot_be_fed(item: Any) -> bool:
-    """ONNX Runtime takes no array of bfloat16, int4 and their kin from Python."""
+    """Python cannot feed bfloat16, int4 and their kin, so such an operand is part of the model."""
     return isinstance(item, np.ndarray) and item.dtype.type.__module__.startswith("ml_dtypes")
 
 
