@@ -107,7 +107,7 @@ def intercepting_class(
 
     members: dict[str, Any] = {name: lookup(name) for name in stand_ins}
     # From Python 3.14, hot code reads a module's dict directly unless its class has such a hook.
-    members["__getattr__"] = type(module).__getattribute__
+    members["__getattr__"] = getattr(type(module), "__getattr__", ModuleType.__getattribute__)
     return type(type(module).__name__, (type(module),), {"__slots__": (), **members})
 
 
