@@ -1,43 +1,80 @@
-"""A node's arguments, as the details pane lists them."""
+"""A node's arguments, as the details pane lists them.
+
+A loop's counter would make every pass differ, so the text has a blank for each number, and the
+numbers travel apart. Blank `n` is the character `FIRST_BLANK + n`, which no `repr` leaves bare.
+"""
 
 import inspect
 import sys
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from jitviz.dialects import dialect_named, library_of_op
 from jitviz.errors import JitvizError
-from jitviz.ir import Kind, Node, Value, map_values, values_in
+from jitviz.ir import Kind, Node, Value, map_leaves, values_in
 from jitviz.ir.printing import format_argument
 from jitviz.views.source_table import clean
 
 # Its name or "", its text or "" if it is nothing but arrays, and how many arrays it holds.
 Row = tuple[str, str, int]
 
+FIRST_BLANK = 0xE000
+MOST_BLANKS = 32
+
+_NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
+_PLAIN_LITERALS = frozenset({int, bool, str, type(None), type(...)})
 _names: dict[str, list[str]] = {}
 
 
-class _Array:
-    """Stands for a value in an argument's text."""
+@dataclass
+class _Text:
+    text: str
 
     def __repr__(self) -> str:
-        return "array"
+        return self.text
+
+
+def argument_key(argument: Any, reader: int, links: list[int], numbers: list[str]) -> object:
+    """Equal for arguments with the same text. Collects its numbers, and its links from `reader`."""
+    kind = type(argument)
+    if kind in _NUMBERS and len(numbers) < MOST_BLANKS:
+        numbers.append(str(argument))
+        return float
+    if kind in _PLAIN_LITERALS:
+        return kind, argument
+    if kind is Value:
+        links.append(reader - argument.node)
+        return id(argument.type), argument.index
+    if kind is tuple or kind is list:
+        return kind, *[argument_key(item, reader, links, numbers) for item in argument]
+    if kind is slice:
+        bounds = argument.start, argument.stop, argument.step
+        return slice, argument_key(bounds, reader, links, numbers)
+    if kind is dict:
+        return dict, *argument, argument_key(tuple(argument.values()), reader, links, numbers)
+    return kind, repr(argument)
 
 
 def argument_rows(node: Node) -> list[Row]:
+    blanks = [_Text(chr(FIRST_BLANK + blank)) for blank in reversed(range(MOST_BLANKS))]
+
+    def stand_in(leaf: Any) -> Any:
+        if type(leaf) is Value:
+            return _Text("array")
+        return blanks.pop() if type(leaf) in _NUMBERS and blanks else leaf
+
+    def row(name: str, argument: Any) -> Row:
+        items = argument if type(argument) in (tuple, list) else [argument]
+        if items and all(type(item) is Value for item in items):
+            return name, "", len(items)
+        count = sum(1 for _ in values_in(argument))
+        return name, clean(format_argument(map_leaves(argument, stand_in))), count
+
     names = [*_positional_names(node), *[""] * len(node.args)]
     named = [*zip(names, node.args, strict=False), *node.kwargs.items()]
-    return [_row(clean(name), argument) for name, argument in named]
-
-
-def _row(name: str, argument: Any) -> Row:
-    if type(argument) is Value:
-        return name, "", 1
-    if type(argument) in (int, float):
-        return name, format_argument(argument), 0
-    count = sum(1 for _ in values_in(argument))
-    if count and type(argument) in (tuple, list) and all(type(i) is Value for i in argument):
-        return name, "", count
-    return name, clean(format_argument(map_values(argument, lambda _: _Array()))), count
+    return [row(clean(name), argument) for name, argument in named]
 
 
 def _positional_names(node: Node) -> list[str]:

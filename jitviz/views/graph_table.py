@@ -1,7 +1,7 @@
 """A graph as append-only columns, from which a view is sent whatever it has not seen.
 
-Nodes that have the same op, literals and types share one row of `calls`, and ids are stored as
-differences, so a node costs about fifteen bytes of JSON and compresses well.
+Nodes that have the same op, types and literals other than numbers share one row of `calls`, and
+ids are stored as differences, so a node costs about fifteen bytes of JSON and compresses well.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 from jitviz.analysis.cost import flops, output_bytes
 from jitviz.ir import CONSTANT, ArrayType, Graph, Kind, Node, Scope, Value
 from jitviz.ir.printing import format_argument
-from jitviz.views.arguments import argument_rows
+from jitviz.views.arguments import argument_key, argument_rows
 from jitviz.views.feed import Data
 from jitviz.views.results import group_results
 from jitviz.views.source_table import SourceTable, clean
@@ -23,23 +23,6 @@ MOST_PLAIN_INPUTS = 6
 MOST_RESULTS = 6
 LONGEST_ERROR = 2000
 
-_PLAIN_LITERALS = frozenset({int, str, type(None), type(...)})
-
-
-def _literal_key(argument: Any, operands: list[Value]) -> object:
-    """Equal for arguments that print alike. Appends the values in `argument` to `operands`."""
-    kind = type(argument)
-    if kind is Value:
-        operands.append(argument)
-        return id(argument.type), argument.index
-    if kind is tuple or kind is list:
-        return kind, *[i if type(i) is int else _literal_key(i, operands) for i in argument]
-    if kind is slice:
-        return slice, _literal_key((argument.start, argument.stop, argument.step), operands)
-    if kind is dict:
-        return dict, *argument, _literal_key(tuple(argument.values()), operands)
-    return argument if kind in _PLAIN_LITERALS else (kind, repr(argument))
-
 
 class GraphTable:
     def __init__(self, graph: Graph) -> None:
@@ -49,7 +32,7 @@ class GraphTable:
             name: []
             for name in (
                 *("call", "scope", "stack", "time", "forward", "links", "weights", "notes"),
-                *("calls", "types", "scopeParent", "scopeName", "scopeNames"),
+                *("numbers", "calls", "types", "scopeParent", "scopeName", "scopeNames"),
             )
         }
         self.columns.update(
@@ -57,9 +40,11 @@ class GraphTable:
         )
         self.weights: set[int] = set()  # drawn inside the nodes that read them
         self._calls: dict[object, int] = {}
+        self._views: set[int] = set()  # the calls that give a view of their one operand
         self._types: dict[ArrayType, int] = {}
         self._scope_names: dict[object, int] = {}
         self._unlabelled: list[Node] = []
+        self._results: tuple[object, dict[str, list[Value]]] = None, {}
         self._inputs = 0
         self._consistent = True
 
@@ -95,7 +80,13 @@ class GraphTable:
 
     def results(self) -> dict[str, list[Value]]:
         """The graph's results, in few enough groups to draw each."""
-        return group_results(self.graph, MOST_RESULTS) if len(self) == len(self.graph) else {}
+        graph = self.graph
+        if len(self) < len(graph):
+            return {}
+        state = len(self), id(graph.result), len(graph.side_results)
+        if self._results[0] != state:
+            self._results = state, group_results(graph, MOST_RESULTS)
+        return self._results[1]
 
     def _add_scope(self, scope: Scope) -> None:
         site = self.sources.index(scope.call_site)
@@ -112,49 +103,53 @@ class GraphTable:
     def _add_nodes(self, nodes: list[Node]) -> None:
         """The hot loop, which runs beside the user's cell."""
         columns, calls, weights = self.columns, self._calls, self.weights
-        add_call, add_link = columns["call"].append, columns["links"].append
-        leaves = []
+        stacks = self.sources.indices
+        rows, links, all_numbers, scopes, frames, times = (
+            columns[name] for name in ("call", "links", "numbers", "scope", "stack", "time")
+        )
+        first = nodes[0].id
+        scope, op = self.graph.nodes[first - 1].scope.id if first else 0, Kind.OP
+        forward = [0] * len(nodes)
+        inputs = []
         for node in nodes:
             node_id = node.id
-            key: list[object] = [node.op, node.kind, node.stage, len(node.after), len(node.writes)]
-            operands: list[Value] = []
+            key: list[object] = [node.op]
+            numbers: list[str] = []
             for argument in node.args:
-                if type(argument) is Value:
-                    operands.append(argument)
-                    key.append((id(argument.type), argument.index))
+                if type(argument) is Value and not argument.index:
+                    links.append(node_id - argument.node)
+                    key.append(id(argument.type))
                 else:
-                    key.append(_literal_key(argument, operands))
-            if node.kwargs:
-                key.append(_literal_key(dict(node.kwargs), operands))
-            key.append(Value)  # ends the arguments
+                    key.append(argument_key(argument, node_id, links, numbers))
+            key.append(...)  # ends the arguments
             for output in node.outputs:
-                key.append((id(output.type), output.base is None))
+                key.append(id(output.type) if output.base is None else -id(output.type))
+            if node.kwargs or node.after or node.writes or node.stage or node.kind is not op:
+                keywords = argument_key(dict(node.kwargs), node_id, links, numbers)
+                key.append((keywords, node.kind, node.stage, len(node.after), len(node.writes)))
+                links += [node_id - writer for writer in node.after]
+                if node.forward is not None:
+                    forward[node_id - first] = node_id - node.forward
             row = calls.get(signature := tuple(key))
             if row is None:
-                row = calls[signature] = self._add_call(node, operands)
-            add_call(row)
-            for operand in operands:
-                add_link(node_id - operand.node)
-            for writer in node.after:
-                add_link(node_id - writer)
-            if node.kind is not Kind.OP or node.error or node.subgraphs or node.label:
+                row = calls[signature] = self._add_call(node, len(numbers))
+            rows.append(row)
+            all_numbers += numbers
+            scopes.append(node.scope.id - scope)
+            scope = node.scope.id
+            frame = stacks.get(node.stack)
+            frames.append(self.sources.index(node.stack) if frame is None else frame)
+            times.append(node.time_ns // 100)
+            if node.kind is not op or node.error or node.subgraphs or node.label:
                 self._add_note(node)
-                leaves.append(node)
                 if node.kind is Kind.CONSTANT:
                     self._add_weight(node)
-            elif len(operands) == 1 and operands[0].node in weights and _is_view(node):
+                elif node.kind is Kind.INPUT:
+                    inputs.append(node)
+            elif row in self._views and node_id - links[-1 - len(node.after)] in weights:
                 self._add_weight(node)
-        self._add_inputs([node for node in leaves if node.kind is Kind.INPUT])
-
-        first = nodes[0].id
-        scopes = [self.graph.nodes[first - 1].scope.id if first else 0]
-        scopes += [node.scope.id for node in nodes]
-        columns["scope"] += map(int.__sub__, scopes[1:], scopes)
-        stacks = [node.stack for node in nodes]
-        rows = {stack: self.sources.index(stack) for stack in dict.fromkeys(stacks)}
-        columns["stack"] += map(rows.__getitem__, stacks)
-        columns["time"] += [node.time_ns // 100 for node in nodes]
-        columns["forward"] += [0 if n.forward is None else n.id - n.forward for n in nodes]
+        columns["forward"] += forward
+        self._add_inputs(inputs)
 
     def _add_weight(self, node: Node) -> None:
         self.weights.add(node.id)
@@ -167,13 +162,17 @@ class GraphTable:
             if is_held and "float" in node.outputs[0].type.dtype:
                 self._add_weight(node)
 
-    def _add_call(self, node: Node, operands: list[Value]) -> int:
+    def _add_call(self, node: Node, numbers: int) -> int:
+        operands = node.operands
+        if len(operands) == 1 and _is_view(node):
+            self._views.add(len(self.columns["calls"]))
         self.columns["calls"].append(
             {
                 "op": clean(node.op),
                 "kind": node.kind,
                 "stage": node.stage,
                 "args": argument_rows(node),
+                "numbers": numbers,
                 "operands": [(value.index, self._type_row(value.type)) for value in operands],
                 "outputs": [self._type_row(value.type) for value in node.outputs],
                 "after": len(node.after),

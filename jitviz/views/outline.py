@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from jitviz.views.graph_table import GraphTable
 
 MOST_CHUNKS = 8
 SAMPLED_NAMES = 200
+_NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def short_name(node: Node) -> str:
@@ -24,11 +25,15 @@ def short_name(node: Node) -> str:
     return (name.partition(".")[0] if namespace == "aten" else name) or namespace
 
 
+def _integers(values: Collection[int]) -> np.ndarray:
+    return np.fromiter(values, np.intp, len(values))
+
+
 @dataclass(eq=False)
 class Part:
     """Nodes that ran in a row. They are all of `scope` if `is_scope`, and else lie within it."""
 
-    nodes: list[int]
+    nodes: np.ndarray
     scope: Scope
     is_scope: bool = False
     title: str = ""
@@ -54,20 +59,24 @@ class Outline:
         self.table = table
         self.graph: Graph = table.graph
         self.size = len(table)
-        counts = [len(call["operands"]) + call["after"] for call in table.columns["calls"]]
-        links_of = np.array(counts, dtype=int)[table.columns["call"]]
+        calls, row_of = table.columns["calls"], _integers(table.columns["call"])
+        links_of = _integers([len(call["operands"]) + call["after"] for call in calls])[row_of]
         self._readers = np.repeat(np.arange(len(table)), links_of)
-        self._sources = self._readers - np.array(table.columns["links"], dtype=int)
-        weights = np.fromiter(table.weights, dtype=int)
-        self.absorbed = set(weights[np.isin(weights, self._sources)].tolist())
-        is_input = np.array([call["kind"] is Kind.INPUT for call in table.columns["calls"]], bool)
+        self._sources = self._readers - _integers(table.columns["links"])
+        self._scopes = np.cumsum(_integers(table.columns["scope"]))
+        steps_up = _integers(table.columns["scopeParent"])
+        self._parents = np.arange(len(steps_up)) - steps_up
+        weights = _integers(table.weights)
+        absorbed = weights[np.isin(weights, self._sources)]
+        self.absorbed = set(absorbed.tolist())
+        is_input = np.array([call["kind"] is Kind.INPUT for call in calls], bool)[row_of]
+        self._is_input = is_input
         # Inputs go first, wherever they were first read.
-        order = np.argsort(~is_input[table.columns["call"]], kind="stable")
-        shown = order[~np.isin(order, list(self.absorbed))].tolist()
-        self._inputs = set(np.flatnonzero(is_input[table.columns["call"]]).tolist())
+        order = np.argsort(~is_input, kind="stable")
+        shown = order[~np.isin(order, absorbed)]
         self.root = Part(shown, self.graph.root, is_scope=True)
         self._open(most)
-        self.boxes = [part for part in self.walk() if not part.parts and part.nodes]
+        self.boxes = [part for part in self.walk() if not part.parts and len(part.nodes)]
 
     def walk(self) -> list[Part]:
         """Every part, outer ones first, in running order."""
@@ -126,24 +135,13 @@ class Outline:
                 pending.sort(key=lambda inner: len(inner.nodes))
 
     def _split(self, part: Part, fold: bool) -> list[Part]:
-        nodes, outer = self.graph.nodes, part.scope
-        children: dict[Scope, Scope] = {outer: outer}
-
-        def child_around(scope: Scope) -> Scope:
-            if scope not in children:
-                known = (s for s in scope.lineage() if s in children or s.parent is outer)
-                found = next(known, outer)
-                children[scope] = children.get(found, found)
-            return children[scope]
-
-        inputs = [node for node in part.nodes[: len(self._inputs)] if node in self._inputs]
-        runs: list[tuple[Scope, list[int]]] = []
-        for scope, members in groupby(part.nodes[len(inputs) :], lambda node: nodes[node].scope):
-            child = child_around(scope)
-            if runs and runs[-1][0] is child:
-                runs[-1][1].extend(members)
-            else:
-                runs.append((child, list(members)))
+        scopes, outer = self.graph.scopes, part.scope
+        inputs, nodes = np.split(part.nodes, [np.count_nonzero(self._is_input[part.nodes])])
+        around = self._scopes[nodes]
+        while (deeper := (around > outer.id) & (self._parents[around] != outer.id)).any():
+            around = np.where(deeper, self._parents[around], around)
+        bounds = [*np.flatnonzero(np.diff(around, prepend=-1)).tolist(), len(nodes)]
+        runs = [(scopes[around[start]], nodes[start:end]) for start, end in pairwise(bounds)]
         parts = []
         for scope, run in [(outer, inputs), *runs]:
             if scope is not outer:
@@ -151,33 +149,31 @@ class Outline:
             elif fold and part.is_scope and len(run) > 4:
                 parts.append(Part(run, outer, title=self._title(run)))
             else:
-                parts += [Part([node], outer) for node in run]
+                parts += [Part(node, outer) for node in run[:, None]]
         return _fold_repeats(parts) if fold else parts
 
     def _chunk(self, parts: list[Part]) -> list[Part]:
         size = -(-len(parts) // MOST_CHUNKS)
         chunks = []
         for start in range(0, len(parts), size):
-            nodes = [node for part in parts[start : start + size] for node in part.nodes]
+            nodes = np.concatenate([part.nodes for part in parts[start : start + size]])
             chunks.append(Part(nodes, self.graph.root, title=self._title(nodes)))
         return chunks
 
-    def _title(self, nodes: list[int]) -> str:
+    def _title(self, nodes: np.ndarray) -> str:
         names = Counter(short_name(self.graph.nodes[node]) for node in nodes[:SAMPLED_NAMES])
         return ", ".join(name for name, _ in names.most_common(3)) + ", …" * (len(names) > 3)
 
 
 def _fold_repeats(parts: list[Part]) -> list[Part]:
-    stems = {name: re.sub(r"\d+", "", name) for name in {part.title for part in parts}}
-
     def likeness(part: Part) -> object:
-        return (part.scope.type_name, stems[part.title]) if part.is_scope else part
+        return (part.scope.type_name, part.title.translate(_NO_DIGITS)) if part.is_scope else part
 
     folded = []
     for _, members in groupby(parts, likeness):
         first, *others = members
         if others:
-            nodes = [node for part in (first, *others) for node in part.nodes]
+            nodes = np.concatenate([part.nodes for part in (first, *others)])
             title = " – ".join(dict.fromkeys([first.title, others[-1].title]))
             first = Part(nodes, first.scope, True, title, repeats=len(others) + 1)
         folded.append(first)

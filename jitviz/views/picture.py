@@ -1,6 +1,7 @@
 """An outline as DOT, and as a small graph of its own."""
 
 import graphviz
+import numpy as np
 
 from jitviz.ir import NO_KWARGS, ArrayType, Graph, Kind, Node, ScopeKind, Value
 from jitviz.ir.printing import format_argument
@@ -97,7 +98,8 @@ def to_digraph(outline: Outline) -> graphviz.Digraph:
     for index, (name, values) in enumerate(outline.table.results().items()):
         fill, border = KIND_COLOURS[Kind.INPUT]
         dot.node(f"result{index}", _label(name), fillcolor=fill, color=border)
-        for box, value in {owners[value.node]: value for value in values}.items():
+        boxes = owners[[value.node for value in values]].tolist()
+        for box, value in dict(zip(boxes, values, strict=True)).items():
             if box >= 0:
                 dot.edge(names_of[box], f"result{index}", _label(f" {_shape_text(value.type)}"))
     return dot
@@ -117,6 +119,7 @@ def to_graph(outline: Outline) -> Graph:
     reads: list[list[int]] = [[] for _ in outline.boxes]
     for wire in outline.wires():
         reads[wire.reader].append(wire.source)
+    tenths = np.array(outline.table.columns["time"])  # of a microsecond
     unknown = ArrayType("numpy", "", None)
     for index, box in enumerate(outline.boxes):
         first, last = source.nodes[box.nodes[0]], source.nodes[box.nodes[-1]]
@@ -131,7 +134,7 @@ def to_graph(outline: Outline) -> Graph:
                 (Value(index, 0, last.outputs[0].type if last.outputs else unknown),),
                 next(scopes[scope] for scope in box.scope.lineage() if scope in scopes),
                 first.stack,
-                time_ns=sum(source.nodes[node].time_ns for node in box.nodes),
+                time_ns=int(tenths[box.nodes].sum()) * 100,
                 label=first.label if box.is_node else None,
                 expected=first.expected,
                 error=last.error,

@@ -75,6 +75,21 @@ def test_a_click_shows_line_arguments_and_stack(show_offline):
     expect(details.locator(".jv-marked")).to_contain_text("x = block(x)")
 
 
+def test_each_node_shows_its_own_literals(show_offline):
+    def program(x):
+        for factor in [1, 1.0, True, -0.0, np.float32(0.5), float("inf"), 2**60 + 1]:
+            x * factor
+        for i in range(2):
+            x[i, i + 1 :: 2]
+
+    view = show_offline(jv.trace(program, np.full((2, 5), 2.0)))
+    texts = ["1", "1.0", "True", "-0.0", "0.5", "inf", str(2**60 + 1), "(0, 1::2)", "(1, 2::2)"]
+
+    for node, text in enumerate(texts, start=1):
+        view.locator(f'.jv-box[data-node="{node}"]').dispatch_event("click")
+        expect(view.locator(".jv-facts .jv-mono")).to_have_text(text)
+
+
 def test_what_feeds_a_node_and_what_it_feeds_stand_out(show_offline):
     def branches(x, y):
         return np.tanh(np.exp(np.sin(x))), np.cos(y)

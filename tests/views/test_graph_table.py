@@ -41,17 +41,16 @@ def test_changes_add_up_to_the_snapshot(steps):
     assert snapshot["links"] == GraphTable(TRAINING_STEP.graph).read()[0]["links"]
 
 
-def test_literals_that_python_calls_equal_stay_apart():
-    trace = jv.trace(lambda x: (x * 1, x * 1.0, x * True, x * 1), np.ones(2))
-    data, _ = GraphTable(trace.graph).read()
+def test_a_loops_counter_adds_no_calls():
+    def program(x):
+        for i in range(1, 50):
+            x[i] = x[i - 1] * (i / 2)
+        return x
 
-    assert [data["calls"][row]["args"][1][1] for row in data["call"][1:]] == [
-        "1",
-        "1.0",
-        "True",
-        "1",
-    ]
+    data, _ = GraphTable(jv.trace(program, np.ones(50)).graph).read()
+
     assert len(data["calls"]) == 4
+    assert data["numbers"][-3:] == ["48", "24.5", "49"]
 
 
 def test_a_weights_transpose_counts_as_the_weight():

@@ -12,12 +12,14 @@ export interface ArrayType {
   size: number;
 }
 
-/** All that the nodes of one op, with the same literals and types, have in common. */
+/** All that the nodes of one op, with the same types and literals but for numbers, have in common. */
 export interface CallRow {
   op: string;
   kind: NodeKind;
   stage: number;
+  /** Their texts have blanks, which each node fills with this many `numbers` of its own. */
   args: Argument[];
+  numbers?: number;
   /** For each operand: which output of its node it is, and its type. */
   operands: [output: number, type: number][];
   outputs: number[];
@@ -75,6 +77,7 @@ export interface GraphUpdate {
   time: number[];
   forward: number[];
   links: number[];
+  numbers?: string[];
   weights: number[];
   notes: [node: number, note: Note][];
   calls: CallRow[];
@@ -88,6 +91,9 @@ export interface GraphUpdate {
   /** Each result's name, and the node and type of each array in it. */
   results: [name: string, values: [node: number, type: number][]][];
 }
+
+const FIRST_BLANK = 0xe000;
+const BLANKS = /[\ue000-\ue01f]/g;
 
 export function shapeText({ shape }: ArrayType): string {
   if (!shape) return "?";
@@ -114,6 +120,7 @@ export class Graph {
   /** Node `n` reads the nodes `links[linkStart[n]]` up to `links[linkStart[n + 1]]`. */
   readonly links: number[] = [];
   readonly linkStart = [0];
+  private numbers: string[] = [];
   /** Weights, constants and views of them: these are drawn inside the nodes that read them. */
   readonly weights = new Set<number>();
   readonly notes = new Map<number, Note>();
@@ -154,6 +161,7 @@ export class Graph {
       this.scopeParent.push(step ? this.scopeParent.length - step : -1);
     }
     extend(this.stack, update.stack);
+    extend(this.numbers, update.numbers ?? []);
     extend(this.types, update.types);
     extend(this.scopeName, update.scopeName);
     extend(this.scopeNames, update.scopeNames);
@@ -168,6 +176,17 @@ export class Graph {
 
   callOf(node: number): Call {
     return this.calls[this.call[node]];
+  }
+
+  argumentsOf(node: number): Argument[] {
+    let first = 0;
+    for (let before = 0; before < node; before++) first += this.callOf(before).numbers ?? 0;
+    const filled = (blank: string) => this.numbers[first + blank.charCodeAt(0) - FIRST_BLANK];
+    return this.callOf(node).args.map(([name, text, arrays]) => [
+      name,
+      text.replace(BLANKS, filled),
+      arrays,
+    ]);
   }
 
   /** The nodes that this one reads: its operands' in order, then its write edges. */

@@ -155,10 +155,10 @@ export class Details {
 
   private arguments(node: number): Child {
     const { graph } = this.pane;
-    const { args, operands } = graph.callOf(node);
+    const { operands } = graph.callOf(node);
     const inputs = graph.inputsOf(node);
     let next = 0;
-    const rows = args.map(([name, text, count], position): Fact => {
+    const rows = graph.argumentsOf(node).map(([name, text, count], position): Fact => {
       const own = operands.slice(next, next + Math.min(count, MOST_OPERANDS));
       const links = own.map(([output, type], at) =>
         this.operand(inputs[next + at], graph.types[type], output),
