@@ -4,33 +4,56 @@ import argparse
 import os
 import sys
 import webbrowser
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from tempfile import mkdtemp
-from typing import NoReturn
+from tempfile import TemporaryFile, mkdtemp
+from typing import Any, NoReturn
 
 import jitviz
-from jitviz.errors import JitvizError, UsageError
+from jitviz.errors import FormatError, JitvizError, UsageError
 
 _INTERRUPTED = 130
+_OPTIONS = {
+    "trust=True": "--trust",
+    "jv.load(path, weights=False)": "--no-weights",
+    "jv.load(etrecord, etdump=path)": "jitviz view ETRECORD --etdump FILE",
+    "etdump=": "--etdump",
+}
+# An output with such a name would be taken for what it is not.
+_SUFFIXES = {".html", ".jvt", ".svg", ".png", ".pdf", ".dot", ".onnx", ".py", ".ipynb"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if words[:1] == ["trace"] and "--" in words else len(words)
-    options = _parser().parse_args(words[:split], argparse.Namespace(arguments=words[split + 1 :]))
+    parser, passed = _parser(), argparse.Namespace(arguments=words[split + 1 :])
+    options, unknown = parser.parse_known_args(words[:split], passed)
+    if unknown:
+        mend = "; put the script's own after --" if options.run is _trace else ""
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}{mend}")
     try:
         return options.run(options)
     except JitvizError as error:
-        message = " ".join(str(error).split()).replace("pass trust=True", "pass --trust")
-        message = message.replace("jv.load(path, weights=False)", "--no-weights")
-        print(f"jitviz: error: {message}", file=sys.stderr)
+        message = " ".join(str(error).splitlines())
+        for in_python, option in _OPTIONS.items():
+            message = message.replace(in_python, option)
+        _say(f"error: {message}")
         return 1
     except KeyboardInterrupt:
         return _INTERRUPTED
 
 
+def _say(text: str) -> None:
+    with suppress(ValueError):  # a traced script may have closed the stream
+        print(f"jitviz: {text}", file=sys.stderr)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # A script's --n must not be taken for --no-weights.
+        super().__init__(allow_abbrev=False, **settings)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
 
@@ -42,7 +65,9 @@ def _parser() -> argparse.ArgumentParser:
 
     about = "show a trace, model, debug file or trie dump as a page that works offline"
     view = commands.add_parser("view", help=about, description=about)
-    view.add_argument("file", metavar="FILE")
+    view.add_argument(
+        "file", metavar="FILE", help=".jvt, .jvdebug, .onnx, .pt2, .pt, .dot and more"
+    )
     view.add_argument("-o", "--output", metavar="PAGE", help="write it here, and open no browser")
     view.add_argument("--trust", action="store_true", help="allow pickles, which can run any code")
     view.add_argument("--etdump", metavar="FILE", help="the timings to show with an ETRecord")
@@ -52,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     about = "run a Python script, and save its trace"
     epilog = "What follows -- is passed to the script."
     trace = commands.add_parser("trace", help=about, description=about, epilog=epilog)
-    trace.add_argument("script", metavar="SCRIPT")
+    trace.add_argument("script", metavar="SCRIPT", help="a Python file")
     trace.add_argument("-o", "--output", metavar="TRACE", help="default: SCRIPT's name with .jvt")
     trace.add_argument("--stats", action="store_true", help="record ranges, NaNs and infinities")
     trace.add_argument("--no-weights", action="store_true", help="save a small file, for viewing")
@@ -66,7 +91,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _check_output(output: Path, source: str) -> None:
+def _check_output(output: Path, suffix: str, source: str) -> None:
     """Before the work, which may take long."""
     if not output.parent.is_dir():
         raise UsageError(f"cannot write {output}: there is no folder {output.parent}")
@@ -74,6 +99,25 @@ def _check_output(output: Path, source: str) -> None:
         raise UsageError(f"cannot write {output}: it is a folder")
     if output.exists() and os.path.exists(source) and output.samefile(source):
         raise UsageError(f"{output} is the input, which would be lost: give -o another name")
+    if output.suffix.lower() in _SUFFIXES - {suffix}:
+        raise UsageError(f"cannot write {output}: this command writes a {suffix} file")
+    if not output.exists() and not os.access(output.parent, os.W_OK):
+        raise UsageError(f"cannot write {output}: its folder is read-only")
+
+
+@contextmanager
+def _with_graphviz_errors() -> Iterator[None]:
+    """Graphviz prints where a syntax error is, which belongs in the one line of ours."""
+    with TemporaryFile() as printed, open(os.dup(2), "wb") as terminal:
+        os.dup2(printed.fileno(), 2)
+        try:
+            yield
+        except FormatError as error:
+            printed.seek(0)
+            cause = printed.readline().decode(errors="replace").strip().removeprefix("Error: ")
+            raise FormatError(": ".join(filter(None, [str(error), cause]))) from error
+        finally:
+            os.dup2(terminal.fileno(), 2)
 
 
 def _view(options: argparse.Namespace) -> int:
@@ -82,14 +126,15 @@ def _view(options: argparse.Namespace) -> int:
     from jitviz.views import registry, stored
 
     if options.output:
-        _check_output(Path(options.output), options.file)
+        _check_output(Path(options.output), ".html", options.file)
     kind = kind_of_file(options.file)
     if kind is FileKind.MODULE:
         raise UsageError(f"{options.file} holds no source: view the .jvdebug file saved with it")
     given = {"etdump": options.etdump} if options.etdump else {}
     if options.no_weights and kind is FileKind.ONNX:
         given["weights"] = False
-    loaded = jitviz.load(options.file, trust=options.trust, **given)
+    with _with_graphviz_errors() if kind is FileKind.TRIE else nullcontext():
+        loaded = jitviz.load(options.file, trust=options.trust, **given)
     name = Path(options.file).name
     page = stored.page(registry.feed_of(loaded), name)
     output = Path(options.output or Path(mkdtemp(prefix="jitviz-"), f"{name}.html"))
@@ -106,14 +151,19 @@ def _trace(options: argparse.Namespace) -> int:
     script = Path(options.script)
     if not script.is_file():
         raise UsageError(f"cannot run {script}: there is no such file")
+    if script.suffix.lower() == ".ipynb":
+        raise UsageError(f"{script} is a notebook: put %%trace at the top of a cell in it")
     # The script may change the working folder.
     output = Path(options.output or f"{script.stem}.jvt").absolute()
-    _check_output(output, options.script)
+    _check_output(output, ".jvt", options.script)
     trace, status = trace_script(script, options.arguments, stats=options.stats)
+    if status and not len(trace.graph) and output.exists():
+        _say(f"the script stopped before any array op, so {output} stays as it was")
+        return status
     trace.save(output, weights=not options.no_weights)
     for notice in trace.notices:
-        print(f"jitviz: {notice}", file=sys.stderr)
-    print(f"jitviz: saved {len(trace.graph):,} nodes to {output}", file=sys.stderr)
+        _say(notice)
+    _say(f"saved {len(trace.graph):,} nodes to {output}")
     return status
 
 

@@ -63,13 +63,17 @@ def test_help_and_version(run):
         (["view", "none.jvt"], 1, "No such file"),
         (["view", "code/neighbour.py"], 1, "not a file that jitviz reads"),
         (["view", "code/neighbour.py", "-o", "code/neighbour.py"], 1, "would be lost"),
+        (["view", "code/neighbour.py", "-o", "graph.SVG"], 1, "writes a .html file"),
+        (["view", "cut.dot"], 1, "syntax error in line 3"),
+        (["trace", "code/neighbour.py", "--n", "3"], 2, "--n 3; put the script's own after --"),
         (["trace", "none.py"], 1, "no such file"),
         (["trace", "code/neighbour.py", "-o", "none/t.jvt"], 1, "no folder"),
         (["trace", LAZY / "steady.dot"], 1, "invalid syntax"),
         (["symbolicate", "none.jvdebug", "none.log"], 1, "No such file"),
     ],
 )
-def test_an_error_is_one_line(run, script, words, status, cause):
+def test_an_error_is_one_line(run, script, tmp_path, words, status, cause):
+    (tmp_path / "cut.dot").write_text('digraph G {\n0 -> 1\n1[label="aten')
     found, output, errors = run(*words)
     assert (found, output, errors.count("\n")) == (status, "", 1)
     assert cause in errors
@@ -88,7 +92,13 @@ def test_a_script_is_traced_and_its_trace_viewed(run, script, tmp_path):
 
 @pytest.mark.parametrize(
     ("ending", "status", "text"),
-    [("y + ones(3)", 1, "ValueError"), ("sys.exit(3)", 3, "saved"), ("sys.exit('bye')", 1, "bye")],
+    [
+        ("y + ones(3)", 1, "ValueError"),
+        ("sys.exit(3)", 3, "saved"),
+        ("sys.exit('bye')", 1, "bye"),
+        ("raise KeyboardInterrupt", 130, "saved"),
+        ("raise GeneratorExit", 1, "saved"),
+    ],
 )
 def test_a_script_that_stops_early_leaves_its_trace(run, script, tmp_path, ending, status, text):
     script.write_text(SCRIPT + f"    {ending}\n")
@@ -96,6 +106,13 @@ def test_a_script_that_stops_early_leaves_its_trace(run, script, tmp_path, endin
     assert found == status
     assert text in errors
     assert "numpy.matmul" in list(jv.load(tmp_path / "t.jvt").to_frame().op)
+
+
+def test_a_script_that_fails_at_once_leaves_the_old_trace(run, script, tmp_path):
+    script.write_text("import nothing_of_that_name")
+    (tmp_path / "t.jvt").write_bytes(b"old")
+    assert run("trace", script, "-o", "t.jvt")[0] == 1
+    assert (tmp_path / "t.jvt").read_bytes() == b"old"
 
 
 def test_view_asks_for_trust_and_opens_a_browser(tmp_path, capsys, monkeypatch):

@@ -35,7 +35,7 @@ def trace_script(script: Path, arguments: Sequence[str], *, stats: bool) -> tupl
                 exec(code, vars(main))
             except SystemExit as leaving:
                 status = _status_of(leaving)
-    except (Exception, KeyboardInterrupt) as error:
+    except BaseException as error:
         own_frames = error.__traceback__ and error.__traceback__.tb_next
         traceback.print_exception(type(error), error, own_frames)
         status = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1

@@ -32,7 +32,9 @@ def load(path: container.FilePath, *, sample: Any = None) -> ImportedTrace:
 
 
 def from_program(program: ExportedProgram, *, sample: Any = None) -> ImportedTrace:
-    return _trace_of(program, "program", sample)
+    stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
+    roots = (str(cls) for stack in stacks for path, cls in stack.values() if not path)
+    return _trace_of(program, next(roots, "program").rpartition(".")[2], sample)
 
 
 def _trace_of(program: ExportedProgram, name: str, sample: Any) -> ImportedTrace:

@@ -14,7 +14,7 @@ from jitviz.errors import UsageError
 from jitviz.importers.provenance import Stacks
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.script_graph import Call, Owner, ScriptConverter, tuple_of, type_of
-from jitviz.ir import Graph, Obstacle
+from jitviz.ir import Graph, Obstacle, Value
 from jitviz.ir.signature import parameter_named
 from jitviz.runtime.executor import completed
 from jitviz.runtime.method import GraphFunction
@@ -108,8 +108,7 @@ def _graph_of(module: Any, method: Any, stacks: Stacks) -> Graph:
         parameters.append(parameter_named(argument.name, kind, default))
     graph.signature = Signature(parameters)
     operands = [Owner(module, ""), *graph.arguments.values()]
-    graph.result = tuple_of(
-        converter.run(method.graph, operands, Call({}, method.name, graph.root, None))
-    )
+    (result,) = converter.run(method.graph, operands, Call({}, method.name, graph.root, None))
+    graph.result = result if isinstance(result, Value) else tuple_of([result])
     graph.obstacles.append(Obstacle(_NOT_OURS))
     return graph
