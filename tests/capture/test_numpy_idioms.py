@@ -37,6 +37,7 @@ TABLE = np.arange(40.0).reshape(10, 4)
 
 # `a` is 4 x 4, `v` has 4 elements, and `i` holds 3 indices. `r`, if set, is the result.
 REPLAYED = """
+r = np.r_[v, 0, v[0], i, 1:3, [4]], np.r_[i, 2], np.r_[a, a], np.r_[v.astype("f4"), 0.1], np.c_[v, a, np.ones(4)], np.c_[v]
 r = (a + v) * 2 - 1 / (v**2 + 1) + 2**v + a % 2 + a // 0.3 + (-a) + abs(a) + a**2
 r = abs(a) ** 0.5, a**-1, a.sum() ** 3, divmod(a, 2), (i << 1) | (i & 1) ^ ~i
 r = a @ v, v @ a, a.T @ a, a.dot(v), np.einsum("ij,j->i", a, v), np.tensordot(a, a, 1), a.mT
@@ -88,7 +89,7 @@ r = float(v[0]) + int(v[1] * 9) + v[2].item() + math.exp(v[3]) + round(v[0])
 r = max(v), sorted(v), v.tolist(), v[0] in v, np.allclose(a, a.T), np.array_equal(v, v), list(a.flat)
 r = np.ones(len(a[a > 0])), a[a > 0].shape, [1, 2, 3, 4][i[0]], {i[0]: 1}[i[0]], [0] * i[0]
 r = np.arange(i[0] + 1), v[: i[1]].size, np.repeat(v[:3], i).shape, list(range(i[0]))
-r = TABLE[i], TABLE[i[0]], np.float32(v[0]), np.r_[v, v], np.c_[v, v]
+r = TABLE[i], TABLE[i[0]], np.float32(v[0]), np.r_["0,2", v, v]
 r = TABLE.copy(); r[0] = v; r[1, 0] = v[0]; r += v
 r = TABLE.copy(); np.add(a, 1, out=r[:4])
 r = TABLE.copy(); w = np.broadcast_arrays(r[:4], a)[0]; w += a

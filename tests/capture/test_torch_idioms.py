@@ -51,7 +51,8 @@ r = (a + v).relu() @ WEIGHT, a.max(1), a.sort(), torch.cat([a, a]), a.split(2), 
 a[0] = 3; a[:, 1] += v; a.t().mul_(2); torch.add(v, 1, out=v); a[i] = 0; a[a > 0] = 1
 torch._foreach_add_([a, v], 1); a.t_(); v.unsqueeze_(0); r = a.contiguous(), a.reshape(-1)
 r = torch.tensor([1.0, 2, 3, 4]); r += v
-r = torch.cdist(a, a), torch.einsum("ij,j", a, v), F.dropout(a, 0.0)
+r = torch.vmap(lambda y: F.one_hot(y, 5))(i[None]), torch.func.hessian(lambda x: x.sin().sum())(v)
+r = F.one_hot(i, 4), F.one_hot(a.argmax(1), num_classes=5), torch.cdist(a, a), torch.einsum("ij,j", a, v), F.dropout(a, 0.0)
 r = torch.zeros(4); r[i] = v[:3]; s = torch.empty(0); torch.mul(a, 2, out=s); r = r + s
 r = F.dropout(a, 0.5), torch.randn(4) + v, torch.multinomial(v.softmax(0), 2), v.clone().normal_()
 torch.manual_seed(5); r = v + torch.rand(4)
@@ -77,6 +78,7 @@ r = torch.jit.trace(torch.tanh, torch.ones(1))(a)
 """
 
 MAY_REFUSE = """
+r = torch.func.grad(lambda x: (x * x.tolist()[0] * len(str(x)) * torch.tensor([x[0].detach()])).sum())(v)
 r = a if a.sum() > 0 else -a
 r = float(v[0]), v[1].item(), int(i[0]), v.tolist(), torch.equal(a, a.T), torch.zeros(i[0]), v[: i[1]]
 r = a[a > 0].mean(), a.nonzero(), i.unique(), torch.ones(len(v[v > 0])), F.one_hot(i)

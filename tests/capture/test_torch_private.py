@@ -82,3 +82,15 @@ def test_names_that_only_need_to_exist():
     assert private.variable_functions.lstm is torch.lstm
     first, second = torch.Generator(), torch.Generator()
     assert private.generator_address(first) != private.generator_address(second)
+
+
+def test_transforms_can_be_looked_beneath():
+    x, seen = torch.arange(3.0), []
+
+    def look(wrapped):
+        with private.transforms_disabled():
+            seen.append(private.address_of(private.untransformed(wrapped).detach()))
+        return wrapped.sum()
+
+    torch.vmap(torch.func.grad(look))(x)
+    assert seen == [x.data_ptr()] and private.untransformed(x) is x

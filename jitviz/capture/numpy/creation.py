@@ -17,6 +17,7 @@ from jitviz.capture.bytecode import is_loading, is_loading_to_call, is_users_fra
 from jitviz.capture.numpy.arguments import innermost_recorder
 from jitviz.capture.numpy.calls import apply
 from jitviz.capture.numpy.escapes import call_untraced, release
+from jitviz.capture.numpy.joining import Joiner
 from jitviz.capture.numpy.traced import Traced
 from jitviz.capture.patches import (
     Cleanup,
@@ -94,7 +95,7 @@ def _cast(scalar_type: type) -> Function:
 
 
 @cache
-def stand_ins() -> dict[Any, dict[str, Function]]:
+def stand_ins() -> dict[Any, dict[str, Any]]:
     """For functions: by module, then by name."""
     random = {
         op.rpartition(".")[2]: _recording(op, function)
@@ -102,7 +103,8 @@ def stand_ins() -> dict[Any, dict[str, Function]]:
         if op.count(".") == 2 and not isinstance(function, type)
     }
     creators = {name: _recording(f"numpy.{name}", vars(np)[name]) for name in ops.CREATORS}
-    return {np: creators, np.random: random}
+    joiners = {name: Joiner(vars(np)[name]) for name in ("r_", "c_")}
+    return {np: creators | joiners, np.random: random}
 
 
 def _applies(frame: FrameType, name: str, real: Any) -> bool:

@@ -219,8 +219,10 @@ class RecordingMode(private.TorchDispatchMode):
     def escape(self, op: str, item: Any) -> str | None:
         if not isinstance(item, Tensor):
             return None
-        self.tensors.check_filled(self.tensors.value_of(item), item)
-        return self.recorder.escape(op, self.tensors.value_of(item), item)
+        item = private.untransformed(item)
+        with private.transforms_disabled():
+            self.tensors.check_filled(self.tensors.value_of(item), item)
+            return self.recorder.escape(op, self.tensors.value_of(item), item)
 
     def record_undispatched(
         self,
@@ -234,7 +236,11 @@ class RecordingMode(private.TorchDispatchMode):
         recorded = tuple(self._convert(item, sources) for item in args)
         writes = () if written is None else (self.tensors.value_of(written),)
         self.recorder.prepare(list(sources), writes)
-        result = run()
+        try:
+            result = run()
+        except BaseException as error:
+            self.recorder.failure(op, recorded, NO_KWARGS, list(sources), error)
+            raise
         arrays = [written] if written is not None else [result] * isinstance(result, Tensor)
         self._add(op, recorded, NO_KWARGS, sources, arrays, writes)
         return result

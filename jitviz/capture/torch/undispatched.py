@@ -46,8 +46,9 @@ def _reading(name: str, *, lends: bool = False, users_only: bool = False) -> Fun
         for mode in digests if lends else ():
             # Only an array can be watched to its end. Other loans last for the whole trace.
             borrower = result if name == "numpy" else mode.recorder
-            value = mode.tensors.value_of(self)
-            mode.recorder.loans.lend(value, private.unlinked(self), borrower, digests[mode])
+            tensor = private.untransformed(self)
+            value = mode.tensors.value_of(tensor)
+            mode.recorder.loans.lend(value, private.unlinked(tensor), borrower, digests[mode])
         return result
 
     return method
@@ -63,7 +64,7 @@ def _number(name: str) -> Function:
         number = original(self)
         for mode, length in before:
             if len(mode.recorder.graph) == length:
-                operands = (mode.tensors.value_of(self),)
+                operands = (mode.tensors.value_of(private.untransformed(self)),)
                 mode.recorder.guard("aten._local_scalar_dense.default", operands, self.item())
         return number
 
@@ -119,6 +120,24 @@ def _random_state_function(name: str) -> Function:
         if name == "manual_seed":
             args = tuple(map(int, args))
         return _record(f"torch.{name}", args, partial(run_unseen, args))
+
+    return stand_in
+
+
+def _one_hot(original: Function) -> Function:
+    """Its range check reads the least and greatest label, which would become guards."""
+
+    def run_unseen(tensor: torch.Tensor, num_classes: int) -> Any:
+        with private.modes_disabled():
+            return original(tensor, num_classes)
+
+    @wraps(original)
+    def stand_in(input: Any, num_classes: Any = -1) -> Any:
+        args = (input, num_classes)
+        is_plain = type(input) is torch.Tensor and private.untransformed(input) is input
+        if not is_plain or type(num_classes) is not int or num_classes < 1:
+            return original(*args)
+        return _record("aten.one_hot.default", args, partial(run_unseen, *args))
 
     return stand_in
 
@@ -182,6 +201,7 @@ def stand_ins() -> dict[Any, dict[str, Function]]:
             "tensor_split": _reading_second("torch.tensor_split", torch.tensor_split),
         },
         torch.random: random,
+        torch.nn.functional: {"one_hot": _one_hot(vars(torch.nn.functional)["one_hot"])},
         functions: {
             name: _reading_second(f"torch.{name}", getattr(functions, name))
             for name in _READS_LENGTHS

@@ -18,6 +18,7 @@ address_of: Callable[[Any], int] = getattr(TensorBase, "const_data_ptr", TensorB
 
 hidden_from_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
 modes_disabled: Callable[[], Any] = _python_dispatch._disable_current_modes
+transforms_disabled: Callable[[], Any] = torch._C._DisableFuncTorch
 autocast_disabled: Callable[[], Any] = torch._C._DisableAutocast
 active_modes: Callable[[], list[Any]] = _python_dispatch._get_current_dispatch_mode_stack
 
@@ -42,6 +43,14 @@ def schema_of(op: Any) -> Any:
 def version_of(tensor: torch.Tensor) -> int:
     """A count of in-place writes. Tensors made in inference mode keep none."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+def untransformed(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that ops are dispatched on, beneath the wrappers of `vmap` and `func.grad`."""
+    functorch = torch._C._functorch
+    while functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def generator_address(generator: Any) -> int:
