@@ -71,6 +71,7 @@ np.random.shuffle(v); r = v[np.random.randint(4)], np.random.normal(v, 2), np.ra
 np.random.seed(3); r = v + np.random.rand(4)
 g = np.random.default_rng(0); g.shuffle(v); r = g.normal(v) + g.random() + g.integers(3, size=4)
 r = scipy.special.erf(a), scipy.special.expit(v)
+from scipy.special import softmax; r = softmax(a, 1), scipy.special.logsumexp(a, b=v * v, return_sign=True)
 r = einops.rearrange(a, "x y -> y x"), einops.reduce(a, "x y -> x", "max")
 print(a, f"{v.sum():.2f}", file=io.StringIO()); r = a * 2
 r = torch.from_numpy(a).tanh() + torch.tensor(v) + torch.as_tensor(v)[i].sum()
@@ -106,7 +107,7 @@ r = np.lib.stride_tricks.as_strided(v, (2, 2), v.strides * 2).sum()
 r = v.astype(object).sum(), v.astype(str), statistics.mean(v), math.floor(v[0])
 np.testing.assert_allclose(a, a); np.testing.assert_array_equal(v, v); r = a.flags.c_contiguous
 r = scipy.linalg.lu(a), scipy.linalg.expm(a), scipy.fft.dct(v), scipy.signal.convolve(v, v)
-r = scipy.linalg.solve(a, v, overwrite_a=True, overwrite_b=True), scipy.special.softmax(a, 1)
+r = scipy.linalg.solve(a, v, overwrite_a=True, overwrite_b=True)
 r = scipy.ndimage.gaussian_filter(a, 1), scipy.spatial.distance.cdist(a, a), scipy.stats.zscore(v)
 r = scipy.sparse.csr_array(a) @ v, scipy.spatial.cKDTree(a).query(v)[0]
 r = scipy.optimize.minimize(lambda x: ((x - v) ** 2).sum(), np.zeros(4)).x

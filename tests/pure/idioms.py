@@ -51,6 +51,7 @@ EVERYWHERE = [
     *_lines("""
 np.arccosh(1 + p), p**a, a**2, a**3, 2**a, p**0.5, p**-1, np.float_power(p, b)
 special.xlogy(a, p), np.divmod(a, p), np.modf(a)
+special.softmax(a, axis=-1) * b, special.log_softmax(a), special.logsumexp(t, 1), np.c_[a, b[:, 0]]
 a * i[:4] + [1, 2, 3, 4], a[0, 0] * a[1, 1] / v[0], 1 / v[1] ** 2
 a.clip(-0.5, 0.5), np.clip(a, None, b), a.clip(min=0), a.round(1)
 np.where(a > 0, a, 0.1 * b), np.where(i > 0, 1.0, v[0]), (a > b) * a

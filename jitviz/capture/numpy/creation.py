@@ -94,9 +94,21 @@ def _cast(scalar_type: type) -> Function:
     return stand_in
 
 
-@cache
 def stand_ins() -> dict[Any, dict[str, Any]]:
     """For functions: by module, then by name."""
+    special = sys.modules.get("scipy.special")
+    is_loaded = special and vars(special).keys() >= set(ops.SPECIAL_FUNCTIONS)
+    return _numpy_stand_ins() | ({special: _special_stand_ins(special)} if is_loaded else {})
+
+
+@cache
+def _special_stand_ins(special: Any) -> dict[str, Function]:
+    names = ops.SPECIAL_FUNCTIONS
+    return {name: _recording(f"scipy.special.{name}", vars(special)[name]) for name in names}
+
+
+@cache
+def _numpy_stand_ins() -> dict[Any, dict[str, Any]]:
     random = {
         op.rpartition(".")[2]: _recording(op, function)
         for op, function in ops.random_ops().items()
@@ -115,20 +127,17 @@ def _applies(frame: FrameType, name: str, real: Any) -> bool:
 
 
 @cache
-def _intercepting_classes() -> dict[Any, type]:
-    constructors = {
+def _intercepting_class(module: Any) -> type:
+    constructors: dict[Any, dict[str, Function]] = {
         np: {"ndarray": _new_array} | {name: _cast(vars(np)[name]) for name in _SCALAR_TYPES},
         np.random: {"RandomState": _recording("numpy.random.RandomState", np.random.RandomState)},
     }
-    return {
-        module: intercepting_class(module, functions | constructors[module], _applies)
-        for module, functions in stand_ins().items()
-    }
+    return intercepting_class(module, stand_ins()[module] | constructors.get(module, {}), _applies)
 
 
 def _patch(undo: Cleanup) -> None:
-    for module, cls in _intercepting_classes().items():
-        set_class(undo, module, cls)
+    for module in stand_ins():
+        set_class(undo, module, _intercepting_class(module))
     refuse = json.JSONEncoder.default
 
     def default(self: json.JSONEncoder, item: Any) -> Any:

@@ -22,6 +22,9 @@ CREATORS = (
     *("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray"),
 )
 
+# Those of SciPy's that models use, and that would take a traced array out of the trace.
+SPECIAL_FUNCTIONS = ("softmax", "log_softmax", "logsumexp")
+
 # Methods that do just what the function of the same name does, and are recorded as it.
 METHODS_AS_FUNCTIONS = (
     *("all", "any", "argmax", "argmin", "argpartition", "argsort", "cumprod", "cumsum"),
@@ -138,8 +141,9 @@ def random_ops() -> dict[str, Function]:
 
 @cache
 def _special_ops() -> dict[str, Function]:
-    ops: dict[str, Function] = {}
-    for function in vars(import_module("scipy.special")).values():
+    members = vars(import_module("scipy.special"))
+    ops = {f"scipy.special.{name}": members[name] for name in SPECIAL_FUNCTIONS}
+    for function in members.values():
         if isinstance(function, np.ufunc):
             ops |= _ufunc_ops(f"scipy.special.{function.__name__}", function)
     return ops

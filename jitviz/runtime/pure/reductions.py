@@ -272,3 +272,23 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
             x = x.reshape((-1,) + (1,) * (y.ndim - 1 - axis % y.ndim))
         dx = np.diff(x, axis=axis % y.ndim - y.ndim)
     return np.sum(dx * (along(y, axis, slice(1, None)) + along(y, axis, slice(-1))) / 2, axis)
+
+
+@expands("scipy.special.logsumexp")
+def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = _as_float(a)
+    peak = np.max(a, axis, keepdims=True)
+    peak = np.where(np.isfinite(peak), peak, 0)
+    return np.log(np.sum(np.exp(a - peak), axis, keepdims=True)) + peak
+
+
+@expands("scipy.special.log_softmax")
+def _log_softmax(x: Any, axis: Any = None) -> Any:
+    shifted = _as_float(x) - np.max(x, axis, keepdims=True)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@expands("scipy.special.softmax")
+def _softmax(x: Any, axis: Any = None) -> Any:
+    weights = np.exp(_as_float(x) - np.max(x, axis, keepdims=True))
+    return weights / np.sum(weights, axis, keepdims=True)
