@@ -108,6 +108,18 @@ def test_a_script_that_stops_early_leaves_its_trace(run, script, tmp_path, endin
     assert "numpy.matmul" in list(jv.load(tmp_path / "t.jvt").to_frame().op)
 
 
+def test_arrays_that_a_script_reads_are_its_inputs(run, script, tmp_path):
+    np.savez(tmp_path / "a.npz", w=np.eye(2))
+    (tmp_path / "x.csv").write_text("1,2")
+    script.write_text(
+        "import numpy as np\ny = np.loadtxt('x.csv', delimiter=',') @ np.load('a.npz')['w']"
+    )
+    assert run("trace", script, "-o", "t.jvt")[0] == 0
+    trace = jv.load(tmp_path / "t.jvt")
+    assert list(trace.to_frame().op) == ["input", "input", "numpy.matmul"]
+    assert trace(input1=2 * np.eye(2))["y"].tolist() == [2, 4]
+
+
 def test_a_script_that_fails_at_once_leaves_the_old_trace(run, script, tmp_path):
     script.write_text("import nothing_of_that_name")
     (tmp_path / "t.jvt").write_bytes(b"old")

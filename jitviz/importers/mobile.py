@@ -112,11 +112,11 @@ class _Handles:
 def _line_at(source: Any, start: int, strings: list[str]) -> tuple[str, int, str]:
     """The file, number and text of the line at a byte of a function's source.
 
-    A traced op has no file, and for its text the whole stack that the tracer saw.
+    A traced op has for its text the whole stack that the tracer saw, and is given no file.
     """
     pieces, file, first_line = source
     text = "".join(strings[piece] for piece in pieces).encode()
-    if not strings[file]:
+    if not strings[file] or text.startswith(f"{strings[file]}({first_line}): ".encode()):
         return "", 0, text.decode()
     before = text.count(b"\n", 0, start)
     return strings[file], first_line + before, text.split(b"\n")[before].decode()

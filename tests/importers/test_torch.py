@@ -214,7 +214,8 @@ def test_a_traced_modules_handles_have_lines(tmp_path):
     traced = torch.jit.trace(Net(), torch.ones(2, 32))
     traced._save_for_lite_interpreter(str(tmp_path / "m.ptl"), _save_mobile_debug_info=True)
     frame = jv.load(tmp_path / "m.ptl", trust=True).to_frame()
-    assert set(frame[frame.op == "aten::relu"].line) == {line_of("torch.relu(self.linear(x))")}
+    lines = frame[frame.op.isin(["aten::relu", "aten::linear"]) & (frame.scope != "head")].line
+    assert set(lines) == {line_of("torch.relu(self.linear(x))")}
 
 
 @pytest.mark.parametrize("how", ["trace", "script", "freeze"])
