@@ -29,6 +29,17 @@ export function source(site: Site | undefined, host: Host): Child {
   ];
 }
 
+/** A finding, with each clause on a line of its own, and quoted source as code. */
+export function clauses(text: string): Child {
+  // A semicolon parts clauses where an even number of backticks follows it.
+  return text.split(/; (?=(?:[^`]*`[^`]*`)*[^`]*$)/).map((clause) =>
+    h(
+      "span.jv-trie-clause",
+      clause.split("`").map((part, at) => (at % 2 ? h("span.jv-mono", part) : part)),
+    ),
+  );
+}
+
 export function findingsPane(data: TrieData, onPick: (finding: Finding) => void): Child {
   const { watch } = data;
   const guide = h(
@@ -46,7 +57,7 @@ export function findingsPane(data: TrieData, onPick: (finding: Finding) => void)
         h("span.jv-badge", { class: finding.node === null ? "jv-bad" : "jv-warn" }, finding.cause),
         h("span.jv-muted", finding.steps),
       ),
-      h("span", finding.text),
+      h("span", clauses(finding.text)),
       finding.mend && h("span.jv-muted", finding.mend),
     ),
   );
@@ -66,7 +77,7 @@ export function stepPane(bar: Bar): Child {
   const known = bar.step ? "An earlier step ran exactly these ops." : "The first step is new.";
   return [
     h("div.jv-heading", describe(bar)),
-    (bar.notes.length ? bar.notes : [known]).map((note) => h("p.jv-trie-note", note)),
+    (bar.notes.length ? bar.notes : [known]).map((note) => h("p.jv-trie-note", clauses(note))),
     !bar.end && h("p.jv-muted", "Its path is not in the trie."),
   ];
 }
@@ -88,6 +99,7 @@ export function forkPane(data: TrieData, run: Run, host: Host): Child {
   const rows = [...new Set(keys.flatMap((key) => [...key.keys()]))].map((name) => {
     const texts = keys.map((key) => key.get(name));
     const differs = new Set(texts).size > 1;
+    if (!differs && name.endsWith(" is")) return null; // the same wiring is not worth a row
     // Between different ops, the op is the difference.
     const isMarked = differs && (sameOp || name === "op");
     const cells = differs

@@ -11,7 +11,7 @@ import {
   type Site,
   type TrieData,
 } from "./data";
-import { findingsPane, forkPane, runPane, type SitedOp, source, stepPane } from "./panes";
+import { clauses, findingsPane, forkPane, runPane, type SitedOp, source, stepPane } from "./panes";
 import { barOf, Timeline } from "./timeline";
 import { type Choice, Tree } from "./tree";
 import css from "./trie.css";
@@ -170,9 +170,8 @@ export class TrieView implements View<TrieData> {
       return findingsPane(data, (picked) => this.chooseStep(picked.step, picked));
     }
     const back = h("button.jv-link.jv-trie-back", { onclick: () => this.choose(null) }, "‹ Back");
-    const story = finding
-      ? [h("p.jv-trie-note", `${finding.steps}: ${finding.text}`), h("p.jv-muted", finding.mend)]
-      : bar && stepPane(bar);
+    const note = finding && h("p.jv-trie-note", clauses(`${finding.steps}: ${finding.text}`));
+    const story = finding ? [note, h("p.jv-muted", finding.mend)] : bar && stepPane(bar);
     if (!run) {
       const site = data.watch?.findings.find((now) => now.steps === finding?.steps)?.site;
       return [back, story, source(data.sites[site ?? -1], host)];

@@ -76,7 +76,7 @@ def verdict(stepper: Stepper, running: bool) -> Verdict:
         return Verdict("unsettled", f"{story} One cause has come twice, and may come again.")
     starts = [max(start, count - 4 * _LONGEST_CYCLE) for start in (0, warm, new[-1], new[-1] + 1)]
     habit = _habit(log.ends[start:count] for start in dict.fromkeys(starts))
-    return Verdict("settled", f"{story} From step {new[-1] + 1} on {habit}.")
+    return Verdict("settled", f"{story} From step {new[-1] + 1} on, {habit}.")
 
 
 def _has_repeated(divergences: Sequence[Divergence]) -> bool:
