@@ -29,6 +29,8 @@ export interface MethodData {
     op: string[];
     handles: number[][];
     leading: number[];
+    /** The positions of those that only convert for others. */
+    helpers: number[];
     precision: string[];
   };
 }

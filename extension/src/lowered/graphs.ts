@@ -1,6 +1,5 @@
 /** The traced graph and the lowered graph. */
-import { fill, h } from "../base/dom";
-import { plural } from "../base/format";
+import { h } from "../base/dom";
 import type { Item } from "../graph/item";
 import { GraphPane, type GraphUpdate } from "../graph/pane";
 import type { Context } from "./context";
@@ -12,36 +11,48 @@ abstract class GraphColumn {
     onSelect: (nodes) => this.onSelect(nodes),
     onDraw: () => this.mark(),
   });
-  protected count = h("span.jv-muted.jv-clip");
+
   readonly element: HTMLElement;
   private picked: Focus | null = null;
+  private isCentred = true;
+  private resizes = new ResizeObserver(() => this.centre());
   private marks = new Map<string, Set<number>>();
 
   constructor(
     title: string,
     protected context: Context,
   ) {
-    const head = h("div.jv-column-head", h("b", title), this.count);
+    const head = h("div.jv-column-head", h("b", title), this.pane.breadcrumbs.element);
+    this.resizes.observe(this.pane.element);
     this.element = h("section.jv-column", { "aria-label": title }, head, this.pane.element);
   }
 
   protected abstract focusOn(nodes: number[]): Focus;
   protected abstract nodesOf(focus: Focus): number[];
-  protected abstract contentsOf(nodes: number[]): [Handle[], Kernel[]];
+  /** What gives these nodes their errors, and what their times and precisions. */
+  protected abstract contentsOf(nodes: number[]): [(Handle | Kernel)[], Kernel[]];
   /** Nodes by the class that their boxes get. */
   protected abstract marked(): Record<string, number[]>;
 
-  load(graph: GraphUpdate): void {
+  load(graph: GraphUpdate, isShown: boolean): void {
     this.pane.paint(null);
     this.marks.clear();
     this.pane.update(graph, true);
     this.pane.flush();
-    this.element.hidden = !this.pane.graph.size;
+    this.element.hidden = !isShown || !this.pane.graph.size;
   }
 
   showFocus(): void {
     const { focus } = this.context;
-    if (focus !== this.picked) this.pane.select(this.nodesOf(focus));
+    if (focus === this.picked) return;
+    this.pane.select(this.nodesOf(focus));
+    this.isCentred = false;
+    this.centre();
+  }
+
+  dispose(): void {
+    this.resizes.disconnect();
+    this.pane.dispose();
   }
 
   draw(): void {
@@ -61,6 +72,21 @@ abstract class GraphColumn {
       return scale.paint(...contents(item), slowest?.time);
     };
     pane.paint(scale.measure === "kind" ? null : painter);
+  }
+
+  /** The panes are small, so a selection at the edge of one would show no neighbours. */
+  private centre(): void {
+    const { camera, scene, outline, selection, current, element } = this.pane;
+    if (this.isCentred || !element.clientWidth) return;
+    this.isCentred = true;
+    const items = current ? [current] : selection.flatMap((node) => outline.itemOf(node) ?? []);
+    const shapes = items.flatMap(({ key }) => scene.shapes.get(key) ?? []);
+    if (!shapes.length || camera.shows(scene)) return;
+    const { visible } = camera;
+    const [first, last] = [shapes[0], shapes[shapes.length - 1]];
+    const span = Math.max(last.y + last.height - first.y, first.height);
+    const height = Math.min(span, visible.height * 0.8);
+    camera.centreOn(first.x + first.width / 2, first.y + height / 2, camera.scale, true);
   }
 
   private onSelect(nodes: number[]): void {
@@ -102,7 +128,7 @@ export class TracedColumn extends GraphColumn {
 
   protected marked(): Record<string, number[]> {
     const { lowering, focus, next } = this.context;
-    fill(this.count, plural(lowering.handles.size, "handle"));
+
     return {
       "jv-fused": lowering.nodesOf([...focus.fused]),
       "jv-next": lowering.nodesOf(next?.handles ?? []),
@@ -126,14 +152,13 @@ export class LoweredColumn extends GraphColumn {
     return positionsOf(kernels);
   }
 
-  protected contentsOf(nodes: number[]): [Handle[], Kernel[]] {
+  protected contentsOf(nodes: number[]): [Kernel[], Kernel[]] {
     const kernels = nodes.flatMap((node) => this.context.lowering.kernels[node] ?? []);
-    return [kernels.flatMap(({ handles }) => handles), kernels];
+    return [kernels, kernels];
   }
 
   protected marked(): Record<string, number[]> {
-    const { lowering, next } = this.context;
-    fill(this.count, plural(lowering.kernels.length, "kernel"));
+    const { next } = this.context;
     return {
       "jv-next": next ? [next.position] : [],
       "jv-stop": positionsOf(kernelsOf(this.stops)),

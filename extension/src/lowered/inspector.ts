@@ -1,10 +1,10 @@
 /** The selection in full, with what can be done to it. */
 import { type Child, fill, h } from "../base/dom";
 import { formatTime, plural } from "../base/format";
-import { typeText } from "../graph/data";
+import { shapeText } from "../graph/data";
 import { facts } from "../trace/parts";
 import type { Context } from "./context";
-import { Focus, type Handle, type Kernel, timeOf, worstOf } from "./lowering";
+import { commonScope, Focus, type Handle, type Kernel, timeOf, unique, worstOf } from "./lowering";
 import { formatError, mainKernels, precisionCounts } from "./measures";
 import { precisionLabel } from "./table";
 import { valuesOf } from "./values";
@@ -16,12 +16,6 @@ const FATES = {
   removed: "Removed: no kernel is needed for it",
   input: "An input of the call",
 };
-
-function commonScope(handles: Handle[]): string {
-  const [first, ...others] = handles.map(({ scope }) => scope.split("."));
-  const end = first.findIndex((step, at) => others.some((other) => other[at] !== step));
-  return (end < 0 ? first : first.slice(0, end)).join(".");
-}
 
 export class Inspector {
   private head = h("div.jv-column-head");
@@ -61,11 +55,11 @@ export class Inspector {
     const share = time !== undefined && Math.round((1000 * time) / (lowering.totalTime || 1)) / 10;
     return facts([
       scope && ["Scope", scope.split(/(?<=\.)/).map((step) => [step, h("wbr")])],
-      !!type && ["Type", typeText(type)],
+      !!type && !!type.shape && ["Shape", shapeText(type)],
       isOne && leading.fate !== "kernel" && ["Kernel", FATES[leading.fate]],
       !isKernel &&
         kernels.length && [kernels.length > 1 ? "Kernels" : "Kernel", this.kernelLinks(kernels)],
-      isKernel && ["Fused from", this.handleLinks(handles)],
+      isKernel && [kernels[0].isHelper ? "Converts for" : "Fused from", this.handleLinks(handles)],
       focus.fused.size && ["Fused with", this.handleLinks([...focus.fused])],
       precisions.length && [
         "Precision",
@@ -77,8 +71,10 @@ export class Inspector {
         ),
       ],
       accuracy && ["Own error", formatError(accuracy.own)],
-      accuracy && ["Error", formatError(accuracy.error)],
-      !!accuracy?.nonfinite && ["Result", h("span.jv-alarm", "NaN or infinity, unlike the source")],
+      accuracy && [
+        "Error",
+        accuracy.nonfinite ? h("span.jv-alarm", "NaN or infinity") : formatError(accuracy.error),
+      ],
       time !== undefined && ["Time", [formatTime(time), h("span.jv-muted", ` · ${share}%`)]],
     ]);
   }
@@ -146,13 +142,28 @@ export class Inspector {
       h(
         "button.jv-ranked.jv-row",
         { onclick: () => this.context.pick(Focus.onKernels([kernel])), title: kernel.name },
-        h("span.jv-clip", kernel.leading.name),
-        h("span.jv-muted.jv-tail", h("bdi", kernel.leading.scope || kernel.name)),
+        h("span.jv-clip", kernel.title),
+        h("span.jv-muted.jv-tail", h("bdi", kernel.scope)),
         h("span", byTime ? formatTime(kernel.time ?? 0) : formatError(kernel.accuracy?.own ?? 0)),
       );
-    const title = !ranked.length ? "Selection" : byTime ? "Slowest kernels" : "Largest own errors";
-    const hint = "Select a line, an op, a kernel or a handle, and the others light up.";
-    fill(this.head, h("b", title));
-    fill(this.body, ranked.length ? ranked.map(row) : h("div.jv-empty", hint));
+    if (!ranked.length) return this.drawCensus();
+    fill(this.head, h("b", byTime ? "Slowest kernels" : "Largest own errors"));
+    fill(this.body, ranked.map(row));
+  }
+
+  private drawCensus(): void {
+    const { kernels } = this.context.lowering;
+    const row = (alike: Kernel[]) =>
+      h(
+        "button.jv-ranked.jv-row",
+        { onclick: () => this.context.pick(Focus.onKernels(alike)) },
+        h("span.jv-clip", { style: "grid-column: span 2" }, alike[0].op),
+        h("span", alike.length.toLocaleString("en")),
+      );
+    const groups = unique(kernels.map(({ op }) => op))
+      .map((op) => kernels.filter((kernel) => kernel.op === op))
+      .sort((a, b) => b.length - a.length);
+    fill(this.head, h("b", "Kernels by type"));
+    fill(this.body, groups.map(row));
   }
 }

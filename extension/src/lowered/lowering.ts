@@ -30,11 +30,23 @@ export interface Kernel {
   precision: string;
   handles: Handle[];
   leading: Handle;
+  /** What to call it, and where it is, in the source's terms. */
+  title: string;
+  scope: string;
+  /** It only converts for other kernels, whose handles it borrows. */
+  isHelper: boolean;
   accuracy?: Accuracy;
   time?: number;
 }
 
-const CONVERSION = /^(Dequantize|Quantize)Linear$|^(Cast|Reshape|Transpose|Squeeze|Unsqueeze)$/;
+/** A kernel of more, such as a delegate, is not named after its first. */
+const MOST_OPS_UNDER_ONE_NAME = 5;
+
+export function commonScope(handles: Handle[]): string {
+  const [first, ...others] = handles.map(({ scope }) => scope.split("."));
+  const end = first.findIndex((step, at) => others.some((other) => other[at] !== step));
+  return (end < 0 ? first : first.slice(0, end)).join(".");
+}
 
 export function unique<Member>(members: Member[]): Member[] {
   return [...new Set(members)];
@@ -44,7 +56,7 @@ export function kernelsOf(handles: Handle[]): Kernel[] {
   return unique(handles.flatMap(({ kernels }) => kernels)).sort((a, b) => a.position - b.position);
 }
 
-export function worstOf(parts: { accuracy?: Accuracy }[]): Accuracy | undefined {
+export function worstOf(parts: (Handle | Kernel)[]): Accuracy | undefined {
   let worst: Accuracy | undefined;
   for (const { accuracy } of parts) {
     if (!accuracy) continue;
@@ -105,16 +117,18 @@ export class Lowering {
       for (const handle of this.find([id])) push(this.byNode, node, handle);
       push(this.partsOf, id, node);
     }
-    this.kernels = kernels.name.map((name, position) => ({
-      position,
-      name,
-      op: kernels.op[position],
-      precision: kernels.precision[position],
-      handles: this.find(kernels.handles[position]),
-      leading: this.find([kernels.leading[position]])[0],
-    }));
-    for (const converts of [false, true]) {
-      for (const kernel of this.kernels.filter(({ op }) => CONVERSION.test(op) === converts)) {
+    const helpers = new Set(kernels.helpers);
+    this.kernels = kernels.name.map((name, position) => {
+      const [op, precision] = [kernels.op[position], kernels.precision[position]];
+      const members = this.find(kernels.handles[position]);
+      const [leading] = this.find([kernels.leading[position]]);
+      const isLarge = members.length > MOST_OPS_UNDER_ONE_NAME;
+      const [title, scope] = isLarge ? [op, commonScope(members)] : [leading.name, leading.scope];
+      const isHelper = helpers.has(position);
+      return { position, name, op, precision, handles: members, leading, title, scope, isHelper };
+    });
+    for (const helps of [false, true]) {
+      for (const kernel of this.kernels.filter(({ isHelper }) => isHelper === helps)) {
         for (const handle of kernel.handles) handle.kernels.push(kernel);
       }
     }
@@ -128,7 +142,7 @@ export class Lowering {
     }
     const timeByName = new Map(times);
     for (const kernel of this.kernels) {
-      kernel.accuracy = worstOf(kernel.handles);
+      kernel.accuracy = kernel.isHelper ? undefined : worstOf(kernel.handles);
       kernel.time = timeByName.get(kernel.name);
     }
     this.hasErrors = this.kernels.some(({ accuracy }) => accuracy);
@@ -163,8 +177,7 @@ export class Lowering {
     const harm = ({ accuracy }: Kernel) => Math.min(accuracy?.own ?? 0, 1);
     const worst = this.kernels.reduce((most, kernel) => Math.max(most, harm(kernel)), 0);
     const least = worst < 0.5 ? worst : 0.25;
-    const first = worst > 0 ? this.kernels.find((kernel) => harm(kernel) >= least) : undefined;
-    return first?.handles.find(({ accuracy }) => accuracy?.own === first.accuracy?.own)?.kernels[0];
+    return worst > 0 ? this.kernels.find((kernel) => harm(kernel) >= least) : undefined;
   }
 }
 
@@ -181,11 +194,11 @@ export class Focus {
     readonly kernels: Kernel[] = kernelsOf(handles),
   ) {
     this.chosen = new Set(handles);
-    const mates = kernels.flatMap((kernel) => kernel.handles);
+    const working = kernels.filter(({ isHelper }) => !isHelper);
+    const mates = working.flatMap((kernel) => kernel.handles);
     this.fused = new Set(mates.filter((handle) => !this.chosen.has(handle)));
-    const leaders = kernels.map(({ leading }) => leading).filter((h) => this.chosen.has(h));
-    const working = leaders.find(({ kernels: [main] }) => !CONVERSION.test(main.op));
-    this.leading = working ?? leaders[0] ?? handles.find((h) => h.kernels.length) ?? handles[0];
+    const leader = working.map(({ leading }) => leading).find((h) => this.chosen.has(h));
+    this.leading = leader ?? handles.find((h) => h.kernels.length) ?? handles[0];
   }
 
   static onKernels(kernels: Kernel[]): Focus {

@@ -13,19 +13,23 @@ export const MEASURES = {
 
 export type Measure = keyof typeof MEASURES;
 
-/** An error below this leaves the colours pale, so a sound model does not look alarming. */
+/** What `fit_precision` and the debugger accept by default. */
 export const TOLERANCE = 1e-2;
-const WARM_DECADES = 2.5;
+/** The hottest colour is for no less than this error, so a sound model does not look alarming. */
+const HOT = 10 * TOLERANCE;
+const WARM_DECADES = 2;
 
 export function formatError(error: number): string {
   if (!Number.isFinite(error)) return "∞";
   if (error === 0) return "0";
-  const text = error >= 1e-2 && error < 1e3 ? Number(error.toPrecision(2)) : error.toExponential(1);
-  return String(text).replace("+", "");
+  return (error >= 1e-2 && error < 99 ? error.toPrecision(2) : error.toExponential(1)).replace(
+    "+",
+    "",
+  );
 }
 
 export function toneOf(error: number): string {
-  return error <= TOLERANCE ? "jv-good" : error < 10 * TOLERANCE ? "jv-warn" : "jv-bad";
+  return error <= TOLERANCE ? "jv-good" : error < HOT ? "jv-warn" : "jv-bad";
 }
 
 export function precisionColour(precision: string): string {
@@ -47,7 +51,7 @@ export function precisionCounts(kernels: Kernel[]): [string, number][] {
 }
 
 export class Scale {
-  private hottest = { own: TOLERANCE, error: TOLERANCE };
+  private hottest = { own: HOT, error: HOT };
 
   constructor(
     private lowering: Lowering,
@@ -64,11 +68,15 @@ export class Scale {
     return Math.min(Math.max(1 + Math.log10(error / this.hottest[key]) / WARM_DECADES, 0), 1);
   }
 
-  /** Times are relative to `longest`. */
-  paint(handles: Handle[], kernels: Kernel[], longest = this.lowering.totalTime): Paint | null {
+  /** Errors are those of `parts`. Times are relative to `longest`. */
+  paint(
+    parts: (Handle | Kernel)[],
+    kernels: Kernel[],
+    longest = this.lowering.totalTime,
+  ): Paint | null {
     const { measure } = this;
     if (measure === "own" || measure === "error") {
-      const error = worstOf(handles)?.[measure];
+      const error = worstOf(parts)?.[measure];
       if (!error) return null;
       if (!Number.isFinite(error)) return { colour: "var(--jv-bad)", note: "not finite" };
       return { heat: this.errorHeat(measure, error), note: formatError(error) };

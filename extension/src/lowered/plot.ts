@@ -3,8 +3,8 @@ import { type Child, fill, h, svg } from "../base/dom";
 import { formatTime } from "../base/format";
 import type { Context } from "./context";
 import { Focus, type Kernel } from "./lowering";
-import { formatError, precisionColour, precisionCounts } from "./measures";
-import { sectionsOf } from "./sections";
+import { formatError, precisionColour, precisionCounts, TOLERANCE } from "./measures";
+import { sectionsOf, stepsOf } from "./sections";
 import { precisionLabel } from "./table";
 
 const HEIGHT = 84;
@@ -28,17 +28,21 @@ function errorAxis(kernels: Kernel[]): Axis {
   const errors = kernels.flatMap(({ accuracy }) =>
     accuracy ? [accuracy.own, accuracy.error] : [],
   );
-  const logs = errors.map(Math.log10).filter(Number.isFinite);
-  const top = Math.ceil(logs.reduce((a, b) => Math.max(a, b), logs[0] ?? 0));
-  const least = Math.floor(logs.reduce((a, b) => Math.min(a, b), top - 1) - 0.3);
-  const bottom = Math.max(least, top - MOST_DECADES);
+  const logs = errors
+    .map(Math.log10)
+    .filter(Number.isFinite)
+    .sort((a, b) => a - b);
+  const top = Math.ceil(logs.at(-1) ?? 0);
+  // The few kernels that are all but exact would squash the rest against the top.
+  const least = Math.floor((logs[Math.floor(logs.length / 10)] ?? 0) - 0.3);
+  const bottom = Math.min(Math.max(least, top - MOST_DECADES), top - 1);
   const ceiling = errors.includes(Infinity) ? TOP + 11 : TOP;
   const y = (error: number) =>
     error === Infinity
       ? TOP
       : FLOOR - Math.max((Math.log10(error) - bottom) / (top - bottom), 0) * (FLOOR - ceiling);
   const ticks: Axis["ticks"] = ceiling > TOP ? [[Infinity, "∞"]] : [];
-  for (let power = top; power > bottom; power -= Math.ceil((top - bottom) / 3)) {
+  for (let power = top; power >= bottom; power -= Math.ceil((top - bottom) / 3)) {
     ticks.push([10 ** power, power ? `1e${power}` : "1"]);
   }
   return { amount: ({ accuracy }) => accuracy?.own ?? 0, y, ticks };
@@ -57,7 +61,7 @@ export class Plot {
   private title = h("b");
   private legend = h("span.jv-legend");
   private readout = h("span.jv-muted.jv-clip");
-  private canvas = svg("svg", { height: HEIGHT, role: "img" });
+  private canvas = svg("svg", { role: "img" });
   private cursor = svg("rect.jv-plot-cursor", { y: TOP - 2, height: FLOOR - TOP + 2 });
   readonly element = h(
     "section.jv-plot",
@@ -95,7 +99,11 @@ export class Plot {
     const axis = (this.axis = (isTimed ? timeAxis : errorAxis)(kernels));
     const width = Math.max(this.element.clientWidth - LEFT - RIGHT, 1);
     this.pitch = width / kernels.length;
-    this.element.hidden = !kernels.length;
+    this.element.hidden = kernels.length < 2;
+    // With nothing measured, only the axis shows.
+    const top = isTimed || hasErrors ? 0 : FLOOR - 8;
+    this.canvas.setAttribute("height", String(HEIGHT - top));
+    this.canvas.setAttribute("viewBox", `0 ${top} ${width + LEFT + RIGHT} ${HEIGHT - top}`);
     const title = isTimed ? "Time" : hasErrors ? "Error" : "Kernels";
     fill(this.title, `${title} in running order`);
     this.canvas.ariaLabel = this.title.textContent;
@@ -107,6 +115,7 @@ export class Plot {
         precisions.map(([name, count]) => precisionLabel(name, `${count} ${name}`)),
     );
     const infinite = (kernel: Kernel) => axis.amount(kernel) === Infinity;
+    const slight = (kernel: Kernel) => !isTimed && axis.amount(kernel) <= TOLERANCE;
     const bars = (some: Kernel[]) => this.bars(some, (kernel) => axis.y(axis.amount(kernel)));
     const band = (precision: string) =>
       svg("path", {
@@ -126,11 +135,12 @@ export class Plot {
           svg("path.jv-plot-grid", { d: `M${LEFT} ${Math.round(axis.y(amount)) + 0.5}h${width}` }),
           svg("text", { x: LEFT - 5, y: axis.y(amount) + 3.5, "text-anchor": "end" }, label),
         ]),
-      svg("path.jv-plot-bars", { d: bars(kernels.filter((kernel) => !infinite(kernel))) }),
+      svg("path.jv-plot-bars.jv-faint", { d: bars(kernels.filter(slight)) }),
+      svg("path.jv-plot-bars", { d: bars(kernels.filter((k) => !slight(k) && !infinite(k))) }),
       svg("path.jv-plot-alarms", { d: bars(kernels.filter(infinite)) }),
       !isTimed && svg("path.jv-plot-line", { d: this.line(axis) }),
       svg("path.jv-plot-grid", { d: `M${LEFT} ${FLOOR + 0.5}h${width}` }),
-      precisions.length > 1 && precisions.map(([precision]) => band(precision)),
+      (precisions.length > 1 || top > 0) && precisions.map(([precision]) => band(precision)),
       next && svg("path.jv-plot-next", { d: `M${this.x(next)} ${FLOOR + 4}V5l-4 -5h8l-4 5` }),
       this.cursor,
     );
@@ -171,7 +181,7 @@ export class Plot {
     const { kernels } = this.context.lowering;
     return sectionsOf(kernels).map(({ name, start, end }, index) => {
       const [x, width] = [this.x(kernels[start]), (end - start) * this.pitch];
-      const steps = name.split(".");
+      const steps = stepsOf(name);
       const label = steps
         .map((_, dropped) => steps.slice(dropped).join("."))
         .find((text) => text.length * LABEL_CHARACTER_WIDTH < width - 2);
@@ -201,12 +211,12 @@ export class Plot {
     const [first] = kernels;
     this.cursor.setAttribute("x", String(first ? this.x(first) : 0));
     this.cursor.setAttribute("width", String(first ? Math.max(kernels.length * this.pitch, 1) : 0));
-    const { accuracy, time, name, leading } = first ?? {};
+    const { accuracy, time, name, scope } = first ?? {};
     const facts = [
       name,
       accuracy && `own ${formatError(accuracy.own)}, built up ${formatError(accuracy.error)}`,
       time !== undefined && formatTime(time),
-      leading?.scope,
+      scope,
     ];
     const text =
       kernels.length > 1 ? `${kernels.length} kernels` : facts.filter(Boolean).join(" · ");

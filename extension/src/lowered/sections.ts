@@ -9,11 +9,11 @@ export interface Section {
 
 const MOST_SECTIONS = 32;
 /** A cut is fine enough once no section has more than this share of the kernels. */
-const LARGEST_SHARE = 0.3;
+const LARGEST_SHARE = 0.4;
 const DEEPEST = 8;
 
 /** A list's index belongs to its name: `encoder.block.3.norm` has three steps. */
-function stepsOf(scope: string): string[] {
+export function stepsOf(scope: string): string[] {
   return scope.split(/\.(?!\d+(?:\.|$))/);
 }
 
@@ -34,7 +34,7 @@ const known = new WeakMap<Kernel[], Section[]>();
 export function sectionsOf(kernels: Kernel[]): Section[] {
   let best = known.get(kernels);
   if (best) return best;
-  const paths = kernels.map(({ leading }) => stepsOf(leading.scope));
+  const paths = kernels.map(({ scope }) => stepsOf(scope));
   const isLarge = ({ start, end }: Section) => end - start > kernels.length * LARGEST_SHARE;
   best = cut(paths, 1);
   for (let depth = 2; depth <= DEEPEST && best.some(isLarge); depth++) {

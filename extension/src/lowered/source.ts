@@ -7,6 +7,8 @@ import { Focus, type Handle, kernelsOf, type Lowering, timeOf, unique } from "./
 import { mainKernels } from "./measures";
 
 const MOST_FRAMES = 30;
+/** Pixels of source to keep in sight above and below a line. */
+const CONTEXT = 40;
 
 interface Line {
   number: number;
@@ -32,8 +34,11 @@ export class SourceColumn {
   private place = { file: -1, line: 0 };
   /** A selection made by a click on a line, which stays where it is. */
   private picked: Focus | null = null;
+  private isRevealed = true;
+  private resizes = new ResizeObserver(() => this.reveal());
 
   constructor(private context: Context) {
+    this.resizes.observe(this.text);
     this.open.hidden = !context.host.openSource;
     this.files.onchange = () => {
       const file = Number(this.files.value);
@@ -43,15 +48,16 @@ export class SourceColumn {
   }
 
   load(): void {
-    const { graph, kernels } = this.context.lowering;
+    const { graph, kernels, name } = this.context.lowering;
     const option = ({ title }: { title: string }, value: number) =>
       h("option", { value, title }, title.replace(/.*[/\\]/, ""));
     fill(this.files, graph.files.map(option));
     this.element.hidden = !graph.frames.length;
     const frames = kernels.flatMap(({ leading }) => leading.frames.slice(0, 1));
     const first = frames.find(({ file }) => graph.files[file].own) ?? frames[0] ?? graph.frames[0];
+    const isSame = this.shown?.lowering.name === name;
     this.lines = [];
-    if (first) this.show(first);
+    if (first) this.show(isSame ? this.place : first);
   }
 
   showFocus(): void {
@@ -60,8 +66,8 @@ export class SourceColumn {
     const caller = (frame: Frame) =>
       h(
         "button.jv-pair.jv-row",
-        { onclick: () => this.show(frame), title: lowering.graph.textOf(frame) },
-        h("span.jv-clip", frame.function),
+        { onclick: () => this.show(frame), title: `in ${frame.function}` },
+        h("span.jv-clip", lowering.graph.textOf(frame) || frame.function),
         h("span.jv-muted", lowering.graph.placeOf(frame).replace(/.*[/\\]/, "")),
       );
     fill(this.stack, frames.map(caller));
@@ -98,27 +104,44 @@ export class SourceColumn {
     });
   }
 
+  dispose(): void {
+    this.resizes.disconnect();
+  }
+
   private show({ file, line }: { file: number; line: number }): void {
     const { lowering } = this.context;
     this.place = { file, line };
     this.files.value = String(file);
-    if (this.shown?.lowering !== lowering || this.shown.file !== file) this.list(file, line);
+    if (this.shown?.lowering !== lowering || this.shown.file !== file) this.list(file);
     this.shown = { lowering, file };
-    const row = this.text.querySelector(`[data-line="${line}"]`);
-    if (row?.parentElement) scrollWithin(row.parentElement, row);
+    this.isRevealed = false;
+    this.reveal();
     this.draw();
   }
 
-  private list(file: number, line: number): void {
+  /** It waits until the listing is on the page. */
+  private reveal(): void {
+    const row = this.text.querySelector(`[data-line="${this.place.line}"]`);
+    if (this.isRevealed || !row?.parentElement?.clientHeight) return;
+    this.isRevealed = true;
+    const [outer, inner] = [row.parentElement, row].map((box) => box.getBoundingClientRect());
+    const isNearEdge = inner.top < outer.top + CONTEXT || inner.bottom > outer.bottom - CONTEXT;
+    if (isNearEdge) scrollWithin(row.parentElement, row, true);
+  }
+
+  private list(file: number): void {
     const { lowering } = this.context;
-    const texts = [...lowering.graph.files[file].lines].sort(([a], [b]) => a - b);
+    const { lines } = lowering.graph.files[file];
+    // Another tool's file may hold only the lines that ran, with blanks between.
+    const isFiller = (line: number) => [-1, 0, 1].every((step) => !lines.get(line + step));
+    const texts = [...lines].filter(([line]) => !isFiller(line)).sort(([a], [b]) => a - b);
     const pickable = { has: (number: number) => lowering.atLine(file, number).length > 0 };
     const onPick = (number: number) => {
       this.place = { file, line: number };
       this.picked = new Focus(unique(lowering.atLine(file, number)));
       this.context.pick(this.picked);
     };
-    const element = listing(texts, { marked: [line], pickable, onPick });
+    const element = listing(texts, { marked: [], pickable, onPick });
     this.lines = [...element.querySelectorAll<HTMLElement>(".jv-line")].flatMap((row) => {
       const number = Number(row.dataset.line);
       if (!pickable.has(number)) return [];

@@ -1,6 +1,6 @@
 /** The handle table. Only the rows in sight are on the page. */
 import { type Child, fill, h, icon } from "../base/dom";
-import { formatTime, plural } from "../base/format";
+import { formatTime } from "../base/format";
 import type { Context } from "./context";
 import { Focus, type Handle, type Lowering, timeOf } from "./lowering";
 import { formatError, precisionColour } from "./measures";
@@ -23,7 +23,7 @@ function errorColumn(title: string, key: "own" | "error", hint: string): Column 
   return {
     title,
     hint,
-    width: "72px",
+    width: key === "own" ? "68px" : "56px",
     isMeasure: true,
     key: ({ accuracy }) => Math.min(accuracy?.[key] ?? -1, Number.MAX_VALUE),
     cell: ({ accuracy }, { scale }) =>
@@ -39,25 +39,25 @@ function errorColumn(title: string, key: "own" | "error", hint: string): Column 
 }
 
 const COLUMNS: Column[] = [
-  { title: "Handle", width: "48px", key: ({ id }) => id },
-  { title: "Op", width: "minmax(60px, 1fr)", key: ({ name }) => name },
+  { title: "Handle", width: "52px", key: ({ id }) => id },
+  { title: "Op", width: "minmax(60px, 0.9fr)", key: ({ name }) => name },
   {
     title: "Scope",
-    width: "minmax(60px, 2fr)",
+    width: "minmax(60px, 2.2fr)",
     key: ({ scope }) => scope,
     cell: ({ scope }) => h("span.jv-tail", h("bdi", scope)),
     isShown: ({ handles }) => [...handles.values()].some(({ scope }) => scope),
   },
   {
     title: "Line",
-    width: "minmax(40px, 1fr)",
+    width: "minmax(40px, 1.25fr)",
     key: (handle, lowering) => lowering.placeOf(handle),
     cell: (handle, { lowering }) => h("span.jv-tail", h("bdi", lowering.placeOf(handle))),
     isShown: ({ graph }) => graph.frames.length > 0,
   },
   {
     title: "Kernel",
-    width: "minmax(70px, 1.3fr)",
+    width: "minmax(70px, 1.25fr)",
     key: ({ kernels, fate }) => kernels[0]?.name ?? fate,
     cell: ({ kernels: [first, ...more], fate }) =>
       first
@@ -158,7 +158,7 @@ export class HandleTable {
       .map((handle) => ({ handle, key: column.key(handle, lowering) }))
       .sort(({ key: a }, { key: b }) => (a < b ? -sign : a > b ? sign : 0))
       .map(({ handle }) => handle);
-    const total = plural(lowering.handles.size, "handle");
+    const total = lowering.handles.size.toLocaleString("en");
     fill(this.count, `${this.listed.length.toLocaleString("en")} of ${total}`);
     const columns = COLUMNS.filter(({ isShown }) => isShown?.(lowering) ?? true);
     if (columns.length !== this.columns.length || columns.some((c, at) => c !== this.columns[at])) {

@@ -1,5 +1,6 @@
 /** The module's name, the choice of method and colour, and what can be run. */
 import { fill, h, iconButton } from "../base/dom";
+import { plural } from "../base/format";
 import type { Context } from "./context";
 import { toleranceField } from "./debugger";
 import { type Measure, MEASURES } from "./measures";
@@ -52,7 +53,8 @@ export class Toolbar {
   load(method: number): void {
     const { name, precision, backend, methods } = this.context.structure;
     fill(this.title, name);
-    fill(this.about, backend ? `${precision} on ${backend}` : "debug info");
+    const kernels = plural(methods[method].kernels.name.length, "kernel");
+    fill(this.about, `${backend ? `${precision} on ${backend}` : "debug info"} · ${kernels}`);
     fill(
       this.methods,
       methods.map((method) => h("option", method.name)),

@@ -43,7 +43,10 @@ export class Verdict {
 
   draw(): void {
     const { state } = this.context;
-    const { variant, fit, trials, running } = state;
+    const { variant, running } = state;
+    // A comparison since the fit is the later news.
+    const isFitLatest = !state.output.length && running !== "compare";
+    const [fit, trials] = isFitLatest ? [state.fit, state.trials] : [null, []];
     const choice = running === "fit_precision" ? null : variant?.shown ? variant : fit;
     let parts: Child;
     if (running === "fit_precision") parts = this.fitting();
@@ -57,15 +60,12 @@ export class Verdict {
   }
 
   private link(kernel: Kernel): Child {
-    const { leading } = kernel;
-    const where = leading.scope ? ` in ${leading.scope}` : "";
     const onclick = () => this.context.pick(Focus.onKernels([kernel]));
-    const name = kernel.handles.length > 8 ? kernel.name : `${leading.name}${where}`;
-    return h("button.jv-link", { onclick }, name);
+    return h("button.jv-link", { onclick }, kernel.title, kernel.scope && ` in ${kernel.scope}`);
   }
 
   private finding(): Child {
-    const { lowering, state, scale, structure } = this.context;
+    const { lowering, state, scale } = this.context;
     const { totalTime, kernels, hasErrors } = lowering;
     const say = (...words: Child[]) => h("span.jv-clip", words);
     if (totalTime && (scale.measure === "time" || !hasErrors)) {
@@ -84,12 +84,18 @@ export class Verdict {
     }
     if (hasErrors) return say("Every kernel agrees with the source.");
     if (!state.module || state.running) return null;
-    const subject = structure.methods.length > 1 ? `low.${lowering.name}` : "low";
+
     return h(
       "span.jv-muted.jv-clip",
       state.module.sampled === lowering.name
         ? "Compare finds each kernel's error, and Profile its time."
-        : ["Nothing is measured yet. Call ", h("code.jv-mono", `${subject}.compare(x)`), "."],
+        : [
+            "Call ",
+            h("code", "compare"),
+            " or ",
+            h("code", "profile"),
+            " on a sample, and this view fills in.",
+          ],
     );
   }
 
@@ -126,7 +132,7 @@ export class Verdict {
   }
 
   private change({ kept, before: [before], output: [after] }: NonNullable<State["variant"]>) {
-    const was = before === undefined ? "" : `, from ${formatError(errorOf(before))}`;
+    const was = before === undefined ? "" : ` (${formatError(errorOf(before))} before)`;
     const isWrong = after !== undefined && errorOf(after) > TOLERANCE;
     return [
       h("span", "with ", this.keptLink(kept), ` in fp32${was}.`),

@@ -46,6 +46,8 @@ export class LoweredView implements View<LoweredData>, Context {
   private measure: Measure | null = null;
   /** The host's selection. While that is empty, the view rests on what is of most interest. */
   private selection: number[] = [];
+  /** Whether a button of the debugger made the selection, which then moves on with it. */
+  private isFollowing = false;
 
   constructor(
     root: HTMLElement,
@@ -112,8 +114,11 @@ export class LoweredView implements View<LoweredData>, Context {
     if (isOpened) this.open(Math.max(index >= 0 ? index : current, 0));
     this.lowering.measure(state);
     this.followMeasure(before);
-    const ended = !state.running && JSON.stringify(state.output) !== JSON.stringify(before?.output);
-    if (hasMoved && state.debugger) this.show(this.stop(state.debugger));
+    const wasMeasuring = before?.running && before.running !== "profile";
+    const ended = !state.running && (wasMeasuring || differ(state.rows, before?.rows));
+    if (hasMoved && state.debugger && this.isFollowing) this.follow(state.debugger);
+    else if (hasMoved && state.debugger && !this.selection.length)
+      this.show(this.stop(state.debugger));
     else if (!this.selection.length && (ended || !before)) this.show(this.fault());
     else if (isOpened) this.show(new Focus(this.lowering.find(this.focus.ids)));
     else this.draw();
@@ -122,6 +127,7 @@ export class LoweredView implements View<LoweredData>, Context {
   setSelection(ids: number[]): void {
     const wasEmpty = !this.selection.length;
     this.selection = ids;
+    this.isFollowing = false;
     if (this.element.hidden || (wasEmpty && !ids.length)) return;
     const owner = this.structure.methods.findIndex(({ handles }) => handles.id.includes(ids[0]));
     if (owner >= 0 && !this.lowering.handles.has(ids[0])) this.open(owner);
@@ -134,11 +140,13 @@ export class LoweredView implements View<LoweredData>, Context {
   }
 
   dispose(): void {
-    for (const part of [this.traced.pane, this.lowered.pane, this.plot, this.table]) part.dispose();
+    for (const part of [this.source, this.traced, this.lowered, this.plot, this.table])
+      part.dispose();
   }
 
   pick(focus: Focus): void {
     this.selection = focus.ids;
+    this.isFollowing = false;
     this.show(focus);
     this.host.select(this.selection);
   }
@@ -150,7 +158,7 @@ export class LoweredView implements View<LoweredData>, Context {
   async debug(action: string, args: Record<string, unknown> = {}): Promise<void> {
     const activity = action === "resume" ? "Running" : "";
     const at = await this.request<DebuggerState | null>("debug", { action, ...args }, activity);
-    if (at && MOVES.includes(action)) this.pick(this.stop(at));
+    if (at && MOVES.includes(action)) this.follow(at);
   }
 
   toggleBreakpoint(target: Target, existing: Target[]): void {
@@ -196,8 +204,10 @@ export class LoweredView implements View<LoweredData>, Context {
 
   private open(index: number): void {
     const method = this.structure.methods[index];
-    this.traced.load(method.traced);
-    this.lowered.load(method.lowered);
+    // A lite archive says nothing of the data that flows between its ops.
+    const isWired = method.traced.links.length > 0;
+    this.traced.load(method.traced, isWired);
+    this.lowered.load(method.lowered, isWired);
     this.lowering = new Lowering(method, this.traced.pane.graph);
     this.lowering.measure(this.state);
     this.scale = new Scale(this.lowering, "kind");
@@ -209,11 +219,15 @@ export class LoweredView implements View<LoweredData>, Context {
   /** The colours turn to whatever was measured last. */
   private followMeasure(before: State | undefined): void {
     const { rows, times } = this.state;
-    const changed = (key: "rows" | "times") =>
-      JSON.stringify(this.state[key]) !== JSON.stringify(before?.[key]);
-    if (times.length && changed("times")) this.measure = "time";
+
+    if (times.length && differ(times, before?.times)) this.measure = "time";
     const isOnErrors = this.measure === "error" || this.measure === "precision";
-    if (rows.length && changed("rows") && !isOnErrors) this.measure = "own";
+    if (rows.length && differ(rows, before?.rows) && !isOnErrors) this.measure = "own";
+  }
+
+  private follow(at: DebuggerState): void {
+    this.pick(this.stop(at));
+    this.isFollowing = true;
   }
 
   private stop(at: DebuggerState): Focus {
@@ -246,6 +260,10 @@ export class LoweredView implements View<LoweredData>, Context {
       part.draw();
     }
   }
+}
+
+function differ(now: unknown, before: unknown): boolean {
+  return JSON.stringify(now) !== JSON.stringify(before);
 }
 
 function placeOf(at: DebuggerState | null | undefined): string {

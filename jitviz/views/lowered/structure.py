@@ -13,6 +13,9 @@ from jitviz.views.outline import short_name
 from jitviz.views.source_table import clean
 
 MOST_FUSED_NAMES = 3
+_CONVERSIONS = frozenset(
+    ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
+)
 
 
 def kernels_of(info: BackendDebugInfo, method: str) -> list[NamedKernel]:
@@ -23,10 +26,11 @@ def whole_method(info: BackendDebugInfo, method: str) -> Data:
     graph, kernels = info._graphs[method], kernels_of(info, method)
     handles = [handle for handle, place in info._places.items() if place.method == method]
     lowered = GraphTable(kernel_graph(info, method)).read()[0]
+    helpers = _helpers(kernels)
     lowered["notes"] += [
         (position, {"detail": detail})
         for position, kernel in enumerate(kernels)
-        if (detail := _fused_ops(info, kernel))
+        if position not in helpers and (detail := _fused_ops(info, kernel))
     ]
     return _method(info, method, graph, handles, kernels) | {"lowered": lowered}
 
@@ -66,10 +70,18 @@ def _method(
             "name": [clean(kernel.name) for kernel in kernels],
             "op": [clean(kernel.op_type) for kernel in kernels],
             "handles": [kernel.handles for kernel in kernels],
-            "leading": [info._leading(k.handles) if k.handles else -1 for k in kernels],
+            "leading": [info._leading(kernel.handles) for kernel in kernels],
+            "helpers": sorted(_helpers(kernels)),
             "precision": [clean(kernel.precision) for kernel in kernels],
         },
     }
+
+
+def _helpers(kernels: Sequence[NamedKernel]) -> set[int]:
+    """The positions of the conversions whose handles are all at work in other kernels."""
+    converts = [kernel.op_type in _CONVERSIONS for kernel in kernels]
+    working = {h for at, kernel in enumerate(kernels) if not converts[at] for h in kernel.handles}
+    return {at for at, k in enumerate(kernels) if converts[at] and working.issuperset(k.handles)}
 
 
 def _boxes(graph: Graph) -> dict[Node, int]:
