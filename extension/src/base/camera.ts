@@ -81,6 +81,18 @@ export class Camera {
     this.moveTo(clientWidth / 2 - x * scale, clientHeight / 2 - y * scale, scale, smoothly);
   }
 
+  /** Centres on `rect`, but no further than leaves the screen filled with `bounds`. */
+  centreWithin(rect: Rect, bounds: Rect, scale: number, smoothly: boolean): void {
+    const centre = (middle: number, start: number, size: number, pixels: number) => {
+      const reach = Math.min((pixels / 2 - MARGIN) / scale, size / 2);
+      return clamp(middle, start + reach, start + size - reach);
+    };
+    const { clientWidth, clientHeight } = this.viewport;
+    const x = centre(rect.x + rect.width / 2, bounds.x, bounds.width, clientWidth);
+    const y = centre(rect.y + rect.height / 2, bounds.y, bounds.height, clientHeight);
+    this.centreOn(x, y, scale, smoothly);
+  }
+
   /** The scale, at most 1, at which all of `rect` shows. */
   scaleFor(rect: Rect): number {
     const across = (this.viewport.clientWidth - 2 * MARGIN) / rect.width;

@@ -104,8 +104,15 @@ export function typeText(type: ArrayType): string {
   return `${type.dtype} ${shapeText(type)}${type.device === "cpu" ? "" : ` on ${type.device}`}`;
 }
 
+/** Makes room in one step, which is several times quicker than pushing. Returns the old length. */
+function grow(column: unknown[], by: number): number {
+  column.length += by;
+  return column.length - by;
+}
+
 function extend<Row>(column: Row[], rows: Row[]): void {
-  for (const row of rows) column.push(row);
+  const first = grow(column, rows.length);
+  for (let index = 0; index < rows.length; index++) column[first + index] = rows[index];
 }
 
 export class Graph {
@@ -147,16 +154,7 @@ export class Graph {
     for (const row of update.calls) {
       this.calls.push({ ...row, name: shortName(row.op), category: categoryOf(row.op) });
     }
-    let link = 0;
-    update.call.forEach((call, index) => {
-      const node = this.call.push(call) - 1;
-      this.scope.push((node ? this.scope[node - 1] : 0) + update.scope[index]);
-      this.time.push(update.time[index] / 10);
-      this.forward.push(update.forward[index] ? node - update.forward[index] : -1);
-      const end = link + this.calls[call].operands.length + this.calls[call].after;
-      while (link < end) this.links.push(node - update.links[link++]);
-      this.linkStart.push(this.links.length);
-    });
+    this.appendNodes(update);
     for (const step of update.scopeParent) {
       this.scopeParent.push(step ? this.scopeParent.length - step : -1);
     }
@@ -251,5 +249,24 @@ export class Graph {
 
   textOf(frame: Frame): string {
     return this.files[frame.file].lines.get(frame.line)?.trim() ?? "";
+  }
+
+  private appendNodes(update: GraphUpdate): void {
+    const { scope, time, forward, links, linkStart, size: first } = this;
+    const count = update.call.length;
+    extend(this.call, update.call);
+    for (const column of [scope, time, forward, linkStart]) grow(column, count);
+    const firstLink = grow(links, update.links.length);
+    for (let index = 0, link = 0; index < count; index++) {
+      const node = first + index;
+      const { operands, after } = this.calls[update.call[index]];
+      scope[node] = (node ? scope[node - 1] : 0) + update.scope[index];
+      time[node] = update.time[index] / 10;
+      forward[node] = update.forward[index] ? node - update.forward[index] : -1;
+      for (const end = link + operands.length + after; link < end; link++) {
+        links[firstLink + link] = node - update.links[link];
+      }
+      linkStart[node + 1] = firstLink + link;
+    }
   }
 }

@@ -66,7 +66,8 @@ function weightRows(graph: Graph, weights: number[]): Face["rows"] {
       const baked = graph.callOf(node).op === "constant";
       const label = graph.titleOf(node);
       const name = /[A-Za-z_]\w*(?=\W*$)|[A-Za-z_]\w*\W+\d+\]?$/.exec(label)?.[0] ?? label;
-      return { name: name.replace(/['"]\]/, ""), shape: type ? shapeText(type) : "", baked };
+      const shape = !type ? "" : type.shape?.join() === "0" ? "empty" : shapeText(type);
+      return { name: name.replace(/['"]\]/, ""), shape, baked };
     });
   const more = weights.length - rows.length;
   return more ? [...rows, { name: `and ${more} more`, shape: "", baked: false }] : rows;
@@ -112,6 +113,13 @@ function describeGroup(face: Face, graph: Graph, item: Item, summary: Summary): 
   face.shares = [...categories].sort(([a], [b]) => a.localeCompare(b));
 }
 
+/** Whether an item is of the backward pass, where neither its group nor the stage shown says so. */
+export function startsBackward({ graph, order, stage }: Outline, { start, parent }: Item): boolean {
+  const isBackward = (at: number) => graph.callOf(order[at]).stage > 0;
+  if (!parent || stage !== null || !isBackward(start)) return false;
+  return !parent.parent || !isBackward(parent.start);
+}
+
 export function faceOf(outline: Outline, item: Item, open: boolean): Face {
   const { graph } = outline;
   const [title, aside] = namesOf(graph, item);
@@ -121,12 +129,7 @@ export function faceOf(outline: Outline, item: Item, open: boolean): Face {
     const count = graph.results[item.node][1].length;
     return { ...face, aside: count > 1 ? plural(count, "array") : "" };
   }
-  const isBackward = (at: number) => graph.callOf(outline.order[at]).stage > 0;
-  const parent = item.parent;
-  if (parent && outline.stage === null && isBackward(item.start)) {
-    if (!parent.parent || !isBackward(parent.start))
-      face.badges.push({ text: "backward", tone: "jv-back" });
-  }
+  if (startsBackward(outline, item)) face.badges.push({ text: "backward", tone: "jv-back" });
   if (open) {
     if (item.repeats)
       face.badges.push({ text: `×${item.repeats.toLocaleString("en")}`, tone: "jv-times" });

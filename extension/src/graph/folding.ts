@@ -5,6 +5,7 @@ import { Item, type ItemKind, mix } from "./item";
 const FEWEST_REPEATED_OPS = 12;
 const LONGEST_PERIOD = 400;
 const PERIODS_TRIED = 6;
+const LONGEST_LINE = 28;
 /** Users want to see their own ops, and seldom a library's. */
 const FEWEST_LOOSE_OPS = { own: 9, library: 3 };
 /** More items than this are cut into chunks, which bounds the work of one layout. */
@@ -17,9 +18,9 @@ function gather(kind: ItemKind, prefix: string, parts: Item[], title: string): I
   const item = new Item(kind, `${prefix}:${first.key}`, first.start, last.end);
   item.parts = parts;
   item.title = title;
-  for (const part of parts) {
-    item.levels = Math.max(item.levels, part.levels);
-    item.signature = mix(item.signature, part.signature);
+  for (let at = 0; at < parts.length; at++) {
+    item.levels = Math.max(item.levels, parts[at].levels);
+    item.signature = mix(item.signature, parts[at].signature);
   }
   return item;
 }
@@ -29,6 +30,16 @@ function rangeName(first: string, last: string): string {
   if (first === last) return first;
   const stem = first.replace(/\d+$/, "");
   return last.startsWith(stem) ? `${first}–${last.slice(stem.length)}` : `${first} – ${last}`;
+}
+
+/** A short call of the user's that made all these nodes, such as `optimiser.step()`, or "". */
+function commonLine(parts: Item[], graph: Graph): string {
+  const frame = graph.frames[graph.stack[parts[0].node]];
+  const isShared = parts.every(
+    ({ node, scope }) => scope < 0 && graph.frames[graph.stack[node]] === frame,
+  );
+  const text = frame && isShared && graph.files[frame.file].own ? graph.textOf(frame) : "";
+  return /^[\w.]+\(.*\)$/.test(text) && text.length <= LONGEST_LINE ? text : "";
 }
 
 function repeatOf(parts: Item[], period: number, graph: Graph): Item {
@@ -46,11 +57,13 @@ function repeatOf(parts: Item[], period: number, graph: Graph): Item {
     repeat.aside = from.name && from.type;
   } else if (period === 1) {
     repeat.title = nameOf(first);
+    repeat.aside = commonLine(parts.slice(0, 1), graph);
   } else {
     const unit = parts.slice(0, period);
     const named = unit.some((part) => part.scope >= 0) ? unit.filter((p) => p.scope >= 0) : unit;
     const names = [...new Set(named.map(nameOf))];
-    repeat.aside = names.slice(0, 3).join(", ") + (names.length > 3 ? ", …" : "");
+    const listed = names.slice(0, 3).join(", ") + (names.length > 3 ? ", …" : "");
+    repeat.aside = commonLine(unit, graph) || listed;
   }
   return repeat;
 }
@@ -65,8 +78,8 @@ function passesOf(repeat: Item): Item[] {
 }
 
 /** The period and count of the repeat at `start` that covers the most. */
-function longestRepeat(signatures: Int32Array, next: Int32Array, start: number): [number, number] {
-  let best: [number, number] = [1, 1];
+function longestRepeat(signatures: Int32Array, next: Int32Array, start: number) {
+  const best = { period: 1, count: 1 };
   let again = next[start];
   for (let tried = 0; tried < PERIODS_TRIED && again > 0; tried++, again = next[again]) {
     const period = again - start;
@@ -74,7 +87,10 @@ function longestRepeat(signatures: Int32Array, next: Int32Array, start: number):
     let end = again;
     while (end < signatures.length && signatures[end] === signatures[end - period]) end++;
     const count = Math.floor((end - start) / period);
-    if (count > 1 && period * count > best[0] * best[1]) best = [period, count];
+    if (count > 1 && period * count > best.period * best.count) {
+      best.period = period;
+      best.count = count;
+    }
     if (end === signatures.length) break;
   }
   return best;
@@ -91,7 +107,7 @@ function foldRepeats(parts: Item[], graph: Graph): Item[] {
   }
   const folded: Item[] = [];
   for (let start = 0; start < parts.length;) {
-    const [period, count] = longestRepeat(signatures, next, start);
+    const { period, count } = longestRepeat(signatures, next, start);
     const end = start + period * count;
     const enough = count > 2 || (count === 2 && period === 1 && parts[start].levels > 0);
     if (enough && parts[end - 1].end - parts[start].start >= FEWEST_REPEATED_OPS) {
@@ -157,8 +173,8 @@ function chunk(parts: Item[], noun: string, offset: number): Item[] {
 export function fold(group: Item, graph: Graph): Item[] {
   if (group.chunk) return chunk(group.parts, group.chunk.noun, group.chunk.offset);
   if (group.kind === "repeat") return chunk(passesOf(group), "passes", -1);
-  const results = group.parts.filter((part) => part.kind === "result");
-  let parts = group.parts.slice(0, group.parts.length - results.length);
+  let parts = group.parts.slice(0, group.parts.findLastIndex(({ kind }) => kind !== "result") + 1);
+  const results = group.parts.slice(parts.length);
   // A second round finds the loop around an inner loop.
   for (let round = 0, before = Infinity; round < 2 && parts.length < before; round++) {
     before = parts.length;

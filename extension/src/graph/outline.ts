@@ -7,7 +7,7 @@ import { summarise, type Summary } from "./summary";
 export class Outline {
   readonly root = new Item("scope", "root", 0, 0);
   /** The nodes that get a box, inputs first and then as they ran. An index here is a position. */
-  readonly order: number[] = [];
+  readonly order: number[];
   /** Of each node: its position, that of its first reader if it is a weight, or -1 if hidden. */
   readonly position: Int32Array;
   /** Of each node, whether it is drawn inside its readers. */
@@ -26,7 +26,7 @@ export class Outline {
   ) {
     this.position = new Int32Array(graph.size).fill(-1);
     this.absorbed = new Uint8Array(graph.size);
-    this.chooseNodes(running);
+    this.order = this.chooseNodes(running);
     this.houseWeights();
     this.elapsed = new Float64Array(this.order.length + 1);
     for (let node = 0; node < graph.size; node++) {
@@ -81,11 +81,25 @@ export class Outline {
       for (let at = item.start; this.guests.size && at < item.start + own; at++) {
         for (const guest of this.guests.get(at) ?? []) nodes.push(guest);
       }
-      const isSorted = nodes.every((node, index, all) => !index || all[index - 1] < node);
-      if (!isSorted) nodes = Array.from(Int32Array.from(nodes).sort());
+      if (!isSorted(nodes)) nodes = Array.from(Int32Array.from(nodes).sort());
       this.members.set(item, nodes);
     }
     return nodes;
+  }
+
+  /** The last node of a group that is a result, or that its own pass reads after the group. */
+  outputOf({ start, end }: Item): number | undefined {
+    const { graph, order, position } = this;
+    let last = -1;
+    const consider = (node: number) => {
+      if (position[node] < end && !this.absorbed[node]) last = Math.max(last, position[node]);
+    };
+    const { stage } = graph.callOf(order[start]);
+    for (const reader of order.slice(end)) {
+      if (graph.callOf(reader).stage === stage) graph.inputsOf(reader).forEach(consider);
+    }
+    for (const [, values] of graph.results) for (const [node] of values) consider(node);
+    return last >= start ? order[last] : undefined;
   }
 
   summaryOf(item: Item): Summary {
@@ -98,26 +112,32 @@ export class Outline {
     return summary;
   }
 
-  private chooseNodes(running: boolean): void {
+  private chooseNodes(running: boolean): number[] {
     const { graph, absorbed, stage } = this;
     // A weight's reader may be yet to come. In the end, one that nothing reads gets a box.
     if (running) for (const weight of graph.weights) absorbed[weight] = 1;
     else if (graph.weights.size) {
       for (const source of graph.links) if (graph.weights.has(source)) absorbed[source] = 1;
     }
-    const ops: number[] = [];
+    const inputs: number[] = [];
+    const ops = new Array<number>(graph.size);
+    let count = 0;
     const saved = savedByAutograd(graph);
     for (let node = 0; node < graph.size; node++) {
       const call = graph.callOf(node);
       if (absorbed[node] || (stage !== null && Math.min(call.stage, 1) !== stage)) continue;
-      if (!saved.has(node)) (call.kind === "input" ? this.order : ops).push(node);
+      if (saved.size && saved.has(node)) continue;
+      if (call.kind === "input") inputs.push(node);
+      else ops[count++] = node;
     }
-    for (const node of ops) this.order.push(node);
-    this.order.forEach((node, at) => (this.position[node] = at));
+    ops.length = count;
+    const order = inputs.concat(ops);
+    for (let at = 0; at < order.length; at++) this.position[order[at]] = at;
     for (const node of saved) {
       this.position[node] = this.position[graph.inputsOf(node)[0]];
       if (this.position[node] >= 0) this.addGuest(node);
     }
+    return order;
   }
 
   private addGuest(node: number): void {
@@ -159,16 +179,16 @@ export class Outline {
     depths[0] = 1;
     let stage = 0;
     const entered: number[] = [];
-    order.forEach((node, at) => {
+    for (let at = 0; at < order.length; at++) {
+      const node = order[at];
       const call = graph.callOf(node);
       const isInput = call.kind === "input";
       if (call.stage !== stage) closeTo(1, at);
       stage = call.stage;
       let scope = isInput ? 0 : graph.scope[node];
-      entered.length = 0;
       for (; !depths[scope]; scope = graph.scopeParent[scope]) entered.push(scope);
       closeTo(depths[scope], at);
-      for (const inner of entered.reverse()) {
+      for (let inner = entered.pop(); inner !== undefined; inner = entered.pop()) {
         const group = new Item("scope", `scope${inner}:${node}`, at, at);
         group.scope = inner;
         group.parts = [];
@@ -178,7 +198,7 @@ export class Outline {
       leaf.node = node;
       leaf.signature = isInput ? ~node : mix(opHashes[graph.call[node]], graph.stack[node]);
       open[open.length - 1].parts.push(leaf);
-    });
+    }
     closeTo(1, order.length);
     root.end = order.length;
     graph.results.forEach(([name, values], index) => {
@@ -189,6 +209,11 @@ export class Outline {
       root.parts.push(result);
     });
   }
+}
+
+function isSorted(nodes: number[]): boolean {
+  for (let at = 1; at < nodes.length; at++) if (nodes[at - 1] > nodes[at]) return false;
+  return true;
 }
 
 /** Autograd keeps an op's output with a `detach` right after it, which is drawn as part of it. */

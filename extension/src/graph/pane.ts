@@ -284,8 +284,7 @@ export class GraphPane {
     if (!hidden.length && !isFar) camera.reveal(shape);
     else if (this.fitsWhole()) camera.fit(this.scene);
     else if (shape.inside) camera.fit(shape, LEGIBLE, !hidden.length);
-    else
-      camera.centreOn(shape.x + shape.width / 2, shape.y + shape.height / 2, scale, !hidden.length);
+    else camera.centreWithin(shape, this.scene, scale, !hidden.length);
   }
 
   private decorate(): void {

@@ -17,6 +17,14 @@ export interface Summary {
   categories: Map<Category, number>;
 }
 
+/** How many of these nodes each call has. */
+function tally({ call, calls }: Graph, nodes: number[]): [row: number, count: number][] {
+  if (nodes.length < calls.length) return nodes.map((node) => [call[node], 1]);
+  const counts = new Int32Array(calls.length);
+  for (let at = 0; at < nodes.length; at++) counts[call[nodes[at]]] += 1;
+  return Array.from(counts.entries()).filter(([, count]) => count);
+}
+
 export function summarise(
   { graph, absorbed }: { graph: Graph; absorbed: Uint8Array },
   nodes: number[],
@@ -24,19 +32,19 @@ export function summarise(
   const { links, linkStart } = graph;
   const counts = { ops: 0, parameters: 0, flops: 0, bytes: 0, guards: 0, escapes: 0, constants: 0 };
   const summary: Summary = { ...counts, weights: [], failed: false, categories: new Map() };
-  const tallies: Partial<Record<Category, number>> = {};
-  for (const node of nodes) {
-    const { kind, category, flops, bytes, outputs } = graph.callOf(node);
-    if (!outputs.length && graph.notes.get(node)?.error) summary.failed = true;
-    if (kind === "guard") summary.guards += 1;
-    if (kind === "escape") summary.escapes += 1;
+  let mayHaveRaised = false;
+  for (const [row, count] of tally(graph, nodes)) {
+    const { kind, category, flops, bytes, outputs } = graph.calls[row];
+    mayHaveRaised ||= !outputs.length;
+    if (kind === "guard") summary.guards += count;
+    if (kind === "escape") summary.escapes += count;
     if (kind !== "op") continue;
-    summary.ops += 1;
-    summary.flops += flops;
-    summary.bytes += bytes;
-    tallies[category] = (tallies[category] ?? 0) + 1;
+    summary.ops += count;
+    summary.flops += flops * count;
+    summary.bytes += bytes * count;
+    summary.categories.set(category, (summary.categories.get(category) ?? 0) + count);
   }
-  summary.categories = new Map(Object.entries(tallies) as [Category, number][]);
+  summary.failed = mayHaveRaised && nodes.some((node) => graph.notes.get(node)?.error);
 
   const weights = new Set<number>();
   for (const node of graph.weights.size ? nodes : []) {

@@ -53,7 +53,7 @@ export class Details {
     if (shown.every((part, index) => part === this.shown[index])) return;
     if (shown[0] !== this.shown[0] && selection.length) this.element.scrollTop = 0;
     this.shown = shown;
-    if (current?.isGroup) fill(this.element, this.group(current));
+    if (current?.isGroup) fill(this.element, this.group(current, run, connected));
     else if (selection.length === 1) fill(this.element, this.node(selection[0], run, connected));
     else if (selection.length) fill(this.element, this.several(selection));
     else fill(this.element, this.whole(run));
@@ -95,7 +95,7 @@ export class Details {
     ];
   }
 
-  private group(item: Item): Child {
+  private group(item: Item, run: Run | null, connected: boolean): Child {
     const { pane } = this;
     const { graph, outline } = pane;
     const [title, aside] = namesOf(graph, item);
@@ -108,10 +108,15 @@ export class Details {
     const site = called === undefined ? -1 : graph.describeScope(called).site;
     const source = this.source.render(site >= 0 ? site : graph.stack[first]);
     const { weights } = outline.summaryOf(item);
+    const output = outline.outputOf(item);
     return [
       heading(title, scope?.path === title ? "" : (scope?.path ?? ""), aside),
       facts([item.repeats && ["Repeats", item.repeats.toLocaleString("en")], ...this.totals(item)]),
       source?.[0],
+      output !== undefined && [
+        section("Output", this.operand(output)),
+        this.value(output, run, connected),
+      ],
       weights.length > 0 &&
         section(
           "Weights",
@@ -184,9 +189,17 @@ export class Details {
     return backward.length > 0 && section("Backward ops", nodeList(pane, backward));
   }
 
+  private value(node: number, run: Run | null, connected: boolean): Child {
+    const { graph, outline } = this.pane;
+    const { kind, outputs } = graph.callOf(node);
+    if (!run || run.running || !connected || !this.host.request || !outputs.length) return null;
+    const costly = kind === "op" && outline.timeOf(outline.root) > QUICK_REPLAY_US;
+    return section("Value", new ValueSection(this.host, node, outputs.length, costly).element);
+  }
+
   private node(node: number, run: Run | null, connected: boolean): Child {
-    const { pane, host } = this;
-    const { graph, outline } = pane;
+    const { pane } = this;
+    const { graph } = pane;
     const call = graph.callOf(node);
     const note = graph.notes.get(node) ?? {};
     const { path } = graph.describeScope(graph.scope[node]);
@@ -203,8 +216,6 @@ export class Details {
     const source = this.source.render(graph.stack[node]);
     const readers = graph.readersOf(node);
     const meaning = MEANINGS[call.kind === "constant" ? call.op : call.kind];
-    const hasValue = run && !run.running && connected && host.request && call.outputs.length > 0;
-    const costly = call.kind === "op" && outline.timeOf(outline.root) > QUICK_REPLAY_US;
     const subgraphs = note.subgraphs?.map((inner, index) =>
       h(
         "div",
@@ -225,7 +236,13 @@ export class Details {
           "Type",
           call.outputs.slice(0, MOST_OPERANDS).map((type) => h("div", typeText(graph.types[type]))),
         ],
-        path && ["Scope", h("span.jv-message", path)],
+        path && [
+          "Scope",
+          h(
+            "span.jv-message",
+            path.split(/(?<=\.)/).map((step) => [step, h("wbr")]),
+          ),
+        ],
         graph.time[node] && [
           "Time",
           [formatTime(graph.time[node]), ...cost].filter(Boolean).join(" · "),
@@ -237,8 +254,7 @@ export class Details {
       subgraphs && section("Subgraphs", subgraphs),
       this.stageLinks(node),
       this.arguments(node),
-      hasValue &&
-        section("Value", new ValueSection(host, node, call.outputs.length, costly).element),
+      this.value(node, run, connected),
       readers.length > 0 && section("Read by", nodeList(pane, readers)),
       source?.[1],
     ];

@@ -12,7 +12,7 @@ import css from "./trace.css";
 
 type Tab = "Scopes" | "Details";
 
-const STAGES = { Both: null, Forward: 0, Backward: 1 };
+const STAGES = { "Both passes": null, Forward: 0, Backward: 1 };
 
 export class TraceView implements View<TraceData> {
   readonly pane = new GraphPane({
