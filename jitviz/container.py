@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import shutil
 import struct
 import zlib
@@ -32,6 +33,7 @@ MAGIC = b"\x89JVZ\r\n\x1a\n"
 _HEADER = struct.Struct("<8s8sIIQ")
 _CHECKSUM_BYTES = 16
 _ALIGNMENT = 64  # what PyTorch gives its own tensors; some kernels give other bits without it
+_INFLATE_STEP = 2**14  # zlib makes at most about a thousand times as much of it
 
 MAX_INDEX_BYTES = 2**26
 MAX_INFLATED_BYTES = 2**29  # all compressed parts together
@@ -85,7 +87,15 @@ class Container(NamedTuple):
         try:
             return msgspec.msgpack.decode(self.part(name), type=schema)
         except (ValueError, RecursionError) as error:
+            # msgspec checks a list's length before it builds the list.
+            if limit := re.search(r"`array` of length <= (\d+) - at `(.*)`", str(error)):
+                raise FormatError(
+                    f"{self.name} has a list past the limit of {int(limit[1]):,} items "
+                    f"(at {limit[2]} of its part {name!r})"
+                ) from error
             raise self.damaged(f"its part {name!r} is malformed ({error})") from error
+        except MemoryError as error:
+            raise too_large_for_memory(self.name) from error
 
     def damaged(self, cause: str) -> FormatError:
         return _damaged(self.name, cause)
@@ -171,6 +181,10 @@ def write_atomically(path: FilePath, content: Bytes | str) -> None:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def too_large_for_memory(name: str) -> FormatError:
+    return FormatError(f"there is not enough memory to open {name}")
+
+
 def aligned_memory(size: int) -> memoryview:
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
@@ -245,7 +259,11 @@ def _read(file: BinaryIO, form: Format, name: str) -> Container:
     if size != stated_size or file.tell() + sum(entry.stored for entry in entries) != size:
         raise _damaged(name, "its parts do not add up to its length")
     _check_inflated_size(name, entries)
-    return Container(name, version, {item.name: _read_part(file, item, name) for item in entries})
+    try:
+        parts = {entry.name: _read_part(file, entry, name) for entry in entries}
+    except MemoryError as error:
+        raise too_large_for_memory(name) from error
+    return Container(name, version, parts)
 
 
 def _check_kind(name: str, kind: str | None, version: int, form: Format) -> None:
@@ -265,15 +283,18 @@ def _read_part(file: Any, entry: _Entry, name: str) -> memoryview:
         raise _damaged(name, f"its part {entry.name!r} does not match its checksum")
     if entry.inflated is None:
         return body
-    inflater = zlib.decompressobj()
+    inflater, inflated, size = zlib.decompressobj(), aligned_memory(entry.inflated), 0
     try:
-        content = inflater.decompress(body, entry.inflated + 1)
+        for start in range(0, len(body), _INFLATE_STEP):
+            piece = inflater.decompress(body[start : start + _INFLATE_STEP])
+            size += len(piece)
+            if size > entry.inflated or inflater.unused_data:
+                break
+            inflated[size - len(piece) : size] = piece
     except zlib.error as error:
         raise _damaged(name, f"its part {entry.name!r} cannot be decompressed") from error
-    if len(content) != entry.inflated or not inflater.eof:
+    if size != entry.inflated or not inflater.eof or inflater.unused_data:
         raise _damaged(name, f"its part {entry.name!r} is not of the size that it states")
-    inflated = aligned_memory(len(content))
-    inflated[:] = content
     return inflated
 
 

@@ -15,9 +15,9 @@ import numpy as np
 from msgspec import ValidationError
 from msgspec.structs import replace
 
-from jitviz.container import Container, Part
+from jitviz.container import Container, Part, too_large_for_memory
 from jitviz.dialects import dialect_named, dialect_of, overlap_groups, plain
-from jitviz.errors import FormatError, JitvizError
+from jitviz.errors import JitvizError
 from jitviz.storage import numpy_arrays
 from jitviz.storage.records import ArrayRecord, MemoryRecord, check
 
@@ -44,7 +44,7 @@ def blaming(name: str) -> Iterator[None]:
     except JitvizError:
         raise
     except MemoryError as error:
-        raise FormatError(f"there is not enough memory to open {name}") from error
+        raise too_large_for_memory(name) from error
     except Exception as error:
         is_worded = type(error) in (ValueError, ValidationError)
         cause = str(error) if is_worded else f"{type(error).__name__}: {error}"

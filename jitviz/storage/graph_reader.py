@@ -31,7 +31,7 @@ from jitviz.ir.tree import Branch
 from jitviz.runtime.exported_ops import EXPORTED_OPS
 from jitviz.storage.arrays import Deferred, StoredArray
 from jitviz.storage.literals import Decoder
-from jitviz.storage.records import MAX_NESTING, MAX_NODES, GraphRecord, NodeRecord, Tables, check
+from jitviz.storage.records import MAX_NESTING, GraphRecord, NodeRecord, Tables, check
 from jitviz.storage.sources import read_stacks
 from jitviz.storage.trees import decode_tree
 
@@ -70,7 +70,6 @@ class GraphReader:
 
     def _graph(self, record: GraphRecord, depth: int) -> Graph:
         check(depth <= MAX_NESTING, f"subgraphs are nested more than {MAX_NESTING} deep")
-        check(len(record.nodes) <= MAX_NODES, f"a graph is past the limit of {MAX_NODES:,} nodes")
         graph = Graph(record.name, scopes=self._scopes(record))
         nodes = graph.nodes
         literals = Decoder(self._arrays)

@@ -110,7 +110,8 @@ class LayoutRecord(Record):
 class GraphRecord(Record):
     name: str
     scopes: list[ScopeRecord]
-    nodes: list[Raw]  # each a `NodeRecord`, so that only one at a time need be in memory
+    # Each a `NodeRecord`, so that only one at a time need be in memory.
+    nodes: Annotated[list[Raw], Meta(max_length=MAX_NODES)]
     arrays: dict[Index, Index]
     layouts: dict[Index, LayoutRecord]
     signature: list[tuple[str, int, list[Encoded]]]  # name, kind, and the default if it has one

@@ -240,6 +240,13 @@ def test_a_function_that_calls_itself_is_refused(load_text):
         load_text(text, '"" : 20, "own" : 1')
 
 
+def test_functions_that_stand_for_billions_of_nodes_are_refused(load_text):
+    doubling = '<domain: "own"> F{0} (a) => (c) {{ b = own.F{1}(a) c = own.F{1}(b) }}'
+    functions = " ".join(doubling.format(level, level + 1) for level in range(40))
+    with pytest.raises(jv.FormatError, match="past the limit of 2,000,000 nodes"):
+        load_text(f"g (float x) => (float y) {{ y = own.F0(x) }} {functions}", '"own" : 1')
+
+
 @pytest.mark.parametrize(
     ("text", "feed"),
     [

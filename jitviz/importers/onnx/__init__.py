@@ -8,6 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from jitviz import container
+from jitviz.capture.recorder import MAX_NODES
 from jitviz.errors import FormatError
 from jitviz.importers.onnx.functions import inline_functions
 from jitviz.importers.onnx.graphs import GraphBuilder
@@ -28,6 +29,8 @@ def load(path: container.FilePath, *, weights: bool = True, sample: Any = None) 
             model = onnx.ModelProto.FromString(file.read())
         except DecodeError as error:
             raise FormatError(f"{name} is a truncated or damaged ONNX model") from error
+        except MemoryError as error:
+            raise container.too_large_for_memory(name) from error
     if not model.HasField("graph") or not model.opset_import:
         missing = "opset" if model.HasField("graph") else "graph"
         raise FormatError(f"{name} is a truncated ONNX model, or none at all: it has no {missing}")
@@ -46,6 +49,8 @@ def from_program(program: Any, *, weights: bool = True, sample: Any = None) -> O
 
 
 def _convert(model: onnx.ModelProto, name: str, tensors: Tensors, sample: Any) -> OnnxTrace:
+    if len(model.graph.node) > MAX_NODES:
+        raise FormatError(f"{name} is past the limit of {MAX_NODES:,} nodes")
     notices = []
     with blaming(name):
         if model.functions:

@@ -17,7 +17,9 @@ CALLS = "jitviz.calls"
 
 
 def inline_functions(model: onnx.ModelProto) -> None:
-    _Inliner(model).expand(model.graph, [], depth=0)
+    inliner = _Inliner(model)
+    _check_size(inliner.size_of(model.graph.node, depth=0))
+    inliner.expand(model.graph, [], depth=0)
     known = {item.domain for item in model.opset_import}
     for function in model.functions:
         for item in function.opset_import:
@@ -31,10 +33,31 @@ def subgraphs_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (item.g for item in node.attribute if item.type == onnx.AttributeProto.GRAPH)
 
 
+def _check_size(nodes: int) -> None:
+    check(nodes <= MAX_NODES, f"its functions expand past the limit of {MAX_NODES:,} nodes")
+
+
+def _check_depth(depth: int) -> None:
+    check(depth <= MAX_NESTING, f"its functions are nested more than {MAX_NESTING} deep")
+
+
 class _Inliner:
     def __init__(self, model: onnx.ModelProto) -> None:
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self._sizes: dict[tuple[str, str, str], int] = {}
         self._count = 0
+
+    def size_of(self, nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+        """Counted before any is made, since a few functions can stand for billions of nodes."""
+        _check_depth(depth)
+        size = 0
+        for node in nodes:
+            key = (node.domain, node.op_type, node.overload)
+            if key in self._functions and key not in self._sizes:
+                self._sizes[key] = self.size_of(self._functions[key].node, depth + 1)
+            size += 1 + self._sizes.get(key, 0)
+            size += sum(self.size_of(graph.node, depth + 1) for graph in subgraphs_of(node))
+        return size
 
     def expand(self, graph: onnx.GraphProto, calls: list[Any], depth: int) -> None:
         nodes = list(self._expanded(graph.node, calls, depth))
@@ -44,10 +67,10 @@ class _Inliner:
     def _expanded(
         self, nodes: Iterable[onnx.NodeProto], calls: list[Any], depth: int
     ) -> Iterator[onnx.NodeProto]:
-        check(depth <= MAX_NESTING, f"its functions are nested more than {MAX_NESTING} deep")
+        _check_depth(depth)
         for node in nodes:
             self._count += 1
-            check(self._count <= MAX_NODES, f"its functions expand past {MAX_NODES:,} nodes")
+            _check_size(self._count)  # a graph that is passed to a function may be used many times
             function = self._functions.get((node.domain, node.op_type, node.overload))
             if function is None:
                 for graph in subgraphs_of(node):
