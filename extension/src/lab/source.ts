@@ -25,7 +25,8 @@ function selectLine(editor: CodeEditor.IEditor, wanted: number): void {
 
 export class Sources {
   private cells = new Cells();
-  private copies = new Map<string, MainAreaWidget<HasEditor>>();
+  /** The open read-only copies, by their text. */
+  private copies = new Map<string, HasEditor>();
 
   constructor(
     private app: JupyterFrontEnd,
@@ -94,22 +95,21 @@ export class Sources {
 
   /** A package's file or a deleted cell, read-only, as the kernel has it. */
   private async showCopy(place: SourcePlace, link: Link): Promise<boolean> {
-    let copy = this.copies.get(place.path);
-    if (!copy || copy.isDisposed) {
-      if ((await link.presence()) !== "present") return false;
-      const content = await link.look<string>("source", { path: place.path });
-      if (!content) return false;
+    if ((await link.presence()) !== "present") return false;
+    const content = await link.look<string>("source", { path: place.path });
+    if (!content) return false;
+    let copy = this.copies.get(content);
+    if (!copy) {
       const label = place.title.split("/").at(-1);
       const args = { content, label, mimeType: "text/x-python", extension: "py" };
-      copy = (await this.app.commands.execute(
-        "code-viewer:open",
-        args,
-      )) as MainAreaWidget<HasEditor>;
-      this.copies.set(place.path, copy);
+      copy = (await this.app.commands.execute("code-viewer:open", args)) as HasEditor;
+      this.copies.set(content, copy);
+      copy.disposed.connect(() => this.copies.delete(content));
     }
-    this.app.shell.activateById(copy.id);
-    await copy.revealed;
-    selectLine(copy.content.editor, place.line - 1);
+    const tab = copy.parent as MainAreaWidget;
+    this.app.shell.activateById(tab.id);
+    await tab.revealed;
+    selectLine(copy.editor, place.line - 1);
     return true;
   }
 }

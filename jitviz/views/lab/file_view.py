@@ -27,7 +27,8 @@ def main(path: str) -> int:
         feed = feed_of(load(path, **_OPTIONS[kind]))
         sys.stdout.buffer.write(msgspec.json.encode(stored.pack(feed.kind, feed.read()[0])))
     except JitvizError as error:
-        sys.stderr.buffer.write(b"\n" + str(error).replace("\n", " ").encode(errors="replace"))
+        # The server reports the last line, and a library may have left one open.
+        print("\n" + " ".join(str(error).splitlines()), file=sys.stderr)
         return 1
     return 0
 

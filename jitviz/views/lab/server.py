@@ -1,8 +1,10 @@
 """The Jupyter server extension: it turns files into views, and kernels' paths into its own."""
 
 import asyncio
+import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from jupyter_server.base.handlers import APIHandler
 from jupyter_server.utils import url_path_join
 from tornado import web
 
+from jitviz.errors import FormatError, JitvizError, UsageError
 from jitviz.views.lab import REQUEST
 
 READ_SECONDS = 300
@@ -22,21 +25,17 @@ class _Handler(APIHandler):
 
     @property
     def root(self) -> Path:
-        return Path(self.contents_manager.root_dir).resolve()
+        return Path(self.contents_manager.root_dir)
 
     async def served_file(self, path: str) -> Path:
-        """The file at a path from the root, if it is inside it and the file browser has it."""
-        try:
-            file = (self.root / path).resolve()
-        except (OSError, RuntimeError, ValueError) as error:
-            raise web.HTTPError(404, "%s is not a file's name.", repr(path)) from error
-        if not file.is_relative_to(self.root):
-            message = "%s leads outside the server's root folder. Open it with jv.load instead."
-            raise web.HTTPError(404, message, path)
-        await ensure_async(self.contents_manager.get(path, content=False))
-        if not file.is_file():
-            raise web.HTTPError(404, "%s is not a file on the server's disk.", path)
-        return file
+        """The file at a path from the root, if the file browser would open it too."""
+        file = Path(os.path.normpath(self.root / path))
+        with suppress(ValueError, OSError, web.HTTPError):
+            inside = file.relative_to(self.root).as_posix()
+            await ensure_async(self.contents_manager.get(inside, content=False))
+            if file.is_file():
+                return file
+        raise UsageError(f"{path} is not among the files on this server's disk.")
 
 
 class ViewHandler(_Handler):
@@ -44,21 +43,26 @@ class ViewHandler(_Handler):
     @authorized
     async def get(self) -> None:
         path = self.get_query_argument("path", strip=False)
-        file = await self.served_file(path)
-        # In a process of its own, a model can neither bloat nor crash the server. With -P,
-        # no Python file that lies about is imported.
-        command = [sys.executable, "-P", "-m", "jitviz.views.lab.file_view", str(file)]
         try:
-            done = await asyncio.to_thread(
-                subprocess.run, command, capture_output=True, timeout=READ_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise web.HTTPError(422, "%s was not read in %s s.", path, READ_SECONDS) from None
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").strip().splitlines()
-            cause = lines[-1] if lines else f"The reader ended with status {done.returncode}."
-            raise web.HTTPError(422, "%s", cause.replace(str(file), path))
-        await self.finish(done.stdout)
+            await self.finish(await asyncio.to_thread(_view, await self.served_file(path), path))
+        except JitvizError as error:
+            self.set_status(422 if isinstance(error, FormatError) else 404)
+            await self.finish({"message": str(error)})
+
+
+def _view(file: Path, name: str) -> bytes:
+    # In a process of its own, a model can neither bloat nor crash the server. With -P,
+    # no Python file that lies about is imported.
+    command = [sys.executable, "-P", "-X", "utf8", "-m", "jitviz.views.lab.file_view", str(file)]
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=READ_SECONDS)
+    except subprocess.TimeoutExpired:
+        raise FormatError(f"{name} was not read in {READ_SECONDS} s.") from None
+    if done.returncode:
+        lines = done.stderr.decode(errors="replace").strip().splitlines()
+        cause = lines[-1] if lines else f"The reader ended with status {done.returncode}."
+        raise FormatError(cause.replace(str(file), name))
+    return done.stdout
 
 
 class LocateHandler(_Handler):
@@ -66,13 +70,16 @@ class LocateHandler(_Handler):
     @authorized
     async def get(self) -> None:
         """The path from the root of a file that a kernel knows by its absolute path, or null."""
-        try:
-            file = (self.root / self.get_query_argument("path", strip=False)).resolve()
-            path: str | None = file.relative_to(self.root).as_posix()
-            await self.served_file(path or "")
-        except (OSError, RuntimeError, ValueError, web.HTTPError):
-            path = None
-        await self.finish({"path": path})
+        await self.finish({"path": await self.locate(self.get_query_argument("path", strip=False))})
+
+    async def locate(self, path: str) -> str | None:
+        # The root may be reached through a link, and a link inside it may lead out.
+        for resolve in (os.path.normpath, os.path.realpath):
+            with suppress(ValueError, UsageError):
+                inside = Path(resolve(self.root / path)).relative_to(resolve(self.root)).as_posix()
+                await self.served_file(inside)
+                return inside
+        return None
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
