@@ -17,12 +17,12 @@ class _Content(Struct):
     folded: list[Index]
 
 
-def write(path: container.FilePath, info: BackendDebugInfo) -> None:
+def to_bytes(info: BackendDebugInfo) -> bytes:
     packer = storage.Packer()
     graphs = {name: packer.graph(graph, arrays=False) for name, graph in info._graphs.items()}
     folded = [handle for handle, fate in info._fates.items() if fate == "folded"]
     content = _Content(info._module_id, info._type_name, graphs, info._kernels, folded)
-    container.write(path, FORMAT, packer.parts(content), storage.COMPRESSED)
+    return container.pack(FORMAT, packer.parts(content), storage.COMPRESSED)
 
 
 def read(path: container.FilePath) -> BackendDebugInfo:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
-from pathlib import Path
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
@@ -94,14 +93,16 @@ class LoweredModule(Entry, Displayable):
 
     def save(self, path: container.FilePath) -> None:
         """Write the module for `jitviz.lite`, and its debug info beside it, as a .jvdebug file."""
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"expected a file's path, not a {type(path).__name__}")
         parts = self._exporter("be saved for the lite runtime").module_parts(self)
-        with container.replacing(path) as module_path:
-            debug_path = Path(path).with_suffix(".jvdebug")
-            if debug_path == Path(path):
-                raise UsageError("name the module's file, such as m.jvm: m.jvdebug goes beside it")
-            # Both are whole before either takes an old file's place.
-            container.write(module_path, FORMAT, parts)
-            debug_file.write(debug_path, self.debug_info)
+        debug_path = f"{os.path.splitext(path)[0]}.jvdebug"
+        if debug_path == os.fspath(path):
+            raise UsageError("name the module's file, such as m.jvm: m.jvdebug goes beside it")
+        # Both are whole before either takes an old file's place.
+        with container.replacing(debug_path) as temporary:
+            temporary.write_bytes(debug_file.to_bytes(self.debug_info))
+            container.write(path, FORMAT, parts)
 
     def __getitem__(self, name: str) -> LoweredMethod:
         return LoweredMethod(self, self._method(name))

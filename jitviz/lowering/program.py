@@ -70,6 +70,13 @@ def as_numpy(value: Value, array: Any) -> np.ndarray:
     return dialect_named(value.type.library).to_numpy(array)
 
 
+def escaped(value: Value, array: Any) -> np.ndarray:
+    """Like `as_numpy`, but a running trace sees the data leave."""
+    if value.type.library != "torch":
+        return np.asarray(array)
+    return (array.float() if value.type.dtype == "bfloat16" else array).numpy(force=True)
+
+
 def in_library(value: Value, data: np.ndarray) -> Any:
     """`data` as the kind of array that `value` was. It may share memory."""
     kind = value.type

@@ -18,7 +18,7 @@ from jitviz.lite.manifest import Check
 from jitviz.lowering import obstacles
 from jitviz.lowering.copier import Copier
 from jitviz.lowering.folding import live_ids, needed_nodes
-from jitviz.lowering.program import Program, as_numpy, in_library
+from jitviz.lowering.program import Program, escaped, in_library
 from jitviz.runtime.inputs import bind_arguments, check_aliasing, check_array
 from jitviz.runtime.interpreter import Arrays, Interpreter, check_guard, refusal
 from jitviz.runtime.replay import check_replayable
@@ -212,7 +212,7 @@ class Call:
         self._arrays = arrays
 
     def numpy_inputs(self) -> list[np.ndarray]:
-        return [as_numpy(value, array) for value, array in self._arrays.items()]
+        return [escaped(value, array) for value, array in self._arrays.items()]
 
     def finish(self, outputs: Sequence[np.ndarray]) -> Any:
         """Check the guards, and only then change the arguments and build the result."""

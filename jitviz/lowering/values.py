@@ -55,13 +55,23 @@ class CallValues:
         graph = self._source.graph
         known = self._given()
         seen = {old: made[new] for old, new in self._source.values.items() if new in made}
+        exact = {v: in_library(v, seen[v].copy()) for v in target.outputs if v in seen}
+        # Memory that is written is followed from its making, so that its views are views again.
+        writers: dict[Value, list[Node]] = {}
+        for node in graph.nodes[: target.id + 1]:
+            for value in node.writes:
+                writers.setdefault(value.buffer, []).append(node)
+        written = set(writers)
         arrays: Arrays = {}
         nodes: dict[int, Node] = {}
-        pending = list(target.outputs)
+        pending = [value for value in target.outputs if value not in exact]
         while pending:
             value = pending.pop()
             node = graph.nodes[value.node]
-            if value in seen:
+            for writer in writers.pop(value.buffer, ()):
+                nodes[writer.id] = writer
+                pending += writer.operands
+            if value in seen and not (value.base and value.buffer in written):
                 arrays[value] = in_library(value, seen[value].copy())
             elif value in known:
                 arrays[value] = dialect_named(value.type.library).copy(known[value])
@@ -70,8 +80,8 @@ class CallValues:
             elif node.id not in nodes:
                 nodes[node.id] = node
                 pending += node.operands
-                pending += [v for writer in node.after for v in graph.nodes[writer].outputs]
-        return self._evaluate(target, [nodes[node_id] for node_id in sorted(nodes)], arrays)
+        steps = [_with_any_strides(nodes[node_id], written) for node_id in sorted(nodes)]
+        return Interpreter(graph, target.outputs, steps).run(arrays) | exact
 
     def _given(self) -> Mapping[Value, Any]:
         source, program = self._source, self._source.program
@@ -88,13 +98,8 @@ class CallValues:
         reached = max((program.handle_of(value) for value in made), default=-1)
         return node is not target and self._source.first + node.id > reached
 
-    def _evaluate(self, target: Node, nodes: list[Node], arrays: Arrays) -> Arrays:
-        if any(node.after for node in nodes):
-            raise UsageError(
-                f"handle {self._source.first + target.id} reads memory that was written through "
-                "a view, and its own value was fused away"
-            )
-        exact = {value: arrays[value] for value in target.outputs if value in arrays}
-        # A back end's values do not have the traced strides.
-        nodes = [replace(n, op="aten.reshape.default") if n.op in VIEWS else n for n in nodes]
-        return Interpreter(self._source.graph, target.outputs, nodes).run(arrays) | exact
+
+def _with_any_strides(node: Node, written: set[Value]) -> Node:
+    """A back end's values do not have the traced strides."""
+    may_copy = node.op in VIEWS and node.outputs[0].buffer not in written
+    return replace(node, op="aten.reshape.default") if may_copy else node

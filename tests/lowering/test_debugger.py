@@ -101,3 +101,19 @@ def test_it_stays_before_a_kernel_that_fails(tagger_low, ids):
     with pytest.raises(jv.BackendError, match="<--- HERE") as raised:
         debugger.resume()
     assert (debugger.reason, debugger.current) == ("error", raised.value.handles)
+
+
+def test_a_value_that_was_written_through_a_view():
+    def fn(x):
+        y = x * 2
+        y[:, :2] = y[:, 2:] + 1
+        y[0].mul_(3)
+        return y.sum(0)
+
+    x = torch.arange(8.0).view(2, 4)
+    low = jv.lower(jv.trace(fn, x * 0))
+    debugger, frame = low.debug(x), low.debug_info.to_frame().set_index("op")
+    debugger.resume()
+    assert debugger.value(frame.handle["aten.copy_.default"]).tolist() == [[5, 7], [13, 15]]
+    assert debugger.value(frame.handle["aten.mul_.Tensor"]).tolist() == [15, 21, 12, 18]
+    assert debugger.value(frame.handle["aten.mul.Tensor"]).tolist() == (x * 2).tolist()

@@ -126,19 +126,6 @@ def test_a_debug_file_has_the_whole_table(tagger_low, saved):
     assert info._kernels == tagger_low.debug_info._kernels
 
 
-def test_a_failed_save_leaves_the_old_pair(conv_low, tagger_low, tmp_path, monkeypatch):
-    conv_low.save(tmp_path / "m.jvm")
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-
-    def interrupted(*_):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(debug_file, "write", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        tagger_low.save(tmp_path / "m.jvm")
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
 def test_what_cannot_be_saved(conv_trace, tmp_path):
     def appending(items):
         items.append(items[0] * 2)

@@ -5,6 +5,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+import torch
 from onnx import numpy_helper
 
 import jitviz as jv
@@ -96,3 +97,12 @@ def test_a_sentence_encoder_in_int8_at_three_lengths():
     fitted = low.fit_precision(samples, 0.1, progress=False)
     assert worst(fitted) <= 0.1 < worst(low)
     assert 0 < len(fitted.keep_fp32) < 24  # of 48 products
+
+
+def test_an_exported_program_lowers_unless_its_shapes_are_symbolic():
+    net, x = torch.nn.Linear(4, 2), torch.ones(3, 4)
+    assert error_of(jv.lower(jv.load(torch.export.export(net, (x,))))(x * 2), net(x * 2)) < 1e-6
+    program = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
+    with pytest.raises(jv.LoweringError, match=r"1 op stops(.|\n)*program.module\(\), sample"):
+        jv.lower(jv.load(program))
+    assert error_of(jv.lower(jv.trace(program.module(), x))(x * 2), net(x * 2)) < 1e-6

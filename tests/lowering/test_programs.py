@@ -86,7 +86,8 @@ IDIOMS = {
     ),
     "no bool kernel": lambda: lambda x: torch.where(x > 0, x > 1, x < -1),
     "many outputs": lambda: lambda x: (x.topk(2), x.max(1), x.var(0), x.argmin()),
-    "unique": lambda: lambda x: x * torch.unique_consecutive(x.abs().flatten() >= 0).numel(),
+    "unique": lambda: lambda x: x * torch.unique((x * 0).long()).numel(),
+    "selected": lambda: lambda x: x.masked_select(x[0].abs() >= 0),
     "adaptive pools": lambda: (
         lambda x: (
             functional.adaptive_max_pool2d(x, (3, 4)),
@@ -104,6 +105,7 @@ IDIOMS = {
     ),
     "scans": lambda: lambda x: (x.cumprod(1), x.cummax(2).values, (x * 99).logcumsumexp(1)),
     "pairs": lambda: lambda x: (torch.cdist(x, x + 1, 1), functional.bilinear(x, x, x.mT @ x)),
+    "distribution": lambda: lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
     "small index": lambda: lambda x: x.scatter_add(2, torch.zeros(2, 5, 1).long(), x),
     "numpy on constants": lambda: lambda x: x + torch.from_numpy(np.sinc(np.arange(8, dtype="f"))),
     "seeded draws": lambda: lambda x: x + torch.tensor(np.random.default_rng(3).random(8, "f")),
@@ -116,8 +118,12 @@ def test_pytorch_idioms(name):
     fn = IDIOMS[name]()
     low, x = jv.lower(jv.trace(fn, randn(2, 5, 8))), randn(2, 5, 8, seed=1)
     assert error_of(low(x), fn(x)) < 1e-5
-    assert not (low.compare(x).error > 1e-5).any()
+    frame, debugger = low.compare(x), low.debug(x)
+    assert not (frame.error > 1e-5).any()
     assert_handles_add_up(low)
+    debugger.resume()
+    for handle in frame.handle[frame.op.str.contains(r"copy_|mul_|select|slice")]:
+        assert error_of(debugger.value(handle), debugger.source_value(handle)) < 1e-5
 
 
 def test_numpy_feeds_pytorch():
@@ -290,6 +296,29 @@ def test_written_state_is_refused():
 def test_random_numbers_are_never_baked_in(draw):
     with pytest.raises(jv.LoweringError, match="random numbers"):
         jv.lower(jv.trace(lambda x: x + draw(), np.ones(3)), "interpreter")
+
+
+@pytest.mark.parametrize("ones", [np.ones, torch.ones])
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_lowered_call_inside_a_trace_is_no_constant(ones, backend):
+    low = jv.lower(jv.trace(lambda x: x * 2, ones(3)), backend)
+    traced = jv.trace(lambda x: low(x + 1) + 1, ones(3))
+    assert traced.result.tolist() == [5, 5, 5]
+    with pytest.raises(jv.ReplayError):
+        traced(ones(3) * 2)
+
+
+def test_a_negative_embedding_index_fails_as_in_pytorch(tagger_low, ids):
+    with pytest.raises(jv.BackendError, match="secret_table"):
+        tagger_low.embed(-ids)
+
+
+def test_forked_work_lowers():
+    def fn(x):
+        return jv.wait(jv.fork(np.tanh, x)) + jv.wait(jv.fork(np.exp, x))
+
+    x = np.arange(3.0)
+    assert error_of(jv.lower(jv.trace(fn, x * 2))(x), np.tanh(x) + np.exp(x)) < 1e-12
 
 
 def test_a_block_lowers():

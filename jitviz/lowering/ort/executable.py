@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +14,11 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import helper
 
+from jitviz.container import FileError
+from jitviz.errors import BackendError
 from jitviz.ir import Value
 from jitviz.lite.engine import Engine, feeds_for, session_options
 from jitviz.lite.manifest import Port
@@ -45,6 +49,19 @@ def ports_of(program: Program, net: Net) -> tuple[list[Port], list[Port]]:
     return ports(names, inputs), ports(net.outputs, program.graph.outputs)
 
 
+@contextmanager
+def _scratch_folder(content: str) -> Iterator[str]:
+    """ONNX Runtime does not report every failed write, so a full disk may show only on reading."""
+    try:
+        with TemporaryDirectory(prefix="jitviz-", ignore_cleanup_errors=True) as folder:
+            yield folder
+    except (OSError, ValueError, DecodeError) as error:
+        raise FileError(
+            f"cannot write {content} to a temporary folder. If the disk is full, free some space "
+            f"or set TMPDIR. The cause: {error}"
+        ) from error
+
+
 class OrtExecutable(Executable):
     """`deployed` makes the net to export, which differs where fp16 is only simulated."""
 
@@ -72,13 +89,17 @@ class OrtExecutable(Executable):
     @cached_property
     def optimised(self) -> Net:
         options = session_options(self._threads)
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        with _scratch_folder("the optimised model") as folder:
             path = Path(folder, "model.onnx")
             options.optimized_model_filepath = str(path)
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "weights"
             )
-            self.engine = engine_of(self.net, options, self.providers)
+            try:
+                self.engine = engine_of(self.net, options, self.providers)
+            except BackendError as error:
+                engine_of(self.net, session_options(self._threads), self.providers)
+                raise OSError(error.args[0]) from error  # so only the writing failed
             optimised = read_optimised(path, self.net)
         self.engine.handles |= handles_by_name(optimised.ops)
         ops = [replace(op, name=f"kernel{index}") for index, op in enumerate(optimised.ops)]
@@ -114,14 +135,15 @@ class OrtExecutable(Executable):
     def profile(self, inputs: Inputs) -> list[float]:
         options = verbatim_options(self._threads)
         options.enable_profiling = True
-        with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        with _scratch_folder("the profile") as folder:
             options.profile_file_prefix = str(Path(folder, "profile"))
             engine = engine_of(self.optimised, options, self.providers)
             try:
                 for _ in range(_PROFILED_RUNS):
                     engine.call(self.inputs, self.outputs, inputs)
             finally:
-                events = json.loads(Path(engine.session.end_profiling()).read_bytes())
+                path = Path(engine.session.end_profiling())
+            events = json.loads(path.read_bytes())
         times: dict[str, list[float]] = {}
         for event in events:
             if event["name"].endswith(_TIME_SUFFIX):

@@ -21,13 +21,25 @@ from jitviz.lowering.translation import Translation, Untranslatable
 from jitviz.runtime.interpreter import Interpreter, Step
 
 _LONGEST_REASON = 200
+_OPEN_SHAPE = (
+    "its shape is symbolic, and a PyTorch graph is lowered for one shape. "
+    "Trace it on a sample: jv.lower(jv.trace(program.module(), sample))"
+)
 
 
 def translate(graph: Graph) -> Translation:
+    if open_shapes := [node for node in graph.inputs if not _has_fixed_shape(node)]:
+        raise Untranslatable([(node, _OPEN_SHAPE) for node in open_shapes])
     try:
         return _export(graph)
     except Exception as error:
         raise Untranslatable(_faults(graph, error)) from error
+
+
+def _has_fixed_shape(node: Node) -> bool:
+    kind = node.outputs[0].type
+    is_fixed = kind.shape is not None and all(type(length) is int for length in kind.shape)
+    return is_fixed or kind.form is Form.IRREGULAR
 
 
 class _Interpreting(torch.nn.Module):

@@ -35,7 +35,7 @@ def tagged_net(program: Program, translation: Translation) -> Net:
     if translation.trusts_shapes:
         with quietly("onnxscript"):
             optimizer.fold_constants(model)
-    passes.RemoveUnusedNodesPass()(model)
+    _remove_unused(model)
     passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     _anonymise(graph)
     net = _without_identities(_read(program, model))
@@ -47,6 +47,17 @@ def tagged_net(program: Program, translation: Translation) -> Net:
     owners = sorted(zip((node for node, _ in marks), net.outputs[output_count:], strict=True))
     net = replace(net, outputs=net.outputs[:output_count], sources=sources).pruned()
     return _typed(_with_handles(program, net, owners))
+
+
+def _remove_unused(model: onnx_ir.Model) -> None:
+    """The pass removes one node at a time, and reads all the outputs for each."""
+    graph, unused = model.graph, set[onnx_ir.Node]()
+    for node in reversed(graph):
+        readers = (reader for value in node.outputs for reader in value.consumers())
+        if unused.issuperset(readers) and not any(v.is_graph_output() for v in node.outputs):
+            unused.add(node)
+    graph.remove(unused, safe=True)
+    passes.RemoveUnusedNodesPass()(model)
 
 
 def _anonymise(graph: onnx_ir.Graph) -> None:

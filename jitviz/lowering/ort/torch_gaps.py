@@ -30,6 +30,11 @@ def _nearest_exact(x: Tensor, sizes: Sequence[int], *scales: float | None) -> Te
     return x
 
 
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = (part.flatten() for part in torch.broadcast_tensors(x, mask))
+    return x.index_select(0, mask.nonzero().flatten())
+
+
 def _aminmax(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     axes = list(range(x.dim())) if dim is None else [dim]
     return x.amin(axes, keepdim), x.amax(axes, keepdim)
@@ -99,6 +104,9 @@ GAPS: dict[str, tuple[Callable[..., Any], int]] = {
     "aten.adaptive_max_pool2d.default": (partial(_adaptive_pool, torch.amax), 1),
     "aten.adaptive_max_pool3d.default": (partial(_adaptive_pool, torch.amax), 1),
     **{f"aten._upsample_nearest_exact{n}d.default": (_nearest_exact, 1) for n in (1, 2, 3)},
+    "aten._is_all_true.default": (torch.all, 1),
+    "aten._is_any_true.default": (torch.any, 1),
+    "aten.masked_select.default": (_masked_select, 1),
     "aten.aminmax.default": (_aminmax, 2),
     "aten.kthvalue.default": (_kthvalue, 2),
     "aten.median.default": (lambda x: _median(x.flatten(), 0)[0], 1),

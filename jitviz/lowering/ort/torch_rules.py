@@ -109,6 +109,11 @@ def _scatter_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Ten
     return target.scatter_add(dim, index, source[tuple(map(slice, index.shape))])
 
 
+def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
+    """PyTorch refuses a negative index, which ONNX would count from the end."""
+    return functional.embedding(indices.masked_fill(indices < 0, -len(weight) - 1), weight)
+
+
 def _from_numpy(tensor: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     return tensor.to(dtype or tensor.dtype, copy=True)
 
@@ -125,6 +130,7 @@ RULES: dict[str, tuple[Callable[..., Any], int]] = {
     "aten.max_pool3d_with_indices.default": (torch.max_pool3d, 1),
     "aten.native_batch_norm.default": (lambda *args: torch.batch_norm(*args, False), 1),
     "aten.native_layer_norm.default": (torch.layer_norm, 1),
+    "aten.embedding.default": (_embedding, 1),
     "aten.scatter_add.default": (_scatter_add, 1),
     **dict.fromkeys(BRIDGES, (_from_numpy, 1)),
     **GAPS,
