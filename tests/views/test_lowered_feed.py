@@ -1,0 +1,183 @@
+"""The kernel's half of the debug-handle view."""
+
+import gzip
+import json
+import runpy
+from base64 import b64decode
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+import jitviz as jv
+from jitviz.views import feed_of, stored
+
+X = np.random.default_rng(0).normal(size=(3, 8)).astype(np.float32)
+WEIGHT = np.random.default_rng(1).normal(scale=300, size=(8, 5)).astype(np.float32)
+
+
+def layer(x, scope="norm"):
+    hidden = x @ WEIGHT
+    with jv.scope(scope):
+        size = np.sqrt((hidden * hidden).mean(axis=-1, keepdims=True))
+    return np.tanh(hidden / size)
+
+
+def error_of(module):
+    return np.linalg.norm(module(X) - layer(X)) / np.linalg.norm(layer(X))
+
+
+def handles_in(low, scope):
+    frame = low.debug_info.to_frame()
+    return frame.handle[(frame.scope == scope) & (frame.fate == "kernel")].tolist()
+
+
+@pytest.fixture
+def low():
+    return jv.lower(jv.trace(layer, X), "interpreter", precision="fp16")
+
+
+def test_a_module_its_info_and_its_debugger_show_with_a_picture_and_data(shell, low):
+    low.compare(X)
+    for subject in (low, low.debug_info, low.debug(X)):
+        bundle, _ = subject._repr_mimebundle_()
+        data = json.loads(gzip.decompress(b64decode(bundle[stored.STORED_MIME]["data"])))
+        (method,) = data["structure"]["methods"]
+        assert method["kernels"]["name"] == low.kernels().kernel.tolist()
+        assert method["handles"]["id"] == low.debug_info.to_frame().handle.tolist()
+        assert data["output"] == [pytest.approx(error_of(low), rel=1e-4)]
+        assert "multiply" in bundle["image/svg+xml"] and bundle["text/plain"] == repr(subject)
+
+
+def test_a_selection_is_of_handles(shell, low):
+    view = jv.show(low)
+    view.selection = low.debug_info.to_frame().handle.tail(2).tolist()
+    with pytest.raises(jv.JitvizError, match="no handle 999"):
+        view.selection = [0, 999]
+    assert jv.show(low).selection == low.debug_info.to_frame().handle.tail(2).tolist()
+
+
+def test_the_graphs_are_sent_once_for_each_lowering(low):
+    feed = feed_of(low)
+    _, cursor = feed.read()
+    version = feed.version()
+    frame = low.compare(X)
+    assert feed.version() != version
+
+    data, cursor = feed.read(cursor)
+    assert "structure" not in data
+    assert [row[0] for row in data["rows"] if row[3]] == frame.handle[frame.nonfinite].tolist()
+    feed.answer("keep", {"handles": handles_in(low, "norm")})
+    assert "structure" in feed.read(cursor)[0]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_keeping_and_releasing_give_the_error_of_the_python_shown(low, count):
+    low.compare(X)
+    feed, norm = feed_of(low), handles_in(low, "norm")
+    feed.answer("keep", {"handles": norm})
+    feed.answer("keep", {"handles": norm[count:], "keep": False})
+
+    variant = feed.read()[0]["variant"]
+    again = eval(variant["python"])
+    assert again.keep_fp32 == (("norm",) if count == len(norm) else tuple(norm[:count]))
+    assert variant["output"] == [pytest.approx(error_of(again), rel=1e-3)]
+    assert variant["before"] == [pytest.approx(error_of(low), rel=1e-3)]
+
+
+def test_a_scope_whose_name_is_a_glob_is_kept_by_handle():
+    def program(x):
+        return layer(x, "n*") + layer(x, "norm")
+
+    low = jv.lower(jv.trace(program, X), "interpreter", precision="fp16")
+    feed = feed_of(low)
+    feed.answer("keep", {"handles": handles_in(low, "n*")})
+    assert feed.read()[0]["variant"]["kept"] == handles_in(low, "n*")
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        (
+            'é = jv.lower(\n  tracé,  # why\n  keep_fp32=[2], calibration=[x], precision="int8")',
+            'jv.lower(tracé, keep_fp32=[2, "norm"], calibration=[x], precision="int8")',
+        ),
+        (
+            'é = jv.lower(tracé, **{"precision": "int8", "calibration": [x]})',
+            'jv.lower(trace, calibration=samples, precision="int8", keep_fp32=["norm"])',
+        ),
+    ],
+)
+def test_the_python_is_the_users_own_call_where_that_can_be_read(tmp_path, call, expected):
+    (tmp_path / "script.py").write_text(call, encoding="utf-8")
+    given = {"jv": jv, "tracé": jv.trace(layer, X), "x": X}
+    low = runpy.run_path(str(tmp_path / "script.py"), given)["é"]
+    feed = feed_of(low)
+    feed.answer("keep", {"handles": handles_in(low, "norm")})
+    python = feed.read()[0]["variant"]["python"]
+    assert python.replace('"norm", 2', '2, "norm"') == expected
+
+
+def test_news_from_a_cell_brings_back_the_original_and_keeps_the_variant(low):
+    low.compare(X)
+    feed = feed_of(low)
+    feed.answer("fit", {"tolerance": 1e-2})
+    assert feed.read()[0]["output"][0] <= 1e-2
+
+    low.compare(X)
+    data = feed.read()[0]
+    assert data["output"][0] > 0.5 and not data["variant"]["shown"]
+    feed.answer("show", {"variant": True})
+    assert feed.read()[0]["output"][0] <= 1e-2
+
+
+def test_a_variant_is_debugged_with_the_same_breakpoints_and_the_debugger_stays(low):
+    debugger, square = low.debug(X), handles_in(low, "norm")[0]
+    debugger.break_at(square)
+    feed = feed_of(debugger)
+    feed.answer("keep", {"handles": handles_in(low, "norm")})
+
+    assert feed.answer("debug", {"action": "resume"})["reason"] == "breakpoint"
+    assert feed.answer("value", {"handle": square})["lowered"] is None
+    feed.answer("debug", {"action": "step"})
+    values = feed.answer("value", {"handle": square})
+    assert values["source"]["max"] == pytest.approx(((X @ WEIGHT) ** 2).max())
+    assert values["lowered"]["inf"] == 0 and debugger.reason == "start"
+
+
+def test_requests_that_cannot_be_met_say_why(low):
+    feed = feed_of(low)
+    with pytest.raises(jv.JitvizError, match="no sample"):
+        feed.answer("profile", {})
+    with pytest.raises(jv.JitvizError, match="start it first"):
+        feed.answer("value", {"handle": 0})
+    with pytest.raises(jv.JitvizError, match="no handle -1"):
+        feed.answer("keep", {"handles": [-1]})
+    low.compare(X)
+    with pytest.raises(jv.JitvizError, match="cannot 'to_frame'"):
+        feed.answer("debug", {"action": "to_frame"})
+
+
+@pytest.mark.parametrize("measure", [None, "compare", "profile"])
+def test_names_stay_text_in_the_picture(measure):
+    name = "<b>&\x01"
+    low = jv.lower(jv.trace(lambda x: layer(x, name), X), "interpreter", precision="fp16")
+    if measure:
+        getattr(low, measure)(X)
+    assert "<b>&" in "".join(ElementTree.fromstring(feed_of(low).picture()).itertext())
+
+
+def test_a_module_too_large_for_a_notebook_leaves_its_worst_kernels(low, monkeypatch):
+    monkeypatch.setattr("jitviz.views.lowered.info_feed.MOST_STORED_HANDLES", 3)
+    monkeypatch.setattr("jitviz.views.lowered.info_feed.OVERVIEW_KERNELS", 1)
+    frame = low.compare(X)
+    packed = stored.static_output(feed_of(low))[stored.STORED_MIME]["data"]
+    (method,) = json.loads(gzip.decompress(b64decode(packed)))["structure"]["methods"]
+    assert method["handles"]["id"] == [frame.handle[frame.own_error.idxmax()]]
+
+
+def test_empty_debug_info_shows():
+    assert stored.static_output(feed_of(jv.BackendDebugInfo())).keys() == {
+        "text/plain",
+        stored.STORED_MIME,
+    }
