@@ -14,6 +14,7 @@ from jitviz.capture.trace_file import FORMAT, ErrorRecord, StateRecord, TraceRec
 from jitviz.dialects import dialect_named, dialect_of
 from jitviz.errors import ReplayError
 from jitviz.ir import PARAMETER, Graph, Kind, Node, Stats, Value
+from jitviz.ir.tree import tree_values
 from jitviz.runtime.inputs import bind_arguments
 from jitviz.runtime.interpreter import Arrays, refusal
 from jitviz.runtime.onnx_replay import OnnxReplay, is_onnx_model, unboxed
@@ -208,7 +209,10 @@ def _fill_values(trace: LoadedTrace, record: ValuesRecord, unpacker: Unpacker) -
         gradients = {name: unpacker.arrays[index] for name, index in record.gradients.items()}
         trace._gradients = cast(Any, Deferred(gradients))
     if record.result is not None and graph.result is not None:
-        trace._result, trace._result_arrays = _NOT_BUILT, deferred(record.result)
+        arrays = deferred(record.result)
+        is_whole = all(value in arrays for _, value in tree_values(graph.result))
+        check(is_whole, "the result lacks an array")
+        trace._result, trace._result_arrays = _NOT_BUILT, arrays
 
 
 def _take_fingerprint(fingerprints: dict[Value, object], value: Value, array: Any) -> None:

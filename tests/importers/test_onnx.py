@@ -296,6 +296,17 @@ def test_names_that_python_forbids_are_kept(load_text, tmp_path):
         check(each, model, {"in": np.float32([1]), "input.1": np.float32([5])})
 
 
+def test_names_and_paths_that_are_not_utf8_open(load_text, tmp_path):
+    model = load_text("g (float[N] x) => (float[N] z) { caf_ = Log(x) z = Neg(caf_) }")[1]
+    model.graph.node[0].name = "/caf_/Log"
+    model.graph.node[0].doc_string = "C:/caf_/net.py(7): forward"
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(b"caf_", b"caf\xe9"))
+    jv.load(tmp_path / "m.onnx").save(tmp_path / "t.jvt")
+    trace = jv.load(tmp_path / "t.jvt")
+    assert tuple(trace.to_frame().loc[1, ["scope", "line"]]) == (r"caf\xe9", 7)
+    assert trace(np.float32([1])).tolist() == [0]
+
+
 def test_an_unknown_op_is_shown_and_refuses_to_run(load_text):
     trace, _ = load_text("g (float x) => (float y) { y = mine.Op(x) }", '"" : 20, "mine" : 1')
     assert list(trace.to_frame().op) == ["input", "onnx.mine.Op"]

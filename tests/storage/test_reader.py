@@ -75,6 +75,7 @@ def open_and_use(path):
     assert str(trace.graph)
     with contextlib.suppress(jv.JitvizError):
         trace.save(path)
+        repr(trace.result)
         recall = trace._record.recall
         dict(trace.graph.arrays), dict(recall.originals), dict(recall.kept)
     return True
@@ -112,6 +113,12 @@ def reach_outside(tables):
 
 def name_a_module(tables):
     tables[4][0][0] = "os"
+
+
+def test_a_result_without_its_arrays_is_refused(tmp_path):
+    rewrite(tmp_path / "t.jvt", "content", lambda content: content[7][4].pop())
+    with pytest.raises(jv.FormatError, match="the result lacks an array"):
+        jv.load(tmp_path / "t.jvt")
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,11 @@ _MODULE_PATHS = "pkg.torch.onnx.name_scopes"
 _MODULE_CLASSES = "pkg.torch.onnx.class_hierarchy"
 
 
+def as_text(field: str | bytes) -> str:
+    """Protobuf gives bytes for text that is not UTF-8, such as a path written on Windows."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")
+
+
 @lru_cache
 def element_type(number: int) -> tuple[str, int]:
     """The name and size of a dtype."""
@@ -50,7 +55,7 @@ def _container_name(proto: onnx.TypeProto) -> str:
 def _length(dimension: Any) -> Dimension:
     if dimension.HasField("dim_value"):
         return dimension.dim_value if dimension.dim_value >= 0 else None
-    return dimension.dim_param or None
+    return as_text(dimension.dim_param) or None
 
 
 def levels_of(name: str, metadata: dict[str, str]) -> tuple[Level, ...] | None:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
-from jitviz.importers.onnx.describing import STACK_TRACE, array_type, element_type
+from jitviz.importers.onnx.describing import STACK_TRACE, array_type, as_text, element_type
 from jitviz.importers.onnx.ordering import Placed, arrange, free_names
 from jitviz.importers.onnx.tensors import Tensors
 from jitviz.importers.provenance import Scopes, Stacks
@@ -65,7 +65,8 @@ class GraphBuilder:
         results = self._build([])
         graph.arguments = {str(node.label): node.outputs[0] for node in graph.inputs}
         graph.signature = Signature([parameter_named(name) for name in graph.arguments])
-        by_name: Any = dict(zip((item.name for item in self._proto.output), results, strict=True))
+        names = (as_text(item.name) for item in self._proto.output)
+        by_name: Any = dict(zip(names, results, strict=True))
         graph.result = (
             results[0] if len(results) == 1 else Branch(0, BranchKind.DICT, dict, by_name)
         )
@@ -96,7 +97,7 @@ class GraphBuilder:
     ) -> int:
         node_id, kind = len(self._graph.nodes), Kind.INPUT if op == INPUT else Kind.CONSTANT
         value = self._values[name] = Value(node_id, 0, observed)
-        node = Node(node_id, kind, op, (), NO_KWARGS, (value,), scope, stack, label=name)
+        node = Node(node_id, kind, op, (), NO_KWARGS, (value,), scope, stack, label=as_text(name))
         self._graph.nodes.append(node)
         return node_id
 
@@ -129,14 +130,15 @@ class GraphBuilder:
     def _add_op(self, placed: Placed) -> None:
         proto, metadata, path = placed
         scope = self._scopes.enter(path)
-        stack = self._stacks.parse(metadata.get(STACK_TRACE) or proto.doc_string)
+        stack = self._stacks.parse(metadata.get(STACK_TRACE) or as_text(proto.doc_string))
         args = [self._read(name, scope, stack) if name else None for name in proto.input]
         domain = "" if proto.domain == "ai.onnx" else proto.domain
         opset = self._opsets.get(domain) or self._opsets.get(domain or "ai.onnx", 1)
         imported: dict[str, Any] = {"opset": opset, "inputs": len(args)}
-        imported["outputs"] = list(proto.output)
+        imported["outputs"] = list(map(as_text, proto.output))
         kwargs, subgraphs = {}, []
         for attribute in proto.attribute:
+            check(isinstance(attribute.name, str), "an attribute's name is not text")
             if attribute.type == AttributeProto.GRAPH:
                 free = free_names(attribute.g)
                 captured = [(name, self._read(name, scope, stack)) for name in free]
@@ -154,7 +156,8 @@ class GraphBuilder:
         self._values.update(zip(names, outputs, strict=True))
         op = ".".join(filter(None, ["onnx", domain, proto.op_type]))
         node = Node(node_id, Kind.OP, op, tuple(args), kwargs or NO_KWARGS, outputs, scope, stack)
-        node.label, node.subgraphs, node.imported = proto.name or None, tuple(subgraphs), imported
+        node.label = as_text(proto.name) or None
+        node.subgraphs, node.imported = tuple(subgraphs), imported
         self._graph.nodes.append(node)
 
     def _subgraph(self, attribute: AttributeProto, captured: list[tuple[str, Value]]) -> Graph:

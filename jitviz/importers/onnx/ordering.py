@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import onnx
 
-from jitviz.importers.onnx.describing import levels_of
+from jitviz.importers.onnx.describing import as_text, levels_of
 from jitviz.importers.onnx.functions import subgraphs_of
 from jitviz.importers.provenance import Level
 from jitviz.storage.records import check
@@ -31,8 +31,8 @@ def arrange(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> list[Pla
     listed = list(_runnable(nodes))
     makers = {name: at for at, (node, _) in enumerate(listed) for name in node.output if name}
     sources = [{makers[name] for name in reads if name in makers} for _, reads in listed]
-    metadata = [{item.key: item.value for item in node.metadata_props} for node, _ in listed]
-    named = [levels_of(node.name, own) for (node, _), own in zip(listed, metadata, strict=True)]
+    metadata = [{item.key: as_text(item.value) for item in n.metadata_props} for n, _ in listed]
+    named = [levels_of(as_text(node.name), metadata[at]) for at, (node, _) in enumerate(listed)]
     ends = {item.name for item in (*graph.input, *graph.output)}
     ends -= {item.name for item in graph.initializer}
     for at, (node, reads) in enumerate(listed):
