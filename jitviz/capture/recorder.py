@@ -15,7 +15,7 @@ from jitviz.capture.loans import Loans
 from jitviz.capture.locator import Locator
 from jitviz.capture.observer import Observer
 from jitviz.capture.state import TracingState
-from jitviz.dialects import Dialect, dialect_named, dialect_of, plain
+from jitviz.dialects import dialect_named, dialect_of, plain
 from jitviz.ir import (
     CONSTANT,
     INPUT,
@@ -24,6 +24,7 @@ from jitviz.ir import (
     ArrayType,
     Graph,
     Kind,
+    Layout,
     Node,
     Obstacle,
     Scope,
@@ -178,15 +179,13 @@ class Recorder:
         for value in externals:
             recall.fingerprints.pop(value, None)
 
-    def external(
-        self, dialect: Dialect, array: Any, kind: Kind, label: str | None, base: Value | None
-    ) -> Value:
+    def external(self, output: Output, layout: Layout, kind: Kind, label: str | None) -> Value:
         """Add an input, or with `Kind.CONSTANT` a parameter. Both are held by reference."""
         op = INPUT if kind is _INPUT else PARAMETER
-        outputs = ((array, dialect.type_of(array), base),)
-        node = self.record(op, (), NO_KWARGS, (), outputs, 0, None, (), kind, label)
+        array, _, base = output
+        node = self.record(op, (), NO_KWARGS, (), (output,), 0, None, (), kind, label)
         value = node.outputs[0]
-        self.graph.layouts[node.id] = dialect.layout(array)
+        self.graph.layouts[node.id] = layout
         if kind is _INPUT:
             self.recall.remember(value, array)
         else:
@@ -197,10 +196,12 @@ class Recorder:
 
     def fingerprint_parameters(self, buffers: Iterable[Value] | None = None) -> None:
         """Note how those that the trace has not written are now, so that a change will show."""
+        fingerprints, originals = self.recall.fingerprints, self.recall.originals
         for buffer in self._externals if buffers is None else buffers:
             for value in self._externals.get(buffer, ()):
-                if value not in self.recall.fingerprints:
-                    self.recall.remember(value, self.recall.originals[value])
+                if value not in fingerprints:
+                    dialect = dialect_named(value.type.library)
+                    fingerprints[value] = dialect.fingerprint(originals[value])
 
     def constant(self, array: Any, label: str | None = None) -> Value:
         """Add a copy of `array` as it is now."""

@@ -94,10 +94,10 @@ class Survey:
             holder = self._holders[id(obj)] = Holder(obj, label, parent, contents)
             if followed:
                 self._followed.append(holder)
-            modules = []
+            modules, expected = [], holder.expected
             for key, child in contents.items():
-                if type(child) in PRIMITIVES or is_primitive(child):
-                    holder.expected[key] = child
+                if type(child) in PRIMITIVES or (type(child) is tuple and is_primitive(child)):
+                    expected[key] = child
                 elif is_module(child):
                     modules.append(_Find(child, Slot(holder, key), False, followed))
                 elif dialect := dialect_of(child):

@@ -83,7 +83,7 @@ def children_of(obj: Any) -> dict[Any, Any] | None:
     kind = branch_kind(cls)
     if kind is None:
         return None
-    if is_module(obj):
+    if _is_module_class(cls):
         return _module_children(obj)
     children: dict[Any, Any] = {}
     if kind is not BranchKind.OBJECT:
@@ -107,12 +107,21 @@ def _slot_names(cls: type) -> tuple[str, ...]:
     return tuple(vars(copyreg)["_slotnames"](cls))
 
 
+@lru_cache(maxsize=512)
+def _plain_attributes(names: tuple[str, ...]) -> tuple[tuple[Attribute, str], ...]:
+    return tuple((attribute(name), name) for name in names if name not in _module_internals())
+
+
 def _module_children(module: Any) -> dict[Any, Any]:
     own = vars(module)
-    named = {name: own[name] for name in own.keys() - _module_internals()}
+    children = {}
+    for key, name in _plain_attributes(tuple(own)):
+        children[key] = own[name]
     for registry in ("_parameters", "_buffers", "_modules"):
-        named.update(own.get(registry, {}).items())
-    return dict(zip(map(attribute, named), named.values(), strict=True))
+        if members := own.get(registry):
+            for name, member in members.items():
+                children[attribute(name)] = member
+    return children
 
 
 def set_child(obj: Any, key: Any, child: Any) -> None:

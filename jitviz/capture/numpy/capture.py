@@ -46,9 +46,12 @@ class NumpyCapture:
         owner = plain(array)
         while isinstance(getattr(owner, "base", None), np.ndarray):
             owner = owner.base
-        scalar = DIALECT.type_of(array).form is Form.SCALAR
+        observed = DIALECT.type_of(array)
+        scalar = observed.form is Form.SCALAR
         base = None if scalar else self._owners.get(id(owner))
-        value = self._recorder.external(DIALECT, plain(array), kind, label, base)
+        value = self._recorder.external(
+            (plain(array), observed, base), DIALECT.layout(plain(array)), kind, label
+        )
         if scalar:
             return wrap(self._recorder, array, value), value
         self._owners.setdefault(id(owner), value)

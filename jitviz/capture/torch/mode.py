@@ -13,7 +13,7 @@ from jitviz.capture.recorder import Output, Recorder
 from jitviz.capture.torch.backward import Backward
 from jitviz.capture.torch.tensors import Tensors
 from jitviz.dialects import arrays_in
-from jitviz.dialects.torch import DIALECT, is_generator, private
+from jitviz.dialects.torch import DIALECT, is_dense, is_generator, private
 from jitviz.dialects.torch.ops import OpFacts, facts_of
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value, map_leaves
 from jitviz.runtime.objects import PRIMITIVES
@@ -108,16 +108,19 @@ class RecordingMode(private.TorchDispatchMode):
             recorder.failure(name, recorded, named, operands, error)
             raise
         time_ns = perf_counter_ns() - start
-        arrays = [result] if type(result) is Tensor else arrays_in(result)
-        if not arrays and not writes and type(result) in (bool, int, float, complex):
+        if type(result) is Tensor and not writes and is_dense(result):
+            node = tensors.record_dense(name, recorded, named, operands, result, time_ns)
+        elif not writes and type(result) in (bool, int, float, complex):
             recorder.record(
                 name, recorded, named, operands, (), time_ns, kind=Kind.GUARD, expected=result
             )
             return result
-        for value in writes:
-            if id(sources[value]) not in map(id, arrays):
-                arrays.append(sources[value])
-        node = self._add(name, recorded, named, sources, arrays, writes, time_ns)
+        else:
+            arrays = arrays_in(result)
+            for value in writes:
+                if id(sources[value]) not in map(id, arrays):
+                    arrays.append(sources[value])
+            node = self._add(name, recorded, named, sources, arrays, writes, time_ns)
         self.backward.note_op(node)
         if random_state is not None:
             recorder.recall.random_states[node.id] = random_state

@@ -1,13 +1,22 @@
 """Which value each live tensor is. Tensors are held weakly, and never changed."""
 
 import weakref
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects.torch import DIALECT, bytes_of, is_dense, is_generator, private
+from jitviz.dialects.torch import (
+    DIALECT,
+    bytes_of,
+    dense_layout,
+    dense_type,
+    is_dense,
+    is_generator,
+    private,
+)
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value
 
 _ARRAY, _GENERATOR, _CONSTANT = Form.ARRAY, Form.GENERATOR, Kind.CONSTANT
@@ -42,7 +51,7 @@ class Tensors:
             return entry[1]
         named = self._labels.get(id(tensor))
         if named is not None and named[0]() is tensor:
-            return self.enter(tensor, _CONSTANT, named[1])
+            return self._enter_weight(tensor, *named)
         base = self.buffer_of(tensor)
         if base and self._is_hidden_view(tensor, base):
             return self._view_of(base, tensor)
@@ -60,10 +69,42 @@ class Tensors:
         base, known = self.buffer_of(tensor), self.known(tensor)
         if base is not None and base not in self._recorder.recall.originals:
             base = None  # a block declares an input of what it has made, which then starts anew
-        value = self._recorder.external(DIALECT, tensor, kind, label, base)
+        output = (tensor, DIALECT.type_of(tensor), base)
+        value = self._recorder.external(output, DIALECT.layout(tensor), kind, label)
         if known is None or self._recorder.graph.nodes[known.node].kind is not Kind.INPUT:
             self.bind(tensor, value)
         return value
+
+    def _enter_weight(self, tensor: Tensor, reference: weakref.ref[Any], label: str) -> Value:
+        """`enter`, made quick for a new tensor with a storage of its own."""
+        if not is_dense(tensor) or id(storage := tensor.untyped_storage()) in self._buffers:
+            return self.enter(tensor, _CONSTANT, label)
+        output = (tensor, dense_type(tensor), None)
+        value = self._recorder.external(output, dense_layout(tensor), _CONSTANT, label)
+        self.values[id(tensor)] = (reference, value)
+        self._buffers[id(storage)] = (weakref.ref(storage), value)
+        return value
+
+    def record_dense(
+        self,
+        op: str,
+        args: tuple[Any, ...],
+        kwargs: Mapping[str, Any],
+        operands: list[Value],
+        result: Tensor,
+        time_ns: int,
+    ) -> Node:
+        """Record and bind the usual op, which writes nothing and gives one dense tensor."""
+        storage = result.untyped_storage()
+        entry = self._buffers.get(id(storage))
+        base = entry[1].buffer if entry is not None and entry[0]() is storage else None
+        outputs = ((result, dense_type(result), base),)
+        node = self._recorder.record(op, args, kwargs, operands, outputs, time_ns)
+        value = node.outputs[0]
+        self.values[id(result)] = (weakref.ref(result), value)
+        if base is None:
+            self._buffers[id(storage)] = (weakref.ref(storage), value)
+        return node
 
     def bind(self, tensor: Any, value: Value) -> None:
         form = value.type.form

@@ -57,6 +57,14 @@ def is_dense(tensor: Any) -> bool:
     return tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_quantized
 
 
+def dense_type(tensor: Tensor) -> ArrayType:
+    return _array_type(tensor.dtype, tensor.shape, tensor.device, _ARRAY)
+
+
+def dense_layout(tensor: Tensor) -> Layout:
+    return _layout(tensor.stride(), tensor.storage_offset())
+
+
 def _densified(tensor: Tensor) -> Tensor:
     if tensor.is_nested:
         return torch.nested.to_padded_tensor(tensor, 0)
@@ -86,7 +94,7 @@ class TorchDialect(Dialect):
 
     def type_of(self, array: Any) -> ArrayType:
         if is_dense(array):
-            return _array_type(array.dtype, array.shape, array.device, _ARRAY)
+            return dense_type(array)
         if is_generator(array):
             return ArrayType("torch", "Generator", (), 0, str(array.device), Form.GENERATOR)
         shapeless = array.is_nested or torch.nn.parameter.is_lazy(array)
@@ -94,7 +102,7 @@ class TorchDialect(Dialect):
         return _array_type(array.dtype, shape, array.device, Form.IRREGULAR)
 
     def layout(self, array: Any) -> Layout:
-        return _layout(array.stride(), array.storage_offset()) if is_dense(array) else Layout(())
+        return dense_layout(array) if is_dense(array) else Layout(())
 
     def extent(self, array: Any) -> tuple[int, int] | None:
         if not is_dense(array) or array.is_meta or not array.numel():
