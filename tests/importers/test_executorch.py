@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import jitviz as jv
-from tests.importers.models import Net
+from tests.importers.models import Block, Net
 
 
 class PartlyDelegated(Net):
@@ -27,10 +27,15 @@ def files(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # It runs flatc, which lies beside the interpreter.
         patch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-        for name, partitioner in (("xnn", [XnnpackPartitioner()]), ("plain", None)):
-            exported = torch.export.export(PartlyDelegated(), (x,))
+        whole, block = (torch.export.export(net, (x,)) for net in (PartlyDelegated(), Block()))
+        for name, methods, partitioner in (
+            ("xnn", {"forward": whole}, [XnnpackPartitioner()]),
+            ("plain", {"forward": whole}, None),
+            ("named", {"encode": block}, None),
+            ("both", {"encode": block, "forward": whole}, [XnnpackPartitioner()]),
+        ):
             program = to_edge_transform_and_lower(
-                exported, partitioner=partitioner, generate_etrecord=True
+                methods, partitioner=partitioner, generate_etrecord=True
             ).to_executorch()
             stem = str(folder / name)
             Path(f"{stem}.pte").write_bytes(program.buffer)
@@ -38,7 +43,8 @@ def files(tmp_path_factory):
             loaded = Runtime.get().load_program(
                 f"{stem}.pte", enable_etdump=True, debug_buffer_size=2**20
             )
-            loaded.load_method("forward").execute([x])
+            for method in methods:
+                loaded.load_method(method).execute([x])
             loaded.write_etdump_result_to_file(f"{stem}.etdump", f"{stem}.bin")
     return folder
 
@@ -65,6 +71,20 @@ def test_handles_delegates_and_timings_are_the_inspectors(files, name):
     assert {"blocks.0.linear", "head"} <= set(frame.scope)
     assert frame.line.notna().all()
     assert jv.show(info) is not None
+
+
+def test_each_method_has_its_own_handles_and_timings(files):
+    alone, named, both = (
+        jv.load(files / f"{name}.etrecord", trust=True, etdump=files / f"{name}.etdump").to_frame()
+        for name in ("xnn", "named", "both")
+    )
+    assert set(named.method) == {"encode"}
+    assert both.handle.is_unique
+    for method, single in (("forward", alone), ("encode", named)):
+        own = both[both.method == method]
+        assert (list(own.method_handle), list(own.line)) == (list(single.handle), list(single.line))
+        assert own.time_us.notna().any()
+        assert single.time_us.notna().any()
 
 
 def test_a_record_opens_without_a_dump_but_not_without_trust(files):

@@ -4,6 +4,7 @@ import os
 from pathlib import PurePath
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
+from warnings import warn
 
 from executorch.devtools import Inspector, parse_etrecord
 
@@ -18,18 +19,28 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # One for each instruction. The other events lie inside or around these.
-_INSTRUCTION_EVENTS = ("DELEGATE_CALL", "OPERATOR_CALL")
+_INSTRUCTIONS = ("DELEGATE_CALL", "OPERATOR_CALL")
+
+
+def _is_delegate(kernel: NamedKernel) -> bool:
+    return "." not in kernel.op_type
 
 
 class _RecordedInfo(BackendDebugInfo):
+    def __init__(self) -> None:
+        super().__init__()
+        self._shifts: dict[str, int] = {}
+
     def to_frame(self) -> "pd.DataFrame":
-        """Also each handle's `kernel`, its `delegate` if it is one, and the kernel's `time_us`."""
+        """Also each handle's `kernel`, its `delegate` if it is one, and the kernel's `time_us`.
+
+        `method_handle` is ExecuTorch's own number, which is unique only within a method.
+        """
         frame = super().to_frame()
+        frame["method_handle"] = frame.handle - frame.method.map(self._shifts)
         kernels = {handle: kernel for kernel in self._kernels for handle in kernel.handles}
         names = {handle: kernel.name for handle, kernel in kernels.items()}
-        delegates = {
-            h: kernel.op_type for h, kernel in kernels.items() if "." not in kernel.op_type
-        }
+        delegates = {h: kernel.op_type for h, kernel in kernels.items() if _is_delegate(kernel)}
         frame["kernel"], frame["delegate"] = frame.handle.map(names), frame.handle.map(delegates)
         times: dict[int, float] = {}
         for kernel in self._kernels:  # a decomposed op is several kernels under one handle
@@ -42,43 +53,53 @@ class _RecordedInfo(BackendDebugInfo):
 def load(path: container.FilePath, *, etdump: container.FilePath | None = None) -> BackendDebugInfo:
     with read_by("ExecuTorch", path):
         record = parse_etrecord(os.path.expanduser(path))
-    programs = record.edge_dialect_program
-    if programs is None:
-        raise FormatError(f"{os.fspath(path)} is an ETRecord without its edge program")
     graphs: dict[str, Graph] = {}
     places: dict[int, Place] = {}
-    kernels: dict[tuple[str, int], NamedKernel] = {}
-    for method, program in (
-        programs if isinstance(programs, dict) else {"forward": programs}
-    ).items():
+    kernels: dict[str, dict[int, NamedKernel]] = {}
+    info = _RecordedInfo()
+    for method, program in _programs(record, path).items():
+        # Each method numbers its handles from the start, so a later one's are moved up.
+        shift = info._shifts[method] = max(places, default=-1) + 1
         converter = convert(program, method)
-        graphs[method] = converter.graph
+        graph = graphs[method] = converter.graph
         handles = {}
         for source, node in converter.made.items():
-            if (handle := source.meta.get("debug_handle")) is not None:
-                handles[node.id] = handle
+            if (own := source.meta.get("debug_handle")) is not None:
+                handle = handles[node.id] = own + shift
                 # The parts of a decomposed op share its handle, which stands for the last real one.
-                if handle not in places or (places[handle].method == method and not is_view(node)):
+                if handle not in places or not is_view(node):
                     places[handle] = Place(method, node)
-        kernels |= _kernels(record, method, converter.graph, handles, places)
-    info = _RecordedInfo()
-    name = PurePath(path).stem
-    vars(info).update(vars(describe(graphs, places, list(kernels.values()), type_name=name)))
+        kernels[method] = _kernels(record, graph, handles, places, shift)
+    listed = [kernel for own in kernels.values() for kernel in own.values()]
+    vars(info).update(vars(describe(graphs, places, listed, type_name=PurePath(path).stem)))
     if etdump is not None:
-        info._findings.times.update(_times(record, etdump, kernels))
+        info._findings.times.update(_times(etdump, kernels))
     return info
 
 
+def _programs(record: Any, path: container.FilePath) -> dict[str, Any]:
+    """By method, with `forward` first."""
+    programs = record.edge_dialect_program
+    if programs is None:
+        raise FormatError(f"{os.fspath(path)} is an ETRecord without its edge program")
+    if not isinstance(programs, dict):
+        names = list(record._debug_handle_map or ["forward"])
+        return {"forward" if "forward" in names else names[0]: programs}
+    return dict(sorted(programs.items(), key=lambda item: item[0] != "forward"))
+
+
 def _kernels(
-    record: Any, method: str, graph: Graph, handles: dict[int, int], places: dict[int, Place]
-) -> dict[tuple[str, int], NamedKernel]:
-    """By method and instruction."""
+    record: Any, graph: Graph, handles: dict[int, int], places: dict[int, Place], shift: int
+) -> dict[int, NamedKernel]:
+    """By instruction."""
+    method = graph.name
     delegates = (record._delegate_map or {}).get(method, {})
-    kernels: dict[tuple[str, int], NamedKernel] = {}
+    kernels: dict[int, NamedKernel] = {}
     positions: dict[int, int] = {}
+    known = set(handles.values())
     for instruction, listed in (record._debug_handle_map or {}).get(method, {}).items():
-        listed = listed if isinstance(listed, list) else [listed]
-        own = tuple(h for h in dict.fromkeys(listed) if h in places and places[h].method == method)
+        shifted = [h + shift for h in (listed if isinstance(listed, list) else [listed])]
+        own = tuple(handle for handle in dict.fromkeys(shifted) if handle in known)
         if not own:
             continue
         sources = [source for handle in own for source in places[handle].node.inputs]
@@ -96,12 +117,12 @@ def _kernels(
         prefix = "" if method == "forward" else f"{method}: "
         name = f"{prefix}{op_type} #{instruction}"
         kernel = NamedKernel(name, op_type, own, "", tuple(sorted(reads)), method)
-        kernels[method, int(instruction)] = kernel
+        kernels[int(instruction)] = kernel
     return kernels
 
 
 def _times(
-    record: Any, path: container.FilePath, kernels: dict[tuple[str, int], NamedKernel]
+    path: container.FilePath, kernels: dict[str, dict[int, NamedKernel]]
 ) -> dict[str, float]:
     """Mean microseconds, by kernel name."""
     with container.reading(path) as file:
@@ -111,15 +132,33 @@ def _times(
     if len(data) - 4 < int.from_bytes(data[:4], "little"):
         raise FormatError(f"{os.fspath(path)} is a truncated ETDump")
     with read_by("ExecuTorch", path):
-        blocks = Inspector(etdump_data=data, etrecord=record).event_blocks
+        blocks = Inspector(etdump_data=data).event_blocks
     times: dict[str, list[float]] = {}
-    for event in (event for block in blocks for event in block.events):
-        if event.name not in _INSTRUCTION_EVENTS or event.perf_data is None:
-            continue
-        kernel = kernels.get(("forward", event._instruction_id))
-        is_delegate = event.name == "DELEGATE_CALL"
-        if is_delegate != (kernel is not None and "." not in kernel.op_type):
-            raise FormatError(f"{os.fspath(path)} is from another program than this ETRecord")
-        if kernel is not None:
-            times.setdefault(kernel.name, []).extend(event.perf_data.raw)
+    for block in blocks:
+        events = [item for item in block.events if item.name in _INSTRUCTIONS and item.perf_data]
+        ran = _kernels_of_run(events, kernels, os.fspath(path)) if events else {}
+        for event in events:
+            if kernel := ran.get(event._instruction_id):
+                times.setdefault(kernel.name, []).extend(event.perf_data.raw)
     return {name: fmean(milliseconds) * 1000 for name, milliseconds in times.items()}
+
+
+def _kernels_of_run(
+    events: list[Any], kernels: dict[str, dict[int, NamedKernel]], name: str
+) -> dict[int, NamedKernel]:
+    """A dump does not say which method ran, so it is known by its instructions."""
+    ran = {event._instruction_id: event.name == "DELEGATE_CALL" for event in events}
+    unrun = {
+        method: len(own.keys() - ran.keys())
+        for method, own in kernels.items()
+        if all((at in own and _is_delegate(own[at])) == kind for at, kind in ran.items())
+    }
+    if not unrun:
+        raise FormatError(f"{name} is from another program than this ETRecord")
+    misfit = {method: n + len(ran.keys() - kernels[method].keys()) for method, n in unrun.items()}
+    closest = [method for method, count in misfit.items() if count == min(misfit.values())]
+    if len(closest) > 1:
+        methods = " or ".join(closest)
+        warn(f"{name} does not say whether {methods} ran, so a run is left out", stacklevel=1)
+        return {}
+    return kernels[closest[0]]
