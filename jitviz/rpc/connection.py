@@ -38,6 +38,16 @@ def _give_dask_a_generator(undo: Cleanup) -> None:
 _OWN_GENERATOR = SharedPatch(_give_dask_a_generator)
 
 
+def _wait_for_restarts(undo: Cleanup) -> None:
+    setting = import_module("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    undo.callback(setting.__exit__, None, None, None)
+
+
+# A local cluster gives up for good on a worker that takes 15 s to restart, and importing the
+# user's script again can take that long. Dask reads this setting when the worker dies.
+_SLOW_RESTARTS = SharedPatch(_wait_for_restarts)
+
+
 def open_client(
     target: Any, workers: int | None, threads: int | None, timeout: float, cleanup: ExitStack
 ) -> Any:
@@ -46,6 +56,7 @@ def open_client(
     cleanup.callback(unpatch.close)
     _OWN_GENERATOR.use(unpatch)
     if target is None:
+        _SLOW_RESTARTS.use(unpatch)
         target = _start_local(distributed, workers, threads, cleanup)
     elif workers is not None or threads is not None:
         raise UsageError("workers and threads size a local cluster, so they go without a target")
@@ -81,7 +92,8 @@ def _start_local(
     # would slow every library that the user loads afterwards.
     config = require("dask", "dask").config
     spawn_settings = config.get("distributed.nanny.pre-spawn-environ")
-    before = {name: os.environ.get(name) for name in (*spawn_settings, "PYTHONHASHSEED")}
+    names = (*spawn_settings, "PYTHONHASHSEED", "__DASK_PARENT_PID")
+    before = {name: os.environ.get(name) for name in names}
     cleanup.callback(_restore_environment, before)
     try:
         with config.set(_NO_MONITORING):

@@ -17,3 +17,7 @@ class TargetError(FormatError, UsageError):
 
 class RemoteReplayError(BackendError, ReplayError):
     """A deployed graph does not hold for these inputs."""
+
+    def __str__(self) -> str:
+        # Only a lowered module's handles can be symbolicated.
+        return super().__str__() if self._module_id else self.args[0]

@@ -37,7 +37,7 @@ class Operator(NamedTuple):
 @lru_cache(maxsize=4096)
 def operator_named(name: str) -> Operator:
     if name.startswith(NUMPY_PREFIX):
-        if function := function_named(name):
+        if (function := function_named(name)) and not name.endswith(".seed"):
             return Operator(name, name, name, function)
         raise TargetError(f"unknown op {name!r}: it is not an array op of NumPy")
     if not name.startswith("aten.") or "::" in name:

@@ -51,6 +51,13 @@ def _load_examiner(data: bytes, threads: int) -> Methods:
 
 
 _LOADERS = {"graphs": _load_graphs, "lowered": _load_lowered, "examiner": _load_examiner}
+# A worker that joins loads all modules at once, and their imports must not race.
+_LOADING = threading.Lock()
+
+
+def _load(kind: str, data: bytes, threads: int) -> Methods:
+    with _LOADING:
+        return _LOADERS[kind](data, threads)
 
 
 class Deployment(WorkerPlugin):
@@ -65,7 +72,7 @@ class Deployment(WorkerPlugin):
     async def setup(self, worker: Any) -> None:
         data, self.data = self.data, b""
         try:
-            self.methods = await asyncio.to_thread(_LOADERS[self.kind], data, worker.state.nthreads)
+            self.methods = await asyncio.to_thread(_load, self.kind, data, worker.state.nthreads)
         except Exception as error:
             self.failure = f"worker {worker.address} cannot load the module: {error}"
             raise BackendError(self.failure) from error

@@ -115,8 +115,8 @@ def test_a_scheduler_that_hangs_fails_calls_within_the_time_out(commands):
 def test_a_clients_security_settings_are_used():
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tls"}
     with (
-        distributed.LocalCluster(n_workers=1, processes=False, security=True, **loopback) as dask,
-        distributed.Client(dask, set_as_default=False) as client,
+        distributed.LocalCluster(n_workers=1, processes=False, security=True, **loopback) as local,
+        distributed.Client(local, set_as_default=False) as client,
         jv.rpc.connect(client) as cluster,
     ):
         assert cluster.deploy(jv.trace(np.negative, np.ones(1)))(np.ones(1)) == -1
@@ -135,6 +135,20 @@ def test_a_script_that_never_closes_its_cluster_ends_quietly(tmp_path):
     run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=PATIENCE)
     assert (run.returncode, run.stdout) == (0, "2097152.0\n")
     assert "Traceback" not in run.stderr and "large graph" not in run.stderr
+
+
+def test_a_local_worker_may_take_long_to_restart(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import os, dask, jitviz as jv\n"
+        "if __name__ == '__main__':\n"
+        "    dask.config.set({'distributed.deploy.lost-worker-timeout': '1ms'})\n"
+        "    with jv.rpc.connect(workers=1) as cluster:\n"
+        "        os.kill(cluster.client.run(os.getpid).popitem()[1], 9)\n"
+        "        print(cluster.submit(jv.rpc.ScriptCall.builtin('numpy.add', [1, 2])).result())\n"
+    )
+    run = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=PATIENCE)
+    assert run.stdout == "3\n"
 
 
 def test_a_script_without_a_main_guard_is_told_so(tmp_path):

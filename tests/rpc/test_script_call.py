@@ -108,6 +108,7 @@ def test_wrong_values_are_refused_with_the_cause(values, cause):
         *("os.system", "numpy.save", "numpy.load", "numpy.fromfile", "python.int", "aten::add"),
         *("aten.from_file.default", "aten.add.int", "aten.manual_seed.default", "aten.__class__"),
         *("aten.name.default", "aten.", "prims.add.default", "torch.load", "", np.add),
+        "numpy.random.seed",
     ],
 )
 def test_anything_but_an_array_op_is_refused(op):
