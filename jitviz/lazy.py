@@ -24,3 +24,7 @@ def set_backend(name: str) -> None:
         backend = import_module("jitviz.lowering.lazy_steps").compile_step
     QUEUE.flush()
     QUEUE.backend = backend
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -12,9 +12,9 @@ from functools import cache, cached_property, partial
 from importlib import import_module
 from typing import Any
 
-from jitviz.dialects import Wrapper
+from jitviz.dialects import Wrapper, dialect_named, dialect_of
 from jitviz.errors import ReplayError
-from jitviz.runtime.inputs import bind_arguments
+from jitviz.runtime.inputs import bind_arguments, check_array
 from jitviz.runtime.interpreter import Arrays, Interpreter
 from jitviz.runtime.replay import Replay
 from jitviz.runtime.tasks import FORK, WAIT, Move, Plan, Task
@@ -64,7 +64,9 @@ class Executor(Replay):
         self, args: Sequence[Any], kwargs: Mapping[str, Any], launcher: Launcher | None = None
     ) -> Future[Any]:
         """Run until the first wait that would block. Only unfit arguments raise here."""
-        bind_arguments(self.graph, args, kwargs)
+        for value, array in bind_arguments(self.graph, args, kwargs).arrays.items():
+            if dialect_of(array) is not dialect_named(value.type.library):
+                check_array(self.graph, self.graph.nodes[value.node], array)
         if self._plan is None:
             return completed(super().__call__, *args, **kwargs)
         return self._start(args, kwargs, launcher or _default_pool().submit, threading.Event())

@@ -61,6 +61,7 @@ class ModuleFeed(Feed):
                 "nodes": len(feed.graph),
                 "trace": feed.read()[0] if whole else feed.overview(),
                 "owners": self._owners(feed.graph, name.rpartition(".")[0]) if whole else [],
+                "weights": [node.id for node in feed.graph.parameters] if whole else [],
             }
             for (name, method), feed in zip(self._methods.items(), self._feeds, strict=True)
         ]

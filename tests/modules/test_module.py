@@ -134,6 +134,7 @@ def test_run_replaces_the_arguments_and_fills_in_no_defaults(x):
         ([np.zeros(4), 2.0, 1], {}, "too many"),
         ([], {}, "missing argument x"),
         (["text"], {}, "argument x was"),
+        ([torch.zeros(4)], {}, "library"),
         ([np.zeros(4)], {"other": 1}, "unexpected keyword"),
         ([np.zeros(4)], {"x": np.zeros(4)}, "multiple values"),
     ],

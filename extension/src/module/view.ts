@@ -14,6 +14,8 @@ interface MethodData {
   trace: TraceData;
   /** For each node, the row of its submodule. */
   owners: number[];
+  /** The ids of its parameters' nodes. */
+  weights: number[];
 }
 
 interface ModuleData {
@@ -146,6 +148,9 @@ export class ModuleView implements View<ModuleData> {
   private selectSubmodule(row: number): void {
     const owners = row > 0 ? (this.methods[this.current]?.owners ?? []) : [];
     const ids = [...owners.keys()].filter((id) => this.hierarchy.isWithin(owners[id], row));
+    // The graph shows the first node's source, and a weight has no line in the submodule.
+    const weights = new Set(this.methods[this.current]?.weights);
+    ids.sort((a, b) => Number(weights.has(a)) - Number(weights.has(b)));
     this.graphs.get(this.current)?.view.setSelection(ids);
     this.host.select(ids);
   }
