@@ -86,7 +86,7 @@ class LazyNumber(Lazy):
     size = property(lambda self: math.prod(self.shape))
     itemsize = property(lambda self: self._value.type.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
-    T = property(lambda self: _call("numpy.transpose", (self,)))
+    T = property(lambda self: record_simple("numpy.transpose", np.transpose, self))
     mT = property(lambda self: _call("numpy.matrix_transpose", (self,)))
 
     def _become(self, data: np.ndarray) -> None:
@@ -259,14 +259,20 @@ def _reflected(op: str, function: Method) -> Method:
 def _in_place(name: str, ufunc: str) -> Method:
     if name in ("pow", "matmul"):
         return lambda self, other: _call(f"numpy.i{name}", (self, other))
-    return lambda self, other: _call(f"numpy.{ufunc}", (self, other), {"out": (self,)})
+    op, function = f"numpy.{ufunc}", getattr(np, ufunc)
+    return lambda self, other: record(op, function, (self, other), {"out": (self,)})
 
 
 def _method(name: str, op: str) -> Method:
     def run(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
         return getattr(receiver, name)(*args, **kwargs)
 
-    return lambda *args, **kwargs: record(op, run, args, kwargs)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) > 2:
+            return record(op, run, args, kwargs)
+        return record_simple(op, run, *args)
+
+    return method
 
 
 def _conversion(convert: Method) -> Method:

@@ -207,6 +207,8 @@ def record(
     while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_back:
         frame = frame.f_back
     with LOCK:
+        if (result := _record_hit(op, args, kwargs, frame)) is not ABSENT:
+            return result
         walker = current_walker()
         walker.make_room()
         QUEUE.open(walker.cache)
@@ -240,11 +242,52 @@ def record(
             _admit(known, call.operands, call.stamp)
             if (operands := _operands_for_later(known, call)) is None:
                 return run_now(op, function, args, kwargs, frame, known.outputs)
-            results = _enqueue(known, operands, frame)
-            if known.writes:
-                return None if op == "numpy.setitem" else call.operands[known.written[0]]
-            return known.container(results) if known.container else results[0]
+            result = _enqueue(known, call.operands, operands, frame)
+            QUEUE.hold(0)
+            return result
     return run_on_loans(function, args, kwargs)
+
+
+def _record_hit(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType) -> Any:
+    """The result of a known call on lazy arrays, numbers and indices; or else `ABSENT`."""
+    cache = THREAD.cache
+    stamp = cache._stamp
+    if not (QUEUE.quick is stamp or QUEUE.open(cache)) or len(QUEUE.entries) >= MOST_PENDING:
+        return ABSENT
+    given: list[Any] = []
+    key = [op]
+    for item in args:
+        key.append(_hit_part(item, given, stamp))
+    for name in kwargs:
+        key.append((name, _hit_part(kwargs[name], given, stamp)))  # type: ignore[arg-type]
+    node = cache._current._children.get(tuple(key))
+    if node is None or not (node.ir_node.outputs or node.ir_node.writes):
+        return ABSENT
+    operands = [item._data if type(item) in _LAZY_CLASSES else item for item in given]
+    if LOANS and any(map(is_lent, operands)):
+        return ABSENT
+    cache._hit(node)
+    _admit(node.ir_node, given, stamp)
+    return _enqueue(node.ir_node, given, operands, frame)
+
+
+def _hit_part(item: Any, given: list[Any], stamp: object) -> Any:
+    """What `_Call.split` gives as an argument's part of the key, or a part that is in no key."""
+    kind = type(item)
+    if kind in _LAZY_CLASSES:
+        given.append(item)
+        if item._stamp is stamp:
+            return item._value
+        position = 0
+        while given[position] is not item:
+            position += 1
+        return _input_part(item) if position == len(given) - 1 else ("same", position)
+    if kind in _FLOATS:
+        given.append(item)
+        return kind
+    if kind is tuple:
+        return (tuple, *[_hit_part(part, given, stamp) for part in item])
+    return literal_key(item) if kind is bool or kind is str else _index_part(item)
 
 
 def _complete(op: LazyOp, call: _Call, written: list[Any], fresh: bool) -> None:
@@ -286,9 +329,11 @@ def _operands_for_later(op: LazyOp, call: _Call) -> list[Any] | None:
     return operands
 
 
-def _enqueue(op: LazyOp, operands: list[Any], frame: FrameType) -> list[Any]:
+def _enqueue(op: LazyOp, given: list[Any], operands: list[Any], frame: FrameType) -> Any:
+    """Returns what the call does. `operands` has the data of what was `given`."""
     results = [wrap(None, value, QUEUE.stamp) for value in op.outputs]
     references = tuple(map(ref, results))
     QUEUE.entries.append((op, operands, references, copy_context(), frame.f_code, frame.f_lasti))
-    QUEUE.hold(0)
-    return results
+    if op.writes:
+        return None if op.op == "numpy.setitem" else given[op.written[0]]
+    return op.container(results) if op.container else results[0]
