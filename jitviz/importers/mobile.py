@@ -43,7 +43,7 @@ def load(path: container.FilePath) -> BackendDebugInfo:
             item.filename.partition("/")[2]: _PlainUnpickler(io.BytesIO(archive.read(item))).load()
             for item in members
         }
-        return _Handles(tables).describe(PurePath(path).stem)
+        return _Handles(tables).describe(path)
 
 
 class _Handles:
@@ -63,7 +63,7 @@ class _Handles:
             for handle in handles
         }
 
-    def describe(self, name: str) -> BackendDebugInfo:
+    def describe(self, path: container.FilePath) -> BackendDebugInfo:
         graphs: dict[str, tuple[Graph, Scopes]] = {}
         places = {}
         for handle, tag, op, calls in self._entries:
@@ -83,7 +83,8 @@ class _Handles:
             for function in graphs
         ]
         methods = {function: graph for function, (graph, _) in graphs.items()}
-        return debug_info.describe(methods, places, kernels, type_name=name)
+        self._stacks.complete(path)
+        return debug_info.describe(methods, places, kernels, type_name=PurePath(path).stem)
 
     def _node(self, graph: Graph, scopes: Scopes, op: str, tag: int, calls: Any) -> Node:
         levels: list[Level] = []

@@ -1,12 +1,15 @@
 """Scopes and stacks from what other tools write about a node's origin."""
 
+import math
+import os
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
+from jitviz.container import FilePath
 from jitviz.ir import Frame, Graph, Scope, ScopeKind, SourceFile, Stack
-from jitviz.ir.files import origin_of
+from jitviz.ir.files import origin_of, source_file
 
 # The text of a later line is dropped, since all before it would take memory.
 _LAST_LINE_WITH_TEXT = 100_000
@@ -64,7 +67,7 @@ class Scopes:
 
 
 class Stacks:
-    """Their source lines are those that the tool wrote down: no path that it names is opened."""
+    """Their source lines are those that the tool wrote down, until `complete` adds the rest."""
 
     def __init__(self) -> None:
         self._sources: dict[str, tuple[SourceFile, list[str]]] = {}
@@ -89,6 +92,21 @@ class Stacks:
                 self._stacks[caller, frame] = Stack(frame, caller)
             caller = self._stacks[caller, frame]
         return caller
+
+    def complete(self, trusted: FilePath | None) -> None:
+        """Take each file or cell whole from this machine, unless it has changed since.
+
+        This opens the paths that the tool named, so it is for a trusted file, or a live object.
+        """
+        made = math.inf if trusted is None else os.path.getmtime(os.path.expanduser(trusted))
+        for path, (source, lines) in self._sources.items():
+            local = source_file(path)
+            known = [(at, text.strip()) for at, text in enumerate(lines) if text.strip()]
+            is_newer = os.path.isfile(path) and os.path.getmtime(path) > made
+            if len(local.lines) < max(len(lines), 1) or (is_newer and not known):
+                continue
+            if all(local.lines[at].strip() == text for at, text in known):
+                source.title, lines[:] = local.title, local.lines
 
     def _source(self, place: Place) -> SourceFile:
         if place.file not in self._sources:

@@ -1,6 +1,8 @@
 """PyTorch's own files, made with its own tools and held to its own readers."""
 
+import os
 import re
+import runpy
 from collections import Counter
 from pathlib import Path
 
@@ -208,6 +210,28 @@ def test_a_script_function_is_a_module():
     module = jv.load(function)
     check_method(module.forward, function)
     assert_same(module(torch.zeros(3)), torch.ones(3))
+
+
+@pytest.mark.parametrize("how", ["export", "script", "trace"])
+def test_the_source_is_shown_whole_unless_it_was_edited(how, tmp_path):
+    source, path, x = tmp_path / "net.py", tmp_path / "net.pt2", torch.ones(2)
+    text = "import torch\nclass Net(torch.nn.Module):\n def forward(self, x):\n  return x.sin()\n"
+    source.write_text(text)
+    net = runpy.run_path(str(source), run_name="net")["Net"]()
+    if how == "export":
+        torch.export.save(torch.export.export(net, (x,)), path)
+    else:
+        torch.jit.save(torch.jit.trace(net, x) if how == "trace" else torch.jit.script(net), path)
+
+    def shown():
+        loaded = jv.load(path, trust=True)
+        graph = loaded.graph if how == "export" else loaded.forward.graph
+        return "".join(graph.nodes[-1].site.source.lines)
+
+    assert shown() == text
+    source.write_text(text.replace("x.sin()", "x.cosh()"))
+    os.utime(path, (0, 0))
+    assert shown().strip() == ("" if how == "trace" else "return x.sin()")
 
 
 def test_a_traced_modules_handles_have_lines(tmp_path):

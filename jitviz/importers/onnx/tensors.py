@@ -50,6 +50,9 @@ class Tensors:
         if not self._weights:
             return None
         data = self._read(entries, tensor.name)
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if dtype.type.__module__ == "numpy":  # the others may be packed. A proto holds only 2 GiB.
+            return np.frombuffer(data, dtype.newbyteorder("<")).reshape(tuple(tensor.dims))
         return _to_array(
             onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
         )

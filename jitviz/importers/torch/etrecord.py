@@ -61,6 +61,7 @@ def load(path: container.FilePath, *, etdump: container.FilePath | None = None) 
         # Each method numbers its handles from the start, so a later one's are moved up.
         shift = info._shifts[method] = max(places, default=-1) + 1
         converter = convert(program, method)
+        converter.stacks.complete(path)
         graph = graphs[method] = converter.graph
         handles = {}
         for source, node in converter.made.items():

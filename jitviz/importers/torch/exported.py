@@ -28,17 +28,20 @@ _ASSUMED_LENGTH = 2
 def load(path: container.FilePath, *, sample: Any = None) -> ImportedTrace:
     with container.reading(path) as file, read_by("torch.export", path):
         program = torch.export.load(file)
-    return _trace_of(program, PurePath(path).stem, sample)
+    return _trace_of(program, PurePath(path).stem, sample, path)
 
 
 def from_program(program: ExportedProgram, *, sample: Any = None) -> ImportedTrace:
     stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
     roots = (str(cls) for stack in stacks for path, cls in stack.values() if not path)
-    return _trace_of(program, next(roots, "program").rpartition(".")[2], sample)
+    return _trace_of(program, next(roots, "program").rpartition(".")[2], sample, None)
 
 
-def _trace_of(program: ExportedProgram, name: str, sample: Any) -> ImportedTrace:
+def _trace_of(
+    program: ExportedProgram, name: str, sample: Any, path: container.FilePath | None
+) -> ImportedTrace:
     converter = convert(program, name)
+    converter.stacks.complete(path)
     trace = ImportedTrace(converter.graph, converter.random_nodes)
     if sample is not None:
         trace._observe(sample)

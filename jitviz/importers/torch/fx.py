@@ -79,7 +79,7 @@ class FxConverter:
         self.made: dict[fx.Node, Node] = {}
         self.random_nodes: list[int] = []
         self._is_body = stacks is not None
-        self._stacks = stacks or Stacks()
+        self.stacks = stacks or Stacks()
         self._scopes = Scopes(self.graph)
         self._place: tuple[Any, Any] = (self.graph.root, None)
         self._last_writer: dict[Value, int] = {}
@@ -149,7 +149,7 @@ class FxConverter:
         if any(path == _NO_MODULE for path, _, _ in calls):
             return
         scope = self._scopes.enter(levels_of_modules(calls)) if calls else self._place[0]
-        self._place = scope, self._stacks.parse(node.meta.get("stack_trace"))
+        self._place = scope, self.stacks.parse(node.meta.get("stack_trace"))
 
     def _call(self, source: fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         target: Any = source.target
@@ -228,7 +228,7 @@ class FxConverter:
         return node
 
     def _body(self, name: str, body: fx.GraphModule) -> FxConverter:
-        inner = FxConverter(name, self._stacks)
+        inner = FxConverter(name, self.stacks)
         inputs = [
             inner.add_input(node.name, type_of(node.meta.get("val")) or _UNKNOWN)
             for node in body.graph.nodes

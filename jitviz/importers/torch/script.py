@@ -33,18 +33,19 @@ _NOT_OURS = (
 def load(path: container.FilePath) -> Module:
     with container.reading(path) as file, read_by("TorchScript", path):
         module = torch.jit.load(file, map_location="cpu")
-    return from_module(module)
+    return _convert(module, module.original_name, path)
 
 
 def from_module(module: Any) -> Module:
     return _convert(module, module.original_name)
 
 
-def _convert(module: Any, type_name: str) -> Module:
+def _convert(module: Any, type_name: str, path: container.FilePath | None = None) -> Module:
     """The methods are the module's own. Those of its submodules are scopes in their graphs."""
     stacks = Stacks()
     names = [name for name in module._c._method_names() if name not in _PLUMBING]
     functions = {name: _ScriptFunction(module, name, stacks) for name in names}
+    stacks.complete(path)
     return _ScriptModule(type_name, functions=functions, **_members(module))
 
 
