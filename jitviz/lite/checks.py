@@ -17,7 +17,9 @@ _READINGS: dict[str, Callable[..., Any]] = {
     "ndim": lambda array: array.ndim,
     "equal": np.array_equal,
     "allclose": np.allclose,
+    "left_aligned": lambda _, mask: bool((mask[..., :-1] >= mask[..., 1:]).all()),
 }
+OF_TWO_ARRAYS = ("equal", "allclose", "left_aligned")
 
 # Other kernels round in other ways, so a float that Python read cannot keep its last bits.
 FLOAT_TOLERANCE = 1e-5

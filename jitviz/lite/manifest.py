@@ -34,7 +34,7 @@ class Check(Struct):
     """A guard: something that Python read from these outputs, and that must read the same."""
 
     handle: Index
-    reading: Literal["item", "bool", "int", "shape", "ndim", "equal", "allclose"]
+    reading: Literal["item", "bool", "int", "shape", "ndim", "equal", "allclose", "left_aligned"]
     outputs: list[Index]
     expected: bool | int | float | list[int]
 

@@ -129,5 +129,5 @@ def _verify(method: Method, engine: Engine) -> None:
         if {port.name for port in ports} != {item.name for item in actual}:
             raise ValueError("its model has other inputs or outputs than its manifest")
     for check in method.checks:
-        if len(check.outputs) != (2 if check.reading in ("equal", "allclose") else 1):
+        if len(check.outputs) != (2 if check.reading in checks.OF_TWO_ARRAYS else 1):
             raise ValueError("a guard has the wrong number of operands")

@@ -14,11 +14,14 @@ from jitviz.errors import BackendError, ReplayError
 from jitviz.ir import CONSTANT, Form, Kind, Value
 from jitviz.lowering.accuracy import to_half
 from jitviz.lowering.backend import Backend, Build, Executable, Inputs, Kernel, Run
-from jitviz.lowering.program import Program, as_numpy, in_library
+from jitviz.lowering.program import Program, as_numpy, in_library, is_portable
 from jitviz.runtime.interpreter import Interpreter, Step
 
-_WIDE_FLOATS = ("float32", "float64")
 _PROFILED_RUNS = 3
+
+
+def _is_rounded(value: Value) -> bool:
+    return value.type.dtype in ("float32", "float64") and is_portable(value)
 
 
 class InterpreterBackend(Backend):
@@ -134,7 +137,7 @@ class InterpretedRun(Run):
         nodes = self._executable.program.graph.nodes
         local = {value: arrays[value] for value in node.operands}
         for value in local.keys() - set(node.writes):
-            if value.type.dtype in _WIDE_FLOATS:
+            if _is_rounded(value):
                 constant = nodes[value.buffer.node].op == CONSTANT
                 rounded = to_half(as_numpy(value, local[value]), constant=constant)
                 local[value] = in_library(value, rounded)
@@ -142,7 +145,7 @@ class InterpretedRun(Run):
             step.evaluate(local)
         for value in node.outputs:
             arrays[value] = local[value]
-            if value.type.dtype in _WIDE_FLOATS:
+            if _is_rounded(value):
                 arrays[value] = self._holding(value, to_half(as_numpy(value, local[value])))
 
     def _holding(self, value: Value, data: np.ndarray) -> Any:

@@ -21,6 +21,7 @@ _READINGS = {
     "numpy.ndim": "ndim",
     **dict.fromkeys(("aten.equal.default", "numpy.array_equal"), "equal"),
     **dict.fromkeys(("aten.allclose.default", "numpy.allclose"), "allclose"),
+    "aten._nested_tensor_from_mask_left_aligned.default": "left_aligned",
 }
 # Their answers follow from shapes and dtypes, which each call checks anyway.
 _ABOUT_TYPES = (
@@ -97,7 +98,7 @@ def rebound_state(graph: Graph, state: Collection[str]) -> Reasons:
 
 
 def _fault(graph: Graph, node: Node, live: bool, changing: set[Value]) -> str | None:
-    if node.op == "python.random_state" or _draws(graph, node):
+    if node.op.endswith("random_state") or _draws(graph, node):
         return _RANDOM
     if node.kind in (Kind.INPUT, Kind.CONSTANT):
         value = node.outputs[0]
@@ -107,8 +108,6 @@ def _fault(graph: Graph, node: Node, live: bool, changing: set[Value]) -> str | 
         return None
     if node.kind is Kind.ESCAPE:
         return _ESCAPE
-    if node.op.startswith("aten._nested_tensor_from_mask"):
-        return "ONNX has no nested tensors. Set the encoder's use_nested_tensor to False"
     if node.error and node.op != "python.index":  # NumPy tries that on every index array
         return "it raised an error that the program caught, which a back end cannot repeat"
     if node.kind is Kind.GUARD and not (reading_of(node) or always_holds(graph, node)):

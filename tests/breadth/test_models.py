@@ -1,4 +1,4 @@
-"""Pretrained models of many kinds are traced, replayed, saved and lowered. Run by `make breadth`."""
+"""Pretrained models of many kinds are traced, replayed, saved and lowered: `make breadth`."""
 
 import pytest
 import torch

@@ -1,5 +1,7 @@
 """Lowering a model of which there is only an ONNX file."""
 
+import os
+
 import numpy as np
 import onnx
 import onnx.parser
@@ -78,7 +80,7 @@ def test_a_subgraphs_ops_are_in_the_kernel_that_holds_it(path):
 
 
 @pytest.mark.pretrained
-def test_a_sentence_encoder_in_int8_at_three_lengths():
+def test_a_sentence_encoder_in_int8_at_three_lengths(tmp_path):
     import transformers
     from huggingface_hub import hf_hub_download
 
@@ -97,6 +99,12 @@ def test_a_sentence_encoder_in_int8_at_three_lengths():
     fitted = low.fit_precision(samples, 0.1, progress=False)
     assert worst(fitted) <= 0.1 < worst(low)
     assert 0 < len(fitted.keep_fp32) < 24  # of 48 products
+    fitted.to_onnx(tmp_path / "int8.onnx")
+    exported = onnxruntime.InferenceSession(tmp_path / "int8.onnx")
+    assert ports(exported) == ports(original)
+    assert (tmp_path / "int8.onnx").stat().st_size < 0.85 * os.path.getsize(path)
+    for sample in samples:
+        assert error_of(exported.run(None, sample.kwargs), original.run(None, sample.kwargs)) < 0.2
 
 
 def test_an_exported_program_lowers_unless_its_shapes_are_symbolic():

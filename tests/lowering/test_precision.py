@@ -62,6 +62,17 @@ def test_fusion_stays_on_in_fp16(conv_net, conv_trace, images, tmp_path):
     assert error_of(session.run(None, {"image": images[1].numpy()}), low(images[1])) < 3e-3
 
 
+def test_an_exported_fp16_scatter_runs(tmp_path):
+    def fn(x):
+        sums = np.zeros(2, np.float32)
+        np.add.at(sums, [0, 1, 0], x)
+        return sums
+
+    x = np.arange(3, dtype=np.float32)
+    _, session = exported(jv.lower(jv.trace(fn, x), precision="fp16"), tmp_path)
+    assert session.run(None, {"x": x})[0].tolist() == [2, 1]
+
+
 def test_int8_runs_int8_kernels(conv_net, conv_int8, images, tmp_path):
     kernels = conv_int8.kernels().query("precision == 'int8'").op_type.tolist()
     assert (kernels.count("QLinearConv"), kernels.count("QGemm")) == (3, 1)

@@ -19,6 +19,19 @@ def test_resnet_50():
     assert {kernel_of(low, norm).op_type for norm in norms} == {"Conv", "FusedConv"}
 
 
+def test_a_layer_of_resnet_50_stays_in_fp32_under_int8():
+    model, image = models.load("ResNet-50"), models.sample("ResNet-50")
+    scope = "resnet.encoder.stages.1.layers.1.layer.1"
+    low = jv.lower(jv.trace(model, image), precision="int8", calibration=[image], keep_fp32=[scope])
+    kernels = low.kernels()
+    assert (kernels.op_type == "QLinearConv").sum() == 52
+    convolution, norm, relu = handles_of(low, scope=scope)
+    kernel = kernel_of(low, norm)
+    assert (kernel.handles, kernel.precision) == ((convolution, norm, relu), "fp32")
+    own = low.compare(image).set_index("handle").own_error
+    assert own[relu] < 1e-4 and own[handles_of(low, op="convolution")].median() > 1e-3
+
+
 @pytest.mark.parametrize("name", ["DistilBERT", "GPT-2"])
 def test_text_models_with_a_padded_batch(name):
     def batch(seed, length):

@@ -14,7 +14,7 @@ import jitviz as jv
 from tests.cases.numerical import transformer
 from tests.cases.programs import PROGRAMS
 from tests.compare import seed
-from tests.lowering.models import assert_handles_add_up, error_of, line_of, randn
+from tests.lowering.models import assert_handles_add_up, error_of, handles_of, line_of, randn
 
 BACKENDS = ["onnxruntime", "interpreter"]
 
@@ -124,6 +124,25 @@ def test_pytorch_idioms(name):
     debugger.resume()
     for handle in frame.handle[frame.op.str.contains(r"copy_|mul_|select|slice")]:
         assert error_of(debugger.value(handle), debugger.source_value(handle)) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize(("backend", "precision"), [*zip(BACKENDS, ["fp32", "fp16"], strict=True)])
+def test_an_encoder_that_nests_its_padded_batch(backend, precision):
+    def batch(*lengths):
+        padding = torch.arange(5) >= torch.tensor(lengths)[:, None]
+        return {"src": randn(2, 5, 8, seed=sum(lengths)), "src_key_padding_mask": padding}
+
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder = frozen(nn.TransformerEncoder(layer, 2, nn.LayerNorm(8)))
+    low = jv.lower(jv.trace(encoder, kwargs=batch(4, 2)), backend, precision=precision)
+    within = 1e-5 if precision == "fp32" else 1e-2
+    assert error_of(low(**batch(3, 5)), encoder(**batch(3, 5))) < within
+    assert low.compare(**batch(3, 5)).error.max() < within
+    assert handles_of(low, scope="layers.0") and handles_of(low, scope="layers.1")
+    padded_on_the_left = {name: item.flip(1) for name, item in batch(3, 5).items()}
+    with pytest.raises(jv.ReplayError):
+        low(**padded_on_the_left)
 
 
 def test_numpy_feeds_pytorch():

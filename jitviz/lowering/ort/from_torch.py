@@ -15,7 +15,7 @@ from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.copier import Copier
 from jitviz.lowering.ort.quiet import quietly
 from jitviz.lowering.ort.torch_exporter import to_onnx
-from jitviz.lowering.ort.torch_rules import RULES
+from jitviz.lowering.ort.torch_rules import RULES, Padded
 from jitviz.lowering.program import VIEWS
 from jitviz.lowering.translation import Translation, Untranslatable
 from jitviz.runtime.interpreter import Interpreter, Step
@@ -57,7 +57,7 @@ class _Interpreting(torch.nn.Module):
         self._used = {value for node in graph.nodes for value in node.operands} | {*self._outputs}
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        arrays = {}
+        arrays: dict[Value, Any] = {}
         for node, tensor in zip(self.leaves, tensors, strict=True):
             value = node.outputs[0]
             arrays[value] = tensor.clone() if value in self._written else tensor
@@ -68,7 +68,10 @@ class _Interpreting(torch.nn.Module):
             self._evaluate(step, arrays)
             made = [(value, value) for value in node.outputs if value in self._used]
             for mark, value in [*made, *((None, value.buffer) for value in node.writes)]:
-                if not arrays[value].is_complex():  # ONNX has it as pairs of floats
+                if isinstance(arrays[value], Padded):
+                    marks.append((node, None))
+                    seen.append(arrays[value].data)
+                elif not arrays[value].is_complex():  # ONNX has it as pairs of floats
                     marks.append((node, mark))
                     changes = value.buffer in self._written
                     seen.append(arrays[value].clone() if changes else arrays[value])
@@ -81,7 +84,11 @@ class _Interpreting(torch.nn.Module):
             (step.args, dict(step.kwargs)),
             lambda leaf: arrays[leaf] if type(leaf) is Value else _portable(leaf),
         )
-        results = arrays_in(self._function(step)(*args, **kwargs))
+        result = self._function(step)(*args, **kwargs)
+        if isinstance(result, Padded):
+            arrays[node.outputs[0]] = result
+            return
+        results = arrays_in(result)
         if len(results) < len(node.outputs):
             results += [arrays[value] for value in node.writes]
         for value, tensor in zip(node.outputs, results, strict=False):

@@ -113,9 +113,10 @@ class _Variant:
     def _halvable_inputs(self, op: Op) -> set[int]:
         """The inputs to give in fp16. None, unless its float outputs then follow suit."""
         version = self._net.opsets.get(op.domain, 1)
-        if op.op_type in ("If", "Loop", "Scan") or not onnx.defs.has(
-            op.op_type, version, op.domain
-        ):
+        # ONNX Runtime loads an fp16 scatter that reduces, and then fails on it.
+        if op.op_type in ("If", "Loop", "Scan") or op.attribute("reduction", b"none") != b"none":
+            return set()
+        if not onnx.defs.has(op.op_type, version, op.domain):
             return set()
         schema = onnx.defs.get_schema(op.op_type, version, op.domain)
         constraints = {}

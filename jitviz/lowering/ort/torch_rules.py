@@ -1,6 +1,7 @@
 """Fused and CPU-only PyTorch kernels, in terms of ops that export well."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,6 +9,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from jitviz.lowering.ort.torch_gaps import GAPS
+
+
+@dataclass
+class Padded:
+    """Stands for the nested tensor that `nn.TransformerEncoder` makes of a padded batch."""
+
+    data: Tensor
+    padding: Tensor
+
+
+def _to_padded(nested: Padded, fill: float, size: list[int] | None = None) -> Tensor:
+    if size != list(nested.data.shape):
+        raise NotImplementedError("its shape depends on the lengths in a nested tensor")
+    return nested.data.masked_fill(nested.padding[..., None], fill)
 
 
 def _attention(
@@ -87,6 +102,12 @@ def _encoder_layer(
     return x
 
 
+def _any_encoder_layer(x: Tensor | Padded, *rest: Any) -> Tensor | Padded:
+    if isinstance(x, Tensor):
+        return _encoder_layer(x, *rest)
+    return Padded(_encoder_layer(x.data, *rest[:17], x.padding, 1), x.padding)
+
+
 def _lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """One direction of one layer, with time as the first axis."""
     weights, state, reverse, has_biases = rest[:4], rest[4:6], rest[6], rest[11]
@@ -124,7 +145,9 @@ BRIDGES = ("torch.from_numpy", "torch.as_tensor", "torch.tensor", "torch.asarray
 RULES: dict[str, tuple[Callable[..., Any], int]] = {
     "aten._scaled_dot_product_flash_attention_for_cpu.default": (_attention, 1),
     "aten._native_multi_head_attention.default": (_multi_head_attention, 2),
-    "aten._transformer_encoder_layer_fwd.default": (_encoder_layer, 1),
+    "aten._transformer_encoder_layer_fwd.default": (_any_encoder_layer, 1),
+    "aten._nested_tensor_from_mask.default": (lambda x, valid, *_: Padded(x, ~valid), 1),
+    "aten.to_padded_tensor.default": (_to_padded, 1),
     "aten.mkldnn_rnn_layer.default": (_lstm_layer, 3),
     "aten.max_pool2d_with_indices.default": (torch.max_pool2d, 1),
     "aten.max_pool3d_with_indices.default": (torch.max_pool3d, 1),
