@@ -1,12 +1,10 @@
 """What the traced code is doing, as far as its bytecode tells."""
 
 import dis
-import inspect
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FrameType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
@@ -15,10 +13,9 @@ _SHOWING = frozenset(
     {"print", "pprint", "display", "debug", "info", "warning", "warn", "error", "exception"}
     | {"set_description", "set_title", "title"}
 )
-_GROWING = frozenset({"append", "extend", "add"})
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-_SHARED_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_NAME_LOADS = (*_SHARED_LOADS, "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
+SHARED_LOADS = (*_ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+NAME_LOADS = (*SHARED_LOADS, "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
 
 
 class CallSite(NamedTuple):
@@ -40,14 +37,14 @@ def _outline(code: CodeType) -> Outline:
     # A call starts at the same column as the expression that gives its function.
     last_loads: dict[tuple[int | None, int | None], tuple[str, range]] = {}
     for step, following in pairwise(dis.get_instructions(code)):
-        span, start = range(step.offset, following.offset), _start(step)
+        span, start = range(step.offset, following.offset), start_of(step)
         if step.opname in _ATTRIBUTE_LOADS:
             outline.attributes.update(dict.fromkeys(span, step.argval))
-        if step.opname in _NAME_LOADS and start[1] is not None:
+        if step.opname in NAME_LOADS and start[1] is not None:
             last_loads[start] = (step.argval, span)
         elif "_LOAD_FAST" in step.opname and following.opname == "PUSH_NULL":
             # From Python 3.13 this is two instructions in one, with the position of the first.
-            last_loads[_start(following)] = (step.argval[1], span)
+            last_loads[start_of(following)] = (step.argval[1], span)
         elif step.opname.startswith("BINARY_"):
             last_loads.pop(start, None)
         elif step.opname.startswith("CALL") and start in last_loads:
@@ -56,7 +53,7 @@ def _outline(code: CodeType) -> Outline:
     return outline
 
 
-def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
+def start_of(step: dis.Instruction) -> tuple[int | None, int | None]:
     return (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
 
 
@@ -86,44 +83,3 @@ def is_showing(frame: FrameType) -> bool:
         site.name in _SHOWING and site.load.start <= frame.f_lasti < site.call.stop
         for site in _outline(frame.f_code).calls
     )
-
-
-def with_callees(codes: list[CodeType], classes: Iterable[type]) -> list[CodeType]:
-    """`codes`, the code inside them, and the methods of `classes` that they name, and so on."""
-    members: dict[str, list[Any]] = {}
-    for base in {base for cls in classes for base in cls.__mro__}:
-        for name, member in vars(base).items():
-            members.setdefault(name, []).append(getattr(member, "fget", member))
-    found = {id(code): code for code in codes}
-    pending = list(found.values())
-    while pending:
-        code = pending.pop()
-        methods = [method for name in code.co_names for method in members.pop(name, ())]
-        inner = [getattr(inspect.unwrap(method), "__code__", None) for method in methods]
-        for callee in (*code.co_consts, *inner):
-            if isinstance(callee, CodeType) and id(callee) not in found:
-                found[id(callee)] = callee
-                pending.append(callee)
-    return list(found.values())
-
-
-def reads_name(codes: Iterable[CodeType], name: str, *, before_storing: bool) -> bool:
-    """Whether any code uses an attribute or variable, other than to count it up or append to it.
-
-    With `before_storing`, a use after the same code has assigned to it does not count.
-    """
-    for code in codes:
-        if name not in code.co_names and name not in code.co_freevars:
-            continue
-        steps = list(dis.get_instructions(code))
-        stores = [s for s in steps if s.argval == name and s.opname.startswith("STORE_")]
-        for step, following in pairwise(steps):
-            if step.argval != name or step.opname not in _SHARED_LOADS:
-                continue
-            # In `self.calls += 1`, the load and the store have one position.
-            counted = any(_start(store) == _start(step) for store in stores)
-            grown = isinstance(following.argval, str) and following.argval in _GROWING
-            own = before_storing and any(store.offset < step.offset for store in stores)
-            if not (counted or grown or own):
-                return True
-    return False

@@ -15,9 +15,9 @@ from jitviz.capture.session import Session, globs_of
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.trace import Trace
 from jitviz.dialects import arrays_in
-from jitviz.dialects.numpy.ops import python_random_state
+from jitviz.dialects.numpy.ops import numpy_random_state, python_random_state
 from jitviz.errors import UsageError
-from jitviz.ir import Graph
+from jitviz.ir import Graph, Node
 from jitviz.ir.tree import Branch
 from jitviz.runtime.objects import is_module
 
@@ -114,19 +114,25 @@ def _run(session: Session, target: _Target, call: Args, results: list[Any]) -> N
     for function in target.functions:
         session.survey.scan(function, "")
     session.intercept_names()
-    random_state = python_random_state()
+    python_state, numpy_state = python_random_state(), numpy_random_state()
     result = target.fn(*args, **kwargs)
     results.append(result)
     if not recorder.recording:
         return
-    if python_random_state() != random_state:
-        recorder.guard("python.random_state", (), random_state)
+    if python_random_state() != python_state:
+        recorder.guard("python.random_state", (), python_state)
+    if numpy_random_state() != numpy_state and not any(map(_draws_from_numpy, graph.nodes)):
+        recorder.guard("python.numpy_random_state", (), numpy_state)
     recorder.loans.settle(list(recorder.loans.open))
     # The updates come first, as in a replay, since the result may share objects with them.
     graph.updates = session.flattener.updates()
     graph.result = session.flattener.returned(result)
     returned = list(result.values()) if isinstance(result, dict) else result
     session.trace.state.var_flags[0][1].extend(map(VariableFlags.of, arrays_in(returned)))
+
+
+def _draws_from_numpy(node: Node) -> bool:
+    return node.op.rpartition(".")[0] == "numpy.random"
 
 
 def _enter_arguments(session: Session, call: Args) -> tuple[list[Any], dict[str, Any]]:

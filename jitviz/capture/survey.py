@@ -3,16 +3,17 @@
 from collections import deque
 from functools import cached_property
 from operator import is_
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from jitviz.capture.bytecode import reads_name, with_callees
 from jitviz.capture.flatten import Flattener
+from jitviz.capture.hidden_state import HiddenState
 from jitviz.capture.recorder import Recorder
+from jitviz.capture.uses import Uses
 from jitviz.dialects import dialect_of, plain
 from jitviz.dialects.numpy import is_generator
 from jitviz.ir import Kind, Origin, Value
-from jitviz.ir.files import origin_of
+from jitviz.ir.files import is_users_class, origin_of
 from jitviz.ir.tree import Attribute, Tree, tree_values
 from jitviz.runtime.objects import (
     PRIMITIVES,
@@ -29,8 +30,8 @@ from jitviz.runtime.surroundings import (
     Slot,
     Surroundings,
     contents_of,
+    is_namespace,
     length_of,
-    name_of,
     set_content,
 )
 
@@ -57,9 +58,11 @@ class Survey:
         self._holders: dict[int, Holder] = {}
         self._followed: list[Holder] = []
         self._slots: dict[int, tuple[Any, Slot]] = {}  # by the id of a tensor
-        self._reads: dict[tuple[Any, ...], bool] = {}
+        self._uses = Uses(self._known_codes)
         self._in_tuples: dict[Holder, dict[Any, Any]] = {}
         self._swapped: list[Slot] = []  # where a stand-in was put
+        self._hidden = HiddenState()
+        self._classes: set[type] = set()
 
     def has_seen(self, obj: Any) -> bool:
         return id(obj) in self._holders
@@ -85,8 +88,12 @@ class Survey:
         # Modules come first, so that a weight gets its name there and not in an optimiser.
         while (pending or later) and len(self._holders) < MAX_HOLDERS:
             obj, parent, owned, followed = pending.pop() if pending else later.popleft()
-            contents = None if id(obj) in self._holders else self._contents(obj)
+            if id(obj) in self._holders:
+                continue
+            contents = self._contents(obj)
             if contents is None:
+                if followed and parent:
+                    self._hidden.note(obj, parent)
                 continue
             label = "" if type(obj) is FunctionType else parent.label if parent else path
             if not followed and (is_module(obj) or attribute("param_groups") in contents):
@@ -94,6 +101,8 @@ class Survey:
             holder = self._holders[id(obj)] = Holder(obj, label, parent, contents)
             if followed:
                 self._followed.append(holder)
+                if type(obj) not in self._classes:
+                    self._scan_class(obj if isinstance(obj, type) else type(obj))
             modules, expected = [], holder.expected
             for key, child in contents.items():
                 if type(child) in PRIMITIVES or (type(child) is tuple and is_primitive(child)):
@@ -106,6 +115,14 @@ class Survey:
                     inherits = owned and holds_data(type(child))
                     later.append(_Find(child, Slot(holder, key), inherits, followed))
             pending += reversed(modules)
+
+    def _scan_class(self, cls: type) -> None:
+        """Settings and counters may live on a class, or on its bases."""
+        for base in cls.__mro__:
+            if base not in self._classes:
+                self._classes.add(base)
+                if is_users_class(base):
+                    self.scan(base, base.__name__)
 
     def _contents(self, obj: Any) -> dict[Any, Any] | None:
         if type(obj) is FunctionType:
@@ -129,6 +146,8 @@ class Survey:
                 stand_in, _ = recorder.numpy.enter(array, Kind.CONSTANT, slot.label)
             self.surroundings.slots.setdefault(stand_in._value, slot)
             self._swap(slot, stand_in)
+        elif follow:
+            self._hidden.note(array, slot)
 
     def _swap(self, slot: Slot | None, item: Any) -> None:
         """Put `item` in, rebuilding the tuples around it."""
@@ -153,6 +172,11 @@ class Survey:
         followed = set(self._followed)
         for holder in self._followed:
             self._compare(holder, flattener)
+            if is_namespace(holder.obj):  # it serves other code too
+                unread = [key for key in holder.expected if not self._uses.reads(Slot(holder, key))]
+                for key in unread:
+                    del holder.expected[key]
+        self._check_hidden_state()
         homeless = []
         for node in graph.parameters:
             value = node.outputs[0]
@@ -166,10 +190,20 @@ class Survey:
         }
         for value, slot in list(surroundings.slots.items()):
             # An argument that the call may also have reached by name must be that object again.
-            unread = graph.nodes[value.node].kind is Kind.INPUT and not self._is_read(slot, True)
+            unread = graph.nodes[value.node].kind is Kind.INPUT and not self._uses.reads(
+                slot, before_storing=True
+            )
             if unread or slot.holder not in followed:
                 del surroundings.slots[value]
         return homeless
+
+    def _check_hidden_state(self) -> None:
+        for obj, slot in self._hidden.changed():
+            is_scratch = dialect_of(obj) and self._uses.fills_first(slot)
+            if self._uses.reads(slot) and not is_scratch:
+                mend = ": pass it as an argument" if dialect_of(obj) else ""
+                what = f"{slot.label}, an untraced {type(obj).__name__}"
+                self._recorder.obstruct(f"the call reads and changes {what}{mend}")
 
     def _compare(self, holder: Holder, flattener: Flattener) -> None:
         before, now = holder.contents, contents_of(holder.obj) or {}
@@ -200,12 +234,12 @@ class Survey:
         old = holder.contents.get(key)
         is_new = key not in holder.contents
         if not values:
-            live = type(old) in (bool, int, float, complex) and self._is_read(slot, False)
+            live = type(old) in (bool, int, float, complex) and self._uses.reads(slot)
         elif self._holds_parameters(old, slot):
             live = False
         else:
-            varies = any(value.node in self._input_dependent for value in values)
-            live = varies and self._is_read(slot, True)
+            varies = dialect_of(old) or any(value.node in self._input_dependent for value in values)
+            live = bool(varies) and self._uses.reads(slot, before_storing=True)
         if live:
             holder.expected[key] = ABSENT if is_new else old
         appended = is_new and type(key) is not Attribute and not isinstance(holder.obj, dict)
@@ -225,24 +259,10 @@ class Survey:
             self._holds_parameters(item, Slot(holder, key)) for key, item in holder.contents.items()
         )
 
-    def _is_read(self, slot: Slot, before_storing: bool) -> bool:
-        name = name_of(slot)
-        classes, place = [], slot.holder
-        while True:
-            classes.append(type(place.obj))
-            if place.parent is None:
-                break
-            place = place.parent.holder
-        key = (name, before_storing, *classes)
-        if key not in self._reads:
-            # A helper that ran no op may have read it too.
-            functions = [item.obj for item in self._followed if type(item.obj) is FunctionType]
-            codes = [*self._recorder.locator.codes, *(item.__code__ for item in functions)]
-            codes = with_callees(codes, classes)
-            self._reads[key] = name is None or reads_name(
-                codes, name, before_storing=before_storing
-            )
-        return self._reads[key]
+    def _known_codes(self) -> list[CodeType]:
+        """The code that ran an op, and the helpers around it, which may have run none."""
+        functions = [item.obj for item in self._followed if type(item.obj) is FunctionType]
+        return [*self._recorder.locator.codes, *(function.__code__ for function in functions)]
 
     @cached_property
     def _input_dependent(self) -> set[int]:

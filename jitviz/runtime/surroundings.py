@@ -9,12 +9,14 @@ import reprlib
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from jitviz.errors import ReplayError
-from jitviz.ir import Value
+from jitviz.ir import Origin, Value
+from jitviz.ir.files import is_users_class, origin_of
 from jitviz.ir.tree import Attribute, Tree, child_path
 from jitviz.runtime.objects import (
     attribute,
@@ -41,7 +43,12 @@ def global_names(code: CodeType) -> tuple[str, ...]:
 
 
 def contents_of(obj: Any) -> dict[Any, Any] | None:
-    """Like `children_of`, but a function holds the variables that it reads from outside."""
+    """Like `children_of`, but a function holds the variables that it reads from outside.
+
+    The user's classes and Python modules hold their settings.
+    """
+    if is_namespace(obj):
+        return _settings_of(obj)
     if type(obj) is not FunctionType:
         return children_of(obj)
     namespace = obj.__globals__
@@ -54,6 +61,24 @@ def contents_of(obj: Any) -> dict[Any, Any] | None:
     return {attribute(name): item for name, item in found.items()}
 
 
+def is_namespace(obj: Any) -> bool:
+    return issubclass(type(obj), (type, ModuleType))
+
+
+def _settings_of(namespace: Any) -> dict[Any, Any] | None:
+    members = vars(namespace)
+    if isinstance(namespace, type):
+        if issubclass(namespace, Enum) or not is_users_class(namespace):
+            return None
+    elif origin_of(members.get("__file__") or "<frozen ") is not Origin.USER:
+        return None
+    return {
+        attribute(name): item
+        for name, item in members.items()
+        if not name.startswith("__") and is_primitive(item)
+    }
+
+
 def length_of(obj: Any) -> int | None:
     """The number of items in a container, or of modules in a module."""
     if isinstance(obj, list | tuple | dict | deque):
@@ -62,7 +87,9 @@ def length_of(obj: Any) -> int | None:
 
 
 def set_content(obj: Any, key: Any, item: Any) -> None:
-    if type(obj) is not FunctionType:
+    if is_namespace(obj):
+        setattr(obj, key.name, item)
+    elif type(obj) is not FunctionType:
         set_child(obj, key, item)
     elif obj.__closure__ and key.name in obj.__code__.co_freevars:
         obj.__closure__[obj.__code__.co_freevars.index(key.name)].cell_contents = item

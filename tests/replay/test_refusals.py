@@ -264,6 +264,7 @@ def test_plain_operands_are_constants_as_they_were():
     table = np.ones(2)
 
     def fn(x):
+        table[:] = 1
         first = x * table
         table[0] += 1
         return first + table

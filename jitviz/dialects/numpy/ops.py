@@ -70,6 +70,11 @@ def python_random_state() -> int:
     return hash(random.getstate()[1])
 
 
+def numpy_random_state() -> int:
+    _, key, position, *_ = np.random.get_state()
+    return hash((int(key[0]), int(key[-1]), position))  # type: ignore[index, call-overload]
+
+
 def _set_flat(array: Any, index: Any, items: Any) -> None:
     array.flat[index] = items
 
@@ -110,6 +115,7 @@ def _array_ops() -> dict[str, Function]:
         "python.index": operator.index,
         "python.round": round,
         "python.random_state": python_random_state,
+        "python.numpy_random_state": numpy_random_state,
         "python.ndim": lambda array: array.ndim,
         "python.shape": lambda array: tuple(array.shape),
         # They only mark where tasks start and are awaited.
