@@ -68,6 +68,22 @@ class Pairing:
         for node, other in zip(lone, spare, strict=False):
             if node.outputs[0].type == other.outputs[0].type:
                 self._pair(node, other)
+        # What is left may be read by no op, as a constant that is returned.
+        others = _unpaired_constants(self._others, self.partners)
+        for key, nodes in _unpaired_constants(self._nodes, self.pairs).items():
+            for node, other in zip(nodes, others[key], strict=False):
+                self._pair(node, other)
+
+
+def _unpaired_constants(nodes: list[Node], paired: dict[int, int]) -> dict[Any, list[Node]]:
+    """Those that no op reads, by scope and type."""
+    lone = {node.id for node in nodes if node.kind is Kind.CONSTANT and node.id not in paired}
+    for node in nodes if lone else ():
+        lone.difference_update(node.inputs)
+    found: dict[Any, list[Node]] = defaultdict(list)
+    for node in map(nodes.__getitem__, sorted(lone)):
+        found[node.op, node.label, node.scope.path, node.outputs[0].type].append(node)
+    return found
 
 
 def _score(item: Item, other: Item) -> float:

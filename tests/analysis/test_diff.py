@@ -50,6 +50,15 @@ def test_an_inserted_layer_is_found_in_a_model_with_other_weights():
     assert rows(frame, "change", "op", "scope") == [("added", "aten.tanh.default", "3")]
 
 
+def test_a_constant_that_no_op_reads_is_no_change():
+    def constant_result(table):
+        return jv.trace(lambda x: (x + 1, table), np.ones(2))
+
+    assert constant_result(np.ones(2)).diff(constant_result(np.ones(2))).empty
+    changes = constant_result(np.ones(2)).diff(constant_result(np.zeros(2)))
+    assert changes[["change", "detail"]].to_numpy().tolist() == [["changed", "contents"]]
+
+
 def test_a_replaced_layer_is_changed():
     after = layers()
     after[3] = nn.GELU()
