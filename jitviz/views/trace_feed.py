@@ -11,7 +11,7 @@ from jitviz.views import values
 from jitviz.views.dot import render_svg
 from jitviz.views.feed import Data, Feed
 from jitviz.views.graph_table import LONGEST_ERROR, Cursor, GraphTable
-from jitviz.views.outline import Outline
+from jitviz.views.outline import MOST_CHUNKS, Outline
 from jitviz.views.picture import to_digraph, to_graph
 from jitviz.views.source_table import clean
 
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from jitviz.capture.trace import Trace
 
 PICTURE_BOXES = 24
+# More wires than this are slow to lay out, and too many bytes for an output.
+PICTURE_WIRES = 80
 # A larger graph cannot fit in a notebook's output, so it is not worth packing to see.
 MOST_STORED_NODES = 30_000
 # While the cell runs, one update takes no more nodes than this, to keep out of its way.
@@ -46,7 +48,12 @@ class GraphFeed(Feed):
         return repr(self.graph)
 
     def picture(self) -> str | None:
-        return render_svg(to_digraph(self._folded()).source) if len(self.graph) else None
+        if not len(self.graph):
+            return None
+        outline = self._folded()
+        if len(outline.wires()) > PICTURE_WIRES:
+            outline = Outline(self.table, MOST_CHUNKS)
+        return render_svg(to_digraph(outline).source)
 
     def stored(self) -> Data | None:
         return self.read()[0] if len(self.graph) <= MOST_STORED_NODES else None

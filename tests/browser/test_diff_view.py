@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from torch import nn
 
 import jitviz as jv
-from tests.browser.programs import traced_stack
+from tests.browser.programs import Stack, traced_stack
 
 pytestmark = pytest.mark.browser
 
@@ -47,6 +47,23 @@ def test_next_goes_through_the_changes(show_offline):
 
     expect(rows.last).to_have_class("jv-selected")
     expect(view.locator(".jv-caption")).to_contain_text(["1×2", "1×3"])
+
+
+def test_both_sides_show_the_place_of_a_change_at_one_height(show_offline):
+    def traced(inserted):
+        model = Stack(30)
+        if inserted:
+            model.blocks[20].register_forward_hook(lambda _, __, result: result.tanh())
+        with torch.no_grad():
+            return jv.trace(model, torch.ones(5, 3))
+
+    view = show_offline(traced(False), against=traced(True))
+
+    expect(view.locator(".jv-box.jv-current")).to_be_in_viewport()
+    twins = view.locator('.jv-box[data-scope="blocks.20.down"]')
+    expect(twins.first).to_be_in_viewport()
+    left, right = (twin.bounding_box() for twin in twins.all())
+    assert (left["y"], left["width"]) == pytest.approx((right["y"], right["width"]), abs=2)
 
 
 def test_opening_a_scope_opens_its_twin(show_offline):

@@ -3,6 +3,7 @@
 import itertools
 import random
 import re
+import runpy
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 from playwright.sync_api import expect
 
 import jitviz as jv
+from jitviz.capture.cell import CellTracing
 from tests.browser.programs import flat_chain, scoped_chain, traced_stack
 
 pytestmark = pytest.mark.browser
@@ -193,6 +195,33 @@ def test_keyboard(show_offline, page):
     expect(view.get_by_role("searchbox")).to_be_focused()
 
 
+def test_a_loop_whose_first_pass_differs_folds_from_its_top(show_offline):
+    def program(x):
+        for step in range(8):
+            x = np.sin(x)
+            if step == 0:
+                x = np.negative(x)
+            x = np.cos(x)
+            x = np.tanh(x)
+        return x
+
+    view = show_offline(jv.trace(program, np.ones(2)))
+
+    names = ["x", "sin", "negative", "cos", "tanh", "loop", "result"]
+    expect(view.locator(".jv-box .jv-name")).to_have_text(names)
+    expect(view.locator(".jv-box[data-form=repeat]")).to_contain_text("sin, cos, tanh×7")
+
+
+def test_a_cells_old_variables_get_no_box_but_unused_arguments_do(show_offline):
+    cell, variables = "y = -x\nz = y + 1", {"x": np.ones(2), "y": np.ones(2)}
+    with CellTracing(cell, variables) as trace:
+        exec(cell, variables)
+    expect(show_offline(trace).locator(".jv-box[data-form=input]")).to_have_text(["x"])
+
+    trace = jv.trace(lambda x, y: -x, (np.ones(2), np.ones(2)))
+    expect(show_offline(trace).locator(".jv-box[data-form=input]")).to_have_text(["x", "y"])
+
+
 def test_markup_in_names_and_source_stays_text(show_offline):
     name = "<b>x</b></script><img src=x>"
     model = torch.nn.Sequential()
@@ -205,6 +234,40 @@ def test_markup_in_names_and_source_stays_text(show_offline):
     expect(view.locator(".jv-frame .jv-name")).to_have_text(name)
     expect(view.locator(".jv-details")).to_contain_text(name)
     expect(view.locator("img, .jv-name b")).to_have_count(0)
+
+
+@pytest.mark.parametrize("text", ["<img src=x>&amp;'\"</title>$views", "層 שכבה 😀"])
+def test_odd_text_stays_text_in_inputs_source_errors_and_diffs(show_offline, page, tmp_path, text):
+    source = tmp_path / "odd.py"
+    source.write_text(
+        "def program(given, fails):\n"
+        f"    y = -given[next(iter(given))]  # {text}\n"
+        "    if fails:\n"
+        "        raise ValueError(*given)\n"
+        "    return dict.fromkeys(given, +y)\n",
+        encoding="utf-8",
+    )
+    program = runpy.run_path(str(source))["program"]
+    program.__name__ = program.__qualname__ = text
+    given = {text: np.ones(2)}
+    whole = jv.trace(program, (given, False))
+    with pytest.raises(ValueError, match=re.escape(text)):
+        jv.trace(program, (given, True))
+    failed = jv.last_trace()
+
+    failed.to_html(tmp_path / "failed.html")
+    page.goto((tmp_path / "failed.html").as_uri())
+    expect(page).to_have_title(text)
+    expect(page.get_by_role("alert")).to_contain_text(f"ValueError: {text}")
+    expect(page.locator(".jv-marked")).to_contain_text(f"# {text}")
+    expect(page.locator(".jv-box[data-form=input]")).to_have_text(f"given[{text!r}]")
+    expect(page.locator("img")).to_have_count(0)
+
+    view = show_offline(whole, against=failed)
+    view.locator(".jv-box", has_text="negative").first.click()
+    expect(view.locator(".jv-caption")).to_contain_text([f"# {text}"] * 2)
+    expect(view.locator(".jv-crumbs")).to_contain_text([text] * 2)
+    expect(page.locator("img")).to_have_count(0)
 
 
 def test_an_empty_trace_shows(show_offline):

@@ -66,6 +66,34 @@ def test_an_output_stays_under_200_kb(make, size):
     assert len(stored["graph"]["call"]) > size or "overview" in stored["notices"][0]
 
 
+def tangle():
+    def program(x):
+        values = [x]
+        for layer in "abcdefghijklmnopqrstuv":
+            with jv.scope(layer * 50):
+                values.append(np.tanh(sum(values)))
+        return values[-1]
+
+    return jv.show(jv.trace(program, np.ones(2)))
+
+
+def random_literals():
+    factors = np.random.default_rng(0).random(25_000).tolist()
+    return jv.show(jv.trace(lambda x: [x * factor for factor in factors], np.ones(2)))
+
+
+def large_diff():
+    return jv.show(flat_chain(20_000), against=flat_chain(20_001))
+
+
+@pytest.mark.parametrize("make", [tangle, random_literals, large_diff])
+def test_what_packs_badly_still_has_a_picture_within_200_kb(make):
+    output, _ = make()._repr_mimebundle_()
+
+    assert len(json.dumps(output, indent=1)) < 200_000
+    assert "</text>" in output["image/svg+xml"]
+
+
 def test_a_closed_view_still_has_its_picture():
     view = jv.show(jv.trace(np.sin, np.ones(2)))
     view.close()

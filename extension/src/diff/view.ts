@@ -50,6 +50,12 @@ export class DiffView implements View<DiffData> {
   private partners: Pair<Map<number, number>> = [new Map(), new Map()];
   private changeOf: Pair<Map<number, number>> = [new Map(), new Map()];
   private cursor = -1;
+  /** The two sides can be aligned only once they have a size. */
+  private sighting = new ResizeObserver(([{ contentRect }]) => {
+    if (!contentRect.width) return;
+    this.sighting.disconnect();
+    if (this.cursor >= 0) this.showChange(this.cursor);
+  });
 
   constructor(
     root: HTMLElement,
@@ -61,10 +67,18 @@ export class DiffView implements View<DiffData> {
       h("div.jv-toolbar", this.totals, h("span.jv-spacer"), this.buttons),
       h(
         "div.jv-halves",
-        SIDES.map((side) => h("div.jv-half", this.panes[side].element, this.captions[side])),
+        SIDES.map((side) =>
+          h(
+            "div.jv-half",
+            this.panes[side].breadcrumbs.element,
+            this.panes[side].element,
+            this.captions[side],
+          ),
+        ),
       ),
       this.list,
     );
+    this.sighting.observe(root);
   }
 
   update({ graphs, shifts, changes }: DiffData): void {
@@ -105,6 +119,7 @@ export class DiffView implements View<DiffData> {
   }
 
   dispose(): void {
+    this.sighting.disconnect();
     for (const pane of this.panes) pane.dispose();
   }
 
@@ -128,22 +143,25 @@ export class DiffView implements View<DiffData> {
   private follow(side: 0 | 1, ids: number[]): void {
     const other = this.panes[1 - side];
     const partners = ids.flatMap((node) => this.partners[side].get(node) ?? []);
-    if (ids.length && !partners.length) other.select(this.nearestPartner(side, ids[0]));
     other.select(partners.sort((a, b) => a - b));
+    const pair = this.nearestPair(side, ids);
+    if (pair) other.alignWith(this.panes[side], ...pair);
     const changes = new Set(ids.flatMap((node) => this.changeOf[side].get(node) ?? []));
     this.cursor = changes.size === 1 ? [...changes][0] : -1;
     this.draw();
   }
 
-  private nearestPartner(side: 0 | 1, node: number): number[] {
+  /** The node that has a partner and ran nearest to the first op of these, and that partner. */
+  private nearestPair(side: 0 | 1, ids: number[]): Pair<number> | undefined {
     const { graph } = this.panes[side];
-    for (let distance = 1; distance < graph.size; distance++) {
+    const node = ids.find((id) => !graph.weights.has(id)) ?? ids[0];
+    for (let distance = 0; ids.length && distance < graph.size; distance++) {
       for (const near of [node - distance, node + distance]) {
         const partner = this.partners[side].get(near);
-        if (partner !== undefined && !graph.weights.has(near)) return [partner];
+        if (partner !== undefined && !graph.weights.has(near)) return [near, partner];
       }
     }
-    return [];
+    return undefined;
   }
 
   private mirrorFold(side: 0 | 1, item: Item): void {
@@ -162,6 +180,7 @@ export class DiffView implements View<DiffData> {
     const { node, nodes } = this.changes[index];
     const side = node[0] === null ? 1 : 0;
     this.panes[side].select(nodes[side]);
+    this.panes[side].centreOn(node[side] ?? 0);
     this.follow(side, nodes[side]);
   }
 
@@ -214,7 +233,9 @@ export class DiffView implements View<DiffData> {
 
   private drawCaption(side: 0 | 1): void {
     const { graph, selection } = this.panes[side];
-    const node = selection.find((id) => !graph.weights.has(id)) ?? selection[0];
+    const isMain = (id: number) => id === this.changes[this.cursor]?.node[side];
+    const node =
+      selection.find(isMain) ?? selection.find((id) => !graph.weights.has(id)) ?? selection[0];
     if (node === undefined) {
       const whose = side ? "The other trace" : "This trace";
       return fill(

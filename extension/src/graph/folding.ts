@@ -1,5 +1,5 @@
 /** Folds a group's contents until they are few enough to read: repeats, loose ops and chunks. */
-import type { Graph } from "./data";
+import type { Frame, Graph } from "./data";
 import { Item, type ItemKind, mix } from "./item";
 
 const FEWEST_REPEATED_OPS = 12;
@@ -79,7 +79,7 @@ function passesOf(repeat: Item): Item[] {
 
 /** The period and count of the repeat at `start` that covers the most. */
 function longestRepeat(signatures: Int32Array, next: Int32Array, start: number) {
-  const best = { period: 1, count: 1 };
+  const best = { period: 1, count: 1, end: start + 1 };
   let again = next[start];
   for (let tried = 0; tried < PERIODS_TRIED && again > 0; tried++, again = next[again]) {
     const period = again - start;
@@ -90,13 +90,40 @@ function longestRepeat(signatures: Int32Array, next: Int32Array, start: number) 
     if (count > 1 && period * count > best.period * best.count) {
       best.period = period;
       best.count = count;
+      best.end = end;
     }
     if (end === signatures.length) break;
   }
   return best;
 }
 
-function foldRepeats(parts: Item[], graph: Graph): Item[] {
+/** Outermost first. */
+function framesAt(part: Item, graph: Graph): Frame[] {
+  while (part.scope < 0 && part.isGroup) part = part.parts[0];
+  const stack = part.scope < 0 ? graph.stack[part.node] : graph.describeScope(part.scope).site;
+  return graph.framesOf(stack).reverse();
+}
+
+/**
+ * Where in one period a pass begins: after the outermost, longest jump back in the source. If a
+ * loop's first pass differs from the others, the likeness starts in the middle of it.
+ */
+function topOfLoop(period: Item[], graph: Graph): number {
+  const stacks = period.map((part) => framesAt(part, graph));
+  let best = { at: 0, depth: Infinity, lines: 0 };
+  stacks.forEach((frames, at) => {
+    const before = stacks.at(at - 1) ?? [];
+    const depth = frames.findIndex((frame, level) => frame !== before[level]);
+    const [from, to] = [before[depth], frames[depth]];
+    if (!from || from.function !== to.function || from.line <= to.line) return;
+    const lines = from.line - to.line;
+    if (depth < best.depth || (depth === best.depth && lines > best.lines))
+      best = { at, depth, lines };
+  });
+  return best.at;
+}
+
+function foldRepeats(parts: Item[], graph: Graph, isForward: (part: Item) => boolean): Item[] {
   const signatures = new Int32Array(parts.length);
   const next = new Int32Array(parts.length);
   const seen = new Map<number, number>();
@@ -107,7 +134,14 @@ function foldRepeats(parts: Item[], graph: Graph): Item[] {
   }
   const folded: Item[] = [];
   for (let start = 0; start < parts.length;) {
-    const { period, count } = longestRepeat(signatures, next, start);
+    const repeat = longestRepeat(signatures, next, start);
+    const { period } = repeat;
+    let { count } = repeat;
+    if (period > 1 && count > 3 && isForward(parts[start])) {
+      const shift = topOfLoop(parts.slice(start, start + period), graph);
+      folded.push(...parts.slice(start, (start += shift)));
+      count = Math.floor((repeat.end - start) / period);
+    }
     const end = start + period * count;
     const enough = count > 2 || (count === 2 && period === 1 && parts[start].levels > 0);
     if (enough && parts[end - 1].end - parts[start].start >= FEWEST_REPEATED_OPS) {
@@ -170,7 +204,8 @@ function chunk(parts: Item[], noun: string, offset: number): Item[] {
   return chunks;
 }
 
-export function fold(group: Item, graph: Graph): Item[] {
+export function fold(group: Item, graph: Graph, order: number[]): Item[] {
+  const isForward = (part: Item) => !graph.callOf(order[part.start]).stage;
   if (group.chunk) return chunk(group.parts, group.chunk.noun, group.chunk.offset);
   if (group.kind === "repeat") return chunk(passesOf(group), "passes", -1);
   let parts = group.parts.slice(0, group.parts.findLastIndex(({ kind }) => kind !== "result") + 1);
@@ -178,7 +213,7 @@ export function fold(group: Item, graph: Graph): Item[] {
   // A second round finds the loop around an inner loop.
   for (let round = 0, before = Infinity; round < 2 && parts.length < before; round++) {
     before = parts.length;
-    parts = foldRepeats(parts, graph);
+    parts = foldRepeats(parts, graph, isForward);
   }
   if (parts.some((part) => part.levels > 1)) parts = foldLooseOps(parts, graph);
   return [...chunk(parts, "steps", -1), ...results];

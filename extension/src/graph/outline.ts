@@ -38,7 +38,7 @@ export class Outline {
 
   children(item: Item): Item[] {
     if (item.isGroup && !item.folded) {
-      item.parts = fold(item, this.graph);
+      item.parts = fold(item, this.graph, this.order);
       item.folded = true;
       for (const part of item.parts) part.parent = item;
     }
@@ -114,11 +114,10 @@ export class Outline {
 
   private chooseNodes(running: boolean): number[] {
     const { graph, absorbed, stage } = this;
+    const isRead = new Uint8Array(graph.size);
+    for (let link = 0; link < graph.links.length; link++) isRead[graph.links[link]] = 1;
     // A weight's reader may be yet to come. In the end, one that nothing reads gets a box.
-    if (running) for (const weight of graph.weights) absorbed[weight] = 1;
-    else if (graph.weights.size) {
-      for (const source of graph.links) if (graph.weights.has(source)) absorbed[source] = 1;
-    }
+    for (const weight of graph.weights) absorbed[weight] = running ? 1 : isRead[weight];
     const inputs: number[] = [];
     const ops = new Array<number>(graph.size);
     let count = 0;
@@ -127,8 +126,8 @@ export class Outline {
       const call = graph.callOf(node);
       if (absorbed[node] || (stage !== null && Math.min(call.stage, 1) !== stage)) continue;
       if (saved.size && saved.has(node)) continue;
-      if (call.kind === "input") inputs.push(node);
-      else ops[count++] = node;
+      if (call.kind !== "input") ops[count++] = node;
+      else if (isRead[node] || !graph.hidesUnread) inputs.push(node);
     }
     ops.length = count;
     const order = inputs.concat(ops);

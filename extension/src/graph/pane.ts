@@ -23,6 +23,8 @@ const MOST_EXPOSED = 8;
 /** After redrawing a growing graph, the page gets this many times as long to itself. */
 const REST_FACTOR = 4;
 
+const isScope = (item: Item) => item.kind === "scope";
+
 export interface PaneOptions {
   /** The user selected these nodes. */
   onSelect?(ids: number[]): void;
@@ -134,6 +136,32 @@ export class GraphPane {
     this.options.onSelect?.(this.selection);
   }
 
+  /** Brings the box around a node to the middle. */
+  centreOn(node: number): void {
+    const shape = this.shapeAround(node);
+    if (!shape || this.camera.shows(this.scene)) return;
+    this.camera.centreWithin(shape, this.scene, this.camera.scale, false);
+  }
+
+  /** Shows a node at the height and scale at which another pane shows its counterpart. */
+  alignWith(other: GraphPane, counterpart: number, node: number): void {
+    const item = this.outline.itemOf(node);
+    const model = other.shapeAround(counterpart);
+    if (!item || !model) return;
+    this.camera.moved = true;
+    if (!this.selection.length) {
+      // What is folded into one box there stays one here.
+      const folded = model.item.isGroup && item.lineage().slice(1).findLast(isScope);
+      this.folds.expose(this.outline, folded || item);
+      this.redraw();
+    }
+    const shape = this.shapeAround(node);
+    if (!shape) return;
+    const { scale, visible } = other.camera;
+    this.camera.centreWithin(shape, this.scene, scale, false);
+    this.camera.moveTo(this.camera.x, (model.y - visible.y - shape.y) * scale, scale);
+  }
+
   isOpen(item: Item): boolean {
     return this.folds.isOpen(item);
   }
@@ -203,6 +231,16 @@ export class GraphPane {
   dispose(): void {
     clearTimeout(this.timer);
     this.resizes.disconnect();
+  }
+
+  /** The selected shape or else the box that holds a node. */
+  private shapeAround(node: number): Shape | undefined {
+    const drawn = this.outline
+      .itemOf(node)
+      ?.lineage()
+      .filter(({ key }) => this.scene.shapes.has(key));
+    const item = drawn?.find((outer) => outer === this.current) ?? drawn?.at(-1);
+    return item && this.scene.shapes.get(item.key);
   }
 
   private itemFor(ids: number[]): Item | null {

@@ -30,6 +30,8 @@ interface Value {
 
 /** Stepping through nodes with the keys should not queue a replay for each. */
 const DELAY_MS = 150;
+/** So few numbers read better than any picture of them. */
+const FEW = 8;
 const NEGATIVE = [61, 123, 224];
 const POSITIVE = [242, 122, 47];
 const NOT_FINITE = [220, 20, 120, 255];
@@ -172,14 +174,14 @@ export class ValueSection {
         size > 1 && inf && ["Infinite", alarm(inf)],
       ]),
       size > 1 && [
-        value.histogram.length > 0 && histogram(value),
+        size > FEW && value.histogram.length > 0 && histogram(value),
         h(
           "div.jv-slice-bar",
           h("span.jv-mono", "[", axes, shape.length > 1 ? ":, :]" : ":]"),
           h("span.jv-spacer"),
           !isTiny && h("div.jv-segments", mode("Map", false), mode("Table", true)),
         ),
-        (isTiny || !this.asTable) && heatMap(slice, zoomIn),
+        (isTiny ? size > FEW : !this.asTable) && heatMap(slice, zoomIn),
         (isTiny || this.asTable) && table(slice),
       ],
     );
