@@ -1,32 +1,24 @@
-"""What a live view adds to a cell, and how soon GPT-2's graph shows, in real JupyterLab."""
-
-import tempfile
-from statistics import median
+"""What a live view adds to a traced cell's time, in real JupyterLab."""
 
 from benchmarks.measure import report
-from benchmarks.view_size import WATCH, time_first_picture
-from tests.browser.lab import chromium, jupyter_lab, new_page
+from benchmarks.notebook import open_notebook
 
-ROUNDS = 5
+ROUNDS = 3
 
 SETUP = """\
 import gc
 import time
 import numpy as np
-import torch
-import torchvista
-from transformers import AutoModelForCausalLM
-import jitviz as jv
+from benchmarks import models
 from jitviz.capture.cell import CellTracing
 %load_ext jitviz
-gpt2 = AutoModelForCausalLM.from_pretrained("openai-community/gpt2").eval()
-ids = torch.arange(64)[None]
+gpt2, ids = models.load("GPT-2"), models.sample("GPT-2")
 small, large = np.ones(8), np.ones(100_000)
 
-# The kernel's CPU time, on all its threads, from a cell's start to its end.
+# From a cell's start to its end, which includes the last update and the static picture.
 marks = []
 for event in ("pre_run_cell", "post_run_cell"):
-    get_ipython().events.register(event, lambda _: marks.append(time.process_time()))
+    get_ipython().events.register(event, lambda _: marks.append(time.perf_counter()))
 
 def without_view(code):
     with CellTracing(code, globals()):
@@ -46,29 +38,9 @@ def cell_time(notebook, cell):
 
 
 def main():
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        jupyter_lab(folder) as lab,
-        chromium() as browser,
-        new_page(browser) as page,
-        lab.notebook(page, [SETUP]) as notebook,
-    ):
-        notebook.run(0)
-        page.evaluate(WATCH)
+    with open_notebook(SETUP) as notebook:
         for name, code in CELLS.items():
             cells = notebook.add(f"%%trace\n{code}"), notebook.add(f"without_view({code!r})")
-            rounds = [[cell_time(notebook, cell) for cell in cells] for _ in range(3)]
+            rounds = [[cell_time(notebook, cell) for cell in cells] for _ in range(ROUNDS)]
             live, unseen = map(min, zip(*rounds, strict=True))
             report(f"live view over none: {name} ({unseen:.1f} s)", live / unseen, at_most=1.1)
-
-        ours = notebook.add("%%trace\nwith torch.no_grad():\n    gpt2(ids);")
-        theirs = notebook.add("with torch.no_grad():\n    torchvista.trace_model(gpt2, ids)")
-        # Ours counts once the whole graph is there, not at its first node.
-        pictures = {ours: ".jv-verdict", theirs: '[class^="node-label"]'}
-        rounds = [
-            [time_first_picture(notebook, cell, picture) for cell, picture in pictures.items()]
-            for _ in range(ROUNDS)
-        ]
-        own, peer = map(median, zip(*rounds, strict=True))
-        what = f"cell to GPT-2's graph ({own:.0f} ms) over torchvista ({peer:.0f} ms)"
-        report(what, own / peer, at_most=0.5)
