@@ -1,11 +1,12 @@
 """The `jitviz` command. It exits with 0, with 1 after an error, and with 2 after wrong usage."""
 
 import argparse
+import logging
 import os
 import sys
 import webbrowser
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile, mkdtemp
 from typing import Any, NoReturn
@@ -120,6 +121,16 @@ def _with_graphviz_errors() -> Iterator[None]:
             os.dup2(terminal.fileno(), 2)
 
 
+@contextmanager
+def _without_logs() -> Iterator[None]:
+    """PyTorch and ExecuTorch log about their own installation while they are imported."""
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+
+
 def _view(options: argparse.Namespace) -> int:
     from jitviz.container import write_atomically
     from jitviz.importers.detect import FileKind, kind_of_file
@@ -133,7 +144,7 @@ def _view(options: argparse.Namespace) -> int:
     given = {"etdump": options.etdump} if options.etdump else {}
     if options.no_weights and kind is FileKind.ONNX:
         given["weights"] = False
-    with _with_graphviz_errors() if kind is FileKind.TRIE else nullcontext():
+    with _with_graphviz_errors() if kind is FileKind.TRIE else _without_logs():
         loaded = jitviz.load(options.file, trust=options.trust, **given)
     name = Path(options.file).name
     page = stored.page(registry.feed_of(loaded), name)

@@ -47,6 +47,8 @@ _UNREADABLE = {
     rb"GGUF": f"a GGUF file, which holds weights and no graph. {_NO_GRAPH}",
     rb'....\0\0\0\0\{"': f"a safetensors file, which holds weights and no graph. {_NO_GRAPH}",
     rb"\x80[\x02-\x05]": _CHECKPOINT,
+    rb"\x93NUMPY": "a NumPy array, with no graph. Trace the code that computes with it.",
+    rb'[<{]?\s*"?ir_version"?:': "ONNX as text. Open it with jv.load(onnx.load(path)).",
     rb"\x1f\x8b": "compressed with gzip. Decompress it first.",
     rb"\xff\xfe|\xfe\xff": "text in UTF-16. Save it as UTF-8.",
     rb"(?i)\s*<(!doctype html|html)": "a web page, as a download that failed leaves.",
@@ -79,9 +81,15 @@ def kind_of_file(path: container.FilePath) -> FileKind:
 def _kind_of_archive(file: BinaryIO, name: str) -> FileKind:
     try:
         with zipfile.ZipFile(file) as archive:
-            members = {member.rpartition("/")[2] for member in archive.namelist()}
+            paths = archive.namelist()
     except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
         raise FormatError(f"{name} is a truncated or damaged zip archive ({error})") from error
+    members = {path.rpartition("/")[2] for path in paths}
+    if "archive_format" in members and not any("/models/" in path for path in paths):
+        raise FormatError(
+            f"{name} is a PyTorch package with no exported program, as AOTInductor makes. "
+            "Save the program itself, with torch.export.save."
+        )
     for member, kind in _ARCHIVES.items():
         if member in members:
             return kind

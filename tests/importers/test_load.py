@@ -79,6 +79,7 @@ def test_a_dump_reads_the_same_however_it_was_saved(content, tmp_path):
         ("m.jvt", b"hello", "not a file that jitviz reads"),
         ("m.jvt", b"\x89JV", "truncated"),
         ("m.jvt", pickle.dumps({}), "a pickle"),
+        ("m.onnx", b"<\n   ir_version: 10,", "ONNX as text"),
         ("m.pt2", b"PK\x03\x04", "truncated"),
         ("m.safetensors", safetensors_bytes({"w": np.ones(2)}), "weights and no graph"),
         ("t.dot", STEADY[:-20], "truncated"),

@@ -3,6 +3,8 @@
 import os
 import re
 import runpy
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -93,6 +95,47 @@ def test_an_exported_program_keeps_its_structure_and_effects(functional):
     assert_same(trace.value(trace.graph.result.children["top"].node), actual[0][1]["top"])
     with pytest.raises(jv.ReplayError, match="scale was 2"):
         trace({"x": torch.ones(3, 4)}, 3, bias=torch.ones(4))
+
+
+ELSEWHERE = """
+import collections, dataclasses, torch
+from torch.utils import _pytree
+
+Pair = collections.namedtuple("Pair", "low high")
+_pytree._register_namedtuple(Pair, serialized_type_name="theirs.Pair")
+
+@dataclasses.dataclass
+class Output:
+    total: torch.Tensor
+    ends: Pair
+
+torch.export.register_dataclass(Output, serialized_type_name="theirs.Output")
+
+@torch.library.custom_op("theirs::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+twice.register_fake(torch.empty_like)
+
+for name, forward in [
+    ("classes", lambda _, x: Output(x.sum(), Pair(x.min(), x.max()))),
+    ("op", lambda _, x: twice(x)),
+]:
+    net = type("Net", (torch.nn.Module,), {"forward": forward})()
+    torch.export.save(torch.export.export(net, (torch.ones(3),)), f"{name}.pt2")
+"""
+
+
+def test_a_program_from_code_that_is_not_here(tmp_path):
+    subprocess.run([sys.executable, "-c", ELSEWHERE], cwd=tmp_path, check=True)
+    registered = dict(torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE)
+    trace = jv.load(tmp_path / "classes.pt2", trust=True)
+    result = trace(torch.arange(3.0))
+    assert (result["total"], result["ends"].high) == (3, 2)
+    assert "theirs.Output" in " ".join(trace.notices)
+    assert registered == torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+    with pytest.raises(jv.FormatError, match=r"not imported here: .*theirs\.twice"):
+        jv.load(tmp_path / "op.pt2", trust=True)
 
 
 def test_symbolic_arithmetic_replays():

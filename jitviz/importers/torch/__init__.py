@@ -16,7 +16,10 @@ def read_by(tool: str, path: FilePath) -> Iterator[None]:
     except JitvizError:
         raise
     except Exception as error:
-        cause = next(filter(None, str(error).splitlines()), type(error).__name__)
+        root: BaseException = error
+        while root.__cause__ is not None:
+            root = root.__cause__
+        cause = next(filter(None, str(root).splitlines()), type(root).__name__)
         raise FormatError(
             f"{tool} cannot read {os.fspath(path)}. It is damaged, is from another version, or "
             f"needs ops or classes that are not imported here: {cause}"

@@ -12,6 +12,7 @@ from jitviz import container
 from jitviz.errors import FormatError
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.exported import convert
+from jitviz.importers.torch.stand_ins import stand_ins
 from jitviz.ir import Graph
 from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel, Place, describe, is_view
 
@@ -51,8 +52,15 @@ class _RecordedInfo(BackendDebugInfo):
 
 
 def load(path: container.FilePath, *, etdump: container.FilePath | None = None) -> BackendDebugInfo:
-    with read_by("ExecuTorch", path):
-        record = parse_etrecord(os.path.expanduser(path))
+    with stand_ins(path):
+        with read_by("ExecuTorch", path):
+            record = parse_etrecord(os.path.expanduser(path))
+        return _info_of(record, path, etdump)
+
+
+def _info_of(
+    record: Any, path: container.FilePath, etdump: container.FilePath | None
+) -> BackendDebugInfo:
     graphs: dict[str, Graph] = {}
     places: dict[int, Place] = {}
     kernels: dict[str, dict[int, NamedKernel]] = {}

@@ -1,6 +1,8 @@
 """torch.export programs as traces."""
 
+import logging
 from collections.abc import Iterator
+from contextlib import contextmanager
 from inspect import Parameter, Signature
 from itertools import count
 from pathlib import PurePath
@@ -14,6 +16,7 @@ from jitviz import container
 from jitviz.importers.imported import ImportedTrace
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.fx import FxConverter, Weight, type_of
+from jitviz.importers.torch.stand_ins import stand_ins
 from jitviz.ir import Graph, Kind, Value
 from jitviz.ir.signature import parameter_named
 from jitviz.ir.tree import Branch, Leaf, Tree
@@ -26,9 +29,33 @@ _ASSUMED_LENGTH = 2
 
 
 def load(path: container.FilePath, *, sample: Any = None) -> ImportedTrace:
-    with container.reading(path) as file, read_by("torch.export", path):
-        program = torch.export.load(file)
-    return _trace_of(program, PurePath(path).stem, sample, path)
+    with stand_ins(path) as missing:
+        with container.reading(path) as file, read_by("torch.export", path), _logged_causes():
+            program = torch.export.load(file)
+        trace = _trace_of(program, PurePath(path).stem, sample, path)
+    trace.notices.extend(
+        f"{name} was not imported, so a plain container stands for it" for name in missing
+    )
+    return trace
+
+
+@contextmanager
+def _logged_causes() -> Iterator[None]:
+    """PyTorch logs why it cannot read a program, and raises an error that points to the log."""
+    logger, causes = logging.getLogger("torch.export"), []
+
+    def keep_cause(record: logging.LogRecord) -> bool:
+        if record.exc_info and record.exc_info[1]:
+            causes.append(record.exc_info[1])
+        return not record.exc_info
+
+    logger.addFilter(keep_cause)
+    try:
+        yield
+    except RuntimeError as error:
+        raise causes[0] if causes else error from None
+    finally:
+        logger.removeFilter(keep_cause)
 
 
 def from_program(program: ExportedProgram, *, sample: Any = None) -> ImportedTrace:
