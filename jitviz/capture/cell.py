@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
-from types import CodeType, FrameType, FunctionType
+from types import CodeType, FrameType
 from typing import Any
 
 from jitviz.capture.block import Tracing
+from jitviz.capture.cell_variables import variables_read
 from jitviz.capture.session import Session
 from jitviz.dialects import dialect_of, plain
 from jitviz.ir import Form, Kind
 from jitviz.ir.tree import Leaf, Tree, tree_values
 from jitviz.runtime.objects import holds_data, replace_leaves
-from jitviz.runtime.surroundings import global_names
 
 
 class CellTracing(Tracing):
@@ -31,7 +31,8 @@ class CellTracing(Tracing):
         super().__init__(name, stats, keep)
         self._namespace = namespace
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self._code: CodeType = compile(source_code, "<cell>", "exec", flags, dont_inherit=True)
+        self._tree = ast.parse(source_code, "<cell>")
+        self._code: CodeType = compile(self._tree, "<cell>", "exec", flags, dont_inherit=True)
         self._read: list[str] = []
 
     @staticmethod
@@ -41,7 +42,7 @@ class CellTracing(Tracing):
 
     def _begin(self, session: Session, frame: FrameType) -> None:
         namespace, graph = self._namespace, session.graph
-        self._read = _variables_read(self._code, namespace)
+        self._read = variables_read(self._tree, self._code, namespace)
         holders = [name for name in self._read if holds_data(type(namespace[name]))]
         arrays = [name for name in self._read if dialect_of(namespace[name])]
         others = {name: namespace[name] for name in self._read if name not in holders + arrays}
@@ -93,20 +94,3 @@ class CellTracing(Tracing):
             for source in unplaced.intersection(node.inputs):
                 nodes[source].stack = node.stack
                 unplaced.discard(source)
-
-
-def _variables_read(code: CodeType, namespace: dict[str, Any]) -> list[str]:
-    """The variables that the code reads, also through the notebook's functions and classes."""
-    names = list(global_names(code))
-    seen_classes: set[type] = set()
-    for name in names:
-        item = namespace.get(name)
-        members = [item]
-        cls = item if isinstance(item, type) else type(item)
-        if cls not in seen_classes and cls.__module__ == namespace.get("__name__"):
-            seen_classes.add(cls)
-            members += [member for base in cls.__mro__ for member in vars(base).values()]
-        for member in members:
-            if type(member) is FunctionType and member.__globals__ is namespace:
-                names += [found for found in global_names(member.__code__) if found not in names]
-    return [name for name in names if name in namespace]

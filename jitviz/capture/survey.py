@@ -173,9 +173,8 @@ class Survey:
         for holder in self._followed:
             self._compare(holder, flattener)
             if is_namespace(holder.obj):  # it serves other code too
-                unread = [key for key in holder.expected if not self._uses.reads(Slot(holder, key))]
-                for key in unread:
-                    del holder.expected[key]
+                read = (key for key in holder.expected if self._uses.reads(Slot(holder, key)))
+                holder.expected = {key: holder.expected[key] for key in read}
         self._check_hidden_state()
         homeless = []
         for node in graph.parameters:

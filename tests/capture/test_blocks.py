@@ -119,3 +119,21 @@ def test_a_cell_that_fails_or_imports_leaves_its_namespace_plain():
         run_cell("from numpy import zeros\ny = x + zeros(2)\ny + zeros(3)", namespace)
     assert namespace["zeros"] is np.zeros
     assert type(namespace["x"]) is type(namespace["y"]) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    ("source", "inputs"),
+    [
+        ("y = x * 2; z = y + 1", ["x"]),
+        ("y = y + x", ["y", "x"]),
+        ("y += x", ["y", "x"]),
+        ("y[0] = x[0]", ["x", "y"]),
+        ("for y in x:\n    z = y * 2\nz + y", ["x"]),
+        ("if len(x) > 5:\n    y = x\nz = y * 2", ["x", "y"]),
+        ("z = old_y(); y = x", ["x", "y"]),
+    ],
+)
+def test_a_variable_that_a_cell_assigns_first_is_no_input(source, inputs):
+    namespace = {name: np.ones(2) for name in "xyz"}
+    exec("def old_y(): return y * 2", namespace)
+    assert labels(run_cell(source, namespace), "input") == inputs

@@ -27,7 +27,7 @@ class Joiner:
     def _part(self, item: Any, dtype: np.dtype[Any]) -> Any:
         if not isinstance(item, Traced):
             return self.__wrapped__[(item,)].astype(dtype)
-        array: Any = item if plain(item).dtype == dtype else item.astype(dtype)  # type: ignore[attr-defined]
+        array: Any = item if plain(item).dtype == dtype else item.astype(dtype)
         ndmin = self.__wrapped__.ndmin
         return np.reshape(array, (-1, 1)[:ndmin]) if array.ndim < ndmin else array
 

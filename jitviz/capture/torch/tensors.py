@@ -155,7 +155,8 @@ class Tensors:
         if strides is not None and buffer not in recorder.last_writer:
             with private.hidden_from_modes():  # the tensor at hand may be a view of a part
                 whole = bytes_of(tensor.untyped_storage()).view(getattr(torch, buffer.type.dtype))
-                whole = whole.as_strided(buffer.type.shape, strides, 0)
+                shape: Any = buffer.type.shape
+                whole = whole.as_strided(shape, strides, 0)
             recorder.loans.record_write(buffer, whole)
             recorder.met_unseen_code = True
 
