@@ -26,7 +26,10 @@ FLOAT_TOLERANCE = 1e-5
 
 
 def read(check: Check, outputs: Sequence[np.ndarray]) -> Any:
-    return _READINGS[check.reading](*(outputs[position] for position in check.outputs))
+    try:
+        return _READINGS[check.reading](*(outputs[position] for position in check.outputs))
+    except (ValueError, IndexError):  # only a damaged file asks this of these shapes
+        return None
 
 
 def holds(check: Check, found: Any) -> bool:

@@ -228,6 +228,15 @@ def test_fuzzed_debug_files_raise_only_format_errors(tmp_path):
     assert 0 < opened < 1000
 
 
+def test_a_guard_on_the_wrong_output_fails_as_a_guard():
+    stored = container.read(MODULE, FORMAT)
+    manifest = msgspec.msgpack.decode(stored.parts["manifest"])
+    manifest["methods"]["forward"]["checks"][0]["outputs"] = [1]
+    parts = stored.parts | {"manifest": msgspec.msgpack.encode(manifest)}
+    with pytest.raises(jv.ReplayError, match="guard"):
+        lite.from_bytes(container.pack(FORMAT, parts))(*sample.arguments(3, 4))
+
+
 def test_a_model_cannot_read_a_file(tmp_path, monkeypatch):
     stored = container.read(MODULE, FORMAT)
     manifest = msgspec.msgpack.decode(stored.parts["manifest"])

@@ -59,6 +59,13 @@ def changes_a_constant_after_reading_it(x):
     return first + x * factor
 
 
+def routes_to_experts(x):
+    rows, experts = x.flatten(0, 1), torch.arange(96.0).view(3, 8, 4).sin()
+    choices, order = rows[:, :3].argmax(1).sort(stable=True)
+    ends = choices.float().histc(3, 0, 2).cumsum(0, dtype=torch.int32)
+    return functional.grouped_mm(rows[order], experts, offs=ends), x.histc(7, -1, 1)
+
+
 def infers(module):
     return torch.inference_mode()(lambda x: module(x))
 
@@ -106,6 +113,7 @@ IDIOMS = {
     "scans": lambda: lambda x: (x.cumprod(1), x.cummax(2).values, (x * 99).logcumsumexp(1)),
     "pairs": lambda: lambda x: (torch.cdist(x, x + 1, 1), functional.bilinear(x, x, x.mT @ x)),
     "distribution": lambda: lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+    "experts": lambda: routes_to_experts,
     "small index": lambda: lambda x: x.scatter_add(2, torch.zeros(2, 5, 1).long(), x),
     "numpy on constants": lambda: lambda x: x + torch.from_numpy(np.sinc(np.arange(8, dtype="f"))),
     "seeded draws": lambda: lambda x: x + torch.tensor(np.random.default_rng(3).random(8, "f")),

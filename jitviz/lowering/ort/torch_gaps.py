@@ -40,6 +40,11 @@ def _aminmax(x: Tensor, *, dim: int | None = None, keepdim: bool = False) -> tup
     return x.amin(axes, keepdim), x.amax(axes, keepdim)
 
 
+def _sort(x: Tensor, *, stable: Any, dim: int = -1, descending: bool = False) -> Sequence[Tensor]:
+    """ONNX's TopK is stable."""
+    return x.topk(x.shape[dim], dim, largest=descending)
+
+
 def _kthvalue(x: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> list[Tensor]:
     parts = [part.narrow(dim, k - 1, 1) for part in x.topk(k, dim, largest=False)]
     return parts if keepdim else [part.squeeze(dim) for part in parts]
@@ -98,6 +103,22 @@ def _trilinear(*args: Any) -> Tensor:
     return torch.einsum(f"{','.join(terms)}->{result}", *args[:3])
 
 
+def _histc(x: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
+    if min == max:
+        raise NotImplementedError("its range depends on the data: give min and max")
+    x = x.reshape(-1, 1)
+    places = ((x - min) * bins / (max - min)).floor().clamp(max=bins - 1)
+    return ((places == torch.arange(bins)) & (x <= max)).to(x.dtype).sum(0)
+
+
+def _grouped_mm(rows: Tensor, experts: Tensor, ends: Tensor, *options: Any) -> Tensor:
+    """Each expert takes all the rows, since the lengths of the groups depend on the data."""
+    if (rows.dim(), experts.dim()) != (2, 3) or any(option is not None for option in options):
+        raise NotImplementedError("only rows in groups, times one matrix for each group")
+    groups = _searchsorted(ends, torch.arange(len(rows)), right=True).clamp(max=len(experts) - 1)
+    return (rows @ experts)[groups, torch.arange(len(rows))]
+
+
 # An op's stand-in, and how many of the op's outputs that gives.
 GAPS: dict[str, tuple[Callable[..., Any], int]] = {
     "aten._adaptive_avg_pool3d.default": (partial(_adaptive_pool, torch.mean), 1),
@@ -108,6 +129,7 @@ GAPS: dict[str, tuple[Callable[..., Any], int]] = {
     "aten._is_any_true.default": (torch.any, 1),
     "aten.masked_select.default": (_masked_select, 1),
     "aten.aminmax.default": (_aminmax, 2),
+    "aten.sort.stable": (_sort, 2),
     "aten.kthvalue.default": (_kthvalue, 2),
     "aten.median.default": (lambda x: _median(x.flatten(), 0)[0], 1),
     "aten.median.dim": (_median, 2),
@@ -120,6 +142,8 @@ GAPS: dict[str, tuple[Callable[..., Any], int]] = {
     "aten.copysign.Tensor": (lambda a, b: torch.where((b < 0) | (1 / b < 0), -a.abs(), a.abs()), 1),
     "aten.searchsorted.Tensor": (_searchsorted, 1),
     "aten.bucketize.Tensor": (lambda x, edges, **options: _searchsorted(edges, x, **options), 1),
+    "aten.histc.default": (_histc, 1),
+    "aten._grouped_mm.default": (_grouped_mm, 1),
     "aten._cdist_forward.default": (_cdist, 1),
     "aten._trilinear.default": (_trilinear, 1),
 }
