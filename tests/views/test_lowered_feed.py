@@ -85,6 +85,19 @@ def test_keeping_and_releasing_give_the_error_of_the_python_shown(low, count):
     assert variant["before"] == [pytest.approx(error_of(low), rel=1e-3)]
 
 
+@pytest.mark.parametrize(
+    ("blocks", "expected"), [((0, 1, 2), '["h.*.norm"]'), ((0, 2), '["h.0.norm", "h.2.norm"]')]
+)
+def test_the_same_scope_of_every_block_is_one_glob(blocks, expected):
+    def program(x):
+        return sum(layer(x, f"h.{block}.norm") for block in range(3))
+
+    low = jv.lower(jv.trace(program, X), "interpreter", precision="fp16")
+    feed = feed_of(low)
+    feed.answer("keep", {"handles": [h for b in blocks for h in handles_in(low, f"h.{b}.norm")]})
+    assert feed.read()[0]["variant"]["python"].endswith(f"keep_fp32={expected})")
+
+
 def test_a_scope_whose_name_is_a_glob_is_kept_by_handle():
     def program(x):
         return layer(x, "n*") + layer(x, "norm")

@@ -117,14 +117,21 @@ export class Inspector {
     if (state.debugger?.method !== lowering.name || !canRun) return null;
     const { position } = state.debugger;
     const isNext = focus.kernels.length === 1 && focus.kernels[0] === next;
-    const last = isNext ? lowering.kernels[position - 1] : undefined;
-    if ((isNext && !last) || (focus.handles.length > 1 && focus.kernels.length !== 1)) return null;
-    const handle = (last ?? focus).handles.findLast(({ kernels }) => kernels.length) ?? leading;
-    const key = [lowering, handle, handle.kernels.some((kernel) => kernel.position >= position)];
+    if (focus.handles.length > 1 && focus.kernels.length !== 1) return null;
+    const hasRun = ({ kernels }: Handle) =>
+      kernels.every((kernel) => kernel.isHelper || kernel.position < position);
+    const handle = isNext
+      ? lowering.kernels
+          .slice(0, position)
+          .flatMap((kernel) => (kernel.isHelper ? [] : kernel.handles))
+          .findLast(hasRun)
+      : (focus.handles.findLast(({ kernels }) => kernels.length) ?? leading);
+    if (!handle) return null;
+    const key = [lowering, handle, position];
     if (!this.values?.key.every((part, at) => part === key[at])) {
       this.values = { key, element: valuesOf(host, handle.id) };
     }
-    const title = last ? ["Last result: ", this.handleLinks([handle])] : "Value";
+    const title = isNext ? ["Last result: ", this.handleLinks([handle])] : "Value";
     return h("div.jv-value-box", h("div.jv-heading", title), this.values?.element);
   }
 

@@ -1,5 +1,5 @@
 /** One lowered method: the links between its lines, nodes, handles and kernels. */
-import { shortName } from "../graph/categories";
+import { categoryOf, shortName } from "../graph/categories";
 import type { Frame, Graph } from "../graph/data";
 import { errorOf, type Fate, type MethodData, type State } from "./data";
 
@@ -18,7 +18,7 @@ export interface Handle {
   /** Innermost first. */
   frames: Frame[];
   fate: Fate;
-  /** The one that does its work comes first, before any conversions. */
+  /** The one that is most like it comes first. */
   kernels: Kernel[];
   accuracy?: Accuracy;
 }
@@ -127,10 +127,13 @@ export class Lowering {
       const isHelper = helpers.has(position);
       return { position, name, op, precision, handles: members, leading, title, scope, isHelper };
     });
-    for (const helps of [false, true]) {
-      for (const kernel of this.kernels.filter(({ isHelper }) => isHelper === helps)) {
-        for (const handle of kernel.handles) handle.kernels.push(kernel);
-      }
+    for (const kernel of this.kernels) {
+      for (const handle of kernel.handles) handle.kernels.push(kernel);
+    }
+    for (const { op, kernels } of this.handles.values()) {
+      const working = kernels.filter(({ isHelper }) => !isHelper);
+      const main = working.findLast((k) => categoryOf(k.op) === categoryOf(op)) ?? working[0];
+      if (main) kernels.unshift(...kernels.splice(kernels.indexOf(main), 1));
     }
   }
 

@@ -8,7 +8,7 @@ import { sectionsOf, stepsOf } from "./sections";
 import { precisionLabel } from "./table";
 
 const HEIGHT = 84;
-const [LEFT, RIGHT, TOP, FLOOR] = [50, 10, 6, 62];
+const [LEFT, RIGHT, TOP, FLOOR] = [56, 10, 6, 62];
 const MOST_DECADES = 8;
 const WIDEST_BAR = 18;
 const DRAG_THRESHOLD = 4;

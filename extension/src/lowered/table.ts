@@ -7,6 +7,7 @@ import { formatError, precisionColour } from "./measures";
 
 const ROW_HEIGHT = 22;
 const SPARE_ROWS = 4;
+const NARROW = 620;
 
 interface Column {
   title: string;
@@ -17,6 +18,8 @@ interface Column {
   key(handle: Handle, lowering: Lowering): string | number;
   cell?(handle: Handle, context: Context): Child;
   isShown?(lowering: Lowering): boolean;
+  /** It gives way in a narrow table. */
+  isSpare?: boolean;
 }
 
 function errorColumn(title: string, key: "own" | "error", hint: string): Column {
@@ -50,6 +53,7 @@ const COLUMNS: Column[] = [
   },
   {
     title: "Line",
+    isSpare: true,
     width: "minmax(40px, 1.25fr)",
     key: (handle, lowering) => lowering.placeOf(handle),
     cell: (handle, { lowering }) => h("span.jv-tail", h("bdi", lowering.placeOf(handle))),
@@ -57,6 +61,7 @@ const COLUMNS: Column[] = [
   },
   {
     title: "Kernel",
+    isSpare: true,
     width: "minmax(70px, 1.25fr)",
     key: ({ kernels, fate }) => kernels[0]?.name ?? fate,
     cell: ({ kernels: [first, ...more], fate }) =>
@@ -120,7 +125,7 @@ export class HandleTable {
   private anchor: Handle | undefined;
   private picked: Focus | null = null;
   private awaited: Handle | undefined;
-  private resizes = new ResizeObserver(() => this.drawRows());
+  private resizes = new ResizeObserver(() => this.columns.length && this.draw());
 
   constructor(private context: Context) {
     this.resizes.observe(this.scroller);
@@ -160,7 +165,10 @@ export class HandleTable {
       .map(({ handle }) => handle);
     const total = lowering.handles.size.toLocaleString("en");
     fill(this.count, `${this.listed.length.toLocaleString("en")} of ${total}`);
-    const columns = COLUMNS.filter(({ isShown }) => isShown?.(lowering) ?? true);
+    const isNarrow = this.scroller.offsetWidth < NARROW;
+    const columns = COLUMNS.filter(
+      ({ isShown, isSpare }) => !(isSpare && isNarrow) && (isShown?.(lowering) ?? true),
+    );
     if (columns.length !== this.columns.length || columns.some((c, at) => c !== this.columns[at])) {
       this.columns = columns;
       this.drawHeader();

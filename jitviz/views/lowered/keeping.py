@@ -5,23 +5,29 @@ from __future__ import annotations
 import ast
 import json
 import linecache
+import re
 from collections import defaultdict
 from functools import cached_property
 from itertools import islice
 
+from jitviz.errors import UsageError
 from jitviz.lowering.module import LoweredModule
 from jitviz.lowering.selection import matching
 from jitviz.views.source_table import clean
 
 Targets = tuple[int | str, ...]
 
+_INDEX = re.compile(r"(?<=\.)\d+(?=\.|$)")  # a step of a path, as in encoder.block.3
+
 
 def kept_by(module: LoweredModule) -> frozenset[int]:
-    return frozenset[int]().union(*(method.keep for method in module._methods.values()))
+    """A glob also names a scope's weights, for which being kept means nothing."""
+    fates, methods = module.debug_info._fates, module._methods.values()
+    return frozenset(h for method in methods for h in method.keep if fates[h] == "kernel")
 
 
 class Namer:
-    """Names whole scopes by their paths, which people can read, and the rest by handle."""
+    """Names whole scopes by paths and globs, which people can read, and the rest by handle."""
 
     def __init__(self, module: LoweredModule) -> None:
         self._module = module
@@ -53,16 +59,22 @@ class Namer:
 
     def _name(self, kept: frozenset[int]) -> Targets:
         places, running = self._module.debug_info._places, self._running_by_path
-        paths: list[str] = []
+        globs: dict[str, int] = {}  # each with its first handle
         named: set[int] = set()
         for path in sorted(filter(None, running), key=len):
-            if running[path] <= kept and not running[path] <= named:
-                handles = matching(path, places)
-                if handles & running[""] <= kept:  # a path is also a glob, and may name more
-                    paths.append(path)
+            if not running[path] <= kept or running[path] <= named:
+                continue
+            widest = [_INDEX.sub("*", path), _INDEX.sub("*", path, count=1), path]
+            for glob in dict.fromkeys(widest):
+                try:
+                    handles = matching(glob, places) & running[""]
+                except UsageError:  # a name with brackets, which no glob of it matches
+                    continue
+                if running[path] <= handles <= kept and (glob == path or handles != running[path]):
+                    globs[glob] = min(handles)
                     named |= handles
-        paths.sort(key=lambda path: min(running[path]))
-        return (*paths, *sorted(kept - named))
+                    break
+        return (*sorted(globs, key=globs.__getitem__), *sorted(kept - named))
 
 
 def _lowering_call(module: LoweredModule) -> ast.Call | None:

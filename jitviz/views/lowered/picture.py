@@ -18,7 +18,7 @@ from jitviz.views.trace_feed import GraphFeed
 WIDTH, MARGIN, ROW_HEIGHT = 720, 16, 18
 PLOT_TOP, PLOT_HEIGHT = 36, 70
 LISTED_KERNELS = 5
-DECADES = 6  # below the largest error
+DECADES = 5  # below an error of 1
 INK, BAR, INFINITE = "#1f2328", "#f2662f", "#e5484d"
 
 
@@ -44,9 +44,8 @@ def _errors(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | 
     if not any(measured):
         return None
     errors = [max(own, default=0.0) for own in measured]
-    top = max(filter(math.isfinite, [*errors, 1e-2]))
-    heights = [min(max(1 + math.log10(e / top) / DECADES, 0), 1) if e else 0 for e in errors]
-    verdict = "" if output is None else f". The output is off by {output:.2g}"
+    heights = [min(max(1 + math.log10(e) / DECADES, 0), 1) if e else 0 for e in errors]
+    verdict = "" if output is None else f". The output is off by {output:#.2g}"
     return _Chart(f"each kernel's own error, on a log scale{verdict}", errors, heights)
 
 
