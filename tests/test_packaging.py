@@ -98,11 +98,11 @@ def test_a_base_install_does_the_main_job(
     if source == "wheel":
         call("pip", "install", "--no-compile", wheel)
     else:
-        url = f"jitviz @ git+{repository.as_uri()}"
+        url = f"jitviz @ git+file://localhost{repository}"
         call("pip", "install", "--no-compile", url, path=os.environ["PATH"])
 
     (tmp_path / "job.py").write_text(MAIN_JOB)
-    assert "[onnx]" in call("python", "job.py")
+    assert "'onnx' extra" in call("python", "job.py")
     call("jitviz", "view", "model.jvt", "-o", "page.html")
     assert (tmp_path / "page.html").stat().st_size > 50_000
     assert jv.__version__ in call("jitviz", "--version")

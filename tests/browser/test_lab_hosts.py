@@ -52,6 +52,7 @@ def test_notebook_7_shows_widgets_tabs_and_saved_views(lab, page):
     expect_selected(page, CELL.splitlines()[1])
     page.get_by_role("button", name="Open as tab").click()
     expect(page.locator(".jv-lab-tab .jv-box.jv-current")).to_have_text("cumsum")
+    assert page.locator(".jv-lab-tab").bounding_box()["width"] > 500
 
     with page.expect_response(
         lambda reply: reply.request.method == "PUT" and path.name in reply.url

@@ -30,6 +30,10 @@ t = jv.trace(double, np.ones(3, np.float32))
 with jv.watch() as w:
     for _ in w.each(range(3)):
         float(np.exp(jv.lazy.array(np.ones(4))).sum())
+class Net:
+    def forward(self, x):
+        return -x
+net = jv.trace_module(Net(), {'forward': np.ones(3)})
 low = jv.lower(t)
 cluster = jv.rpc.connect(workers=1, threads=1, timeout=120)
 cluster.deploy(t)(np.ones(3, np.float32));"""
@@ -113,6 +117,7 @@ def test_every_kind_of_object_is_listed_and_opens_as_a_tab(notebook):
     for group, name, counter, kind in [
         ("Traces", "t", "3 nodes", "trace"),
         ("Tries", "w", "3 steps", "trie"),
+        ("Modules", "net", "forward", "module"),
         ("Lowered modules", "low", f"{kernels} kernels", "lowered"),
         ("Clusters", "cluster", "1 worker", "cluster"),
     ]:
@@ -123,6 +128,7 @@ def test_every_kind_of_object_is_listed_and_opens_as_a_tab(notebook):
         expect(view.locator(".jv-toolbar").first).to_be_visible()
         expect(view.get_by_text("jitviz cannot show this")).to_have_count(0)
     expect(notebook.cell(0)).to_be_visible()
+    expect(panel.locator(".jv-lab-row .jv-title")).to_have_text(["t", "w", "net", "low", "cluster"])
 
     panel.get_by_text("Trie counters").click()
     cached = notebook.evaluate("jv.lazy.counters()['CachedCompile']")

@@ -54,7 +54,7 @@ export class OutputView extends Panel implements IRenderMime.IRenderer {
     if (this.shown === (stored?.data ?? "")) return;
     this.dropWidget();
     this.shown = stored?.data ?? "";
-    this.caption.textContent = "As saved in the notebook. Run the cell to inspect values.";
+    this.caption.textContent = "As saved in the notebook. Run the cell for a live view.";
     this.savedHolder.show();
     return this.saved.show(stored);
   }

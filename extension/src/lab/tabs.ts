@@ -90,7 +90,7 @@ export class Tabs {
   private add(notebook: NotebookPanel, target: Target): Tab {
     const tab = new Tab(notebook, target, this.contentFor(notebook, target));
     // The first goes beside the notebook, and later ones join it.
-    const sibling = this.tracker.find((other) => other.notebook === notebook);
+    const sibling = this.tracker.filter((other) => other.notebook === notebook).at(-1);
     const place = sibling
       ? { ref: sibling.id, mode: "tab-after" as const }
       : { ref: notebook.id, mode: "split-right" as const };

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jitviz.views.feed import Data
@@ -25,16 +24,9 @@ _LONGEST_TEXT = 200
 
 
 def listing() -> Data:
-    found = find_all()
-    watched = set()
-    for item in found:
-        with suppress(AttributeError):
-            watched.add(id(item.obj.cache) if item.kind == "Watch" else 0)
     rows = []
     counts: Counter[str] = Counter()
-    for item in sorted(found, key=lambda item: not item.names):
-        if not item.names and id(item.obj) in watched:
-            continue
+    for item in sorted(find_all(), key=lambda item: not item.names):
         if counts[item.kind] >= MOST_ROWS and not getattr(item.obj, "running", False):
             counts[item.kind] += 1
         elif row := _row(item):

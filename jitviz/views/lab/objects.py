@@ -2,8 +2,9 @@
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from IPython import get_ipython
@@ -15,6 +16,7 @@ from jitviz.views.source_table import clean
 _MOST_ITEMS = 100  # of a list, tuple or dict, looked through for names
 # Objects of these classes are parts of others, unless the user has a name for them.
 _PARTS = ("Module", "Method", "BackendDebugInfo")
+_HELD = {"Watch": attrgetter("cache"), "Method": attrgetter("_function._trace")}
 # Keeps a tab from taking an object of a restarted kernel for its own.
 _PROCESS = secrets.token_hex(4)
 _promised: dict[str | None, object] = {}
@@ -41,10 +43,11 @@ def find_all() -> list[Found]:
     """The newest first."""
     objects = living()
     names = _names({id(obj) for obj in objects.values()})
+    held = {id(_part_of(obj)) for obj in objects.values()}
     found = []
     for number, obj in reversed(objects.items()):
-        kind = next((cls.__name__ for cls in type(obj).__mro__ if cls.__name__ in FEEDS), None)
-        if kind and (id(obj) in names or kind not in _PARTS):
+        kind = _kind_of(obj)
+        if kind and (id(obj) in names or not (kind in _PARTS or id(obj) in held)):
             found.append(Found(obj, kind, f"{_PROCESS}-{number}", names.get(id(obj), [])))
     return found
 
@@ -54,6 +57,18 @@ def find(name: str | None, key: str | None) -> Found | None:
     found = find_all()
     named = (item for item in found if name in item.names)
     return next(named, None) or next((item for item in found if item.key == key), None)
+
+
+def _kind_of(obj: object) -> str:
+    return next((cls.__name__ for cls in type(obj).__mro__ if cls.__name__ in FEEDS), "")
+
+
+def _part_of(obj: Any) -> object:
+    """The object that `obj` stands for in a list."""
+    # Its constructor may still be running, and a method may be plain Python.
+    with suppress(AttributeError, KeyError):
+        return _HELD[_kind_of(obj)](obj)
+    return None
 
 
 def _names(ids: set[int]) -> dict[int, list[str]]:
