@@ -43,6 +43,8 @@ def trace(
     """
     if not callable(fn):
         raise UsageError(f"jv.trace needs a function or module, not a {type(fn).__name__}")
+    if not isinstance(kwargs, Mapping | None):
+        raise UsageError(f"kwargs is a dict of keyword arguments, not a {type(kwargs).__name__}")
     sample = as_call(args)
     call = Args(*sample.args, **sample.kwargs, **(kwargs or {}))
     target = _Target(fn)

@@ -14,6 +14,7 @@ from typing import Any
 from jitviz.capture.loans import Loans
 from jitviz.capture.locator import Locator
 from jitviz.capture.observer import Observer
+from jitviz.capture.ownership import task_owner
 from jitviz.capture.state import TracingState
 from jitviz.dialects import dialect_named, dialect_of, plain
 from jitviz.ir import (
@@ -46,7 +47,12 @@ Output = tuple[Any, ArrayType, Value | None]
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.recorders: list[Recorder] = []  # outermost first
+        self.started: list[Recorder] = []
+
+    @property
+    def recorders(self) -> list[Recorder]:
+        """Those that cover the running code, outermost first."""
+        return [item for item in self.started if not (item.owner and item.owner.is_elsewhere())]
 
 
 THREAD = _Thread()
@@ -54,7 +60,7 @@ THREAD = _Thread()
 
 def _stop_in_child() -> None:
     """A forked worker, such as a `DataLoader`'s, has nobody to report to."""
-    for recorder in THREAD.recorders:
+    for recorder in THREAD.started:
         recorder.recording = False
 
 
@@ -85,6 +91,7 @@ class Recorder:
         self.loans = Loans(self)
         self.observer = Observer(record, keep) if record.stats is not None or keep else None
         self.recording = False
+        self.owner = task_owner()
         self.depth = len(THREAD.recorders)
         self.is_elaborate = bool(self.observer or self.depth)  # whether ops need the general path
         self.weak = weakref.ref(self)

@@ -32,7 +32,7 @@ _REAL_ARRAY_HINT = (
 
 
 def globs_of(keep: str | Iterable[str]) -> tuple[str, ...]:
-    globs = (keep,) if isinstance(keep, str) else tuple(keep)
+    globs = tuple(keep) if isinstance(keep, Iterable) and not isinstance(keep, str) else (keep,)
     if not all(isinstance(glob, str) for glob in globs):
         raise UsageError(f"keep takes scope globs such as 'encoder.layer.*', not {keep!r}")
     return globs
@@ -67,8 +67,11 @@ class Session:
         trace._thread = threading.get_ident()
         trace.state._locator = recorder.locator
         trace.state.active = recorder.recording = True
-        cleanup.callback(discard, THREAD.recorders, recorder)
-        THREAD.recorders.append(recorder)
+        if recorder.owner:
+            cleanup.callback(recorder.owner.leave)
+            recorder.owner.enter()
+        cleanup.callback(discard, THREAD.started, recorder)
+        THREAD.started.append(recorder)
         self.numpy.start(cleanup)
         when_imported("torch", self._start_torch, cleanup)
 
@@ -189,7 +192,7 @@ class Session:
         """Break the cycles that would keep the graph and the inputs until the next collection."""
         for part in (self.survey, self.flattener, self.numpy, self.recorder.locator, self.recorder):
             vars(part).clear()
-        self.recorder.recording = False
+        self.recorder.recording, self.recorder.owner = False, None
         self._inputs.clear()
         self._namespaces.clear()
 

@@ -28,7 +28,7 @@ def global_state():
         json.JSONEncoder.default,
         private.active_modes(),
         list(sys.meta_path),
-        list(recorder.THREAD.recorders),
+        list(recorder.THREAD.started),
     )
 
 
@@ -219,6 +219,31 @@ def test_a_block_in_async_code():
     trace, y = asyncio.run(main(np.ones(2)))
     assert_same(y, np.full(2, 3.0))
     assert [node.scope.path for node in trace.graph][1:] == ["step", ""]
+
+
+def test_traces_in_tasks_that_take_turns_do_not_mix():
+    async def child(y):
+        return y.sin()
+
+    async def job(steps):
+        with jv.tracing() as trace:
+            x, y = np.ones(2), torch.ones(2)
+            for _ in range(steps):
+                x, y = x * 2, await asyncio.create_task(child(y))
+        return trace
+
+    async def bystander():
+        return type(np.ones(2)), torch.ones(2).tolist()
+
+    async def main():
+        return await asyncio.gather(job(1), job(2), bystander())
+
+    before = global_state()
+    first, second, seen = asyncio.run(main())
+    start, step = ["numpy.ones", "aten.ones.default"], ["numpy.multiply", "aten.sin.default"]
+    assert [node.op for node in first.graph] == start + step
+    assert [node.op for node in second.graph] == start + step * 2
+    assert seen == (np.ndarray, [1, 1]) and global_state() == before
 
 
 def test_a_data_loader_with_workers():

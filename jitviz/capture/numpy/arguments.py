@@ -41,7 +41,7 @@ def innermost_recorder(arguments: Any) -> Recorder | None:
         return found.pop() if found else None
     if not found <= set(THREAD.recorders):
         raise UsageError(
-            "this op mixes arrays from traces that are running in different threads. "
+            "this op mixes arrays from traces that are running in different threads or tasks. "
             "Let one trace end first, or pass it a plain array."
         )
     return max(found, key=lambda recorder: recorder.depth)

@@ -53,12 +53,16 @@ class RecordingMode(private.TorchDispatchMode):
         cleanup.callback(private.remove_mode, self)
         private.push_mode(self)
 
+    def sees(self) -> bool:
+        owner = self.recorder.owner
+        return self.recorder.recording and not (owner and owner.is_elsewhere())
+
     def __torch_dispatch__(
         self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or NO_KWARGS
         recorder = self.recorder
-        if not recorder.recording:
+        if not self.sees():
             return op(*args, **kwargs)
         if not isinstance(op, private.OpOverload):
             return self._run_unseen(op, args, kwargs)
@@ -256,5 +260,4 @@ def _random_state(operands: list[Value], kwargs: Mapping[str, Any]) -> tuple[str
 
 def recording_modes() -> list[RecordingMode]:
     """The traces that would see an op now, outermost first."""
-    modes = private.active_modes()
-    return [mode for mode in modes if type(mode) is RecordingMode and mode.recorder.recording]
+    return [mode for mode in private.active_modes() if type(mode) is RecordingMode and mode.sees()]
