@@ -22,7 +22,7 @@ class WrongCall(UsageError, TypeError):
 
 
 def signature_of(method: Method) -> inspect.Signature:
-    kinds = type(inspect.Parameter.KEYWORD_ONLY)
+    kinds: Any = type(inspect.Parameter.KEYWORD_ONLY)
     return inspect.Signature(
         [inspect.Parameter(_identifier(item.name), kinds(item.kind)) for item in method.parameters]
     )

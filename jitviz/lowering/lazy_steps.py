@@ -7,6 +7,7 @@ from jitviz.errors import BackendError
 from jitviz.ir import Graph
 from jitviz.lite.engine import Engine, checked_providers, session_options
 from jitviz.lowering.numpy_onnx import translate
+from jitviz.lowering.ort.patterns import fuse
 from jitviz.lowering.translation import Untranslatable
 from jitviz.trie.lazy.offload import Kernel, Refused
 
@@ -16,6 +17,7 @@ def compile_step(graph: Graph) -> Kernel:
         model = translate(graph).model
     except Untranslatable as error:
         raise Refused([node.id for node, _ in error.reasons]) from error
+    fuse(model)
     options = session_options()
     # A trie keeps many plans, and the threads of an idle one must not hold a core.
     options.add_session_config_entry("session.force_spinning_stop", "1")

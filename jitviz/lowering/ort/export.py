@@ -91,7 +91,7 @@ def _write_beside(path: Path, model: onnx.ModelProto, large: dict[str, np.ndarra
         for tensor in model.graph.initializer:
             if tensor.name in large:
                 offset = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
-                length = file.write(large[tensor.name].reshape(-1).view(np.uint8))
+                length = file.write(large[tensor.name].reshape(-1).view(np.uint8).data)
                 del tensor.external_data[:]
                 for key, entry in (("location", path.name), ("offset", offset), ("length", length)):
                     tensor.external_data.add(key=key, value=str(entry))

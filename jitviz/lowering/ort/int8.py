@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
 from onnxruntime.quantization import QDQQuantizer, QuantType
 from onnxruntime.quantization.calibrate import TensorData
 from onnxruntime.quantization.quant_utils import add_infer_metadata
@@ -161,7 +161,7 @@ def _quantise(net: Net, op: Op, ranges: Mapping[str, TensorData]) -> dict[str, _
     return parts
 
 
-def _float(name: str) -> object:
+def _float(name: str) -> ValueInfoProto:
     return helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
 
 

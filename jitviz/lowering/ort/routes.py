@@ -88,7 +88,8 @@ def _joined(graph: Graph, first: _Part, second: _Part) -> Translation:
     import onnx_ir
 
     joined = Translation(second.made.model, {})
-    inputs, outputs, nodes, weights = {}, {}, [], []
+    outputs: dict[Value, onnx_ir.Value] = {}
+    inputs, nodes, weights = {}, [], []
     for prefix, part in (("numpy", first), ("torch", second)):
         own = part.made.model.graph
         for value, made in zip(part.inputs, list(own.inputs), strict=True):

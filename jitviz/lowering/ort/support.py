@@ -13,7 +13,7 @@ from jitviz.lowering.ort.net import Additions, Net, Op, Role
 from jitviz.lowering.ort.sessions import engine_of, kernel_options
 
 # The types that hold every value of a narrow one.
-_WIDER = {
+_WIDER: dict[int, tuple[int, ...]] = {
     **dict.fromkeys(
         (
             TensorProto.BOOL,

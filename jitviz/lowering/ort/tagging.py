@@ -97,7 +97,7 @@ def _read(program: Program, model: onnx_ir.Model) -> Net:
     domains = {node.domain for node in graph.all_nodes()} | {""}
     opsets = {name: version for name, version in graph.opset_imports.items() if name in domains}
     types = {
-        str(value.name): int(value.dtype)
+        str(value.name): int(value.type.dtype)
         for node in graph
         for value in node.outputs
         if isinstance(value.type, onnx_ir.TensorType)

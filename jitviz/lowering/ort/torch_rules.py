@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -151,7 +152,7 @@ RULES: dict[str, tuple[Callable[..., Any], int]] = {
     "aten.mkldnn_rnn_layer.default": (_lstm_layer, 3),
     "aten.max_pool2d_with_indices.default": (torch.max_pool2d, 1),
     "aten.max_pool3d_with_indices.default": (torch.max_pool3d, 1),
-    "aten.native_batch_norm.default": (lambda *args: torch.batch_norm(*args, False), 1),
+    "aten.native_batch_norm.default": (partial(torch.batch_norm, cudnn_enabled=False), 1),
     "aten.native_layer_norm.default": (torch.layer_norm, 1),
     "aten.embedding.default": (_embedding, 1),
     "aten.scatter_add.default": (_scatter_add, 1),
