@@ -63,6 +63,14 @@ def test_functions_stay_compiled_and_real_recompiles_are_listed():
     assert [getattr(*reporter) for reporter in reporters] == before
 
 
+def test_a_miss_in_generated_code_has_the_users_line():
+    compiled = torch.compile(scaled, backend="eager")
+    with jv.watch() as w:
+        for batch in w.each([torch.ones(2), torch.ones(3)]):
+            compiled(batch)
+    assert w.divergences().file.tolist() == [__file__]
+
+
 def test_a_recompile_without_a_miss_is_unstable():
     compiled, x = torch.compile(scaled, backend="eager"), torch.ones(2)
     with jv.watch() as w:

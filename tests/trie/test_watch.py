@@ -180,6 +180,15 @@ def test_the_clause_that_holds_only_one_way_is_named(step, named, items):
     assert watch_each(step, items).divergences().after[0].endswith(named)
 
 
+def test_set_up_in_the_first_step_is_not_blamed_on_a_branch():
+    with jv.watch() as w:
+        X.neg()
+        for _ in range(2):
+            unrolled(1)
+            jv.mark_step()
+    assert w.divergences().after.tolist() == [""]
+
+
 def test_a_shape_that_data_decides_is_told():
     (row,) = watch_each(lambda x: x[x > 0].sum(), [X, -X]).divergences().itertuples()
     assert "data decides the shape of aten.index" in row.message
@@ -252,6 +261,16 @@ def test_it_changes_nothing_and_leaves_the_loader_out():
     assert_same((net.state_dict(), torch.get_rng_state()), (expected.state_dict(), state))
     assert (len(w.steps()), new_steps(w)) == (10, (0, 1))
     assert not w.cache.to_frame().op.str.contains("stack|randperm|uniform").any()
+
+
+def test_tensors_that_it_has_seen_can_be_swapped():
+    swap = torch.utils.swap_tensors
+    with jv.watch() as w:
+        for _ in w.each(range(2)):
+            first, second = X.neg(), X + 1
+            torch.utils.swap_tensors(first, second)
+    assert (first.tolist(), second.tolist()) == ([2, 2], [-1, -1])
+    assert torch.utils.swap_tensors is swap
 
 
 def test_each_agrees_with_marks_and_survives_a_break():

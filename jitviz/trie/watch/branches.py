@@ -66,13 +66,9 @@ def _branch(before: Sequence[TrieOp], sides: Sequence[TrieOp]) -> Frame | None:
     ways = [_lines(op) for op in (*sides, *before[-1:])][:2]
     around = [{_place(clause) for frame in way for clause in _clauses(frame)} for way in ways]
     shared = around[0] & around[1] if len(ways) > 1 else set()
-    for way in ways[: len(sides)]:
-        for frame in way:
-            for clause in _clauses(frame):
-                # With no op before it, a loop around the op is most likely the watched one.
-                is_watched = len(ways) == 1 and clause.text.startswith("for ")
-                if _place(clause) not in shared and not is_watched:
-                    return _opening(clause)
+    for clause in _suspects(ways, len(sides)):
+        if _place(clause) not in shared:
+            return _opening(clause)
     for way in ways[: len(sides)]:
         if way and " if " in way[0].text and " else " in way[0].text:
             return way[0]
@@ -84,6 +80,25 @@ def _branch(before: Sequence[TrieOp], sides: Sequence[TrieOp]) -> Frame | None:
             clauses = (clause for frame in way for clause in _clauses(frame))
             return next((clause for clause in clauses if clause.text.startswith(_LOOPS)), None)
     return None
+
+
+def _suspects(ways: list[list[Frame]], sides: int) -> Iterator[Frame]:
+    """The clauses that may have decided, likeliest first."""
+    first, later = ways[0], []
+    if sides == 2:
+        for depth, pair in enumerate(zip(*(way[::-1] for way in ways), strict=False), 1):
+            if _place(pair[0]) != _place(pair[1]):
+                # The way that is earlier in the source does the extra work. The other may run in
+                # every step, so the clauses inside what it calls decide nothing.
+                first, second = ways if pair[0].line < pair[1].line else ways[::-1]
+                later = [second[-depth]]
+                break
+    if len(ways) == 1:
+        first, later = [], first
+    for frame in first:
+        yield from _clauses(frame)
+    for frame in later:  # a `for` here is most likely the watched loop
+        yield from (clause for clause in _clauses(frame) if not clause.text.startswith("for "))
 
 
 def _clauses(site: Frame) -> Iterator[Frame]:

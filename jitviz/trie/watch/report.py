@@ -118,7 +118,7 @@ def compile_findings(cause: str, events: Iterable[CompileEvent]) -> list[Finding
     findings = []
     for repeats in groups.values():
         last, steps = repeats[-1], list(dict.fromkeys(event.step for event in repeats))
-        reason = last.reason.partition("\n")[0]
+        reason = " ".join(last.reason.partition("\n")[0].split())
         text = f"{last.function}, at {line_of(last.site)}: {reason}"
         findings.append(Finding(cause, steps, text, "", last.site))
     return findings

@@ -135,6 +135,9 @@ class Stepper(Walker):
             self._locator = Locator(Graph(), self.root, [])
         if self._locator is not None:
             op.scope, op.stack = self._locator.locate(frame)
+            # Code that `torch.compile` generated has no line that the user could look at.
+            while op.stack and op.site and op.site.file.startswith("<eval_with_key>"):
+                op.stack = op.stack.caller
         self.cache.insert(op)
         self.misses += 1
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping
+from functools import wraps
 from types import FrameType
 from typing import Any
 from weakref import ref
@@ -10,7 +11,7 @@ from weakref import ref
 import torch
 
 from jitviz.capture.frames import outwards
-from jitviz.capture.patches import Cleanup
+from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch import DIALECT, private
 from jitviz.ir import NO_KWARGS, Kind, Value, map_leaves
 from jitviz.trie.op import ROOT_SCOPE, STEP_INPUT, Opaque, ScalarInput, TrieOp, literal_key
@@ -65,6 +66,7 @@ class WatchMode(private.TorchDispatchMode):
 
     def start(self, cleanup: Cleanup) -> None:
         cleanup.callback(self._stop)
+        _SWAPS.use(cleanup)
         private.push_mode(self)
 
     def _stop(self) -> None:
@@ -164,6 +166,25 @@ class WatchMode(private.TorchDispatchMode):
         if kind is float and self._stepper.floats_are_data:
             return _FLOAT
         return item if kind is int or item is None or kind in _LITERALS else Opaque(kind.__name__)
+
+
+def _allow_swaps(undo: Cleanup) -> None:
+    """`swap_tensors`, which `Module.to` may call, refuses a tensor that has a weak reference."""
+    owner: Any = torch.utils
+    swap = owner.swap_tensors
+
+    @wraps(swap)
+    def swap_tensors(t1: torch.Tensor, t2: torch.Tensor) -> None:
+        for mode in private.active_modes():
+            if isinstance(mode, WatchMode):
+                mode._places.pop(id(t1), None)
+                mode._places.pop(id(t2), None)
+        swap(t1, t2)
+
+    set_attribute(undo, owner, "swap_tensors", swap_tensors)
+
+
+_SWAPS = SharedPatch(_allow_swaps)
 
 
 def _is_loading(frame: FrameType) -> bool:
