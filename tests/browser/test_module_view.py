@@ -1,4 +1,7 @@
+import re
+
 import numpy as np
+import torch
 from playwright.sync_api import expect
 
 import jitviz as jv
@@ -27,6 +30,17 @@ module
 """
 
 
+class Looping(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.cell, self.spare = torch.nn.Tanh(), torch.nn.ReLU()
+
+    def forward(self, x):
+        for _ in range(x.size(0)):
+            x = self.cell(x)
+        return x
+
+
 def test_the_view_lists_the_hierarchy_and_opens_each_method(notebook):
     view = notebook.run(MODULE)
     expect(view.locator(".jv-module > nav")).to_contain_text("76 parameters")
@@ -38,6 +52,11 @@ def test_the_view_lists_the_hierarchy_and_opens_each_method(notebook):
     view.get_by_role("tab", name="embed(x)").click()
     expect(view.locator(".jv-method-graph:visible")).to_contain_text("softmax")
     expect(view.locator(".jv-unused")).to_have_count(2)
+
+
+def test_a_submodule_that_runs_only_in_a_loop_is_not_dimmed(show_offline):
+    view = show_offline(jv.load(torch.jit.script(Looping())))
+    expect(view.locator(".jv-unused")).to_have_text([re.compile("spare")])
 
 
 def test_a_plain_objects_names_stay_text_offline(show_offline):

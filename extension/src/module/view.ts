@@ -14,6 +14,8 @@ interface MethodData {
   trace: TraceData;
   /** For each node, the row of its submodule. */
   owners: number[];
+  /** The rows of the submodules that run in its subgraphs. */
+  nested: number[];
   /** The ids of its parameters' nodes. */
   weights: number[];
 }
@@ -104,7 +106,7 @@ export class ModuleView implements View<ModuleData> {
       this.list,
       this.methods.map((method, row) => this.methodLine(method, row)),
     );
-    this.hierarchy.showUse(this.methods[index].owners);
+    this.hierarchy.showUse([...this.methods[index].owners, ...this.methods[index].nested]);
   }
 
   private methodLine(method: MethodData, index: number): HTMLElement {
