@@ -61,7 +61,8 @@ export class Polling {
         this.restUntil = performance.now() + link.restMs;
       } else {
         widget.showLack(presence);
-        if (presence === "absent" && link.busy) delay = PROBE_REST_MS;
+        if (presence === "absent" && link.busy) delay = 0;
+        this.restUntil = performance.now() + PROBE_REST_MS;
       }
     } catch (error) {
       if (!(error instanceof Lost) && link === this.link) widget.showLack(error as Error);

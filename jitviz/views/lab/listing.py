@@ -48,7 +48,7 @@ def _row(item: Found) -> Data | None:
     if about is None or (about.pop("empty", False) and not item.names):
         return None
     name = item.names[0] if item.names else None
-    blank = {"state": None, "counters": {}, "scopes": []}
+    blank: Data = {"state": None, "counters": {}, "scopes": []}
     title = clean(about["title"])[:_LONGEST_TEXT]
     return blank | about | {"kind": item.kind, "key": item.key, "name": name, "title": title}
 
