@@ -99,6 +99,7 @@ def test_an_exported_program_keeps_its_structure_and_effects(functional):
 
 ELSEWHERE = """
 import collections, dataclasses, torch
+from torch.ao.quantization.fx import _decomposed
 from torch.utils import _pytree
 
 Pair = collections.namedtuple("Pair", "low high")
@@ -116,9 +117,11 @@ def twice(x: torch.Tensor) -> torch.Tensor:
     return x * 2
 
 twice.register_fake(torch.empty_like)
+quantise = torch.ops.quantized_decomposed.quantize_per_tensor.default
 
 for name, forward in [
     ("classes", lambda _, x: Output(x.sum(), Pair(x.min(), x.max()))),
+    ("quantised", lambda _, x: quantise(x, 0.5, 0, 0, 255, torch.uint8)),
     ("op", lambda _, x: twice(x)),
 ]:
     net = type("Net", (torch.nn.Module,), {"forward": forward})()
@@ -128,13 +131,13 @@ for name, forward in [
 
 def test_a_program_from_code_that_is_not_here(tmp_path):
     subprocess.run([sys.executable, "-c", ELSEWHERE], cwd=tmp_path, check=True)
-    registered = dict(torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE)
     trace = jv.load(tmp_path / "classes.pt2", trust=True)
     result = trace(torch.arange(3.0))
     assert (result["total"], result["ends"].high) == (3, 2)
     assert "theirs.Output" in " ".join(trace.notices)
-    assert registered == torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
-    with pytest.raises(jv.FormatError, match=r"not imported here: .*theirs\.twice"):
+    assert "theirs.Output" not in torch.utils._pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
+    assert jv.load(tmp_path / "quantised.pt2", trust=True)(torch.ones(3)).tolist() == [2, 2, 2]
+    with pytest.raises(jv.FormatError, match=r"uses the op torch\.ops\.theirs\.twice"):
         jv.load(tmp_path / "op.pt2", trust=True)
 
 

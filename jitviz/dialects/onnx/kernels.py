@@ -80,7 +80,7 @@ class Kernel:
 @cache
 def _ops_defined_by_shapes() -> set[str]:
     """Where it has no kernel for one of these, ONNX Runtime writes it out for its operands."""
-    schemas = onnx.defs.get_all_schemas()
+    schemas: Any = onnx.defs.get_all_schemas()
     return {f"onnx.{item.name}" for item in schemas if item.has_context_dependent_function}
 
 

@@ -1,11 +1,15 @@
 """PyTorch's own formats and objects. Each is read by PyTorch, and then converted."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from jitviz.container import FilePath
 from jitviz.errors import FormatError, JitvizError
+
+# As torch.export and TorchScript say it.
+_UNKNOWN_OP = re.compile(r"failed to resolve (\S+) to an operator|Unknown builtin op: (\S+)\.")
 
 
 @contextmanager
@@ -20,7 +24,12 @@ def read_by(tool: str, path: FilePath) -> Iterator[None]:
         while root.__cause__ is not None:
             root = root.__cause__
         cause = next(filter(None, str(root).splitlines()), type(root).__name__)
+        if op := _UNKNOWN_OP.search(str(error)):
+            raise FormatError(
+                f"{os.fspath(path)} uses the op {op[1] or op[2]}, which is not defined here. "
+                "Import the library that defines it, and then call jv.load."
+            ) from error
         raise FormatError(
             f"{tool} cannot read {os.fspath(path)}. It is damaged, is from another version, or "
-            f"needs ops or classes that are not imported here: {cause}"
+            f"needs ops or classes that are not imported here: {cause[:200]}"
         ) from error

@@ -76,7 +76,8 @@ def _info_of(
             if (own := source.meta.get("debug_handle")) is not None:
                 handle = handles[node.id] = own + shift
                 # The parts of a decomposed op share its handle, which stands for the last real one.
-                if handle not in places or not is_view(node):
+                is_real = not (is_view(node) or node.op.startswith("quantized_decomposed."))
+                if handle not in places or is_real:
                     places[handle] = Place(method, node)
         kernels[method] = _kernels(record, graph, handles, places, shift)
     listed = [kernel for own in kernels.values() for kernel in own.values()]

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from inspect import Parameter, Signature
 from itertools import count
 from pathlib import PurePath
@@ -29,6 +30,7 @@ _ASSUMED_LENGTH = 2
 
 
 def load(path: container.FilePath, *, sample: Any = None) -> ImportedTrace:
+    import_module("torch.ao.quantization.fx._decomposed")  # defines a quantised program's ops
     with stand_ins(path) as missing:
         with container.reading(path) as file, read_by("torch.export", path), _logged_causes():
             program = torch.export.load(file)

@@ -44,7 +44,7 @@ _CONVERSIONS = {
     math.trunc: "python.int",
 }
 # NumPy computes these, and its scalar is then made a Python number again.
-_THROUGH_NUMPY = {
+_THROUGH_NUMPY: dict[Any, str] = {
     **{torch.sym_max: "maximum", torch.sym_min: "minimum", torch.sym_not: "logical_not"},
     **{math.floor: "floor", math.ceil: "ceil"},
 }

@@ -205,7 +205,7 @@ def _is_changed(collection: Any) -> bool:
 
 def _inlined(call: Any) -> Any:
     """The graph of a called function, which Python can reach only by having it inlined."""
-    graph = torch._C.Graph()
+    graph: Any = torch._C.Graph()
     function, *operands = call.inputs()
     clones = {
         function.unique(): graph.appendNode(graph.createClone(function.node(), None)).output()

@@ -25,7 +25,7 @@ def stand_ins(path: container.FilePath) -> Iterator[list[str]]:
         missing = {name: fields for name, fields in _classes_in(path) if name not in known}
     with ExitStack() as undo:
         for name, fields in missing.items():
-            cls = type("StandIn", (), {}) if fields is None else namedtuple("Result", fields)  # type: ignore[misc]
+            cls = type("StandIn", (), {}) if fields is None else namedtuple("Result", fields)
             pytree._private_register_pytree_node(
                 cls,
                 _flatten,
@@ -72,7 +72,7 @@ def _classes_in(path: container.FilePath) -> Iterator[tuple[str, list[str] | Non
             for name, item in module.get("treespec_namedtuple_fields", {}).items():
                 yield name, item["field_names"]
             for entry in module["module_call_graph"]:
-                call = entry["signature"]
+                call = entry.get("signature")
                 specs = [json.loads(call[key])[1] for key in ("in_spec", "out_spec") if call]
                 for spec in specs:
                     specs += spec["children_spec"]
