@@ -95,6 +95,10 @@ abstract class GraphColumn {
   }
 
   private mark(): void {
+    // Most steps within a decomposed op have no known shape.
+    for (const shape of this.pane.element.querySelectorAll(".jv-shape")) {
+      if (shape.textContent === "?") shape.remove();
+    }
     for (const box of this.pane.element.querySelectorAll<HTMLElement>(".jv-box[data-node]")) {
       for (const [name, nodes] of this.marks) {
         box.classList.toggle(name, nodes.has(Number(box.dataset.node)));

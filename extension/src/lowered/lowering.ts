@@ -180,7 +180,14 @@ export class Lowering {
     const harm = ({ accuracy }: Kernel) => Math.min(accuracy?.own ?? 0, 1);
     const worst = this.kernels.reduce((most, kernel) => Math.max(most, harm(kernel)), 0);
     const least = worst < 0.5 ? worst : 0.25;
-    return worst > 0 ? this.kernels.find((kernel) => harm(kernel) >= least) : undefined;
+    const suspects = this.kernels.filter((kernel) => worst > 0 && harm(kernel) >= least);
+    // Kernels whose values cannot be seen apart share one error, which the rounding ones made.
+    const alike = suspects.filter(({ accuracy }) => accuracy?.own === suspects[0].accuracy?.own);
+    const isMain = (kernel: Kernel) => kernel.leading.kernels[0] === kernel;
+    const rounds = (kernel: Kernel) =>
+      kernel.precision !== "fp32" && categoryOf(kernel.op) !== "shape";
+    const rounding = Number.isFinite(alike[0]?.accuracy?.own) ? alike.filter(rounds) : [];
+    return rounding.find(isMain) ?? alike.find(isMain) ?? alike[0];
   }
 }
 
