@@ -51,11 +51,6 @@ class GraphTable:
     def __len__(self) -> int:
         return len(self.columns["call"])
 
-    @property
-    def hides_unread(self) -> bool:
-        """A cell's inputs include the old values of variables that it only goes on to assign."""
-        return self.graph.name == "cell"
-
     def read(self, cursor: Cursor | None = None, most: int | None = None) -> tuple[Data, Cursor]:
         """The rows since `cursor`, after taking in at most `most` more nodes."""
         self.extend(most)
@@ -64,7 +59,6 @@ class GraphTable:
             for name, values in self.results().items()
         ]
         data: Data = {"name": clean(self.graph.name), "results": results}
-        data["hidesUnread"] = self.hides_unread
         for name, column in self.columns.items():
             data[name] = column[cursor[name] if cursor else 0 :]
         return data, {name: len(column) for name, column in self.columns.items()}

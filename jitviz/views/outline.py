@@ -73,10 +73,7 @@ class Outline:
         self._is_input = is_input
         # Inputs go first, wherever they were first read.
         order = np.argsort(~is_input, kind="stable")
-        hidden = is_input & table.hides_unread
-        hidden[self._sources] = False
-        hidden[absorbed] = True
-        shown = order[~hidden[order]]
+        shown = order[~np.isin(order, absorbed)]
         self.root = Part(shown, self.graph.root, is_scope=True)
         self._open(most)
         self.boxes = [part for part in self.walk() if not part.parts and len(part.nodes)]

@@ -1,10 +1,14 @@
-"""The `%%trace` magic."""
+"""The `%%trace` magic. `%load_ext` imports all it needs, so the first traced cell is quick."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from jitviz.capture.cell import CellTracing
 from jitviz.views.cell import Cell, MagicParser
+from jitviz.views.lab.objects import promised
+from jitviz.views.trace_feed import TraceFeed
+from jitviz.views.widget import LiveView, displayed
 
 
 def trace(line: str, body: str) -> Any:
@@ -16,11 +20,6 @@ def trace(line: str, body: str) -> Any:
     --stats      record each node's range, and its counts of NaN and infinity
     --keep GLOB  keep the values of the scopes that match; may be given several times
     """
-    from jitviz.capture.cell import CellTracing
-    from jitviz.views.lab.objects import promised
-    from jitviz.views.trace_feed import TraceFeed
-    from jitviz.views.widget import LiveView, displayed
-
     parser = MagicParser("trace")
     parser.add_argument("--stats", action="store_true")
     parser.add_argument("--keep", action="append", default=[], metavar="GLOB")

@@ -11,7 +11,6 @@ import torch
 from playwright.sync_api import expect
 
 import jitviz as jv
-from jitviz.capture.cell import CellTracing
 from tests.browser.programs import flat_chain, scoped_chain, traced_stack
 
 pytestmark = pytest.mark.browser
@@ -210,16 +209,6 @@ def test_a_loop_whose_first_pass_differs_folds_from_its_top(show_offline):
     names = ["x", "sin", "negative", "cos", "tanh", "loop", "result"]
     expect(view.locator(".jv-box .jv-name")).to_have_text(names)
     expect(view.locator(".jv-box[data-form=repeat]")).to_contain_text("sin, cos, tanh×7")
-
-
-def test_a_cells_old_variables_get_no_box_but_unused_arguments_do(show_offline):
-    cell, variables = "y = -x\nz = y + 1", {"x": np.ones(2), "y": np.ones(2)}
-    with CellTracing(cell, variables) as trace:
-        exec(cell, variables)
-    expect(show_offline(trace).locator(".jv-box[data-form=input]")).to_have_text(["x"])
-
-    trace = jv.trace(lambda x, y: -x, (np.ones(2), np.ones(2)))
-    expect(show_offline(trace).locator(".jv-box[data-form=input]")).to_have_text(["x", "y"])
 
 
 def test_markup_in_names_and_source_stays_text(show_offline):

@@ -130,6 +130,12 @@ def test_a_selected_node_shows_its_value(notebook):
     value.get_by_label("Axis 0").fill("1")
     expect(value.locator("td").nth(1)).to_have_text("-601")
 
+    scoped = notebook.run(
+        "def twice(x):\n    return x + 1 + x\njv.trace(lambda x: twice(x) - twice(x), x)"
+    )
+    scoped.locator('.jv-box[data-scope="twice"]').first.click()
+    expect(scoped.locator(".jv-value")).to_contain_text("1200 ± 692.8")
+
     notebook.run("x += 1")
     view.locator(".jv-box", has_text="add").click()
     expect(value).to_contain_text("keep=")
@@ -169,18 +175,59 @@ def test_a_page_reload_in_mid_run_recovers(notebook):
     expect(view.locator(".jv-verdict")).to_have_text("Replays")
 
 
-def test_reruns_leak_nothing_and_the_code_is_sent_once(notebook):
-    notebook.run("import comm, threading\nx = np.ones(3)")
-    cell = notebook.add("%%trace\ny = np.sin(x)")
-    comms = "comm.get_comm_manager().comms"
-    notebook.run(cell)
-    before = notebook.evaluate(f"len({comms})")
+RERUN = """async (times) => {
+    window.roots ??= [];
+    for (let run = 0; run < times; run++) {
+        await jupyterapp.commands.execute('notebook:run-cell');
+        const root = document.querySelector('.jv-root');
+        if (root) roots.push(new WeakRef(root));
+    }
+}"""
+KERNEL_HOLDS = """\
+import comm, gc, threading
+def holds():
+    gc.collect()
+    kinds = [type(item).__name__ for item in gc.get_objects()]
+    counts = [kinds.count(kind) for kind in ("Trace", "Node", "LiveView", "Layout", "GraphTable")]
+    return [len(comm.get_comm_manager().comms), *counts]
+x = np.ones(3)"""
 
-    for _ in range(8):
-        view = notebook.run(cell)
-        expect(view.locator(".jv-verdict")).to_be_visible()
 
-    assert notebook.evaluate(f"len({comms})") == before
+def test_two_hundred_reruns_leak_nothing_and_the_code_is_sent_once(notebook):
+    page = notebook.page
+    devtools = page.context.new_cdp_session(page)
+    notebook.run(KERNEL_HOLDS)
+    view = notebook.run("%%trace\ny = np.sin(x)")
+    expect(view.locator(".jv-verdict")).to_be_visible()
+    before = notebook.evaluate("holds()")
+
+    page.evaluate(RERUN, 200)
+
+    expect(view.locator(".jv-verdict")).to_be_visible()
     notebook.wait_until("'jitviz-views' not in [thread.name for thread in threading.enumerate()]")
+    assert notebook.evaluate("holds()") == before
     widgets = "__import__('ipywidgets').Widget.get_manager_state()['state'].values()"
     assert notebook.evaluate(f"sum(len(str(state)) > 20_000 for state in {widgets})") == 1
+    assert page.evaluate("roots.length") > 20
+    for _ in range(60):
+        devtools.send("HeapProfiler.collectGarbage")
+        living = page.evaluate("new Set(roots.map((root) => root.deref()).filter(Boolean)).size")
+        if living <= 2:
+            break
+        page.wait_for_timeout(500)
+    assert living <= 2
+
+
+def test_a_trace_past_its_limit_says_so_while_the_cell_runs_on(notebook):
+    notebook.run("import jitviz.capture.recorder\njitviz.capture.recorder.MAX_NODES = 10")
+    gates = Gates(notebook)
+    view = gates.start()
+
+    expect(view.locator(".jv-notice")).to_contain_text("limit of 10 nodes")
+    gates.open(0, 1, 2)
+    notebook.finish()
+
+    expect(view.locator(".jv-verdict")).to_have_text("Does not replay")
+    expect(view.locator(".jv-node-count")).to_have_text("11 nodes")
+    expected = "np.exp(-inner(np.exp(-inner(np.exp(-inner(inner(x)))))))"
+    assert notebook.evaluate(f"type(y) is np.ndarray and np.array_equal(y, {expected})")

@@ -70,8 +70,6 @@ export interface SourceFile {
 /** The rows that `jitviz.views.graph_table` appended. Ids are sent as differences. */
 export interface GraphUpdate {
   name: string;
-  /** Whether an input that nothing reads goes without a box. */
-  hidesUnread?: boolean;
   call: number[];
   scope: number[];
   stack: number[];
@@ -119,7 +117,6 @@ function extend<Row>(column: Row[], rows: Row[]): void {
 
 export class Graph {
   name = "";
-  hidesUnread = false;
   readonly call: number[] = [];
   readonly scope: number[] = [];
   readonly stack: number[] = [];
@@ -153,7 +150,6 @@ export class Graph {
 
   append(update: GraphUpdate): void {
     this.name = update.name;
-    this.hidesUnread = !!update.hidesUnread;
     this.results = update.results;
     for (const row of update.calls) {
       this.calls.push({ ...row, name: shortName(row.op), category: categoryOf(row.op) });

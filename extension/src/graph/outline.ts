@@ -127,7 +127,7 @@ export class Outline {
       if (absorbed[node] || (stage !== null && Math.min(call.stage, 1) !== stage)) continue;
       if (saved.size && saved.has(node)) continue;
       if (call.kind !== "input") ops[count++] = node;
-      else if (isRead[node] || !graph.hidesUnread) inputs.push(node);
+      else inputs.push(node);
     }
     ops.length = count;
     const order = inputs.concat(ops);

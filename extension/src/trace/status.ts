@@ -5,6 +5,10 @@ import type { GraphPane } from "../graph/pane";
 import type { Run, TraceData } from "./run";
 import { replayVerdict } from "./verdict";
 
+const STOPPED = "The kernel stopped, or is out of reach. This is the graph so far.";
+const SAVED_EARLY =
+  "This was saved before the run ended. A cell that is still running shows its graph when it ends.";
+
 /** The op that raised, or else the last that ran. */
 export function failurePoint({ graph }: GraphPane): number[] {
   const failed = [...graph.notes].findLast(([, note]) => note.error)?.[0];
@@ -19,6 +23,7 @@ export class Status {
 
   constructor(
     private pane: GraphPane,
+    private hadKernel: boolean,
     private showReplay: () => void,
   ) {}
 
@@ -50,11 +55,7 @@ export class Status {
     this.look = look;
     fill(
       this.notices,
-      lost &&
-        h(
-          "div.jv-notice.jv-warn",
-          "The kernel stopped, or is out of reach. This is the graph so far.",
-        ),
+      lost && h("div.jv-notice.jv-warn", this.hadKernel ? STOPPED : SAVED_EARLY),
       notices.map((notice) => h("div.jv-notice.jv-warn", notice)),
       run?.error && this.alarm(run.error.split("\n")[0], failurePoint(this.pane)),
       !!run?.nonfinite?.length && this.nonfinite(run, run.nonfinite),

@@ -21,7 +21,7 @@ export class TraceView implements View<TraceData> {
   });
   private search = new Search(this.pane);
   private scopes = new Scopes(this.pane);
-  private status = new Status(this.pane, () => this.showReplay());
+  private status: Status;
   private details: Details;
   private colour = h("select.jv-field", { "aria-label": "Colour by", title: "Colour by" });
   private stages = h("select.jv-field", { "aria-label": "Stage", title: "Stage", hidden: true });
@@ -40,6 +40,7 @@ export class TraceView implements View<TraceData> {
     private host: Host,
   ) {
     addStyle(css);
+    this.status = new Status(this.pane, !!host.request, () => this.showReplay());
     this.details = new Details(this.pane, host, (graph) => this.openSubgraph(graph));
     for (const tab of ["Scopes", "Details"] as const) {
       this.tabs.set(tab, h("button", { role: "tab", onclick: () => this.showTab(tab) }, tab));
