@@ -150,7 +150,7 @@ export function headerWidth(face: Face, isGroup: boolean): number {
 
 export function sizeOf(face: Face, isGroup: boolean): { width: number; height: number } {
   const lines = face.rows.map(({ name, shape }) => textWidth(`${name}${shape}`, "10px") + 36);
-  if (face.detail) lines.push(textWidth(face.detail, "10px") + (isGroup ? 36 : 23));
+  if (face.detail) lines.push(textWidth(face.detail, "10px") + (isGroup ? 38 : 23));
   const width = Math.min(Math.max(headerWidth(face, isGroup), 48, ...lines), WIDEST_BOX);
   const body = lines.length ? lines.length * ROW_HEIGHT + 5 : 0;
   // An even width puts the wire in its middle on a whole pixel.
