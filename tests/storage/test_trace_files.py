@@ -14,6 +14,7 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.ir import Form
+from tests.capture.test_programs import build, inputs_of
 from tests.cases.programs import PROGRAMS
 from tests.compare import assert_same, seed
 
@@ -25,16 +26,6 @@ def reload(tmp_path):
         return jv.load(tmp_path / "t.jvt")
 
     return through_a_file
-
-
-def build(name):
-    seed(0)
-    return PROGRAMS[name]()
-
-
-def inputs_of(program, number):
-    seed(number)
-    return program.inputs()
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
