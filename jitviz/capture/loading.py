@@ -16,14 +16,14 @@ from jitviz.errors import ReplayError
 from jitviz.ir import PARAMETER, Graph, Kind, Node, Stats, Value
 from jitviz.ir.tree import tree_values
 from jitviz.runtime.inputs import bind_arguments
-from jitviz.runtime.interpreter import Arrays, refusal
+from jitviz.runtime.interpreter import Arrays, Step, refusal
 from jitviz.runtime.onnx_replay import OnnxReplay, is_onnx_model, unboxed
 from jitviz.runtime.recall import Recall
 from jitviz.runtime.replay import Replay
 from jitviz.runtime.surroundings import Surroundings, Visit
 from jitviz.runtime.trees import RETRACE, Binding
 from jitviz.storage import Unpacker
-from jitviz.storage.arrays import Deferred
+from jitviz.storage.arrays import Deferred, blaming
 from jitviz.storage.records import Reference, check
 
 _NOT_BUILT = object()
@@ -124,6 +124,10 @@ class _FileRecall(Recall):
             if node.id in self.barred:
                 raise refusal(node, self.barred[node.id])
         return nodes, known
+
+    def _evaluate(self, step: Step, arrays: Arrays) -> None:
+        with blaming("the trace's file"):  # only its library can check a random state
+            super()._evaluate(step, arrays)
 
 
 def load(path: FilePath) -> LoadedTrace:

@@ -100,6 +100,14 @@ def test_random_values_are_those_of_the_traced_run(reload):
     assert_same(reload(trace).value(len(trace.graph) - 1), trace.result)
 
 
+def test_a_random_state_that_pytorch_rejects_is_damage(reload):
+    trace = jv.trace(torch.rand_like, torch.ones(10_000))
+    trace._record.recall.kept.clear()
+    trace._record.recall.random_states[1] = ("torch", "cpu", torch.ones(2))
+    with pytest.raises(jv.FormatError, match="damaged"):
+        reload(trace).value(1)
+
+
 def test_without_weights_no_data_is_stored(reload, tmp_path):
     secret = np.full(64, 1234.5678)
     net = nn.Linear(64, 64)
