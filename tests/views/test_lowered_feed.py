@@ -29,7 +29,9 @@ def error_of(module):
 
 def handles_in(low, scope):
     frame = low.debug_info.to_frame()
-    return frame.handle[(frame.scope == scope) & (frame.fate == "kernel")].tolist()
+    handles = frame.handle[(frame.scope == scope) & (frame.fate == "kernel")].tolist()
+    assert handles
+    return handles
 
 
 @pytest.fixture
@@ -86,7 +88,8 @@ def test_keeping_and_releasing_give_the_error_of_the_python_shown(low, count):
 
 
 @pytest.mark.parametrize(
-    ("blocks", "expected"), [((0, 1, 2), '["h.*.norm"]'), ((0, 2), '["h.0.norm", "h.2.norm"]')]
+    ("blocks", "expected"),
+    [((0, 1, 2), '["layer.h.*.norm"]'), ((0, 2), '["layer.h.0.norm", "layer.h.2.norm"]')],
 )
 def test_the_same_scope_of_every_block_is_one_glob(blocks, expected):
     def program(x):
@@ -94,7 +97,9 @@ def test_the_same_scope_of_every_block_is_one_glob(blocks, expected):
 
     low = jv.lower(jv.trace(program, X), "interpreter", precision="fp16")
     feed = feed_of(low)
-    feed.answer("keep", {"handles": [h for b in blocks for h in handles_in(low, f"h.{b}.norm")]})
+    feed.answer(
+        "keep", {"handles": [h for b in blocks for h in handles_in(low, f"layer.h.{b}.norm")]}
+    )
     assert feed.read()[0]["variant"]["python"].endswith(f"keep_fp32={expected})")
 
 
@@ -104,8 +109,8 @@ def test_a_scope_whose_name_is_a_glob_is_kept_by_handle():
 
     low = jv.lower(jv.trace(program, X), "interpreter", precision="fp16")
     feed = feed_of(low)
-    feed.answer("keep", {"handles": handles_in(low, "n*")})
-    assert feed.read()[0]["variant"]["kept"] == handles_in(low, "n*")
+    feed.answer("keep", {"handles": handles_in(low, "layer.n*")})
+    assert feed.read()[0]["variant"]["kept"] == handles_in(low, "layer.n*")
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import { fill, h, scrollWithin } from "../base/dom";
 import { listing } from "../base/listing";
 import type { Frame } from "../graph/data";
 import type { Context } from "./context";
-import { Focus, type Handle, kernelsOf, type Lowering, timeOf, unique } from "./lowering";
+import { Focus, type Handle, kernelsOf, type Lowering, timeOf } from "./lowering";
 import { mainKernels } from "./measures";
 
 const MOST_FRAMES = 30;
@@ -138,7 +138,9 @@ export class SourceColumn {
     const pickable = { has: (number: number) => lowering.atLine(file, number).length > 0 };
     const onPick = (number: number) => {
       this.place = { file, line: number };
-      this.picked = new Focus(unique(lowering.atLine(file, number)));
+      const handles = lowering.atLine(file, number);
+      const running = handles.filter(({ kernels }) => kernels.length);
+      this.picked = new Focus(running.length ? running : handles);
       this.context.pick(this.picked);
     };
     const element = listing(texts, { marked: [], pickable, onPick });

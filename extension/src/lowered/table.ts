@@ -71,6 +71,7 @@ const COLUMNS: Column[] = [
   },
   {
     title: "Precision",
+    isSpare: true,
     width: "60px",
     key: ({ kernels }) => kernels[0]?.precision ?? "",
     cell: ({ kernels: [first] }) => first && precisionLabel(first.precision),

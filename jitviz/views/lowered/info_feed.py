@@ -66,7 +66,8 @@ class InfoFeed(Feed):
             for method in info._graphs
             if (kernels := [k for k in structure.kernels_of(info, method) if k in kept])
         ]
-        data = self._state(info) | {"debugger": None}
+        data = self._state(info)
+        data["debugger"] = None
         handles = {handle for kernel in kept for handle in kernel.handles}
         data["rows"] = [row for row in data["rows"] if row[0] in handles]
         names = {kernel.name for kernel in kept}

@@ -34,8 +34,8 @@ def of(info: BackendDebugInfo) -> str | None:
         kernels = kernels_of(info, method)
         if chart := _errors(info, kernels) or _times(info, kernels):
             return _draw(info, kernels, chart)
-    method = next(iter(info._graphs), None)
-    return GraphFeed(kernel_graph(info, method)).picture() if method else None
+    first = next(iter(info._graphs), None)
+    return GraphFeed(kernel_graph(info, first)).picture() if first else None
 
 
 def _errors(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | None:
