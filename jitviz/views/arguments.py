@@ -48,6 +48,9 @@ def argument_key(argument: Any, reader: int, links: list[int], numbers: list[str
         links.append(reader - argument.node)
         return id(argument.type), argument.index
     if kind is tuple or kind is list:
+        if len(numbers) + len(argument) <= MOST_BLANKS and _NUMBERS.issuperset(map(type, argument)):
+            numbers += map(str, argument)
+            return kind, len(argument)
         return kind, *[argument_key(item, reader, links, numbers) for item in argument]
     if kind is slice:
         bounds = argument.start, argument.stop, argument.step
