@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from functools import partial
 from inspect import Parameter, Signature
+from itertools import count
 from keyword import iskeyword
 from types import FrameType, TracebackType
 from typing import Any
@@ -48,6 +49,7 @@ class Tracing:
         session = self._session = Session(self.trace, frame, self._keep)
         try:
             session.start(partial(self._unwrap, session))
+            session.recorder.take_input = self._unnamed_input
             self._begin(session, frame)
         except BaseException as error:
             self._stop(error)
@@ -95,6 +97,10 @@ class Tracing:
             raise UsageError(f"an input needs an identifier of its own for a name, not {name!r}")
         arguments[name], passed = self._session.flattener.argument(obj, name, self._session.take)
         return passed
+
+    def _unnamed_input(self, array: Any) -> Any:
+        names = (f"input{number}" for number in count())
+        return self._input(array, next(n for n in names if n not in self.trace.graph.arguments))
 
     def _conclude(self) -> None:
         session = self._session

@@ -98,6 +98,7 @@ class Recorder:
         # Set by the session, and by the library's capture.
         self.numpy: Any = None
         self.torch: Any = None
+        self.take_input: Callable[[Any], Any] | None = None  # in a block
         self.met_unseen_code = False  # if so, its results may depend on any input
         self.before_write: Callable[[Sequence[Value]], None] | None = None
         self.location: tuple[Scope, Stack | None] | None = None  # if known for the op at hand

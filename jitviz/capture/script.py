@@ -3,22 +3,15 @@
 import sys
 import tokenize
 import traceback
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
-import numpy as np
-
-from jitviz.capture.bytecode import is_users_frame
 from jitviz.capture.cell import CellTracing
-from jitviz.capture.recorder import THREAD
 from jitviz.capture.trace import Trace
 from jitviz.errors import UsageError
 
 _INTERRUPTED = 130
-_READERS = ("load", "loadtxt", "genfromtxt", "fromfile")
 
 
 def trace_script(script: Path, arguments: Sequence[str], *, stats: bool) -> tuple[Trace, int]:
@@ -35,7 +28,6 @@ def trace_script(script: Path, arguments: Sequence[str], *, stats: bool) -> tupl
     sys.argv[:] = [str(script), *arguments]
     sys.path.insert(0, str(script.resolve().parent))
     tracing = CellTracing(source, vars(main), name=script.stem, stats=stats)
-    _take_files_as_inputs(tracing)
     status = 0
     try:
         with tracing:
@@ -48,28 +40,6 @@ def trace_script(script: Path, arguments: Sequence[str], *, stats: bool) -> tupl
         traceback.print_exception(type(error), error, own_frames)
         status = _INTERRUPTED if isinstance(error, KeyboardInterrupt) else 1
     return tracing.trace, status
-
-
-def _take_files_as_inputs(tracing: CellTracing) -> None:
-    """A script has no earlier cell to hold its data, and no `t.input` to bring it in."""
-    trace = tracing.trace
-
-    def taking(read: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(read)
-        def stand_in(*args: Any, **kwargs: Any) -> Any:
-            data = read(*args, **kwargs)
-            is_numbers = type(data) is np.ndarray and data.dtype.kind in "biufc"
-            is_recording = trace.running and any(item.recording for item in THREAD.recorders)
-            if is_numbers and is_recording and is_users_frame(sys._getframe(1)):
-                return tracing._input(data, f"input{len(trace.graph.arguments)}")
-            return data
-
-        return stand_in
-
-    for name in _READERS:
-        setattr(np, name, taking(vars(np)[name]))
-    archive: Any = np.lib.npyio.NpzFile
-    archive.__getitem__ = taking(archive.__getitem__)
 
 
 def _status_of(leaving: SystemExit) -> int:

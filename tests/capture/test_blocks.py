@@ -137,3 +137,15 @@ def test_a_variable_that_a_cell_assigns_first_is_no_input(source, inputs):
     namespace = {name: np.ones(2) for name in "xyz"}
     exec("def old_y(): return y * 2", namespace)
     assert labels(run_cell(source, namespace), "input") == inputs
+
+
+def test_what_a_cell_reads_from_files_is_traced(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(2))
+    np.savez(tmp_path / "w.npz", w=np.arange(2.0))
+    namespace = {"np": np, "folder": tmp_path}
+    source = "x = np.load(folder / 'x.npy'); x += 1; y = x * np.load(folder / 'w.npz')['w']"
+    trace = run_cell(source, namespace)
+    assert labels(trace, "input") == ["input0", "input1"]
+    for y in (namespace["y"], trace()["y"]):
+        assert_same(y, np.array([0.0, 2.0]))
+    assert_same(trace(input1=np.ones(2))["y"], np.full(2, 2.0))

@@ -33,6 +33,7 @@ from jitviz.dialects.numpy import effects, is_generator, ops
 Function = Callable[..., Any]
 
 _MAY_RETURN_ARGUMENT = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
+_READERS = ("load", "loadtxt", "genfromtxt", "fromfile")
 _SCALAR_TYPES = (
     *("float16", "float32", "float64", "complex64", "complex128", "bool_", "intp"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -73,6 +74,22 @@ def _apply_in(
 ) -> Any:
     written = effects.written_by(op, args, kwargs)
     return apply(op, function, args, kwargs, frame, written, recorder)
+
+
+def _reading(original: Function) -> Function:
+    """What a block reads from a file is an input, since no variable held it before."""
+
+    @wraps(original, updated=())
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        data = original(*args, **kwargs)
+        is_numbers = type(data) is np.ndarray and data.dtype.kind in "biufc"
+        if is_numbers and is_users_frame(sys._getframe(1)):
+            for recorder in THREAD.recorders:
+                if recorder.recording and recorder.take_input:
+                    data = recorder.take_input(data)
+        return data
+
+    return stand_in
 
 
 def _new_array(*args: Any, **kwargs: Any) -> Any:
@@ -116,7 +133,8 @@ def _numpy_stand_ins() -> dict[Any, dict[str, Any]]:
     }
     creators = {name: _recording(f"numpy.{name}", vars(np)[name]) for name in ops.CREATORS}
     joiners = {name: Joiner(vars(np)[name]) for name in ("r_", "c_")}
-    return {np: creators | joiners, np.random: random}
+    readers = {name: _reading(vars(np)[name]) for name in _READERS}
+    return {np: creators | joiners | readers, np.random: random}
 
 
 def _applies(frame: FrameType, name: str, real: Any) -> bool:
@@ -138,6 +156,8 @@ def _intercepting_class(module: Any) -> type:
 def _patch(undo: Cleanup) -> None:
     for module in stand_ins():
         set_class(undo, module, _intercepting_class(module))
+    archive = np.lib.npyio.NpzFile
+    set_attribute(undo, archive, "__getitem__", _reading(archive.__getitem__))
     refuse = json.JSONEncoder.default
 
     def default(self: json.JSONEncoder, item: Any) -> Any:
