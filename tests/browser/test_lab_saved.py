@@ -1,6 +1,7 @@
 """Views with no kernel: reopened notebooks, and files opened from the file browser."""
 
 import json
+import shutil
 
 import nbformat
 import numpy as np
@@ -10,7 +11,8 @@ from playwright.sync_api import expect
 
 import jitviz as jv
 from jitviz.views import feed_of, stored
-from tests.browser.lab import PANEL
+from tests.browser.lab import PANEL, ROOT
+from tests.browser.test_lab_panel import run_from_palette
 from tests.browser.test_lab_source import MODEL, expect_selected, go_to_source
 
 pytestmark = pytest.mark.browser
@@ -151,6 +153,16 @@ def test_a_double_click_opens_an_onnx_model_without_its_weights(home, page):
 
     view.locator(".jv-box", has_text="Softmax").click()
     expect(view.locator(".jv-side")).to_contain_text("batch")
+
+
+def test_the_palette_opens_a_file_of_any_name(home, page):
+    shutil.copy(ROOT / "tests/importers/lazy/steady.dot", home / "dump.txt")
+
+    run_from_palette(page, "Open a Trace or ONNX File")
+    page.locator(".jp-Dialog input").fill(f"{home.name}/dump.txt")
+    page.keyboard.press("Enter")
+
+    expect(page.locator(".jv-lab-tab .jv-root[data-kind=trie]")).to_contain_text("aten")
 
 
 def test_a_bad_file_is_refused_with_its_cause(home, page):
