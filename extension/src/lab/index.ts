@@ -1,5 +1,5 @@
 /** The JupyterLab extension. */
-import { ILabShell, ILayoutRestorer, type JupyterFrontEndPlugin } from "@jupyterlab/application";
+import { ILayoutRestorer, type JupyterFrontEndPlugin, LabShell } from "@jupyterlab/application";
 import { ICommandPalette, WidgetTracker } from "@jupyterlab/apputils";
 import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import type { IRenderMime } from "@jupyterlab/rendermime";
@@ -40,16 +40,11 @@ const tabs: JupyterFrontEndPlugin<Tabs> = {
   description: "Opens views as tabs beside their notebook.",
   provides: ITabs,
   requires: [ISources, INotebookTracker],
-  optional: [ILabShell, ILayoutRestorer],
-  activate(
-    app,
-    sources: Sources,
-    notebooks: INotebookTracker,
-    labShell: ILabShell | null,
-    restorer: ILayoutRestorer | null,
-  ) {
-    const tabs = new Tabs(app, labShell ? "main" : "right", sources);
-    if (restorer && labShell) tabs.restoreWith(restorer, notebooks);
+  optional: [ILayoutRestorer],
+  activate(app, sources: Sources, notebooks: INotebookTracker, restorer: ILayoutRestorer | null) {
+    const isLab = app.shell instanceof LabShell;
+    const tabs = new Tabs(app, isLab ? "main" : "right", sources);
+    if (restorer && isLab) tabs.restoreWith(restorer, notebooks);
     return tabs;
   },
 };
