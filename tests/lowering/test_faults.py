@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import jitviz as jv
 from jitviz.lowering import examiner
@@ -31,6 +32,15 @@ def test_compare_has_a_row_for_each_fused_handle(conv_net, conv_low, conv_int8, 
     stem = frame[frame.scope.str.startswith("stems.2")]
     assert len(stem) == 3 and stem.error.nunique() == 1
     assert (stem.own_error < stem.error).all()
+
+
+def test_an_exact_op_is_not_blamed_when_the_session_renames_its_value():
+    torch.manual_seed(0)
+    table, conv, ids = torch.nn.Embedding(9, 16), torch.nn.Conv1d(16, 8, 3), torch.arange(9)[None]
+    traced = jv.trace(lambda ids: conv(table(ids).transpose(1, 2)), ids)
+    frame = jv.lower(traced, precision="int8", calibration=[ids]).compare(ids)
+    own = frame.set_index("op").own_error
+    assert own["aten.embedding.default"] == 0 < own["aten.convolution.default"]
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "interpreter"])

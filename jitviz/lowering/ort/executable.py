@@ -161,7 +161,7 @@ class _OrtRun(Run):
         self._names: dict[Value, list[str]] = {}
 
     def step(self) -> dict[Value, np.ndarray]:
-        net, stage = self._executable.net, self._executable.stages[self._position]
+        net, stage = self._executable.optimised, self._executable.stages[self._position]
         feeds = {name: self._arrays[name] for name in stage.inputs}
         results = self._executable.run_stage(stage, feeds)
         self._position += 1

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from jitviz.ir import Value
 from jitviz.lite.engine import NODE_NAME
 from jitviz.lowering.backend import Kernel
 from jitviz.lowering.ort.net import MOVERS, Net, Op, Role
@@ -50,7 +51,19 @@ def read_optimised(path: Path, net: Net) -> Net:
     opsets = {item.domain: item.version for item in model.opset_import}
     ops = [Op.of(node) for node in model.graph.node]
     optimised = replace(net, ops=ops, weights=weights, opsets=opsets)
-    return replace(optimised, ops=_with_handles(optimised, net))
+    return replace(optimised, ops=_with_handles(optimised, net), sources=_sources(ops, net))
+
+
+def _sources(ops: list[Op], net: Net) -> dict[str, list[Value]]:
+    """Moving a transpose renames values, but the same op on the same inputs gives the same."""
+    by_name, sources = {op.name: op for op in net.ops}, dict(net.sources)
+    for op in ops:
+        twin = _twin(op, by_name)
+        if twin and twin.inputs == op.inputs and all(a in op.attributes for a in twin.attributes):
+            for old, new in zip(twin.outputs, op.outputs, strict=False):
+                if old in net.sources:
+                    sources.setdefault(new, net.sources[old])
+    return sources
 
 
 def _with_handles(optimised: Net, net: Net) -> list[Op]:
