@@ -132,10 +132,12 @@ class _Run:
         self._context = contextvars.copy_context()  # it holds `np.errstate`
         self._torch_mode = _callers_torch_mode()
         self._users = plan.users.copy()
-        awaited = [move for task in plan.tasks for move in task.moves if move.awaited]
+        awaited: list[Move | Task] = [
+            move for task in plan.tasks for move in task.moves if move.awaited
+        ]
         # Each gives the error that ended it, or None.
         self._ends: dict[Move | Task, Future[BaseException | None]] = {
-            item: Future() for item in (*plan.tasks, *awaited)
+            item: Future() for item in [*awaited, *plan.tasks]
         }
         self._lock = threading.Lock()
         self._running = 1

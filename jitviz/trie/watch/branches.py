@@ -26,9 +26,9 @@ def line_of(frame: Frame) -> str:
     return f"{frame.source.title}:{frame.line}"
 
 
-def runs_in(op: TrieOp | None, package: str) -> bool:
+def runs_in(op: TrieOp, package: str) -> bool:
     """Whether code in this package of PyTorch's called the op."""
-    stack = op and op.stack
+    stack = op.stack
     return stack is not None and f"/torch/{package}/" in stack.frame.file.replace("\\", "/")
 
 

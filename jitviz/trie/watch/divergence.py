@@ -103,7 +103,7 @@ def explain(step: int, cache: TrieCache, read: Read | None) -> Divergence:
         result.after = decision(before, read, sides)
     elif others and found.cause in (causes.SCALAR, causes.SHAPE):
         _follow(result, list(_pairs(others[0], path[fork._depth :])))
-        if found.cause == causes.SHAPE and (maker := _shaped_by_data(*sides, before)):
+        if found.cause == causes.SHAPE and (maker := _shaped_by_data(op, sides[1], before)):
             result.note = f"data decides the shape of {short_name(maker.op)}{place_of(maker.stack)}"
             result.mend = mends.MASK
     return result
