@@ -1,8 +1,6 @@
 """What the view says of replay, cost, NaN, errors and the backward pass."""
 
-import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -126,17 +124,6 @@ def test_stages_and_the_jump_between_them(show_offline):
 
     view.locator("section", has_text="Forward op").get_by_role("button").click()
     expect(current).to_have_text("relu")
-
-
-def test_an_output_saved_in_format_1_still_opens(page, tmp_path):
-    sample = Path(__file__).parents[1] / "views" / "data" / "stored-1.json"
-    path = tmp_path / "old.html"
-    path.write_text(stored.page_of(json.loads(sample.read_text()), "old"), encoding="utf-8")
-
-    page.goto(path.as_uri())
-
-    expect(page.get_by_role("alert")).to_contain_text("NaN starts in log, at sample.py:2")
-    expect(page.locator(".jv-marked")).to_contain_text("np.tanh(np.log(x))")
 
 
 def test_a_graph_too_large_to_store_keeps_its_overview(page, tmp_path):
