@@ -24,7 +24,7 @@ def main() -> None:
         runs[name] = partial(before.diff, after)
     times = best_times(runs, rounds=2)
     report(
-        "diff of 100,000 nodes, over that of 10,000", times["large"] / times["small"], at_most=15
+        "diff of 100,000 nodes, over that of 10,000", times["large"] / times["small"], at_most=13
     )
     report("diff of 100,000 nodes", times["large"], unit=" s")
 
