@@ -11,7 +11,6 @@ from typing import Any
 from jitviz.capture.sample import as_call
 from jitviz.capture.trace import Trace
 from jitviz.errors import LoweringError, ReplayError, UsageError
-from jitviz.ir import Graph
 from jitviz.lowering import obstacles
 from jitviz.lowering.backend import Backend, Inputs
 from jitviz.lowering.backends import backend_named
@@ -72,11 +71,6 @@ def lower(
     if refusals:
         raise LoweringError("\n\n".join(map(str, refusals)))
     return LoweredModule(recipe, methods, targets)
-
-
-def lower_graph(graph: Graph, **options: Any) -> LoweredModule:
-    """For a graph that no trace recorded."""
-    return lower(Trace(graph), **options)
 
 
 @dataclass

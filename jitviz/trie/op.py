@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from jitviz.ir import NO_KWARGS, Graph, Kind, Node, Value
+from jitviz.ir import NO_KWARGS, Graph, Kind, Node
 from jitviz.trie.counters import Tally, tally
 
 # The `node` of a value that no op of the step made. Its `index` counts the step's inputs.
@@ -61,7 +61,3 @@ def literal_key(literal: Any) -> Any:
     if kind is int or literal is None:
         return literal
     return kind, literal if kind is bool or kind is str else repr(literal)
-
-
-def is_step_input(value: Value) -> bool:
-    return value.node == STEP_INPUT
