@@ -1,5 +1,7 @@
 """What a live view adds to a traced cell's time, in real JupyterLab."""
 
+import numpy as np
+
 from benchmarks.measure import report
 from benchmarks.notebook import open_notebook
 
@@ -17,8 +19,9 @@ small, large = np.ones(8), np.ones(100_000)
 
 # From a cell's start to its end, which includes the last update and the static picture.
 marks = []
+clocks = lambda: np.array([time.perf_counter(), time.process_time()])
 for event in ("pre_run_cell", "post_run_cell"):
-    get_ipython().events.register(event, lambda _: marks.append(time.perf_counter()))
+    get_ipython().events.register(event, lambda _: marks.append(clocks()))
 
 def without_view(code):
     with CellTracing(code, globals()):
@@ -34,7 +37,7 @@ CELLS = {
 def cell_time(notebook, cell):
     notebook.evaluate("gc.collect()")
     notebook.run(cell)
-    return notebook.evaluate("marks[-1] - marks[-2]")
+    return notebook.evaluate("list(marks[-1] - marks[-2])")
 
 
 def main():
@@ -42,5 +45,6 @@ def main():
         for name, code in CELLS.items():
             cells = notebook.add(f"%%trace\n{code}"), notebook.add(f"without_view({code!r})")
             rounds = [[cell_time(notebook, cell) for cell in cells] for _ in range(ROUNDS)]
-            live, unseen = map(min, zip(*rounds, strict=True))
+            (live, live_cpu), (unseen, unseen_cpu) = np.min(rounds, axis=0)
             report(f"live view over none: {name} ({unseen:.1f} s)", live / unseen, at_most=1.1)
+            report("  in the kernel's CPU time", live_cpu / unseen_cpu)
