@@ -119,9 +119,9 @@ class Module(Displayable):
 
     def _own_arrays(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Parameters and buffers. They are read from the live object, which may rebind them."""
-        raw = self._raw
-        if raw is self:
+        if self._raw is self:
             return self._stored
+        raw: Any = self._raw
         if is_module(raw):
             return dict(raw.named_parameters(recurse=False)), dict(raw.named_buffers(recurse=False))
         return {name: item for name, item in _members(raw) if _is_weight(item)}, {}

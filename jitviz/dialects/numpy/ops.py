@@ -72,7 +72,7 @@ def python_random_state() -> int:
 
 def numpy_random_state() -> int:
     _, key, position, *_ = np.random.get_state()
-    return hash((int(key[0]), int(key[-1]), position))  # type: ignore[index, call-overload]
+    return hash((int(key[0]), int(key[-1]), position))
 
 
 def _set_flat(array: Any, index: Any, items: Any) -> None:
