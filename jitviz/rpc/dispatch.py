@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -24,6 +25,9 @@ from jitviz.rpc.script_call import describe
 from jitviz.rpc.worker import serve
 
 _SMALL_MESSAGE = 2**20
+# A Dask client sends a batch at most every 10 ms. A release that went alone would make the next
+# call wait for the batch after it, so it goes with that call, or after this many seconds.
+_RELEASE_DELAY = 0.1
 
 
 class Dispatcher:
@@ -36,6 +40,7 @@ class Dispatcher:
         self.closed = False
         self._lock = threading.Lock()
         self._open: dict[int, tuple[Future[Any], Entry]] = {}
+        self._fetched: deque[Any] = deque()
         # Decoding, and the user's callbacks, must not hold up the event loop.
         self._finishers = ThreadPoolExecutor(4, "jitviz-replies")
         client.subscribe_topic(name, self._on_running)
@@ -61,6 +66,7 @@ class Dispatcher:
         future.add_done_callback(lambda ended: self._on_done(ended, entry))
         try:
             self.link.check()
+            self._release_fetched()
             with _allowing(len(message)):
                 task = self.client.submit(serve, message, self.name, entry.number, key=key)
         except Exception as error:
@@ -76,6 +82,7 @@ class Dispatcher:
     def close(self) -> None:
         self.closed = True
         self.link.close()
+        self._release_fetched()
         self._fail_all(lambda: ClusterError("the cluster was closed before this call had ended"))
         self._finishers.shutdown(wait=False)
         if self.client.status == "running":
@@ -91,7 +98,7 @@ class Dispatcher:
                 # Dask fetches all ready results in one request. Cancelling that would take the
                 # others with it, and can leave the client unable to fetch ever again.
                 fetching = asyncio.ensure_future(task)
-                fetching.add_done_callback(partial(_fetched, task))
+                fetching.add_done_callback(partial(self._on_fetched, task))
                 data = await asyncio.shield(fetching)
         except (Exception, asyncio.CancelledError) as error:
             if not future.done():
@@ -102,6 +109,17 @@ class Dispatcher:
         finally:
             if fetching is None:
                 task.release()  # which cancels it, if it has not run
+
+    def _on_fetched(self, task: Any, fetching: asyncio.Future[Any]) -> None:
+        self._fetched.append(task)
+        fetching.get_loop().call_later(_RELEASE_DELAY, self._release_fetched)
+        if not fetching.cancelled():
+            fetching.exception()  # or asyncio would log it, where the call has ended meanwhile
+
+    def _release_fetched(self) -> None:
+        with suppress(IndexError):
+            while True:
+                self._fetched.popleft().release()
 
     def _hand_over(self, function: Callable[..., None], *args: Any) -> None:
         with suppress(RuntimeError):  # closing has ended every call already
@@ -192,12 +210,6 @@ class Dispatcher:
     def _unfinished(self) -> list[tuple[Future[Any], Entry]]:
         with self._lock:
             return list(self._open.values())
-
-
-def _fetched(task: Any, fetching: asyncio.Future[Any]) -> None:
-    task.release()
-    if not fetching.cancelled():
-        fetching.exception()  # or asyncio would log it, where the call has ended meanwhile
 
 
 def _allowing(size: int) -> AbstractContextManager[Any]:
