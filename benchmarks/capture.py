@@ -74,7 +74,7 @@ def numpy_ops() -> None:
         if depth:
             return mixed(x, depth - 1)
         for _ in range(rounds):
-            x = np.tanh(x * 0.5 + x[::-1]) - x.sum()
+            x = np.tanh(x * 0.5 + x[::-1] - x.sum())
         return x
 
     x = np.ones(8)
