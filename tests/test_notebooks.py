@@ -16,7 +16,7 @@ def marked(path):
     return pytest.param(path, id=path.stem, marks=[pytest.mark.pretrained] * downloads)
 
 
-@pytest.mark.parametrize("path", map(marked, NOTEBOOKS))
+@pytest.mark.parametrize("path", [marked(path) for path in NOTEBOOKS])
 def test_runs_and_shows_views_of_a_modest_size(path, tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     notebook = nbformat.read(path, as_version=4)

@@ -146,7 +146,8 @@ i.sum(), i.prod(), i.max(), i.mean(), i.cumsum(), np.sqrt(i + 3)
 k = a > 0; k & (b < 0), k | (b < 0), k ^ True, ~k, k + k
 k = a > 0; k * k, k.sum(0), k.any(1), k.all(), k.max(), k == k[0]
 k = a > 0; np.where(k, k, False), k.mean(), k.argmax(1), k[i], k @ k.T, np.logical_and(a, i[:4])
-a.argmax(), a.argmin(1), t.argmax(1, keepdims=True), a.argsort(0), np.count_nonzero(i), np.sort(i)
+a.argmax(), a.argmin(1), t.argmax(1, keepdims=True), np.count_nonzero(i, 0)
+a.argsort(0), np.sort(i)
 a.astype(int), a.astype(bool)
 (p * 200).astype(np.uint8) + 100, i.astype(np.int8) * 100, i.astype(np.int16).max()
 a.astype(np.float16) * 3, i.astype(np.int32) + 1.5, i.astype(np.uint8) > -1, a + np.float64(1)

@@ -276,10 +276,7 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 @expands("scipy.special.logsumexp")
 def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    a = _as_float(a)
-    peak = np.max(a, axis, keepdims=True)
-    peak = np.where(np.isfinite(peak), peak, 0)
-    return np.log(np.sum(np.exp(a - peak), axis, keepdims=True)) + peak
+    return _log_sum_exp(_as_float(a), axis)
 
 
 @expands("scipy.special.log_softmax")
