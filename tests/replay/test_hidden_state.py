@@ -82,3 +82,15 @@ def test_a_librarys_draws_replay_only_from_the_same_seed():
         trace(np.ones(2))
     np.random.seed(0)
     assert_same(trace(np.ones(2)), trace.result)
+
+
+def test_the_global_generator_may_be_of_another_kind():
+    original = np.random.get_bit_generator()
+    np.random.set_bit_generator(np.random.PCG64(0))
+    try:
+        assert_same(jv.trace(np.sin, np.ones(2))(np.zeros(2)), np.zeros(2))
+        trace = jv.trace(lambda x: x + scipy.stats.norm.rvs(size=2), np.ones(2))
+        with pytest.raises(jv.ReplayError, match="a library drew"):
+            trace(np.ones(2))
+    finally:
+        np.random.set_bit_generator(original)

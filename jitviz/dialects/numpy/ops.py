@@ -71,8 +71,9 @@ def python_random_state() -> int:
 
 
 def numpy_random_state() -> int:
-    _, key, position, *_ = np.random.get_state()
-    return hash((int(key[0]), int(key[-1]), position))
+    """Each bit generator has a state of its own, made of numbers and arrays of them."""
+    state: Any = np.random.get_state(legacy=False)
+    return hash(tuple(tuple(np.ravel(part).tolist()) for part in state["state"].values()))
 
 
 def _set_flat(array: Any, index: Any, items: Any) -> None:
