@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from jitviz.errors import BackendError as BackendError
     from jitviz.errors import FormatError as FormatError
     from jitviz.errors import JitvizError as JitvizError
+    from jitviz.errors import JitvizWarning as JitvizWarning
     from jitviz.errors import LoweringError as LoweringError
     from jitviz.errors import ReplayError as ReplayError
     from jitviz.importers import load as load
@@ -47,6 +48,7 @@ _HOMES = {
     "BackendError": "errors",
     "FormatError": "errors",
     "JitvizError": "errors",
+    "JitvizWarning": "errors",
     "LoweringError": "errors",
     "ReplayError": "errors",
     "Graph": "ir",

@@ -1,4 +1,4 @@
-"""The exceptions that jitviz raises."""
+"""The exceptions that jitviz raises, and its warning."""
 
 from collections.abc import Iterable
 from importlib import import_module
@@ -7,6 +7,10 @@ from types import ModuleType
 
 class JitvizError(Exception):
     """The base of every error that jitviz raises."""
+
+
+class JitvizWarning(UserWarning):
+    """The class of every warning that jitviz gives."""
 
 
 class UsageError(JitvizError, ValueError):

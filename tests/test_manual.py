@@ -13,9 +13,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROMISED = {
     "jitviz": """
         Args BackendDebugInfo BackendError FormatError FunctionTracingState Graph JitvizError
-        LoweredModule LoweringError Method Module Node ReplayError ScriptCall Trace TracingState
-        TrieCache TrieNode Value Watch fork last_trace lazy load lower mark_step rpc scope show
-        symbolicate trace trace_module tracing wait watch
+        JitvizWarning LoweredModule LoweringError Method Module Node ReplayError ScriptCall Trace
+        TracingState TrieCache TrieNode Value Watch fork last_trace lazy load lower mark_step rpc
+        scope show symbolicate trace trace_module tracing wait watch
     """,
     "jitviz.lazy": "array counters set_backend",
     "jitviz.lite": "LiteModule from_bytes load",
