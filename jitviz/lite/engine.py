@@ -27,7 +27,7 @@ def session_options(threads: int | None = None) -> Any:
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     limit = os.environ.get("OMP_NUM_THREADS", "")
     options.intra_op_num_threads = threads or (int(limit) if limit.isdigit() else 0)
-    # Without VNNI, the fastest int8 kernels saturate.
+    # Without VNNI, kernels saturate on signed weights, which older and imported models hold.
     options.add_session_config_entry("session.x64quantprecision", "1")
     # No model may name a file for the session to read.
     options.add_session_config_entry(

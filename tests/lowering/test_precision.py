@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 import jitviz as jv
 from tests.lowering.models import assert_handles_add_up, error_of, handles_of, kernel_of, randn
+from tests.lowering.sample import FOLDER
 
 BACKENDS = ["onnxruntime", "interpreter"]
 
@@ -78,9 +79,63 @@ def test_int8_runs_int8_kernels(conv_net, conv_int8, images, tmp_path):
     assert (kernels.count("QLinearConv"), kernels.count("QGemm")) == (3, 1)
     assert 1e-4 < error_of(conv_int8(images[1]), conv_net(images[1])) < 5e-2
     model, session = exported(conv_int8, tmp_path)
-    assert weight_types(model) == {TensorProto.INT8}
+    assert weight_types(model) == {TensorProto.UINT8}
     assert {node.domain for node in model.graph.node} == {""}
     assert error_of(session.run(None, {"image": images[1].numpy()}), conv_int8(images[1])) < 5e-2
+
+
+def saturating_kernels(path):
+    """Those of a default session whose weights saturate without VNNI, whatever this CPU has.
+
+    There, two products of an activation up to 255 and a signed weight are added in 16 bits.
+    """
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.optimized_model_filepath = str(path.with_name("optimised.onnx"))
+    onnxruntime.InferenceSession(path, options)
+    graph = onnx.load(options.optimized_model_filepath).graph
+    arrays = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    risky = {
+        name
+        for name, array in arrays.items()
+        if array.dtype == np.int8 and 2 * 255 * abs(array.astype(int)).max() >= 2**15
+    }
+    return [node.op_type for node in graph.node if risky.intersection(node.input)]
+
+
+def with_even_weights(layer):
+    """Each weight is at the end of its range, but for a channel that was pruned."""
+    torch.nn.init.ones_(layer.weight)
+    layer.weight.data[1] = 0
+    return layer.requires_grad_(False)
+
+
+EVEN = np.ones((64, 64), np.float32)
+WORST_CASES = {
+    "Conv": (with_even_weights(torch.nn.Conv2d(8, 8, 3)), torch.ones(1, 8, 5, 5)),
+    "Gemm": (with_even_weights(torch.nn.Linear(64, 8)), torch.ones(2, 64)),
+    "MatMul": (lambda x: x @ EVEN, EVEN[:2]),
+    "MatMul, weight first": (lambda x: EVEN @ x, EVEN * 2),
+}
+
+
+@pytest.mark.parametrize("name", WORST_CASES)
+def test_int8_files_are_right_in_a_default_session_on_any_cpu(name, tmp_path):
+    fn, x = WORST_CASES[name]
+    low = jv.lower(jv.trace(fn, x), precision="int8", calibration=[x])
+    assert "int8" in set(low.kernels().precision)
+    _, session = exported(low, tmp_path)
+    assert not saturating_kernels(tmp_path / "model.onnx")
+    (result,) = session.run(None, {session.get_inputs()[0].name: np.asarray(x)})
+    assert error_of(result, fn(x)) < 1e-2
+    assert error_of(result, fn(x)) == pytest.approx(low.compare(x).error.iloc[-1], abs=1e-5)
+    low.save(tmp_path / "model.jvm")
+    assert error_of(jv.lite.load(tmp_path / "model.jvm")(np.asarray(x)), result) < 1e-6
+
+
+def test_a_stored_module_with_signed_weights_does_not_saturate():
+    project = jv.lite.load(FOLDER / "v1-int8.jvm")  # x @ np.ones((64, 32))
+    np.testing.assert_allclose(project(np.ones((2, 64), np.float32)), 64, rtol=1e-5)
 
 
 def test_a_kernel_kept_under_int8_really_runs_in_fp32(conv_trace, images, tmp_path):

@@ -157,8 +157,24 @@ def _quantise(net: Net, op: Op, ranges: Mapping[str, TensorData]) -> dict[str, _
         if read in nodes and nodes[read].op_type == "DequantizeLinear":
             data, scale, zero_point = nodes[read].inputs
             axis = nodes[read].attribute("axis")
-            parts[name] = _Quantised(arrays.get(data), arrays[scale], arrays[zero_point], axis)
+            part = _Quantised(arrays.get(data), arrays[scale], arrays[zero_point], axis)
+            parts[name] = _unsigned(part)
     return parts
+
+
+def _unsigned(part: _Quantised) -> _Quantised:
+    """The same weights, stored as uint8 around a zero point of 128.
+
+    Without VNNI, x86 kernels add pairs of uint8 × int8 products in 16 bits, and saturate.
+    Their uint8 × uint8 kernels are exact. The quantiser can make uint8 weights itself, but
+    then gives an all-zero channel another zero point, which QLinearConv refuses.
+    """
+    if part.data is None or part.data.dtype != np.int8:
+        return part
+    data, zero_point = (
+        np.asarray(array.astype(np.int16) + 128, np.uint8) for array in (part.data, part.zero_point)
+    )
+    return part._replace(data=data, zero_point=zero_point)
 
 
 def _float(name: str) -> ValueInfoProto:
