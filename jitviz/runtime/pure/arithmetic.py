@@ -192,63 +192,18 @@ def _vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
 def _linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, **options: Any) -> Any:
     if options.keys() - {"dtype"}:
         raise NotImplementedError
-    span = array_of(stop) - array_of(start)
-    shares = np.linspace(0, 1, num, endpoint).reshape((-1,) + (1,) * span.ndim)
-    return array_of(start) + shares * span
-
-
-@expands("searchsorted")
-def _searchsorted(a: Any, v: Any, side: str = "left", sorter: None = None) -> Any:
-    a, v = array_of(a), array_of(v)[..., None]
-    return np.sum(a < v if side == "left" else a <= v, -1)
-
-
-@expands("digitize")
-def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
-    bins = array_of(bins)
-    below = _searchsorted(bins, x, "left" if right else "right")
-    return np.where(bins[0] <= bins[-1], below, len(bins) - below)
-
-
-@expands("isin")
-def _isin(
-    element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
-) -> Any:
-    return np.any(array_of(element)[..., None] == np.ravel(array_of(test_elements)), -1) != invert
-
-
-@expands("interp")
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (array_of(item).astype(np.float64) for item in (x, xp, fp))
-    upper = np.clip(np.searchsorted(xp, x, "right"), 1, len(xp) - 1)
-    x0, x1, y0, y1 = (_picked(array, at) for array in (xp, fp) for at in (upper - 1, upper))
-    inside = y0 + (y1 - y0) * ((x - x0) / (x1 - x0))
-    inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
-    return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
-
-
-def _picked(array: Any, at: Any) -> Any:
-    return at.call("numpy.take", array, at) if isinstance(at, Symbolic) else np.take(array, at)
-
-
-@expands("histogram")
-def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None) -> Any:
-    a = np.ravel(array_of(a))
-    if isinstance(bins, str):
-        raise NotImplementedError
-    if np.ndim(bins):
-        edges = array_of(bins)
-    elif range is not None:
-        edges = np.histogram_bin_edges(np.empty(0, a.dtype), bins, range)
-    else:
-        low, high = np.min(a), np.max(a)
-        margin = np.where(low == high, 0.5, 0).astype(np.result_type(a.dtype, 0.5))
-        inner = np.linspace(low - margin, high + margin, bins + 1)[:-1]
-        edges = np.append(inner, high + margin)
-    last = np.arange(len(edges) - 1) == len(edges) - 2  # only the last bin holds its upper edge
-    a = a[:, None]
-    inside = (a >= edges[:-1]) & ((a < edges[1:]) | (last & (a == edges[-1])))
-    return [np.sum(inside if weights is None else inside * np.ravel(weights)[:, None], 0), edges]
+    # NumPy's own steps, since a last bit decides which side of a bin's edge a number lies on.
+    ends = (
+        item if isinstance(item, int | float) else array_of(item).dtype for item in (start, stop)
+    )
+    dtype = np.result_type(*ends, 0.5)
+    start, stop = array_of(start).astype(dtype), array_of(stop).astype(dtype)
+    span, parts = stop - start, num - 1 if endpoint else num
+    counts = np.arange(num, dtype=dtype).reshape((-1,) + (1,) * span.ndim)
+    points = counts * (span / parts if parts > 0 else span) + start
+    if endpoint and num > 1:
+        points = np.where(counts == parts, stop, points)
+    return np.floor(points) if np.dtype(options.get("dtype")).kind in "iu" else points
 
 
 @expands("unravel_index")

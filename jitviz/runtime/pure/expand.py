@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jitviz.ir import CONSTANT, ArrayType, Kind, Node, Value, map_leaves, map_values
-from jitviz.runtime.pure import arithmetic, products, reductions, shapes, solving
+from jitviz.runtime.pure import arithmetic, products, reductions, searching, shapes, solving
 from jitviz.runtime.pure.builder import Builder, Pure, arguments_of
 from jitviz.runtime.pure.symbolic import EXPANSIONS, NO_VALUE, Symbolic, array_of
 
-__all__ = ["arithmetic", "expand", "products", "reductions", "shapes", "solving"]
+__all__ = ["arithmetic", "expand", "products", "reductions", "searching", "shapes", "solving"]
 
 
 def expand(pure: Pure, keeps: Callable[[str], bool], skips: Callable[[Node], bool]) -> Pure:
