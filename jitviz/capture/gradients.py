@@ -8,6 +8,7 @@ from jitviz.capture.numpy.snapshots import Snapshots
 from jitviz.capture.session import Session
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
+from jitviz.ir.tree import Branch, Leaf
 from jitviz.runtime.objects import children_of, replace_leaves
 
 
@@ -43,7 +44,7 @@ class Differentiation:
             self._gradients = self._torch.record(outputs)
         else:
             gradients = import_module("jitviz.capture.numpy.gradients")
-            self._gradients = gradients.record(session.recorder, outputs)
+            self._gradients = gradients.record(session.recorder, outputs, _settings(session))
         for name, gradient in self._gradients.items():
             session.graph.side_results[f"{name}.grad"] = session.flattener.value_of(gradient)
 
@@ -54,6 +55,19 @@ class Differentiation:
         """Publish the gradients. The result loses its history, which they have used up."""
         self._session.trace._gradients = self._session.numpy.unwrap(self._gradients)
         return replace_leaves(result, self._torch.detached, {}) if self._torch else result
+
+
+def _settings(session: Session) -> list[Any]:
+    """The objects that the call did not make: its code's literals, its arguments and its state."""
+    found = [code.co_consts for code in session.recorder.locator.codes] + session.survey.found()
+    pending = list(session.graph.arguments.values())
+    while pending:
+        tree = pending.pop()
+        if isinstance(tree, Branch):
+            pending += tree.children.values()
+        elif isinstance(tree, Leaf):
+            found.append(tree.value)
+    return [item for item in found if type(item) not in (list, dict)]  # these may have changed
 
 
 def _arrays_of(obj: Any, outermost: bool = True) -> list[Any]:

@@ -67,6 +67,10 @@ class Survey:
     def has_seen(self, obj: Any) -> bool:
         return id(obj) in self._holders
 
+    def found(self) -> list[Any]:
+        """What the surveyed objects held when they were first seen."""
+        return [item for holder in self._holders.values() for item in holder.contents.values()]
+
     def has_changed(self, obj: Any) -> bool:
         """Whether a surveyed container holds other objects by now."""
         holder = self._holders.get(id(obj))

@@ -180,6 +180,9 @@ def test_an_array_passed_twice_has_one_gradient():
             r"(?s)left the trace through numpy.ndarray.tolist.*line 2",
         ),
         ("y = float(a.sum()); a / y", r"(?s)python.float.*line 2"),
+        ("y = float(a.sum() + 1); a * (1 / y)  # about 0.25", r"(?s)python.float.*line 2"),
+        ("y = float(a.sum()); a * 3.0 * y", r"(?s)python.float.*line 2"),
+        ("y = float(str(a.sum())); a * y", r"(?s)python.str.*line 2"),
         ("y = np.apply_along_axis(np.sum, 0, a); a * y", "apply_along_axis"),
         ("a.view(np.int64)[0] = 0; a * a", "numpy.ndarray.view"),
     ],
@@ -187,6 +190,17 @@ def test_an_array_passed_twice_has_one_gradient():
 def test_what_cannot_be_differentiated_is_refused(idiom, message):
     with pytest.raises(jv.JitvizError, match=message):
         jv.trace(function_of(idiom, "a"), np.arange(3.0), backward=True)
+
+
+def test_settings_from_before_the_call_are_no_leak():
+    log, rate = [], float("0.125")
+
+    def loss(x, scale):
+        log.append(float(x.sum()))
+        return np.sum(x * rate * scale * np.pi * 0.5)
+
+    gradients = jv.trace(loss, (np.arange(2.0), 1 / len("abcd")), backward=True).gradients
+    assert_same(gradients["x"], np.full(2, np.pi / 64))
 
 
 def test_numbers_that_only_steer_or_are_logged_do_no_harm():

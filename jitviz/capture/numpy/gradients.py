@@ -28,8 +28,11 @@ _ALSO_EXPANDED = {
 }
 
 
-def record(recorder: Recorder, outputs: list[Any]) -> dict[str, Any]:
-    """Record the gradient of the outputs' sum by each floating-point input and parameter."""
+def record(recorder: Recorder, outputs: list[Any], older: list[Any]) -> dict[str, Any]:
+    """Record the gradient of the outputs' sum by each floating-point input and parameter.
+
+    `older` has the settings that were there before the call.
+    """
     graph = recorder.graph
     leaves = [node for node in graph.nodes if _is_leaf(node)]
     if not leaves:
@@ -41,7 +44,7 @@ def record(recorder: Recorder, outputs: list[Any]) -> dict[str, Any]:
         output._value if recorder.numpy.owns(output) else recorder.constant(plain(output))
         for output in outputs
     ]
-    pure = _simplified(recorder, leaves, results)
+    pure = _simplified(recorder, leaves, results, older)
     starts = [pure.values[node.outputs[0]] for node in leaves]
     backward = _Backward(recorder, pure, starts, [pure.final[value] for value in results])
     for outer in THREAD.recorders[: recorder.depth]:
@@ -75,7 +78,9 @@ def _active(graph: Graph, starts: list[Value]) -> set[Value]:
     return active
 
 
-def _simplified(recorder: Recorder, leaves: list[Node], results: list[Value]) -> Pure:
+def _simplified(
+    recorder: Recorder, leaves: list[Node], results: list[Value], older: list[Any]
+) -> Pure:
     graph = recorder.graph
     wanted = Graph(
         nodes=graph.nodes,
@@ -89,7 +94,7 @@ def _simplified(recorder: Recorder, leaves: list[Node], results: list[Value]) ->
         node = graph.nodes[node_id]
         raise refusal(node, f"at {node.op}, {reason}", "Work on a copy instead.")
     active = _active(pure.graph, [pure.values[node.outputs[0]] for node in leaves])
-    if leak := first_leak(pure, active, list(pure.final.values())):
+    if leak := first_leak(pure, active, list(pure.final.values()), older):
         raise refusal(
             leak[0],
             f"data left the trace through {leak[0].op}, and may be among the fixed numbers that "

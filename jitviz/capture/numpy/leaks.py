@@ -1,53 +1,46 @@
 """Finding where differentiable data left the trace and may have come back as a fixed number."""
 
-import re
+import math
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from jitviz.ir import CONSTANT, Kind, Node, Value, map_leaves
 from jitviz.runtime.pure import Pure
 
-_NUMBER = re.compile(r"(?<![\w.])(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_NOT_READ_BACK = ("python.str", "python.hash")
 
-
-def first_leak(pure: Pure, active: set[Value], results: list[Value]) -> tuple[Node, Node] | None:
+def first_leak(
+    pure: Pure, active: set[Value], results: list[Value], older: Iterable[Any]
+) -> tuple[Node, Node] | None:
     """An escape or a read number, and a later op on the way to a result that it may have fed.
 
-    Such data can come back only as a constant or as a float.
+    Such data can come back only as a constant or as a float. A float is clear of it only if that
+    very object was there before: among `older`, or as the operand of an earlier op.
     """
     graph = pure.graph
     leaks = [node for node in graph.nodes if _leaks(node) and not active.isdisjoint(node.operands)]
     if not leaks:
         return None
-    known = {number for node in graph.nodes[: leaks[0].id] for number in _floats(node)}
-    read = {abs(leak.expected) for leak in leaks if leak.kind is Kind.GUARD}
-    # No smooth function makes a short number, such as 0.01, of one with all its digits.
-    all_long = all(leak.kind is Kind.GUARD for leak in leaks) and not any(map(_is_short, read))
+    earlier = [(node.args, dict(node.kwargs)) for node in graph.nodes[: leaks[0].id]]
+    known = _floats([*older, *earlier, math.pi, math.e, math.inf, np.pi, np.e, np.inf])
     for node_id in sorted(graph.ancestors(value.node for value in results)):
         node = graph.nodes[node_id]
-        if node_id > leaks[0].id:
-            numbers = _floats(node)
-            new = [n for n in numbers - known - _spelt(node) if not (all_long and _is_short(n))]
-            if node.op == CONSTANT or new or numbers & read:
-                return [leak for leak in leaks if leak.id < node_id][-1], node
+        if node_id > leaks[0].id and (
+            node.op == CONSTANT or _floats((node.args, dict(node.kwargs))) - known
+        ):
+            return [leak for leak in leaks if leak.id < node_id][-1], node
     return None
-
-
-def _is_short(number: float) -> bool:
-    return float(f"{number:.5g}") == number
 
 
 def _leaks(node: Node) -> bool:
     if node.kind is Kind.GUARD:
         return isinstance(node.expected, float | complex)
-    return node.kind is Kind.ESCAPE and node.op not in _NOT_READ_BACK
+    return node.kind is Kind.ESCAPE and node.op != "python.hash"
 
 
-def _floats(node: Node) -> set[float]:
+def _floats(tree: Any) -> set[int]:
+    """The ids of the floats in `tree`."""
     leaves: list[Any] = []
-    map_leaves((node.args, dict(node.kwargs)), leaves.append)
-    return {abs(leaf) for leaf in leaves if type(leaf).__name__.startswith(("float", "complex"))}
-
-
-def _spelt(node: Node) -> set[float]:
-    return set(map(float, _NUMBER.findall(node.site.text))) if node.site else set()
+    map_leaves(tree, leaves.append)
+    return {id(leaf) for leaf in leaves if issubclass(type(leaf), float | complex | np.inexact)}

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from jitviz.capture.bytecode import is_showing, is_users_frame, name_being_called
-from jitviz.capture.frames import variables_of
+from jitviz.capture.bytecode import is_users_frame, running_step
 from jitviz.capture.numpy.calls import apply, apply_simple
 from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.methods import Method, add_methods, add_operators, call
 from jitviz.capture.numpy.traced import STAND_INS, Traced, recorder_of
+from jitviz.capture.operands import being_called
+from jitviz.capture.text import is_showing
 from jitviz.dialects import plain
 from jitviz.dialects.numpy import effects, ops
 from jitviz.ir import NO_KWARGS, Form, map_leaves
@@ -87,9 +88,9 @@ class TracedNumber(Traced):
     def __torch_function__(self) -> Any:
         # `torch.FloatTensor(x)` and its kin take whatever has this for a storage.
         frame = sys._getframe(1)
-        called = name_being_called(frame)
-        aliased = is_users_frame(frame) and isinstance(variables_of(frame).get(called), type)
-        if aliased or called.endswith("Tensor") or called == "new":
+        step = running_step(frame)
+        names = {load.argument for load in step.operands[0]} if step and step.is_call else ()
+        if "new" in names or isinstance(being_called(frame), type):
             raise AttributeError("__torch_function__")
         return import_module("jitviz.capture.torch.bridge").Bridge.handle
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from jitviz.capture.bytecode import is_loading_to_call, is_showing, is_users_frame
+from jitviz.capture.bytecode import is_loading_to_call, is_users_frame
 from jitviz.capture.patches import (
     Cleanup,
     SharedPatch,
@@ -17,6 +17,7 @@ from jitviz.capture.patches import (
     set_class,
 )
 from jitviz.capture.recorder import THREAD
+from jitviz.capture.text import is_showing
 from jitviz.capture.torch.bridge import (
     CONVERTERS,
     LEGACY_CONSTRUCTORS,
