@@ -105,18 +105,17 @@ def write(
     path: FilePath, form: Format, parts: Mapping[str, Part], compress: Collection[str] = ()
 ) -> None:
     """Replace `path` with a container, or leave it as it was. `compress` names parts."""
-    pieces = _pieces(form, parts, compress)
-    with replacing(path) as temporary, open(temporary, "wb") as file:
-        file.writelines(pieces)
+    write_atomically(path, pieces_of(form, parts, compress))
 
 
 def pack(form: Format, parts: Mapping[str, Part], compress: Collection[str] = ()) -> bytes:
-    return b"".join(_pieces(form, parts, compress))
+    return b"".join(pieces_of(form, parts, compress))
 
 
-def read(path: FilePath, form: Format) -> Container:
+def read(path: FilePath, form: Format, part_count: int | None = None) -> Container:
+    """With `part_count`, only that many of the first parts are read."""
     with reading(path) as file:
-        return _read(file, form, os.fspath(path))
+        return _read(file, form, os.fspath(path), part_count)
 
 
 def unpack(data: Bytes, form: Format, name: str | None = None) -> Container:
@@ -146,39 +145,47 @@ def check_start(name: str, start: bytes) -> None:
 @contextmanager
 def reading(path: FilePath) -> Iterator[BinaryIO]:
     """Open any file for reading. Whatever stops that is a `FormatError` with the cause."""
-    with _file_errors("read", path), open(_expanded(path), "rb") as file:
+    with _file_errors("read", path), open(expanded(path), "rb") as file:
         check_start(os.fspath(path), file.read(len(_LFS_POINTER)))
         file.seek(0)
         yield file
 
 
-@contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
-    with _file_errors("write", path):
-        given = _expanded(path)
-        if given.exists() and not given.is_file():
-            yield given  # a device or pipe must not be replaced, and a folder will refuse
-            return
-        target = given.resolve()
-        temporary = target.with_name(f".jitviz-{os.urandom(6).hex()}{target.suffix[:16]}")
-        try:
-            temporary.touch(exist_ok=False)
-            yield temporary
-            with open(temporary, "rb+") as file:
-                os.fsync(file.fileno())
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, temporary)
-            os.replace(temporary, target)
-        finally:
+def write_atomically(path: FilePath, content: Part | str) -> None:
+    """Replace `path` with these bytes, or this text in UTF-8, or leave it as it was."""
+    expanded(path)  # refuses what is no path
+    write_together({path: content})
+
+
+def write_together(files: Mapping[FilePath, Part | str]) -> None:
+    """Write files that belong together. All are whole on disk before any replaces an old one."""
+    moves: dict[FilePath, tuple[Path, Path]] = {}
+    try:
+        for path, content in files.items():
+            content = content.encode() if isinstance(content, str) else content
+            pieces = content if isinstance(content, list) else [content]
+            with _file_errors("write", path):
+                given = expanded(path)
+                if given.exists() and not given.is_file():
+                    with open(given, "wb") as file:  # a device or pipe; a folder will refuse
+                        file.writelines(pieces)
+                    continue
+                target = given.resolve()
+                temporary = target.with_name(f".jitviz-{os.urandom(6).hex()}{target.suffix[:16]}")
+                moves[path] = temporary, target
+                with open(temporary, "xb") as file:
+                    with suppress(FileNotFoundError):
+                        shutil.copymode(target, temporary)
+                    file.writelines(pieces)
+                    file.flush()
+                    os.fsync(file.fileno())
+        for path, (temporary, target) in moves.items():
+            with _file_errors("write", path):
+                os.replace(temporary, target)
+    finally:
+        for temporary, _ in moves.values():
             with suppress(OSError):
                 temporary.unlink()
-
-
-def write_atomically(path: FilePath, content: Bytes | str) -> None:
-    """Replace `path` with these bytes, or this text in UTF-8, or leave it as it was."""
-    with replacing(path) as temporary:
-        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def too_large_for_memory(name: str) -> FormatError:
@@ -191,7 +198,7 @@ def aligned_memory(size: int) -> memoryview:
     return memory[start : start + size].data
 
 
-def _expanded(path: Any) -> Path:
+def expanded(path: Any) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"expected a file's path, not a {type(path).__name__}")
     return Path(os.path.expanduser(path))
@@ -208,7 +215,10 @@ def _file_errors(verb: str, path: FilePath) -> Iterator[None]:
         raise kind(f"cannot {verb} {os.fspath(path)}: {error.strerror or error}") from error
 
 
-def _pieces(form: Format, parts: Mapping[str, Part], compress: Collection[str]) -> list[Bytes]:
+def pieces_of(
+    form: Format, parts: Mapping[str, Part], compress: Collection[str] = ()
+) -> list[Bytes]:
+    """A container's bytes, in pieces that share the memory of `parts`."""
     entries, bodies = [], []
     for name, part in parts.items():
         pieces: list[Bytes] = [
@@ -235,7 +245,7 @@ def _pieces(form: Format, parts: Mapping[str, Part], compress: Collection[str]) 
     return [header, xxhash.xxh3_128_digest(header + index), index, *bodies]
 
 
-def _read(file: BinaryIO, form: Format, name: str) -> Container:
+def _read(file: BinaryIO, form: Format, name: str, part_count: int | None = None) -> Container:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
     _check_size(name, size, form)
@@ -260,7 +270,7 @@ def _read(file: BinaryIO, form: Format, name: str) -> Container:
         raise _damaged(name, "its parts do not add up to its length")
     _check_inflated_size(name, entries)
     try:
-        parts = {entry.name: _read_part(file, entry, name) for entry in entries}
+        parts = {entry.name: _read_part(file, entry, name) for entry in entries[:part_count]}
     except MemoryError as error:
         raise too_large_for_memory(name) from error
     return Container(name, version, parts)

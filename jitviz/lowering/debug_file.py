@@ -1,12 +1,21 @@
 """The .jvdebug file: a module's graphs without their arrays, its handles and its kernels."""
 
-from msgspec import Struct
+import glob
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from jitviz import container, storage
+from jitviz.errors import FormatError, UsageError
+from jitviz.lite import manifest
 from jitviz.lite.manifest import Index
 from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel, Place, all_nodes, describe
 
 FORMAT = container.Format(kind="jvdebug", version=1, title="debug file")
+_SUFFIX = ".jvdebug"
 
 
 class _Content(Struct):
@@ -43,3 +52,51 @@ def read(path: container.FilePath) -> BackendDebugInfo:
         counts[kernel.method] += 1
     numbered, folded = dict(enumerate(places)), set(content.folded)
     return describe(graphs, numbered, content.kernels, folded, content.module_id, content.type_name)
+
+
+def files_for(module: Path, info: BackendDebugInfo) -> dict[container.FilePath, bytes]:
+    """What to write beside a module. `m.jvm` has `m.jvdebug`, and `m.v1` has `m.v1.jvdebug`.
+
+    If the file of that name serves another module there, it is kept under its module's id.
+    """
+    if module.suffix == _SUFFIX:
+        raise UsageError("name the module's file, such as m.jvm: m.jvdebug goes beside it")
+    stem = module.name.removesuffix(".jvm")
+    path = module.parent / f"{stem}{_SUFFIX}"
+    others = [other for other in _starting_with(module.parent, stem) if other != module]
+    old_id = _id_in(path, FORMAT, "content") if others else None
+    files: dict[container.FilePath, bytes] = {}
+    if old_id and any(_id_in(other, manifest.FORMAT, "manifest") == old_id for other in others):
+        with container.reading(path) as file:
+            files[path.with_suffix(f".{old_id}{_SUFFIX}")] = file.read()
+    return files | {path: to_bytes(info)}
+
+
+def neighbours(path: container.FilePath) -> Iterator[BackendDebugInfo]:
+    """The debug files beside `path` whose names are like its own up to the first dot."""
+    given = container.expanded(path)
+    for other in _starting_with(given.parent, given.name.partition(".")[0]):
+        if other.suffix == _SUFFIX:
+            with suppress(FormatError):
+                yield read(other)
+
+
+class _Identified(Struct):
+    module_id: Annotated[str, Meta(pattern=r"^\w+\Z")]
+
+
+def _id_in(path: Path, form: container.Format, part: str) -> str | None:
+    """A module's manifest is its first part, so its weights are not read."""
+    try:
+        stored = container.read(path, form, 1 if form is manifest.FORMAT else None)
+        return stored.decode(part, _Identified).module_id
+    except FormatError:
+        return None
+
+
+def _starting_with(folder: Path, stem: str) -> list[Path]:
+    """The files called `stem`, or `stem` and suffixes."""
+    found = folder.glob(f"{glob.escape(stem)}*")
+    return sorted(
+        path for path in found if f"{path.name}.".startswith(f"{stem}.") and path.is_file()
+    )

@@ -133,7 +133,10 @@ class Entry:
             return module._keeping(findings.fitted)
 
     def to_onnx(self, path: FilePath) -> None:
-        """Write a standard ONNX model, with real fp16 or int8 where that was chosen."""
+        """Write a standard ONNX model, with real fp16 or int8 where that was chosen.
+
+        It warns of each guard, which the file cannot check, and of each input that it ignores.
+        """
         module, method = self._target()
         module._exporter("write ONNX").write_onnx(path, method)
 

@@ -93,16 +93,9 @@ class LoweredModule(Entry, Displayable):
 
     def save(self, path: container.FilePath) -> None:
         """Write the module for `jitviz.lite`, and its debug info beside it, as a .jvdebug file."""
-        if not isinstance(path, str | os.PathLike):
-            raise UsageError(f"expected a file's path, not a {type(path).__name__}")
+        debug_files = debug_file.files_for(container.expanded(path), self.debug_info)
         parts = self._exporter("be saved for the lite runtime").module_parts(self)
-        debug_path = f"{os.path.splitext(path)[0]}.jvdebug"
-        if debug_path == os.fspath(path):
-            raise UsageError("name the module's file, such as m.jvm: m.jvdebug goes beside it")
-        # Both are whole before either takes an old file's place.
-        with container.replacing(debug_path) as temporary:
-            temporary.write_bytes(debug_file.to_bytes(self.debug_info))
-            container.write(path, FORMAT, parts)
+        container.write_together({**debug_files, path: container.pieces_of(FORMAT, parts)})
 
     def __getitem__(self, name: str) -> LoweredMethod:
         return LoweredMethod(self, self._method(name))

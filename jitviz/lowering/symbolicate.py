@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from jitviz.container import FilePath
+from jitviz.container import FilePath, MissingFileError
 from jitviz.errors import FormatError, UsageError
 from jitviz.ir import Origin
 from jitviz.lowering import debug_file
@@ -17,13 +17,14 @@ _TAG = re.compile(r"\[jitviz\s+module\s+(\w+),\s+debug\s+handles((?:\s+-?\d{1,18
 def symbolicate(error: BaseException | str, debug_info: FilePath | BackendDebugInfo) -> str:
     """The module hierarchy and source traceback of each handle in an error, or in a log.
 
-    `debug_info` is the .jvdebug file that was saved with the module. Any other is refused.
+    `debug_info` is the .jvdebug file that was saved with the module. If it is missing or from
+    another lowering, the right one is looked for beside it, under the names like its own.
     """
+    tags = tags_in(str(error))
     if isinstance(debug_info, BackendDebugInfo):
         info, name = debug_info, "this debug info"
     else:
-        info, name = debug_file.read(debug_info), os.fspath(debug_info)
-    tags = tags_in(str(error))
+        info, name = _find(debug_info, {module for module, _ in tags}), os.fspath(debug_info)
     if not tags:
         raise UsageError(
             "this text holds no debug handles: a lowered module's error has a line such as "
@@ -37,6 +38,17 @@ def symbolicate(error: BaseException | str, debug_info: FilePath | BackendDebugI
             f"{tags[0][0]}. Use the .jvdebug file that was saved with that .jvm."
         )
     return "\n\n".join(explanation(info, handles) for handles in dict.fromkeys(own))
+
+
+def _find(path: FilePath, modules: set[str]) -> BackendDebugInfo:
+    fitting = (info for info in debug_file.neighbours(path) if info._module_id in modules)
+    try:
+        given = debug_file.read(path)
+    except MissingFileError:
+        if found := next(fitting, None):
+            return found
+        raise
+    return given if given._module_id in modules else next(fitting, given)
 
 
 def tags_in(text: str) -> list[tuple[str, tuple[int, ...]]]:

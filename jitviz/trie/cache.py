@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jitviz.container import write_atomically
 from jitviz.display import Displayable
 from jitviz.errors import UsageError
 from jitviz.trie import counters
@@ -168,7 +168,7 @@ class TrieCache(Displayable):
 
     def dump_to_dot_file(self, path: str | os.PathLike[str]) -> None:
         """Write the trie as `torch._lazy.ir_cache.dump` does."""
-        Path(path).write_text(self._dot(), encoding="utf-8", newline="\n")
+        write_atomically(path, self._dot())
 
     def to_frame(self) -> pd.DataFrame:
         """One row for each node but the root, depth first."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import replace
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,18 +11,15 @@ import msgspec
 import numpy as np
 import onnx
 import xxhash
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from jitviz import container
-from jitviz.ir import Value
-from jitviz.ir.tree import Branch, tree_values
+from jitviz.errors import JitvizWarning
 from jitviz.lite import manifest
-from jitviz.lite.manifest import Port
 from jitviz.lowering import convention
 from jitviz.lowering.compiled import CompiledMethod
 from jitviz.lowering.ort.executable import OrtExecutable
-from jitviz.lowering.ort.net import Net, Op, element_type
-from jitviz.lowering.source import Source
+from jitviz.lowering.ort.interface import Interface
 
 if TYPE_CHECKING:
     from jitviz.lowering.module import LoweredModule
@@ -70,91 +67,37 @@ def _stored(method: CompiledMethod, parts: dict[str, Any]) -> manifest.Method:
 
 
 def write_onnx(path: container.FilePath, method: CompiledMethod) -> None:
-    net, outputs = _with_public_names(method.source, _executable(method))
-    model = net.skeleton()
+    data_path = Path(f"{container.expanded(path)}.data")
+    interface = Interface(method.source, _executable(method))
+    for caveat in interface.caveats:  # first, so that no file is written if warnings are errors
+        warnings.warn(f"{os.fspath(path)} {caveat}", JitvizWarning, stacklevel=3)
+    model, large = interface.net.skeleton(), interface.net.large_weights()
     model.producer_name = "jitviz"
     del model.graph.output[:]
-    model.graph.output.extend(outputs)
-    large = net.large_weights()
-    with container.replacing(path) as temporary:
-        if sum(array.nbytes for array in large.values()) > MAX_INLINE_WEIGHTS:
-            _write_beside(Path(f"{os.fspath(path)}.data"), model, large)
-        else:
-            for tensor in model.graph.initializer:
-                if tensor.name in large:
-                    tensor.CopyFrom(numpy_helper.from_array(large[tensor.name], tensor.name))
-        temporary.write_bytes(model.SerializeToString())
-
-
-def _write_beside(path: Path, model: onnx.ModelProto, large: dict[str, np.ndarray]) -> None:
-    with container.replacing(path) as temporary, open(temporary, "wb") as file:
+    model.graph.output.extend(interface.outputs)
+    files: dict[container.FilePath, container.Part] = {}
+    if sum(array.nbytes for array in large.values()) > MAX_INLINE_WEIGHTS:
+        files[data_path] = _external_data(data_path.name, model, large)
+    else:
         for tensor in model.graph.initializer:
             if tensor.name in large:
-                offset = file.seek(-file.tell() % _PAGE, os.SEEK_CUR)
-                length = file.write(large[tensor.name].reshape(-1).view(np.uint8).data)
-                del tensor.external_data[:]
-                for key, entry in (("location", path.name), ("offset", offset), ("length", length)):
-                    tensor.external_data.add(key=key, value=str(entry))
+                tensor.CopyFrom(numpy_helper.from_array(large[tensor.name], tensor.name))
+    container.write_together({**files, path: model.SerializeToString()})
 
 
-def _with_public_names(
-    source: Source, executable: OrtExecutable
-) -> tuple[Net, list[onnx.ValueInfoProto]]:
-    """The traced names and dtypes, without what only the guards read."""
-    net, graph = executable.deployed(), source.graph
-    taken = {*net.types, *net.weights, *net.producers()}
-    before, after, inputs, outputs = [], [], [], []
-    for node, port in zip(graph.inputs, executable.inputs, strict=True):
-        name = _unique(node.label or "input", taken)
-        inputs.append(_described(name, port, node.outputs[0]))
-        before.append(_conversion(name, port.name, port, port.model_dtype))
-    for wanted, value in _named_results(source):
-        name, port = _unique(wanted, taken), executable.outputs[source.positions[value]]
-        outputs.append(_described(name, port, value))
-        after.append(_conversion(port.name, name, port, port.dtype))
-    ops = [*before, *net.ops, *after]
-    names = [item.name for item in outputs]
-    return replace(net, ops=ops, inputs=inputs, outputs=names).pruned(), outputs
-
-
-def _named_results(source: Source) -> list[tuple[str, Value]]:
-    """A dict's keys and an imported model's names stay as they are."""
-    graph, result = source.graph, source.graph.result
-    named: list[tuple[str, Value]] = []
-    if isinstance(result, Branch):
-        items = result.children.items()
-        named += [(key, item) for key, item in items if type(key) is str and type(item) is Value]
-    elif isinstance(result, Value) and (imported := graph.nodes[result.node].imported):
-        named.append(([name for name in imported["outputs"] if name][result.index], result))
-    order: dict[Value, int] = {}
-    for tree in (result, *graph.updates):
-        for path, value in tree_values(tree):
-            order.setdefault(value, len(order))
-            if all(value is not other for _, other in named):
-                words = path.translate(str.maketrans("[.", "__", "]'\"")).lstrip("_")
-                named.append(
-                    (words if words[:1].isalpha() else f"output_{words}".rstrip("_"), value)
-                )
-    named.sort(key=lambda pair: order[pair[1]])
-    return named + [(f"{graph.nodes[value.node].label}_after", value) for value in source.written]
-
-
-def _unique(wanted: str, taken: set[str]) -> str:
-    while wanted in taken:
-        wanted += "_"
-    taken.add(wanted)
-    return wanted
-
-
-def _described(name: str, port: Port, value: Value) -> onnx.ValueInfoProto:
-    shape = value.type.shape
-    if value.type.dynamic and value.type.library == "numpy" and shape is not None:
-        shape = tuple(length if isinstance(length, str) else None for length in shape)
-    return helper.make_tensor_value_info(name, element_type(port.dtype), shape)
-
-
-def _conversion(name: str, output: str, port: Port, dtype: str) -> Op:
-    op = Op(f"to {output}", "Identity", (name,), (output,))
-    if port.dtype == port.model_dtype:
-        return op
-    return replace(op, op_type="Cast").with_attribute("to", element_type(dtype))
+def _external_data(
+    location: str, model: onnx.ModelProto, large: dict[str, np.ndarray]
+) -> list[container.Bytes]:
+    """Points the model's large weights into a file, and returns that file's content."""
+    pieces: list[container.Bytes] = []
+    offset = 0
+    for tensor in model.graph.initializer:
+        if tensor.name in large:
+            padding, data = bytes(-offset % _PAGE), large[tensor.name].reshape(-1).view(np.uint8)
+            pieces += [padding, data.data]
+            offset += len(padding)
+            del tensor.external_data[:]
+            for key, entry in (("location", location), ("offset", offset), ("length", len(data))):
+                tensor.external_data.add(key=key, value=str(entry))
+            offset += len(data)
+    return pieces
