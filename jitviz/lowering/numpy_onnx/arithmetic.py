@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jitviz.lowering.numpy_onnx import integers
 from jitviz.lowering.numpy_onnx.emitter import (
     BOOL,
     INT64,
@@ -59,13 +60,23 @@ def _direct(op: str, emitter: Emitter, dtype: np.dtype, *args: Any) -> Tensor:
 
 
 def _compare(op: str, emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
-    # A Python number takes the array's dtype, unless it is an integer that does not fit.
+    # A Python number takes the array's dtype.
     common = np.result_type(*(x if type(x) in (int, float) else tensor_of(x).dtype for x in (a, b)))
-    if common.kind in "iu" and any(
-        type(x) is int and not np.iinfo(common).min <= x <= np.iinfo(common).max for x in (a, b)
-    ):
-        common = INT64
-    return emitter.apply(op, common, a, b, gives=BOOL)
+    if common.kind in "iu" and not all(_fits(x, common) for x in (a, b)):
+        # It lies beyond every element, as an infinity does.
+        a, b = (x if _fits(x, common) else (np.inf if x > 0 else -np.inf) for x in (a, b))
+        return emitter.apply(op, np.dtype(np.float32), a, b, gives=BOOL)
+    kinds = [x.dtype.kind for x in (a, b) if isinstance(x, Tensor)]
+    if common.kind != "f" or sorted(kinds) != ["i", "u"]:
+        return emitter.apply(op, common, a, b, gives=BOOL)
+    # uint64 beside a signed integer: floats get the sign right, and uint64 the rest.
+    negative = emitter.apply("Less", INT64, (a, b)[kinds.index("i")], 0, gives=BOOL)
+    rough, exact = (emitter.apply(op, np.dtype(kind), a, b, gives=BOOL) for kind in ("f8", "u8"))
+    return emitter.where(negative, rough, exact, BOOL)
+
+
+def _fits(item: Any, dtype: np.dtype) -> bool:
+    return type(item) is not int or np.iinfo(dtype).min <= item <= np.iinfo(dtype).max
 
 
 def _logic(op: str, emitter: Emitter, dtype: np.dtype, *args: Any) -> Tensor:
@@ -85,6 +96,7 @@ for _table, _function in (
     (_COMPARISONS, _compare),
     (_LOGIC, _logic),
     ({"floor": "Floor", "ceil": "Ceil", "rint": "Round"}, _rounding),
+    ({"left_shift": "LEFT", "right_shift": "RIGHT"}, integers.shift),
     ({"isnan": "IsNaN", "isinf": "IsInf"}, _test),
 ):
     for _name, _op in _table.items():
@@ -111,16 +123,11 @@ def _maximum(emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
 
 @_elementwise("power")
 def _power(emitter: Emitter, dtype: np.dtype, base: Any, exponent: Any) -> Tensor:
-    number = _number(exponent)
-    if number == 0.5:
+    if dtype.kind != "f":
+        return integers.power(emitter, dtype, base, exponent)
+    if _number(exponent) == 0.5:
         return emitter.apply("Sqrt", dtype, base)
-    if dtype.kind == "f" or number is None or not 0 < number < 64:
-        return emitter.apply("Pow", dtype, base, exponent)
-    result = emitter.cast(base, dtype)  # `Pow` takes integers through floats
-    for bit in f"{int(number):b}"[1:]:
-        result = emitter.apply("Mul", dtype, result, result)
-        result = emitter.apply("Mul", dtype, result, base) if bit == "1" else result
-    return result
+    return emitter.apply("Pow", dtype, base, exponent)
 
 
 @_elementwise("scipy.special.expit")
@@ -130,49 +137,36 @@ def _expit(emitter: Emitter, dtype: np.dtype, x: Any) -> Tensor:
     return emitter.apply("Reciprocal", dtype, emitter.apply("Add", dtype, decay, 1))
 
 
-def _dividing_integers(
-    emitter: Emitter, dtype: np.dtype, divisor: Any, divide: Callable[[Any], Tensor]
-) -> Tensor:
-    """NumPy gives 0 for a division by 0, where ONNX Runtime fails."""
-    if _number(divisor):
-        return divide(divisor)
-    zero = emitter.apply("Equal", dtype, divisor, 0, gives=BOOL)
-    return emitter.where(zero, 0, divide(emitter.where(zero, 1, divisor, dtype)), dtype)
+def _divmod(emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> tuple[Tensor, Tensor]:
+    """The quotient is rounded down, so the rest has the divisor's sign."""
+    if dtype.kind == "f":
+        rest = emitter.apply("Mod", dtype, a, b, fmod=1)
+        whole = emitter.apply("Div", dtype, emitter.apply("Sub", dtype, a, rest), b)
+        zero = emitter.apply("Equal", dtype, b, 0, gives=BOOL)
+        quotient = emitter.where(
+            zero, emitter.apply("Div", dtype, a, b), emitter.apply("Round", dtype, whole), dtype
+        )
+    else:
+        quotient, rest = integers.divmod_truncated(emitter, dtype, a, b)
+    if dtype.kind == "u":
+        return quotient, rest
+    signed = emitter.apply("Mul", dtype, rest, emitter.apply("Sign", dtype, b))
+    opposed = emitter.apply("Less", dtype, signed, 0, gives=BOOL)
+    return (
+        emitter.apply("Sub", dtype, quotient, opposed),
+        emitter.where(opposed, emitter.apply("Add", dtype, rest, b), rest, dtype),
+    )
+
+
+_elementwise("floor_divide")(lambda *args: _divmod(*args)[0])
+_elementwise("remainder")(lambda *args: _divmod(*args)[1])
 
 
 @_elementwise("fmod")
 def _fmod(emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
     if dtype.kind == "f":
         return emitter.apply("Mod", dtype, a, b, fmod=1)
-
-    def truncated(b: Any) -> Tensor:
-        whole = emitter.apply("Mul", dtype, emitter.apply("Div", dtype, a, b), b)
-        return emitter.apply("Sub", dtype, a, whole)
-
-    return _dividing_integers(emitter, dtype, b, truncated)
-
-
-@_elementwise("remainder")
-def _remainder(emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
-    if dtype.kind != "f":
-        return _dividing_integers(emitter, dtype, b, partial(emitter.apply, "Mod", dtype, a))
-    rest = _fmod(emitter, dtype, a, b)
-    signed = emitter.apply("Mul", dtype, rest, emitter.apply("Sign", dtype, b))
-    opposed = emitter.apply("Less", dtype, signed, 0, gives=BOOL)
-    return emitter.where(opposed, emitter.apply("Add", dtype, rest, b), rest, dtype)
-
-
-@_elementwise("floor_divide")
-def _floor_divide(emitter: Emitter, dtype: np.dtype, a: Any, b: Any) -> Tensor:
-    def quotient(b: Any) -> Tensor:
-        whole = emitter.apply("Sub", dtype, a, _remainder(emitter, dtype, a, b))
-        return emitter.apply("Div", dtype, whole, b)
-
-    if dtype.kind != "f":
-        return _dividing_integers(emitter, dtype, b, quotient)
-    zero = emitter.apply("Equal", dtype, b, 0, gives=BOOL)
-    rounded = emitter.apply("Round", dtype, quotient(b))
-    return emitter.where(zero, emitter.apply("Div", dtype, a, b), rounded, dtype)
+    return integers.divmod_truncated(emitter, dtype, a, b)[1]
 
 
 @_elementwise("where")

@@ -100,18 +100,17 @@ class ComplexRules:
             self._emitter.cast(_part("real", z), self._dtype), self._do("Neg", _part("imag", z))
         )
 
-    def _squared_size(self, z: Any) -> Tensor:
-        real, imag = _part("real", z), _part("imag", z)
-        return self._do("Add", self._do("Mul", real, real), self._do("Mul", imag, imag))
-
-    def absolute(self, z: Any) -> Tensor:
-        return self._do("Sqrt", self._squared_size(z))
-
     def _scaled(self, op: str, z: Complex, by: Any) -> Complex:
         return _joined(self._do(op, z.real, by), self._do(op, z.imag, by))
 
     def quotient(self, a: Any, b: Any) -> Complex:
-        return self._scaled("Div", self.product(a, self.conjugate(b)), self._squared_size(b))
+        """The divisor is scaled to about 1 first, since its square may overflow or vanish."""
+        b = self.conjugate(b)
+        size = self._do("Max", self._do("Abs", b.real), self._do("Abs", b.imag))
+        unit = self._scaled("Div", b, size)
+        squares = (self._do("Mul", part, part) for part in (unit.real, unit.imag))
+        scaled = self._scaled("Div", self.product(a, unit), self._do("Add", *squares))
+        return self._scaled("Div", scaled, size)
 
     def exp(self, z: Complex) -> Complex:
         turn = _joined(self._do("Cos", z.imag), self._do("Sin", z.imag))
@@ -170,7 +169,6 @@ _NONLINEAR: dict[str, Callable[..., Tensor]] = {
     "matmul": partial(ComplexRules.product, op="MatMul"),
     "divide": ComplexRules.quotient,
     "conjugate": ComplexRules.conjugate,
-    "absolute": ComplexRules.absolute,
     "exp": ComplexRules.exp,
     "power": ComplexRules.power,
 }

@@ -96,6 +96,8 @@ def tensor_of(item: Any) -> Tensor:
     if isinstance(item, Tensor):
         return item
     tensor = known(item)
+    if type(item) is int and tensor.dtype == object:  # past 64 bits, so its partner is a float
+        return known(float(item))
     if tensor.dtype.kind not in "biuf":
         raise NotImplementedError("an argument is neither an array nor a real number")
     return tensor

@@ -21,6 +21,7 @@ from jitviz.lowering.numpy_onnx.emitter import (
     rule,
     tensor_of,
 )
+from jitviz.lowering.numpy_onnx.integers import flip_top_bit, in_signed_order
 from jitviz.runtime.pure.builder import function_of
 from jitviz.runtime.pure.moves import with_labels
 from jitviz.runtime.pure.symbolic import axes_of
@@ -234,13 +235,23 @@ def _scatter(
     return emitter.reshape(scattered, x.shape)
 
 
-for _name, _reduction in {
-    "add": "add",
-    "multiply": "mul",
-    "maximum": "max",
-    "minimum": "min",
-}.items():
-    rule(f"pure.{_name}.at")(partial(_scatter, _reduction))
+def _scatter_extreme(
+    reduction: str, emitter: Emitter, out: Tensor, x: Tensor, index: Any, values: Any
+) -> Tensor:
+    dtype, values = x.dtype, emitter.cast(values, x.dtype)
+    ordered, incoming = (in_signed_order(emitter, item) for item in (x, values))
+    result = _scatter(reduction, emitter, out, ordered, index, incoming)
+    if dtype.kind != "f":
+        return flip_top_bit(emitter, result) if dtype == np.uint64 else result
+    # The kernel passes over NaN.
+    old, new = (emitter.apply("IsNaN", dtype, item, gives=BOOL) for item in (x, values))
+    return emitter.where(_scatter("max", emitter, out, old, index, new), np.nan, result, dtype)
+
+
+rule("pure.add.at")(partial(_scatter, "add"))
+rule("pure.multiply.at")(partial(_scatter, "mul"))
+rule("pure.maximum.at")(partial(_scatter_extreme, "max"))
+rule("pure.minimum.at")(partial(_scatter_extreme, "min"))
 
 
 @rule("bincount")

@@ -12,6 +12,7 @@ from jitviz.ir import Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.numpy_onnx.arithmetic import ELEMENTWISE
 from jitviz.lowering.numpy_onnx.complex_numbers import Complex, ComplexRules, parts_of
 from jitviz.lowering.numpy_onnx.emitter import RULES, Emitter, Shape, Tensor, known
+from jitviz.lowering.numpy_onnx.formulas import LOWERING_EXPANSIONS
 from jitviz.lowering.numpy_onnx.indexing import gather_moved, nonzero, with_masks
 from jitviz.lowering.numpy_onnx.reductions import REDUCTIONS
 from jitviz.lowering.translation import Translation, Untranslatable
@@ -45,7 +46,8 @@ def translate(graph: Graph) -> Translation:
             holds = len(node.args) <= 2 and node.kwargs.keys() <= {"axis", "keepdims"}
         return not holds and not varying.isdisjoint((*node.operands, *node.outputs))
 
-    return _Translator(graph, expand(pure, keeps=lambda op: False, skips=skips)).run()
+    expanded = expand(pure, keeps=lambda op: False, skips=skips, expansions=LOWERING_EXPANSIONS)
+    return _Translator(graph, expanded).run()
 
 
 def _of_varying_length(graph: Graph) -> set[Value]:

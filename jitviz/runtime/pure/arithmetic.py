@@ -14,7 +14,7 @@ for _operator, _ufunc in (ops.OPERATORS | ops.COMPARISONS | ops.UNARY_OPERATORS)
 expands("pow")(np.power)
 expands("ndarray.conj", "ndarray.conjugate")(np.conjugate)
 expands("divmod")(lambda a, b: [a // b, a % b])
-expands("modf")(lambda x: [x - np.trunc(x), np.trunc(x)])
+expands("modf")(lambda x: [np.where(np.isinf(x), 0, x - np.trunc(x)), np.trunc(x)])
 expands("square")(lambda x: np.power(x, 2))
 expands("isfinite")(lambda x: ~(np.isnan(x) | np.isinf(x)))
 expands("isposinf")(lambda x: x == np.inf)
@@ -22,14 +22,16 @@ expands("isneginf")(lambda x: x == -np.inf)
 expands("fmax")(lambda a, b: np.where((a >= b) | np.isnan(b), a, b))
 expands("fmin")(lambda a, b: np.where((a <= b) | np.isnan(b), a, b))
 expands("trunc", "fix")(lambda x: np.where(x < 0, np.ceil(x), np.floor(x)))
-expands("left_shift")(lambda a, b: a * 2 ** array_of(b))
-expands("right_shift")(lambda a, b: a // 2 ** array_of(b))
 
 
-def _on_floats(formula: Callable[..., Any]) -> Callable[..., Any]:
+def on_floats(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """Integers and float16 are widened first, as NumPy's own loops widen them."""
+
     def convert(item: Any) -> Any:
-        is_integer = isinstance(item, Symbolic) and item.dtype.kind in "biu"
-        return item.astype(np.result_type(item.dtype, np.float16)) if is_integer else item
+        if not isinstance(item, Symbolic):
+            return item
+        least = np.float32 if item.dtype.kind in "fc" else np.float64
+        return item.astype(np.result_type(item.dtype, least))
 
     return lambda *args: formula(*map(convert, args))
 
@@ -47,12 +49,39 @@ def _expm1(x: Any) -> Any:
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
-    return np.maximum(a, b) + np.log1p(np.exp(-np.abs(np.where(a == b, 0, a - b))))
+    return np.maximum(a, b) + np.log1p(np.exp(-_distance(a, b)))
+
+
+def _logaddexp2(a: Any, b: Any) -> Any:
+    return np.maximum(a, b) + np.log1p(np.exp2(-_distance(a, b))) / math.log(2)
+
+
+def _distance(a: Any, b: Any) -> Any:
+    """0 between equal infinities."""
+    return np.abs(np.where(a == b, 0, a - b))
 
 
 def _hypot(a: Any, b: Any) -> Any:
     large, small = np.maximum(np.abs(a), np.abs(b)), np.minimum(np.abs(a), np.abs(b))
-    return large * np.sqrt(1 + np.square(small / np.where(large == 0, 1, large)))
+    length = large * np.sqrt(1 + np.square(small / np.where(large == 0, 1, large)))
+    return np.where(np.isinf(a) | np.isinf(b), np.inf, length)
+
+
+def _cbrt(x: Any) -> Any:
+    """A step of Newton's method makes the root of a cube whole."""
+    root = np.sign(x) * np.abs(x) ** (1 / 3)
+    return np.where((x == 0) | np.isinf(x), x, root - (root - x / (root * root)) / 3)
+
+
+def _half_exp(x: Any) -> Any:
+    """`exp(x) / 2`, which is finite a little longer than `exp(x)`."""
+    root = np.exp(x / 2)
+    return root / 2 * root
+
+
+def _sinh(x: Any) -> Any:
+    small = (np.expm1(x) - np.expm1(-x)) / 2
+    return np.where(np.abs(x) < 1, small, _half_exp(x) - _half_exp(-x))
 
 
 def _is_negative(x: Any) -> Any:
@@ -61,13 +90,25 @@ def _is_negative(x: Any) -> Any:
 
 
 def _arctan2(y: Any, x: Any) -> Any:
-    angle = np.arctan(np.where(y == 0, y, np.divide(y, x)))
+    slope = np.where(np.isinf(y) & np.isinf(x), np.sign(y) * np.sign(x), np.divide(y, x))
+    angle = np.arctan(np.where((y == 0) & (x == 0), y, slope))
     return np.where(_is_negative(x), np.where(_is_negative(y), angle - np.pi, angle + np.pi), angle)
 
 
 def _arcsinh(x: Any) -> Any:
     size = np.abs(x)
-    return np.sign(x) * np.log1p(size + size * (size / (1 + np.hypot(size, 1))))
+    small = np.log1p(size + size * (size / (1 + np.sqrt(size * size + 1))))
+    return np.sign(x) * np.where(size < 1, small, _log_of_sum(size, 1))
+
+
+def _arccosh(x: Any) -> Any:
+    small = np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1))
+    return np.where(x < 2, small, _log_of_sum(x, -1))
+
+
+def _log_of_sum(x: Any, term: int) -> Any:
+    """`log(x + sqrt(x * x + term))` for an `x` whose square may overflow."""
+    return np.log(x) + np.log(1 + np.sqrt(1 + term / x / x))
 
 
 def _sinc(x: Any) -> Any:
@@ -87,17 +128,17 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "log10": lambda x: np.log(x) / math.log(10),
     "log1p": _log1p,
     "expm1": _expm1,
-    "cbrt": lambda x: np.sign(x) * np.abs(x) ** (1 / 3),
+    "cbrt": _cbrt,
     "tan": lambda x: np.sin(x) / np.cos(x),
-    "sinh": lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
-    "cosh": lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    "sinh": _sinh,
+    "cosh": lambda x: _half_exp(x) + _half_exp(-x),
     "arcsinh": _arcsinh,
-    "arccosh": lambda x: np.log(x + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    "arccosh": _arccosh,
     "arctanh": lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
     "arctan2": _arctan2,
     "hypot": _hypot,
     "logaddexp": _logaddexp,
-    "logaddexp2": lambda a, b: np.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
+    "logaddexp2": _logaddexp2,
     "sinc": _sinc,
     "signbit": _is_negative,
     "copysign": lambda a, b: np.where(_is_negative(b), -np.abs(a), np.abs(a)),
@@ -108,12 +149,12 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "scipy.special.ndtr": lambda x: (1 + _special("erf", x * math.sqrt(0.5))) / 2,
     "scipy.special.logit": lambda x: np.log(x / (1 - x)),
     "scipy.special.log_expit": lambda x: -np.logaddexp(0, -x),
-    "scipy.special.xlogy": lambda x, y: x * np.log(np.where(x == 0, 1, y)),
+    "scipy.special.xlogy": lambda x, y: x * np.log(np.where((x == 0) & ~np.isnan(y), 1, y)),
     "scipy.special.log1p": np.log1p,
     "scipy.special.expm1": np.expm1,
 }
 for _name, _formula in _FORMULAS.items():
-    expands(_name)(_on_floats(_formula))
+    expands(_name)(on_floats(_formula))
 
 
 @expands("real", "conjugate")
@@ -141,7 +182,10 @@ def _clip(
     min: Any = None,
     max: Any = None,
 ) -> Any:
+    a = array_of(a)
     for limit, bound in zip((np.maximum, np.minimum) * 2, (a_min, a_max, min, max), strict=True):
+        if type(bound) is int and a.dtype.kind in "iu":  # it may lie outside the dtype's range
+            bound = sorted((np.iinfo(a.dtype).min, bound, np.iinfo(a.dtype).max))[1]
         a = a if bound is None else limit(a, bound)
     return a
 
@@ -170,6 +214,7 @@ def _nan_to_num(
 
 @expands("isclose")
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    b = (b if isinstance(b, int | float) else array_of(b)) * 1.0  # so integers cannot wrap around
     return ((np.abs(a - b) <= atol + rtol * np.abs(b)) & np.isfinite(b)) | (a == b)
 
 

@@ -8,24 +8,29 @@ import numpy as np
 from jitviz.ir import CONSTANT, ArrayType, Kind, Node, Value, map_leaves, map_values
 from jitviz.runtime.pure import arithmetic, products, reductions, searching, shapes, solving
 from jitviz.runtime.pure.builder import Builder, Pure, arguments_of
-from jitviz.runtime.pure.symbolic import EXPANSIONS, NO_VALUE, Symbolic, array_of
+from jitviz.runtime.pure.symbolic import EXPANSIONS, NO_VALUE, Expansion, Symbolic, array_of
 
 __all__ = ["arithmetic", "expand", "products", "reductions", "searching", "shapes", "solving"]
 
 
-def expand(pure: Pure, keeps: Callable[[str], bool], skips: Callable[[Node], bool]) -> Pure:
+def expand(
+    pure: Pure,
+    keeps: Callable[[str], bool],
+    skips: Callable[[Node], bool],
+    expansions: Mapping[str, Expansion] = EXPANSIONS,
+) -> Pure:
     """Expand every op that has an expansion, unless the caller `keeps` it or `skips` the node.
 
     Expansions fix the shapes that were traced. An op with an option that its expansion lacks stays.
     """
-    expander = _Expander(pure, keeps)
+    expander = _Expander(pure, {op: f for op, f in expansions.items() if not keeps(op)})
     builder = expander.builder
     renamed: dict[Value, Value] = {}
     for node in pure.graph.nodes:
         builder.begin(node, pure.sources[node.id])
         types = [value.type for value in node.outputs]
         made = None
-        if node.kind is Kind.OP and node.op in EXPANSIONS and not skips(node):
+        if node.kind is Kind.OP and node.op in expansions and not skips(node):
             made = expander.expanded(node.op, *arguments_of(node, renamed.__getitem__), types)
         made = made or builder.copy(node, pure.graph, renamed.__getitem__)
         renamed.update(zip(node.outputs, made, strict=True))
@@ -38,21 +43,22 @@ def expand(pure: Pure, keeps: Callable[[str], bool], skips: Callable[[Node], boo
 
 
 class _Expander:
-    def __init__(self, pure: Pure, keeps: Callable[[str], bool]) -> None:
+    def __init__(self, pure: Pure, expansions: Mapping[str, Expansion]) -> None:
         self.builder = Builder(pure.graph)
-        self._keeps = keeps
+        self._expansions = expansions
 
     def expanded(
         self, op: str, args: Any, kwargs: Mapping[str, Any], types: Sequence[ArrayType]
     ) -> Sequence[Value] | None:
-        if op not in EXPANSIONS or self._keeps(op):
+        expansion = self._expansions.get(op)
+        if expansion is None:
             return None
         kwargs = {name: item for name, item in kwargs.items() if item is not NO_VALUE}
         # Widths, counts and the like must be known, which they are if they are constants.
         for read in (self._symbolic, self._plain_if_constant):
             rest, options = map_values((args[1:], kwargs), read)
             try:
-                result = EXPANSIONS[op](*map_values(args[:1], self._symbolic), *rest, **options)
+                result = expansion(*map_values(args[:1], self._symbolic), *rest, **options)
             except (NotImplementedError, TypeError):
                 continue
             if result is NotImplemented:

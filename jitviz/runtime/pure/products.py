@@ -1,7 +1,8 @@
 """Expansions of products and contractions into `matmul`, and of FFTs into those along one axis."""
 
 import string
-from math import prod
+from itertools import chain, combinations
+from math import isqrt, prod
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from jitviz.runtime.pure.symbolic import along, array_of, axes_of, expands
 
 # An array, and a label for each of its axes.
 Term = tuple[Any, list[Any]]
+
+_MOST_TAPS_AT_ONCE = 32
 
 
 def _conjugate(a: Any) -> Any:
@@ -87,11 +90,21 @@ def _einsum(*operands: Any, optimize: Any = False, out: None = None) -> Any:
         output = "..." + "".join(sorted(c for c in inputs if c.isalpha() and inputs.count(c) == 1))
     unnamed = sum(isinstance(label, int) for label in lengths) * ("..." in output)
     wanted = _labels(output, len(output.replace("...", "")) + unnamed)
-    term, *rest = (_without_broadcast_axes(term, lengths) for term in terms)
-    while rest:
-        other = rest.pop(0)
-        term = _contract(term, other, [*wanted, *(label for _, later in rest for label in later)])
-    return _arranged(_reduced(term, wanted), *([label] for label in wanted))
+    terms = [_without_broadcast_axes(term, lengths) for term in terms]
+
+    def kept_by(pair: tuple[int, int]) -> list[Any]:
+        others = (labels for at, (_, labels) in enumerate(terms) if at not in pair)
+        return [*wanted, *chain.from_iterable(others)]
+
+    def size_of(pair: tuple[int, int]) -> int:
+        labels = {*terms[pair[0]][1], *terms[pair[1]][1]}
+        return prod(lengths[label] for label in labels.intersection(kept_by(pair)))
+
+    while len(terms) > 1:  # the smallest product first, since NumPy makes none of them
+        first, second = pair = min(combinations(range(len(terms)), 2), key=size_of)
+        terms[first] = _contract(terms[first], terms[second], kept_by(pair))
+        del terms[second]
+    return _arranged(_reduced(terms[0], wanted), *([label] for label in wanted))
 
 
 def _without_broadcast_axes(term: Term, lengths: dict[Any, int]) -> Term:
@@ -182,7 +195,21 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     kernel, signal = sorted((array_of(v), array_of(a)), key=len)
     reach = len(kernel) - 1
     widths = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
-    return np.matmul(sliding_window_view(np.pad(signal, widths[mode]), len(kernel)), kernel[::-1])
+    return _slide(np.pad(signal, widths[mode]), kernel[::-1])
+
+
+def _slide(signal: Any, taps: Any) -> Any:
+    """Each window times `taps`. Many taps go in blocks, so that the windows stay narrow."""
+    if len(taps) <= _MOST_TAPS_AT_ONCE:
+        return np.matmul(sliding_window_view(signal, len(taps)), taps)
+    width, count = isqrt(len(taps)), len(signal) - len(taps) + 1
+    blocks = np.arange(len(taps) // width)
+    done = len(blocks) * width
+    parts = np.matmul(
+        sliding_window_view(signal, width), np.transpose(taps[:done].reshape((-1, width)))
+    )
+    total = np.sum(parts[np.arange(count)[:, None] + blocks * width, blocks], 1)
+    return total if done == len(taps) else total + _slide(signal[done:], taps[done:])
 
 
 @expands("correlate")
@@ -205,7 +232,8 @@ def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: A
 def _corrcoef(x: Any, y: Any = None, rowvar: bool = True) -> Any:
     covariance = _cov(x, y, rowvar)
     spread = np.sqrt(np.diagonal(covariance))
-    return covariance / spread[:, None] / spread
+    result = covariance / spread[:, None] / spread
+    return result if result.dtype.kind == "c" else np.clip(result, -1, 1)
 
 
 def _axis_by_axis(name: str, default_axes: Any) -> Any:

@@ -66,8 +66,8 @@ def _scan(combine: Any, a: Any, axis: Any = 0, dtype: Any = None, out: None = No
     """Each round combines with what lies twice as far back."""
     if axis is None:
         a, axis = a.reshape((-1,)), 0
-    if dtype is not None or (combine is np.multiply and a.dtype.kind in "bi"):
-        a = a.astype(dtype or np.int64)
+    if dtype is not None or (combine is np.multiply and a.dtype.kind in "biu"):
+        a = a.astype(dtype or (np.uint64 if a.dtype.kind == "u" else np.int64))
     distance = 1
     while distance < a.shape[axis]:
         combined = combine(along(a, axis, slice(distance, None)), along(a, axis, slice(-distance)))
@@ -105,9 +105,14 @@ for _name, _ufunc in vars(np).items():
 
 @expands("logaddexp.reduce")
 def _log_sum_exp(a: Any, axis: Any = 0, dtype: None = None, keepdims: bool = False) -> Any:
-    largest = np.max(a, axis, keepdims=True)
-    largest = np.where(np.isfinite(largest), largest, 0)
+    a = _as_float(a)
+    largest = _finite_max(a, axis)
     return np.log(np.sum(np.exp(a - largest), axis, keepdims=True)) + largest
+
+
+def _finite_max(a: Any, axis: Any) -> Any:
+    largest = np.max(a, axis, keepdims=True)
+    return np.where(np.isfinite(largest), largest, 0)
 
 
 @expands("count_nonzero")
@@ -199,7 +204,8 @@ def _nanvar(a: Any, axis: Any = None, *, ddof: float = 0, keepdims: bool = False
     deviations = np.where(
         present, a - np.expand_dims(np.nanmean(a, axis), axes_of(axis, a.ndim)), 0
     )
-    return np.sum(_squared(deviations), axis) / (np.sum(present, axis) - ddof)
+    count = np.sum(present, axis) - ddof
+    return np.where(count > 0, np.sum(_squared(deviations), axis) / count, np.nan)
 
 
 expands("nanstd")(lambda *args, **options: np.sqrt(_nanvar(*args, **options)))
@@ -219,7 +225,15 @@ def _quantile(a: Any, q: Any, axis: int | None = None, *, keepdims: bool = False
     return np.where(np.any(np.isnan(ordered), 0), np.nan, below + (above - below) * share)
 
 
-expands("median")(lambda a, axis=None, *, keepdims=False: _quantile(a, 0.5, axis))
+@expands("median")
+def _median(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+    if isinstance(axis, tuple):
+        raise NotImplementedError
+    ordered = np.moveaxis(np.sort(_as_float(a), axis), axis or 0, 0)
+    middle = np.mean(ordered[(len(ordered) - 1) // 2 : len(ordered) // 2 + 1], 0)
+    return np.where(np.isnan(ordered[-1]), np.nan, middle)
+
+
 expands("percentile")(
     lambda a, q, *rest, **options: _quantile(a, np.asarray(q) / 100, *rest, **options)
 )
@@ -281,7 +295,7 @@ def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @expands("scipy.special.log_softmax")
 def _log_softmax(x: Any, axis: Any = None) -> Any:
-    shifted = _as_float(x) - np.max(x, axis, keepdims=True)
+    shifted = _as_float(x) - _finite_max(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 

@@ -106,7 +106,7 @@ def _histogram(a: Any, bins: Any = 10, range: Any = None, *, weights: Any = None
         edges = np.linspace(low - margin, high + margin, bins + 1)
     # Only the last bin holds its upper edge. What lies outside lands in a spare bin at each end.
     at = np.searchsorted(edges, a, "right") - (a == edges[-1])
-    amounts = np.ones((), np.int64) if weights is None else np.ravel(array_of(weights))
+    amounts: Any = np.ones((), np.int64) if weights is None else np.ravel(array_of(weights))
     if not isinstance(at, Symbolic):
         at = amounts.call("numpy.copy", at)
     counts = at.call("pure.add.at", np.zeros(len(edges) + 1, amounts.dtype), at, amounts)

@@ -290,7 +290,7 @@ def _diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any =
 def _gradient(f: Any, *spacing: Any, axis: Any = None) -> Any:
     if any(np.ndim(step) for step in spacing):
         raise NotImplementedError
-    axes = axes_of(axis, f.ndim)
+    f, axes = f.astype(np.float64) if f.dtype.kind in "iu" else f, axes_of(axis, f.ndim)
     steps = spacing if len(spacing) == len(axes) else (spacing or (1.0,)) * len(axes)
     slopes = []
     for at, step in zip(axes, steps, strict=True):

@@ -16,6 +16,26 @@ def _as_system(a: Any) -> Any:
     return a if a.dtype.kind in "fc" else a.astype(np.float64)
 
 
+def _pivoted(system: Any, at: int) -> tuple[Any, Any, Any]:
+    """Row `at` takes the place of the best pivot's row. Also gives that row, and its position."""
+    rows = np.arange(system.shape[-2])[:, None]
+    best = np.argmax(np.where(rows >= at, np.abs(system[..., :1]), -1), -2, keepdims=True)
+    pivot_row = np.take_along_axis(system, best, -2)
+    return np.where(rows == best, system[..., at : at + 1, :], system), pivot_row, best
+
+
+def determinant(a: Any) -> Any:
+    system = _as_system(a)
+    product = np.ones((*system.shape[:-2], 1, 1))
+    while system.shape[-1]:
+        system, pivot_row, best = _pivoted(system, 0)
+        pivot = pivot_row[..., :1]
+        product = product * np.where(best == 0, pivot, -pivot)
+        factors = system[..., 1:, :1] / np.where(pivot == 0, 1, pivot)
+        system = system[..., 1:, 1:] - factors * pivot_row[..., 1:]
+    return product
+
+
 @expands("linalg.solve")
 def _solve(a: Any, b: Any) -> Any:
     """Gauss-Jordan, with partial pivoting."""
@@ -24,10 +44,7 @@ def _solve(a: Any, b: Any) -> Any:
     batch, rows = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), np.arange(a.shape[-1])[:, None]
     system = np.concatenate([np.broadcast_to(x, batch + x.shape[-2:]) for x in (a, b)], -1)
     for at in range(len(rows)):
-        sizes = np.where(rows >= at, np.abs(system[..., :1]), -1)
-        best = np.argmax(sizes, -2, keepdims=True)
-        pivot_row = np.take_along_axis(system, best, -2)
-        system = np.where(rows == best, system[..., at : at + 1, :], system)
+        system, pivot_row, _ = _pivoted(system, at)
         scaled = pivot_row[..., 1:] / pivot_row[..., :1]
         system = np.where(rows == at, scaled, system[..., 1:] - system[..., :1] * scaled)
     return system
