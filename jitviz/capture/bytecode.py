@@ -131,7 +131,7 @@ class Flow:
         elif op in ("LOAD_ATTR", "LOAD_GLOBAL"):
             takes = int(op == "LOAD_ATTR")
             self._add(Step(op, argument, offset), stack, takes, 1)
-            stack += [None] * (effect + takes - 1)
+            stack[-1:-1] = [None] * (effect + takes - 1)
         else:
             if op == "BINARY_OP":
                 argument = instruction.argrepr
