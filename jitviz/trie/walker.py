@@ -7,6 +7,7 @@ from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
+from jitviz.errors import JitvizWarning
 from jitviz.ir import Frame, Origin, SourceFile, Stack
 from jitviz.ir.files import OWN_FOLDER, origin_of, source_file
 from jitviz.trie.cache import THREAD, TrieCache, TrieNode
@@ -32,7 +33,7 @@ class Walker:
         if cache._is_full():
             cache._rewind()
             message = f"a step ran more ops than the trie's limit of {cache.limit:,}. {MARK_HINT}"
-            warnings.warn(f"jitviz: {message}", stacklevel=1)
+            warnings.warn(f"jitviz: {message}", JitvizWarning, stacklevel=1)
 
     def find(self, key: Key, floats: list[Any]) -> TrieNode | None:
         """On a hit, move to the node and return it. `floats` are the op's scalar inputs."""

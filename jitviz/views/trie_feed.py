@@ -181,8 +181,7 @@ class WatchFeed(TrieFeed):
 
     def _snapshot(self, folded: Folded, sites: _Sites) -> Data:
         stepper, running = self.watch._stepper, self.running
-        breaks = report.compile_findings("graph break", list(stepper.graph_breaks))
-        findings = [*report.findings_of(stepper), *breaks]
+        findings = report.all_findings(stepper)
         floats = list(stepper.changing.values())[:_MOST_FINDINGS]
         watch = {
             "steps": len(stepper.log),

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 import numpy as np
 
+from jitviz.trie.watch.report import short_reason
 from jitviz.trie.watch.stepper import Stepper
 from jitviz.views.feed import Data
 from jitviz.views.trie_runs import Folded
@@ -25,7 +26,7 @@ def timeline(stepper: Stepper, folded: Folded) -> list[Data]:
         for column in (log.hits, log.misses, log.time_ns)
     )
     new = np.flatnonzero(log.new[:count]).tolist()
-    recompiles = list(stepper.recompiles)
+    recompiles = list(stepper.compiles.recompiles)
     divergences = stepper.divergences
     bars = []
     for bar, first in enumerate(starts.tolist()):
@@ -34,7 +35,7 @@ def timeline(stepper: Stepper, folded: Folded) -> list[Data]:
         is_new = at >= 0 and new[at] >= first
         step = new[at] if is_new else last
         notes = [
-            f"step {event.step}, recompile of {event.function}: {event.reason}"
+            f"step {event.step}, recompile of {event.function}: {short_reason(event)}"
             for event in recompiles
             if first <= event.step <= last
         ]

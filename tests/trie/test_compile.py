@@ -4,9 +4,11 @@ import linecache
 
 import pytest
 import torch
+from torch import nn
 
 import jitviz as jv
 from jitviz.dialects.torch import private
+from tests.trie.test_watch import watch_each
 
 
 @pytest.fixture(autouse=True)
@@ -105,3 +107,115 @@ def test_a_compiled_module_can_mark_the_steps_of_its_training():
     assert len(w.steps()) == 4
     assert w.graph_breaks().empty
     w.assert_stable()
+
+
+def ones(*sizes):
+    return [torch.ones(size) for size in sizes]
+
+
+@pytest.mark.parametrize("limit", ["recompile_limit", "accumulated_recompile_limit"])
+def test_a_fall_back_to_eager_is_the_headline(limit):
+    backend = Counting()
+    compiled = torch.compile(scaled, backend=backend, dynamic=False)
+    with torch._dynamo.config.patch({limit: 2}):
+        w = watch_each(lambda _: [compiled(x) for x in ones(2, 3, 4)], range(5))
+    assert (backend.graphs, backend.runs) == (2, 10)
+    headline, finding = repr(w).splitlines()[:2]
+    assert "fell back to eager for scaled" in headline and "settled" not in headline
+    assert f"reached {limit} (2)" in finding and finding.startswith("  steps 0 to 4")
+    assert len(w.recompiles()) == backend.graphs - 1
+    with pytest.raises(AssertionError, match="recompile limit: scaled"):
+        w.assert_stable(after=9)
+
+
+def test_a_limit_that_was_reached_before_counts_only_where_a_call_runs_eagerly():
+    compiled = torch.compile(scaled, backend="eager", dynamic=False, recompile_limit=1)
+    small, large = ones(2, 3)
+    compiled(small), compiled(large)
+    watch_each(lambda _: (compiled(small), scaled(large)), range(3)).assert_stable()
+    w = watch_each(compiled, [large] * 3)
+    assert "fell back to eager" in repr(w) and "before this watch" in repr(w)
+    with pytest.raises(AssertionError, match="recompile limit"):
+        w.assert_stable()
+
+
+def test_a_limit_that_raises_is_no_fall_back():
+    compiled = torch.compile(
+        scaled, backend="eager", dynamic=False, fullgraph=True, recompile_limit=1
+    )
+    with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit), jv.watch() as w:
+        for x in w.each(ones(2, 3)):
+            compiled(x)
+    assert w.recompiles().empty and "fell back" not in repr(w)
+
+
+def two_ways(x, y, mode):
+    return x * y if mode == "a" else x + y
+
+
+def with_and_without_gradients(compiled, x):
+    with torch.no_grad():
+        compiled(x, x + 1, "a")
+    compiled(x, x + 1, "a")
+
+
+def in_both_modes(compiled, x):
+    compiled(x, x + 1, "a"), compiled(x, x + 1, "b")
+
+
+@pytest.mark.parametrize("step", [with_and_without_gradients, in_both_modes])
+@pytest.mark.parametrize(
+    ("last", "reason"), [(torch.ones(5), "size mismatch"), (torch.ones(4).double(), "dtype mis")]
+)
+def test_the_reason_is_that_of_the_graph_that_the_call_used_before(step, last, reason):
+    backend = Counting()
+    compiled = torch.compile(two_ways, backend=backend)
+    w = watch_each(lambda x: step(compiled, x), [*ones(4, 4), last])
+    assert len(w.recompiles()) == backend.graphs - 1 == 3
+    assert w.recompiles().query("step == 2").reason.str.contains(reason).tolist() == [True] * 2
+
+
+def test_a_recompile_of_pytorchs_own_module_has_the_users_line_and_is_told_once():
+    net = nn.Sequential(nn.Linear(2, 2), nn.Dropout())
+    compiled, x = torch.compile(net, backend="aot_eager"), torch.ones(3, 2)
+    with jv.watch() as w:
+        for step in w.each(range(4)):
+            net.train(step < 3)
+            compiled(x)
+    (row,) = w.recompiles().itertuples()
+    assert (row.step, row.function) == (3, "Sequential")
+    assert linecache.getline(row.file, row.line).strip() == "compiled(x)"
+    assert w.divergences().cause.tolist() == ["recompile"]
+    assert len(repr(w).splitlines()) == 2 and "training == True` no longer holds" in repr(w)
+
+
+def test_a_branch_in_compiled_code_is_named_and_its_late_compile_is_unstable():
+    compiled = torch.compile(branching, backend="eager")
+    w = watch_each(compiled, [torch.zeros(2)] * 3 + [torch.full((2,), 3.0)])
+    assert w.divergences().after[0].endswith("`if y.sum() > 0:`")
+    with pytest.raises(AssertionError, match="step 3, compile: branching"):
+        w.assert_stable()
+
+
+def lazy_backward(graph, inputs):
+    """As Inductor does, this runs ops of its own when it compiles the backward graph."""
+    from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+
+    def compile_graph(graph, inputs):
+        torch.ones(7).cumsum(0)
+        return make_boxed_func(graph.forward)
+
+    return aot_autograd(fw_compiler=compile_graph, bw_compiler=compile_graph)(graph, inputs)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager", lazy_backward])
+def test_compiling_is_not_control_flow(backend):
+    layer = nn.Linear(4, 4)
+    compiled, x = torch.compile(lambda x: layer(x).relu(), backend=backend), torch.ones(8, 4)
+    with jv.watch() as w:
+        for _ in range(3):
+            layer.zero_grad()
+            compiled(x).sum().backward()
+            jv.mark_step()
+    assert w.steps().new.tolist() == [True, False, False]

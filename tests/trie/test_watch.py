@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 
 import jitviz as jv
 from jitviz.dialects.torch import private
+from jitviz.errors import JitvizWarning
 from tests.cases import loops
 from tests.compare import assert_same, seed
 
@@ -135,58 +136,6 @@ def test_a_step_is_compared_with_the_branch_that_is_most_like_it():
     assert w.divergences()[["cause", "was"]].values.tolist() == [
         *(["dtype", "float32"], ["device", "cpu"], ["shape", "(2,)"], ["shape", "(3,)"])
     ]
-
-
-def unrolled(times):
-    if X is not None:
-        for _ in range(times):
-            X.sin()
-        X.cos()
-
-
-def unrolled_last(times):
-    for _ in range(times):
-        X.sin()
-
-
-def calls_a_helper(times):
-    X.neg()
-    if times > 2:
-        torch.nn.functional.relu(X)
-    else:
-        # Neither this comment nor the helper's loop is to blame.
-        unrolled_last(0)
-        X.cos()
-
-
-def logs_now_and_then(times):
-    for _ in range(1):
-        X.neg()
-        if times == 3:
-            X.sum()
-
-
-@pytest.mark.parametrize("items", [(2, 3), (3, 2)])
-@pytest.mark.parametrize(
-    ("step", "named"),
-    [
-        (unrolled, "`for _ in range(times):`"),
-        (unrolled_last, "`for _ in range(times):`"),
-        (calls_a_helper, "`if times > 2:`"),
-        (logs_now_and_then, "`if times == 3:`"),
-    ],
-)
-def test_the_clause_that_holds_only_one_way_is_named(step, named, items):
-    assert watch_each(step, items).divergences().after[0].endswith(named)
-
-
-def test_set_up_in_the_first_step_is_not_blamed_on_a_branch():
-    with jv.watch() as w:
-        X.neg()
-        for _ in range(2):
-            unrolled(1)
-            jv.mark_step()
-    assert w.divergences().after.tolist() == [""]
 
 
 def test_a_shape_that_data_decides_is_told():
@@ -330,7 +279,7 @@ def test_a_lazy_branch_names_the_read():
 
 
 def test_a_loop_that_never_marks_gets_a_hint_and_stays_bounded():
-    with pytest.warns(UserWarning, match="mark_step"), jv.watch(limit=50) as w:
+    with pytest.warns(JitvizWarning, match="mark_step"), jv.watch(limit=50) as w:
         for _ in range(500):
             X.neg()
     assert len(w.cache) <= 50

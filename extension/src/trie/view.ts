@@ -21,6 +21,7 @@ const TONES: Record<string, string> = {
   unsettled: "jv-warn",
   unmarked: "jv-warn",
   "never settles": "jv-bad",
+  "fell back": "jv-bad",
 };
 
 const sited = (ops: Op[], sites: Site[]) => ops.map((op): SitedOp => [op, sites[op[3] ?? -1]]);

@@ -1,6 +1,8 @@
 """Every private PyTorch name that jitviz uses. Each has a test in test_torch_private.py."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
@@ -99,8 +101,85 @@ def never_compile(function: Any) -> Any:
 
 
 def recompile_reporter() -> tuple[Any, str]:
-    """The owner and name of the function that is given a frame about to be compiled again."""
-    return torch._dynamo.convert_frame, "get_and_maybe_log_recompilation_reasons"
+    """The owner and name of the function that compiles a frame, or refuses at the limit."""
+    return torch._dynamo.convert_frame, "_compile"
+
+
+def exceeded_limit(call: Mapping[str, Any]) -> str | None:
+    """`recompile_limit (8)`, if a call of the reporter with these arguments is past a limit."""
+    exceeds = torch._dynamo.cache_size.exceeds_recompile_limit
+    is_exceeded, name = exceeds(call["cache_size"], call["compile_id"])
+    return f"{name} ({getattr(torch._dynamo.config, name)})" if is_exceeded else None
+
+
+def raises_at_limit(call: Mapping[str, Any]) -> bool:
+    return call["one_graph"] or torch._dynamo.config.fail_on_recompile_limit_hit
+
+
+def guard_failure(entry: Any, call: Mapping[str, Any]) -> str:
+    """Why a compiled graph does not suit this call of the reporter, in Dynamo's words."""
+    backend = torch._dynamo.eval_frame.innermost_backend(call["compiler_fn"])
+    return torch._dynamo.guards.get_guard_fail_reason(
+        entry.guard_manager, entry.code, call["locals"], entry.compile_id, backend, True
+    )
+
+
+def first_failed_guard(
+    entry: Any, call: Mapping[str, Any], is_checked: Callable[[str], bool]
+) -> str | None:
+    """Check a copy of a graph's guards, on the sources, such as `L['x']`, that are chosen."""
+    root = entry.guard_manager.root.clone_manager(lambda guards: is_checked(guards.get_source()))
+    outcome = root.check_verbose(call["locals"])
+    return None if outcome.result else " ".join(outcome.verbose_code_parts)
+
+
+def codes_past_limit() -> list[tuple[CodeType, int]]:
+    """The functions that Dynamo has refused to compile again, each with its number of graphs.
+
+    Dynamo keeps no list of them. But it counts its refusals, and a function's attempts.
+    """
+    frames = torch._dynamo.convert_frame
+    if not any("ecompile limit" in text for text in torch._dynamo.utils.counters["unimplemented"]):
+        return []
+    found = []
+    for code in filter(None, (reference() for reference in frames.input_codes.seen)):
+        entries = torch._C._dynamo.eval_frame._debug_get_cache_entry_list(code)
+        ids: list[Any] = [entry.compile_id for entry in entries]
+        if ids:
+            compiled = max(compile_id.frame_compile_id for compile_id in ids) + 1
+            if frames.FRAME_COMPILE_COUNTER[ids[0].frame_id] > compiled:
+                found.append((code, len(ids)))
+    return found
+
+
+def is_under_compile(frame: FrameType | None) -> bool:
+    """Whether a compiled function called this frame, with no `torch.compiler.disable` between."""
+    path = torch._dynamo.eval_frame.__file__
+    while frame is not None:
+        if frame.f_code.co_filename == path and frame.f_code.co_name in ("compile_wrapper", "_fn"):
+            return frame.f_code.co_name == "compile_wrapper"
+        frame = frame.f_back
+    return False
+
+
+def is_dynamo_wrapper(code: CodeType) -> bool:
+    """Whether Dynamo put this function around one of PyTorch's own modules, its variable `fn`."""
+    return code.co_filename == torch._dynamo.external_utils.__file__
+
+
+def resumed_function(code: CodeType) -> tuple[str, int] | None:
+    """For the code that follows a graph break: its function's name, and the break's line."""
+    found = re.fullmatch(r"(?:torch_dynamo_resume_in_)+(.+?)(?:_at_(\d+))+", code.co_name)
+    return (found[1], int(found[2])) if found else None
+
+
+# The compile that this thread is in, or None. A backward graph is compiled when it first runs.
+current_compile: Callable[[], Any] = torch._guards.CompileContext.try_get
+
+
+def is_first_run_check(code: CodeType) -> bool:
+    """Whether this is the mode that reads each parameter's `.data` in a graph's first run."""
+    return code.co_qualname == "_AnalyzeCustomOpInputOutputMode.__torch_dispatch__"
 
 
 def graph_break_reporter() -> tuple[Any, str]:

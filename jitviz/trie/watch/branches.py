@@ -1,17 +1,30 @@
-"""What decided a change of control flow: the last read of data, and the `if` or the loop."""
+"""What decided a change of control flow: the `if` or the loop, and the read of data before it.
+
+A watch sees ops and their lines, and not the outcome of a condition. So it names an `if` only when
+two steps' ops show that one went in and the other did not, and no other `if` explains that too.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jitviz.ir import Frame, Kind, Origin, Stack
 from jitviz.trie.op import TrieOp
+from jitviz.trie.watch.clauses import BRANCH, EXIT, INLINE, LOOP, Clause, clauses_around
 from jitviz.trie.watch.differences import short_name
 
-_LOOPS = ("for ", "while ")
-_CLAUSES = ("if ", "elif ", "else:", "case ", "except", *_LOOPS)
 _ITEMS = ("aten._local_scalar_dense", "aten.item", "aten.is_nonzero")
+# A call may skip these by itself, as `x.float()` and a dropout in eval mode do.
+_OPTIONAL = (
+    *("aten._to_copy.", "aten.clone.", "aten.detach.", "aten.native_dropout."),
+    *("aten.empty_like.", "aten.bernoulli_."),
+)
+
+# An op's name, and the lines that led to it, outermost first.
+Call = tuple[str, tuple[tuple[str, int], ...]]
 
 
 class Read(NamedTuple):
@@ -32,103 +45,134 @@ def runs_in(op: TrieOp, package: str) -> bool:
     return stack is not None and f"/torch/{package}/" in stack.frame.file.replace("\\", "/")
 
 
-def decision(before: Sequence[TrieOp], read: Read | None, sides: Sequence[TrieOp]) -> str:
-    """`sides` has the op that each way takes after `before`; just one, if the other way ends."""
+class _Held(NamedTuple):
+    """A clause around an op, as reached through the op's callers."""
+
+    clause: Clause
+    frame: Frame
+    calls: frozenset[Call]  # all that it holds, in either step
+
+    def __str__(self) -> str:
+        header = self.frame._replace(line=self.clause.header.start)
+        kind = "loop" if self.clause.kind == LOOP else "branch"
+        return f"the {kind} at {line_of(header)}, `{header.text}`"
+
+    def is_tested_at(self, site: Frame) -> bool:
+        return site.file == self.frame.file and site.line in self.clause.header
+
+
+def decision(
+    before: Sequence[TrieOp], read: Read | None, own: Sequence[TrieOp], other: Sequence[TrieOp]
+) -> str:
+    """`own` and `other` are the ops of two steps after `before`, which they share."""
+    deciders = _deciders(before, own, other)
+    if len(deciders) > 1:
+        line = deciders[-1].frame
+        return f"one of the {len(deciders)} conditions that lead to {line_of(line)}"
+    decider = deciders[0] if deciders else None
+    read = _last_read(before, read)
+    site = read and read.stack and read.stack.site
+    if not read or not site:
+        return str(decider or "")
+    told = f"the {read.what} at {line_of(site)}, `{site.text}`"
+    if decider and decider.is_tested_at(site):
+        return told
+    assigned = re.match(r"([\w, ]+?)\s*[-+*/|&]?=[^=]", site.text)
+    names = set(re.findall(r"\w+", assigned[1])) if assigned else set()
+    if decider:
+        return f"{told} and {decider}" if names & decider.clause.names else str(decider)
+    # Compiled code breaks its graph at such an `if`, and each arm has the line of the break.
+    places = {way[0].site and (way[0].site.file, way[0].site.line) for way in (own, other) if way}
+    return told if names or places == {(site.file, site.line)} else ""
+
+
+def _last_read(before: Sequence[TrieOp], lazy_read: Read | None) -> Read | None:
     # An optimiser reads its step count, and does not branch on it.
     guards = (op for op in reversed(before) if op.kind is Kind.GUARD and not runs_in(op, "optim"))
     guard = next(guards, None)
-    if guard and (read is None or read.position <= guard.id):
-        what = ".item()" if guard.op.startswith(_ITEMS) else short_name(guard.op)
-        read = Read(guard.id, what, guard.stack)
-    branch = _branch(before, sides)
-    parts = []
-    if read and read.stack and (site := read.stack.site):
-        parts.append(f"the {read.what} at {line_of(site)}, `{site.text}`")
-        if branch and _place(branch) == _place(site):
-            branch = None
-    if branch:
-        kind = "loop" if branch.text.startswith(_LOOPS) else "branch"
-        parts.append(f"the {kind} at {line_of(branch)}, `{branch.text}`")
-    return " and ".join(parts)
+    if guard is None or (lazy_read and lazy_read.position > guard.id):
+        return lazy_read
+    what = ".item()" if guard.op.startswith(_ITEMS) else short_name(guard.op)
+    return Read(guard.id, what, guard.stack)
 
 
-def _place(frame: Frame) -> tuple[str, int]:
-    return frame.file, frame.line
+def _frames(stack: Stack | None) -> list[Frame]:
+    return [frame for frame in stack or () if frame.source.origin is not Origin.FRAMEWORK][::-1]
 
 
-def _lines(op: TrieOp) -> list[Frame]:
-    """The lines that led to the op, innermost first."""
-    return [frame for frame in op.stack or () if frame.source.origin is not Origin.FRAMEWORK]
+def _call(op: str, stack: Stack | None) -> Call:
+    return op, tuple((frame.file, frame.line) for frame in _frames(stack))
 
 
-def _branch(before: Sequence[TrieOp], sides: Sequence[TrieOp]) -> Frame | None:
-    """The clause that holds one way and not the other, or else the loop that one way repeats."""
-    ways = [_lines(op) for op in (*sides, *before[-1:])][:2]
-    around = [{_place(clause) for frame in way for clause in _clauses(frame)} for way in ways]
-    shared = around[0] & around[1] if len(ways) > 1 else set()
-    for clause in _suspects(ways, len(sides)):
-        if _place(clause) not in shared:
-            return _opening(clause)
-    for way in ways[: len(sides)]:
-        if way and " if " in way[0].text and " else " in way[0].text:
-            return way[0]
-    for op, way in zip(sides, ways, strict=False):
-        places = list(map(_place, way))
-        if any(
-            other.op == op.op and list(map(_place, _lines(other))) == places for other in before
-        ):
-            clauses = (clause for frame in way for clause in _clauses(frame))
-            return next((clause for clause in clauses if clause.text.startswith(_LOOPS)), None)
-    return None
+def _count_calls(ops: Sequence[TrieOp]) -> Counter[Call]:
+    calls: Counter[Call] = Counter()
+    for (op, stack), count in Counter((op.op, op.stack) for op in ops).items():
+        calls[_call(op, stack)] += count
+    return calls
 
 
-def _suspects(ways: list[list[Frame]], sides: int) -> Iterator[Frame]:
-    """The clauses that may have decided, likeliest first."""
-    first, later = ways[0], []
-    if sides == 2:
-        for depth, pair in enumerate(zip(*(way[::-1] for way in ways), strict=False), 1):
-            if _place(pair[0]) != _place(pair[1]):
-                # The way that is earlier in the source does the extra work. The other may run in
-                # every step, so the clauses inside what it calls decide nothing.
-                first, second = ways if pair[0].line < pair[1].line else ways[::-1]
-                later = [second[-depth]]
-                break
-    if len(ways) == 1:
-        first, later = [], first
-    for frame in first:
-        yield from _clauses(frame)
-    for frame in later:  # a `for` here is most likely the watched loop
-        yield from (clause for clause in _clauses(frame) if not clause.text.startswith("for "))
+def _around(op: TrieOp, calls: set[Call]) -> list[_Held]:
+    """Outermost first."""
+    found, lines = [], _call(op.op, op.stack)[1]
+    for depth, frame in enumerate(_frames(op.stack)):
+        calls = {call for call in calls if len(call[1]) > depth and call[1][depth][0] == frame.file}
+        for clause in clauses_around(frame):
+            held = frozenset(call for call in calls if call[1][depth][1] in clause.body)
+            found.append(_Held(clause, frame, held))
+        calls = {call for call in calls if call[1][depth] == lines[depth]}
+    return found
 
 
-def _clauses(site: Frame) -> Iterator[Frame]:
-    """The clauses of its function that hold a line, innermost first, by their indentation."""
-    if not site.text:
-        return
-    if site.text.startswith(_LOOPS):
-        yield site
-    indent = _indent(site)
-    for number in range(site.line - 1, 0, -1):
-        above = site._replace(line=number)
-        if not indent:
-            return
-        if above.text and not above.text.startswith(("#", ")")) and _indent(above) < indent:
-            if above.text.startswith(("def ", "class ", "async def ")):
-                return
-            indent = _indent(above)
-            if above.text.startswith(_CLAUSES):
-                yield above
+def _deciders(
+    before: Sequence[TrieOp], own: Sequence[TrieOp], other: Sequence[TrieOp]
+) -> list[_Held]:
+    """The clause that decided; several, if the ops cannot tell which; or none."""
+    shared = _count_calls(before)
+    counts = [shared + _count_calls(way) for way in (own, other)]
+    calls = {*counts[0], *counts[1]}
+    around = [_around(way[0], calls) if way else [] for way in (own, other)]
+    for first, second in zip(*around, strict=False):
+        arms = sorted((first, second), key=lambda held: held.clause.body.start)
+        is_one_statement = (first.frame.file, first.clause.statement, first.clause.kind) == (
+            second.frame.file, second.clause.statement, BRANCH,
+        )  # fmt: skip
+        if first.clause != second.clause:
+            if is_one_statement:
+                return arms[:1]
+            break
+    found = [
+        _explaining(way[0], around[side], counts[side], counts[1 - side])
+        for side, way in enumerate((own, other))
+        if way
+    ]
+    # Where both ways have ops of their own, the one that is earlier in the source forked first.
+    return min(filter(None, found), key=lambda held: held[0].clause.header.start, default=[])
 
 
-def _opening(clause: Frame) -> Frame:
-    """For an `else`, the line with its condition."""
-    if not clause.text.startswith("else:"):
-        return clause
-    above = (clause._replace(line=number) for number in range(clause.line - 1, 0, -1))
-    level = (line for line in above if _indent(line) == _indent(clause))
-    return next((line for line in level if line.text.startswith(_CLAUSES)), clause)
-
-
-def _indent(frame: Frame) -> int:
-    text = frame.source.lines[frame.line - 1]
-    return len(text) - len(text.lstrip())
+def _explaining(
+    op: TrieOp, around: list[_Held], more: Counter[Call], fewer: Counter[Call]
+) -> list[_Held]:
+    """The clauses that explain why the step with the calls `more` ran `op`, and another not."""
+    call = _call(op.op, op.stack)
+    if more[call] <= fewer[call]:
+        return []
+    # A clause is cleared by any op in it that the other step ran at least as often.
+    suspects = [
+        held
+        for held in around
+        if held.clause.kind != INLINE and all(more[item] > fewer[item] for item in held.calls)
+    ]
+    # An inner clause that holds only some of the extra ops does not explain the others.
+    suspects = [held for held in suspects if held.calls == suspects[0].calls]
+    loops = [held for held in suspects if held.clause.kind == LOOP]
+    if fewer[call] and loops:
+        return loops[-1:]
+    is_optional = op.op.startswith(_OPTIONAL)
+    for kind in (BRANCH, EXIT):
+        if found := [held for held in suspects if held.clause.kind == kind]:
+            is_one_call = len({lines for _, lines in found[0].calls}) == 1
+            return [] if is_optional and is_one_call else found
+    if inline := [held for held in around if held.clause.kind == INLINE]:
+        return [] if is_optional else inline[-1:]
+    # The outermost loop that holds every op of the step is the watched one.
+    return [held for held in loops if held is not around[0] or len(held.calls) < len(more)][-1:]

@@ -1,44 +1,111 @@
-"""Hearing of `torch.compile`'s recompiles and graph breaks, as it logs them."""
+"""Hearing of `torch.compile`'s compiles, graph breaks and limits, as they happen."""
 
-from types import CodeType
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import CodeType, FrameType
 from typing import Any
 
+from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch import private
-from jitviz.ir import Frame
+from jitviz.ir import Frame, Origin
 from jitviz.ir.files import source_file
 from jitviz.trie.cache import THREAD
-from jitviz.trie.watch.stepper import CompileEvent
+from jitviz.trie.walker import stack_from
+from jitviz.trie.watch.compile_log import CompileEvent, Fallback
+from jitviz.trie.watch.guards import reason_for
+from jitviz.trie.watch.stepper import Stepper, is_generated
 
 
-def _recompiled(code: CodeType, reasons: list[str]) -> None:
-    site = Frame(source_file(code.co_filename), code.co_firstlineno, code.co_name)
-    # There is a reason for each graph that was compiled before, the most recently used first.
-    reason = reasons[0].strip() if reasons else "PyTorch gives no reason"
-    for stepper in THREAD.steppers:
-        stepper.recompiles.append(CompileEvent(len(stepper.log), code.co_name, reason, site))
+def listen(stepper: Stepper, cleanup: Cleanup) -> None:
+    _LISTENING.use(cleanup)
+    for code, graphs in private.codes_past_limit():
+        stepper.compiles.past_limit[id(code)] = code, graphs
+
+
+def note_eager_calls(stepper: Stepper, op_frame: FrameType) -> None:
+    """Call for each op. Compiled code is another code object, so the original means eager."""
+    log, step = stepper.compiles, len(stepper.log)
+    for frame in outwards(op_frame):
+        key = id(frame.f_code)
+        if key not in log.past_limit:
+            continue
+        fallback = log.fallbacks.get(key)
+        if (fallback and fallback.ran_in(step)) or not private.is_under_compile(frame):
+            continue
+        if fallback is None:
+            wrapped = frame.f_locals if private.is_dynamo_wrapper(frame.f_code) else {}
+            event = _event(step, frame.f_code, wrapped, "", frame.f_back)
+            fallback = log.fallbacks[key] = Fallback(event, "", log.past_limit[key][1])
+        fallback.steps.append(step)
+
+
+def _event(
+    step: int, code: CodeType, variables: Mapping[str, Any], reason: str, calling: FrameType | None
+) -> CompileEvent:
+    """Its site is where the function starts or resumes; for a library's, the user's call."""
+    name, line = private.resumed_function(code) or (code.co_name, code.co_firstlineno)
+    site = Frame(source_file(code.co_filename), line, name)
+    stack = stack_from(calling)
+    caller = (stack.user_site or stack.site) if stack else None
+    if site.source.origin is Origin.USER and not is_generated(site):
+        is_elsewhere = caller and (caller.file, caller.line) != (site.file, site.line)
+        return CompileEvent(step, name, reason, site, caller if is_elsewhere else None)
+    if private.is_dynamo_wrapper(code) and (wrapped := variables.get("fn")) is not None:
+        name = getattr(wrapped, "__name__", type(wrapped).__name__)
+    elif "self" in variables:  # a library's `forward` or `wrapper` says little by itself
+        name = f"{type(variables['self']).__name__}.{name}"
+    return CompileEvent(step, name, reason, caller or site)
+
+
+def _note_compile(stepper: Stepper, call: Mapping[str, Any]) -> Callable[[Any], None]:
+    """Call before Dynamo compiles a frame. Call the result with what Dynamo made of it."""
+    log, step, code = stepper.compiles, len(stepper.log), call["code"]
+    entries, limit = call["cache_entries_for_reasons"], private.exceeded_limit(call)
+    reason = reason_for(call, log.new_graphs) if entries else ""
+    event = _event(step, code, call["locals"], reason, sys._getframe())
+    log.is_step_busy = True
+    if limit and not private.raises_at_limit(call):
+        log.past_limit[id(code)] = code, len(entries)
+        fallback = log.fallbacks.setdefault(id(code), Fallback(event, limit, len(entries)))
+        if not fallback.ran_in(step):
+            fallback.steps.append(step)
+    elif entries and not limit:
+        log.recompiles.append(event)
+
+    def note_result(result: Any) -> None:
+        log.new_graphs.add(call["compile_id"])
+        if not entries and result.guarded_code is not None:
+            log.first_compiles.append(event)
+
+    return note_result
 
 
 def _broke(path: str, line: int, function: str, reason: str) -> None:
     site = Frame(source_file(path), line, function)
     for stepper in THREAD.steppers:
-        step = len(stepper.log)
+        step, breaks = len(stepper.log), stepper.compiles.graph_breaks
         # Dynamo meets a break again when it starts a function over, and in each caller.
-        told = [event for event in stepper.graph_breaks if event.step == step]
+        told = [event for event in breaks if event.step == step]
         if not any((event.site.file, event.site.line) == (path, line) for event in told):
-            stepper.graph_breaks.append(CompileEvent(step, function, reason.strip(), site))
+            breaks.append(CompileEvent(step, function, reason.strip(), site))
 
 
 def _listen(undo: Cleanup) -> None:
     owner, name = private.recompile_reporter()
-    find_reasons = getattr(owner, name)
+    compile_frame = getattr(owner, name)
+    signature = inspect.signature(compile_frame)
 
-    def report_recompile(entries: Any, frame: Any, *args: Any, **kwargs: Any) -> Any:
-        reasons = find_reasons(entries, frame, *args, **kwargs)
-        _recompiled(frame.f_code, reasons)
-        return reasons
+    def report_compile(*args: Any, **kwargs: Any) -> Any:
+        call = signature.bind(*args, **kwargs).arguments
+        listeners = [_note_compile(stepper, call) for stepper in THREAD.steppers]
+        result = compile_frame(*args, **kwargs)
+        for note_result in listeners:
+            note_result(result)
+        return result
 
-    set_attribute(undo, owner, name, report_recompile)
+    set_attribute(undo, owner, name, report_compile)
     owner, name = private.graph_break_reporter()
     log_break = getattr(owner, name)
 
@@ -49,4 +116,4 @@ def _listen(undo: Cleanup) -> None:
     set_attribute(undo, owner, name, report_break)
 
 
-LISTENING = SharedPatch(_listen)
+_LISTENING = SharedPatch(_listen)

@@ -6,7 +6,7 @@ from jitviz.ir import Value, map_leaves, values_in
 from jitviz.trie.op import STEP_INPUT, ScalarInput, TrieOp, literal_key
 
 SHAPE, DTYPE, DEVICE, SCALAR, CONTROL_FLOW = "shape", "dtype", "device", "scalar", "control flow"
-EVICTED = "evicted"
+EVICTED, RECOMPILE = "evicted", "recompile"
 INPUT_COUNT = "the number of inputs"
 
 _CAUSE_BY_PARAMETER = {

@@ -25,6 +25,7 @@ END = "the end of the step"
 _JOINS = ("aten.cat", "aten.concat", "numpy.concatenate", "numpy.vstack", "numpy.append")
 _SIZED_BY_NUMBERS = ("aten.arange", "aten.topk", "aten.linspace", "aten.repeat", "aten.randperm")
 _SIBLINGS_TRIED = 8
+_COMPILED_BACKWARD = "torch/_functorch/_aot_autograd/"
 
 
 @dataclass(slots=True)
@@ -78,8 +79,11 @@ def place_of(stack: Stack | None) -> str:
     return f", at {line_of(stack.site)}{called}"
 
 
-def explain(step: int, cache: TrieCache, read: Read | None) -> Divergence:
-    """Why the step that ends at the cursor is new."""
+def explain(step: int, cache: TrieCache, read: Read | None, replaced_graph: bool) -> Divergence:
+    """Why the step that ends at the cursor is new.
+
+    `replaced_graph` tells that it ran a recompiled graph, or eager code in place of a graph.
+    """
     miss, end = cache._first_miss, cache._current
     fork = (miss and miss._parent) or end
     others = [node for node in _recent(fork) if node is not miss]
@@ -94,19 +98,47 @@ def explain(step: int, cache: TrieCache, read: Read | None) -> Divergence:
         others.sort(key=lambda node: distance(node._op, miss._op))
         sides = [miss._op, others[0]._op]
         found = difference(others[0]._op, miss._op)
+    if replaced_graph and found.cause == causes.CONTROL_FLOW and any(map(_is_compiled, sides)):
+        found = found._replace(cause=causes.RECOMPILE)
     op, node = sides[0], (miss or end).unique_id
     result = Divergence(step, found.cause, op.op, op.scope.path, op.stack, *found[1:], node)
     result.mend = mends.mend_for(found, sides)
     path = end._path()
     before = [node._op for node in path[: fork._depth]]
     if found.cause == causes.CONTROL_FLOW and result.mend != mends.WARM_UP:
-        result.after = decision(before, read, sides)
+        own = [node._op for node in path[fork._depth :]]
+        other = [node._op for node in _onwards(others[0] if others else None)]
+        result.after = decision(before, read, own, other)
     elif others and found.cause in (causes.SCALAR, causes.SHAPE):
         _follow(result, list(_pairs(others[0], path[fork._depth :])))
         if found.cause == causes.SHAPE and (maker := _shaped_by_data(op, sides[1], before)):
             result.note = f"data decides the shape of {short_name(maker.op)}{place_of(maker.stack)}"
             result.mend = mends.MASK
     return result
+
+
+def _is_compiled(op: TrieOp) -> bool:
+    """Whether `torch.compile` ran the op, forward or backward, in a graph or between graphs."""
+    return any(
+        frame.function == "compile_wrapper" or frame.source.title.startswith(_COMPILED_BACKWARD)
+        for frame in op.stack or ()
+    )
+
+
+def _onwards(node: TrieNode | None) -> Iterator[TrieNode]:
+    """The rest of the last step that went through `node`."""
+    while node is not None:
+        yield node
+        following = node._newest
+        node = (
+            None if node._ended and following and _last_end(following) < node._ended else following
+        )
+
+
+def _last_end(node: TrieNode) -> int:
+    while not node._ended and node._newest:
+        node = node._newest
+    return node._ended
 
 
 def _shaped_by_data(new: TrieOp, old: TrieOp, before: list[TrieOp]) -> TrieOp | None:
@@ -129,9 +161,8 @@ def _pairs(other: TrieNode | None, own: list[TrieNode]) -> Iterator[tuple[TrieOp
         return op.op, op.stack and (op.stack.frame.file, op.stack.frame.line)
 
     waiting: dict[Any, deque[TrieOp]] = defaultdict(deque)
-    while other is not None:
-        waiting[identity(other._op)].append(other._op)
-        other = other._newest
+    for node in _onwards(other):
+        waiting[identity(node._op)].append(node._op)
     for node in own:
         if alike := waiting.get(identity(node._op)):
             yield alike.popleft(), node._op

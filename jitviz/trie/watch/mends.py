@@ -21,6 +21,7 @@ _BY_CAUSE = {
     causes.SCALAR: "Keep the number in a tensor: a tensor learning rate, position or index.",
     causes.CONTROL_FLOW: "Run the same ops in every step: compute both outcomes and choose with "
     "where(), or move the rare work out of the step.",
+    causes.RECOMPILE: "The compiled function ran other code. recompiles() has the reason.",
     causes.EVICTED: "Raise the trie's limit.",
 }
 _SLICES = ("aten.slice.", "aten.select.", "aten.narrow.", "numpy.getitem", "numpy.setitem")

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitviz.ir import Frame
+from jitviz.ir import Frame, Origin
+from jitviz.ir.files import origin_of, source_file
 from jitviz.trie.walker import MARK_HINT
 from jitviz.trie.watch.branches import line_of
+from jitviz.trie.watch.compile_log import CompileEvent, Fallback
+from jitviz.trie.watch.differences import RECOMPILE
 from jitviz.trie.watch.divergence import Divergence, place_of
-from jitviz.trie.watch.stepper import ChangingFloat, CompileEvent, Stepper
+from jitviz.trie.watch.stepper import ChangingFloat, Stepper
 
 # While a first step is shorter than this, it may well be one step.
 _SUSPECT_OPS = 20_000
@@ -21,7 +25,8 @@ _STEPS_LISTED = 5
 
 
 class Verdict(NamedTuple):
-    state: str  # "unmarked", "warming up", "settled", "unsettled" or "never settles"
+    # "fell back", "unmarked", "warming up", "settled", "unsettled" or "never settles"
+    state: str
     text: str
 
 
@@ -52,12 +57,18 @@ def list_steps(steps: Sequence[int]) -> str:
 
 def verdict(stepper: Stepper, running: bool) -> Verdict:
     log, count = stepper.log, len(stepper.log)
+    if fallbacks := list(stepper.compiles.fallbacks.values()):
+        events = [fallback.event for fallback in fallbacks]
+        names = ", ".join(dict.fromkeys(f"{e.function} ({line_of(e.site)})" for e in events))
+        text = f"torch.compile reached its recompile limit, and fell back to eager for {names}."
+        return Verdict("fell back", text)
     if not stepper.marked and (stepper.ops > _SUSPECT_OPS or not running):
         return Verdict("unmarked", f"No step was marked. {MARK_HINT}")
     if count < 2:
         return Verdict("warming up", "There are too few steps to compare.")
     changed = set(np.flatnonzero(log.new[:count]).tolist())
-    new = sorted(changed | {event.step for event in stepper.recompiles if event.step < count} | {0})
+    compiles = [*stepper.compiles.first_compiles, *stepper.compiles.recompiles]
+    new = sorted(changed | {event.step for event in compiles if event.step < count} | {0})
     calm = count - 1 - new[-1]  # steps since the last new one
     warm = next(index for index, step in enumerate([*new, -1]) if step != index)
     if len(new) > min(warm, 2) + 2 and calm < 2 * max(b - a for a, b in pairwise(new[-3:])) - 1:
@@ -111,17 +122,57 @@ def divergence_findings(divergences: Iterable[Divergence]) -> list[Finding]:
     return findings
 
 
+def short_reason(event: CompileEvent) -> str:
+    """The reason's first line, with the line that read the guarded value where Dynamo has it."""
+    first, _, rest = event.reason.partition("\n")
+    reason = " ".join(first.partition("  # ")[0].split())
+    if (
+        re.search(r" (==|!=|<=?|>=?) | is (not )?None$|^(not )?___", reason)
+        and "mismatch" not in reason
+    ):
+        reason = f"`{reason}` no longer holds"  # Dynamo quotes the guard that failed
+    reads = re.findall(r'File "(.*)", line (\d+)', rest.partition("User stack trace:")[2])
+    for path, line in reversed(reads):
+        if origin_of(path) is Origin.USER:
+            return f"{reason}, read at {source_file(path).title}:{line}"
+    return reason
+
+
+def _where(event: CompileEvent) -> str:
+    called = f" (from {line_of(event.caller)})" if event.caller else ""
+    return f"{event.function}, at {line_of(event.site)}{called}"
+
+
 def compile_findings(cause: str, events: Iterable[CompileEvent]) -> list[Finding]:
+    """One for each function and kind of reason: sizes 4 and 5 are one kind, and a dtype another."""
     groups: dict[Any, list[CompileEvent]] = {}
     for event in events:
-        groups.setdefault((event.site.file, event.site.line), []).append(event)
+        kind = re.sub(r"[\d.]+|(?<=== )'[^']*'", "", short_reason(event))
+        groups.setdefault((event.site.file, event.site.line, kind), []).append(event)
     findings = []
     for repeats in groups.values():
         last, steps = repeats[-1], list(dict.fromkeys(event.step for event in repeats))
-        reason = " ".join(last.reason.partition("\n")[0].split())
-        text = f"{last.function}, at {line_of(last.site)}: {reason}"
+        times = f"; {len(repeats):,} times" if len(repeats) > len(steps) else ""
+        outside = "" if last.in_step else f"; outside the steps, before step {last.step}"
+        reason = short_reason(last) or "compiled for the first time"
+        text = f"{_where(last)}: {reason}{times}{outside}"
         findings.append(Finding(cause, steps, text, "", last.site))
     return findings
+
+
+def fallback_finding(fallback: Fallback) -> Finding:
+    event, count = fallback.event, fallback.graphs
+    graphs = f"none of its {count:,} graphs" if count > 1 else "no graph"
+    reached = fallback.limit or "its limit before this watch"
+    text = f"{_where(event)}: reached {reached}; a call that fits {graphs} runs eagerly"
+    if event.reason:
+        text += f"; first because {short_reason(event)}"
+    setting = fallback.limit.partition(" ")[0] or "recompile_limit"
+    mend = (
+        "Remove the cause of its recompiles, or raise "
+        f"torch._dynamo.config.{setting} and call torch.compiler.reset()."
+    )
+    return Finding("recompile limit", list(fallback.steps), text, mend, event.site)
 
 
 def float_note(change: ChangingFloat) -> str:
@@ -137,10 +188,23 @@ FLOAT_ADVICE = (
 
 
 def findings_of(stepper: Stepper, after: int = 0) -> list[Finding]:
+    """Why the loop is not stable from step `after` on, the worst first."""
+    log = stepper.compiles
+    fallbacks = [item for item in list(log.fallbacks.values()) if item.steps]
+    # A divergence that a recompile caused is told once, by the recompile.
+    divergences = [item for item in list(stepper.divergences) if item.cause != RECOMPILE]
+    late = max(after, 1)
     return [
-        *divergence_findings(item for item in list(stepper.divergences) if item.step >= after),
-        *compile_findings("recompile", (e for e in list(stepper.recompiles) if e.step >= after)),
+        *map(fallback_finding, fallbacks),
+        *divergence_findings(item for item in divergences if item.step >= after),
+        *compile_findings(RECOMPILE, (e for e in list(log.recompiles) if e.step >= after)),
+        *compile_findings("compile", (e for e in list(log.first_compiles) if e.step >= late)),
     ]
+
+
+def all_findings(stepper: Stepper) -> list[Finding]:
+    breaks = compile_findings("graph break", list(stepper.compiles.graph_breaks))
+    return [*findings_of(stepper), *breaks]
 
 
 def report(stepper: Stepper, running: bool) -> str:
@@ -150,8 +214,7 @@ def report(stepper: Stepper, running: bool) -> str:
     head = ", ".join(f"{count:,} {noun}{ending * (count != 1)}" for count, noun, ending in counts)
     evicted = f", {cache.evicted:,} nodes evicted" if cache.evicted else ""
     lines = [f"{head}{evicted}. {verdict(stepper, running).text}"]
-    breaks = compile_findings("graph break", list(stepper.graph_breaks))
-    lines += [f"  {finding}" for finding in [*findings_of(stepper), *breaks]]
+    lines += [f"  {finding}" for finding in all_findings(stepper)]
     if changing := list(stepper.changing.values()):
         lines += [FLOAT_ADVICE, *(f"  {float_note(change)}" for change in changing)]
     return "\n".join(lines)

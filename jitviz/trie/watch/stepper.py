@@ -6,7 +6,7 @@ from array import array
 from dataclasses import dataclass
 from time import perf_counter_ns
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from jitviz.capture.locator import Locator
 from jitviz.ir import Frame, Graph, Stack
@@ -14,6 +14,7 @@ from jitviz.trie.cache import TrieCache, TrieNode
 from jitviz.trie.op import Key, ScalarInput, TrieOp
 from jitviz.trie.walker import Walker, stack_from
 from jitviz.trie.watch.branches import Read
+from jitviz.trie.watch.compile_log import CompileLog
 from jitviz.trie.watch.differences import argument_named, arguments_of, short_name
 from jitviz.trie.watch.divergence import Divergence, explain
 
@@ -39,15 +40,6 @@ class StepLog:
             column.append(item)
 
 
-class CompileEvent(NamedTuple):
-    """A recompile or a graph break of `torch.compile`."""
-
-    step: int
-    function: str
-    reason: str
-    site: Frame
-
-
 @dataclass(slots=True)
 class ChangingFloat:
     op: str
@@ -68,8 +60,7 @@ class Stepper(Walker):
         self.floats_are_data = floats_are_data
         self.log = StepLog()
         self.divergences: list[Divergence] = []
-        self.recompiles: list[CompileEvent] = []
-        self.graph_breaks: list[CompileEvent] = []
+        self.compiles = CompileLog()
         self.changing: dict[Any, ChangingFloat] = {}
         self.marked = False  # whether anything ever ended a step
         self.root: FrameType | None = None  # the frame that opened the watch
@@ -83,11 +74,11 @@ class Stepper(Walker):
 
     @property
     def has_work(self) -> bool:
-        return self.ops > 0 or self._events != len(self.recompiles) + len(self.graph_breaks)
+        return self.ops > 0 or self.compiles.is_step_busy
 
     def begin_step(self) -> None:
         self.hits = self.misses = 0
-        self._events = len(self.recompiles) + len(self.graph_breaks)
+        self.compiles.begin_step()
         self._read: Read | None = None
         self._close_locator()
         self._started = perf_counter_ns()
@@ -99,7 +90,8 @@ class Stepper(Walker):
         new = self.misses > 0 or not end._ended
         try:
             if new and number:
-                self.divergences.append(explain(number, cache, self._read))
+                replaced = self.compiles.has_replaced_a_graph(number)
+                self.divergences.append(explain(number, cache, self._read, replaced))
             self.log.append(self.hits, self.misses, time_ns, new, end.unique_id)
         finally:
             end._ended = cache._clock  # the root too, where a step has no ops
@@ -109,11 +101,13 @@ class Stepper(Walker):
     def abandon_step(self) -> None:
         """What ran since the last step ended was no step."""
         self.cache._abandon()
+        self.compiles.abandon_step(len(self.log))
         self.begin_step()
 
     def close(self) -> None:
         self._close_locator()
         self.root = None
+        self.compiles.past_limit = {}
 
     def make_room(self) -> None:
         if self.cache._is_full():
@@ -135,9 +129,7 @@ class Stepper(Walker):
             self._locator = Locator(Graph(), self.root, [])
         if self._locator is not None:
             op.scope, op.stack = self._locator.locate(frame)
-            # Code that `torch.compile` generated has no line that the user could look at.
-            while op.stack and op.site and op.site.file.startswith("<eval_with_key>"):
-                op.stack = op.stack.caller
+            op.stack = _without_generated_code(op.stack)
         self.cache.insert(op)
         self.misses += 1
 
@@ -165,3 +157,16 @@ class Stepper(Walker):
                 names = [name for name, leaf in arguments_of(op) if type(leaf) is ScalarInput]
                 argument = f"{argument_named(names[position])} of {short_name(op.op)}"
                 self.changing[key] = ChangingFloat(op.op, argument, op.stack, was, now, step, step)
+
+
+def _without_generated_code(stack: Stack | None) -> Stack | None:
+    """Code that `torch.compile` generated has no line that the user could look at."""
+    while stack and stack.site and is_generated(stack.site):
+        stack = stack.caller
+    return stack
+
+
+def is_generated(frame: Frame) -> bool:
+    lines = frame.source.lines
+    is_inductors = bool(lines) and lines[0].startswith("# AOT ID:")
+    return is_inductors or frame.file.startswith("<eval_with_key>")

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from jitviz.ir import Frame, Stack
-from jitviz.trie.watch.stepper import CompileEvent, Stepper
+from jitviz.trie.watch.compile_log import CompileEvent
+from jitviz.trie.watch.stepper import Stepper
 
 _PLACE = ("file", "line", "user_file", "user_line")
 _COUNTS = {"step": "int64", "steps": "int64", "group": "int64", "first_step": "int64"}
@@ -28,7 +29,7 @@ def steps(stepper: Stepper) -> pd.DataFrame:
     log, count = stepper.log, len(stepper.log)
     hits, misses = (np.array(column[:count], np.int64) for column in (log.hits, log.misses))
     recompiles = np.zeros(count, np.int64)
-    for step, events in Counter(event.step for event in stepper.recompiles).items():
+    for step, events in Counter(event.step for event in stepper.compiles.recompiles).items():
         recompiles[step : step + 1] = events
     columns = {"step": np.arange(count), "ops": hits + misses, "hits": hits, "misses": misses}
     return pd.DataFrame(

@@ -14,7 +14,9 @@ from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch import DIALECT, private
 from jitviz.ir import NO_KWARGS, Kind, Value, map_leaves
+from jitviz.ir.files import OWN_FOLDER
 from jitviz.trie.op import ROOT_SCOPE, STEP_INPUT, Opaque, ScalarInput, TrieOp, literal_key
+from jitviz.trie.watch.compiles import note_eager_calls
 from jitviz.trie.watch.stepper import Stepper
 
 _Tensor = torch.Tensor
@@ -81,9 +83,13 @@ class WatchMode(private.TorchDispatchMode):
         kwargs = kwargs or NO_KWARGS
         known = _NAMES.get(id(op))
         name = known[0] if known else _name_of(op)
-        if self.paused or name is None:
+        if self.paused or name is None or private.current_compile() is not None:
+            return op(*args, **kwargs)
+        if name == "aten.detach.default" and _is_first_run_check(sys._getframe()):
             return op(*args, **kwargs)
         stepper = self._stepper
+        if stepper.compiles.past_limit:
+            note_eager_calls(stepper, sys._getframe())
         stepper.make_room()
         cache = stepper.cache
         if self._stamp is not cache._stamp:
@@ -189,6 +195,18 @@ _SWAPS = SharedPatch(_allow_swaps)
 
 def _is_loading(frame: FrameType) -> bool:
     return any(outer.f_code.co_filename.startswith(_LOADERS) for outer in outwards(frame))
+
+
+def _is_first_run_check(frame: FrameType) -> bool:
+    """Whether the check of a new compiled graph made this op, and did not just pass it on."""
+    is_own = True
+    for outer in outwards(frame):
+        if private.is_first_run_check(outer.f_code):
+            return is_own
+        is_own = outer.f_code.co_filename.startswith(OWN_FOLDER)  # a watch's mode, or a trace's
+        if not is_own and outer.f_code.co_name != "__call__":  # the op's, between two modes
+            break
+    return False
 
 
 def _described(tensor: torch.Tensor) -> tuple[Any, ...]:

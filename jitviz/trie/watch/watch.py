@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from jitviz.capture.frames import in_contextlib
 from jitviz.capture.patches import Cleanup, discard, when_imported
 from jitviz.display import Displayable
-from jitviz.errors import JitvizError, UsageError
+from jitviz.errors import JitvizError, JitvizWarning, UsageError
 from jitviz.runtime.objects import is_module
 from jitviz.trie.cache import DEFAULT_LIMIT, THREAD, TrieCache
 from jitviz.trie.lazy.queue import QUEUE
@@ -91,7 +91,8 @@ class Watch(Displayable):
             self._cleanup.close()
             raise
         if error is None and not marked and (self._stepper.log or not self._counts_rest):
-            warnings.warn(f"jitviz: this watch saw no step end. {MARK_HINT}", stacklevel=2)
+            message = f"jitviz: this watch saw no step end. {MARK_HINT}"
+            warnings.warn(message, JitvizWarning, stacklevel=2)
 
     def each(self, items: Iterable[Item]) -> Iterator[Item]:
         """Make each item's work a step, and leave out what runs between items, the loader too."""
@@ -109,18 +110,21 @@ class Watch(Displayable):
 
     def recompiles(self) -> pd.DataFrame:
         """What `torch.compile` really recompiled, with PyTorch's reasons."""
-        return _part("tables").compile_events(self._stepper.recompiles)
+        return _part("tables").compile_events(self._stepper.compiles.recompiles)
 
     def graph_breaks(self) -> pd.DataFrame:
         """Where `torch.compile` broke a graph while it compiled, with PyTorch's reasons."""
-        return _part("tables").compile_events(self._stepper.graph_breaks)
+        return _part("tables").compile_events(self._stepper.compiles.graph_breaks)
 
     def changing_floats(self) -> pd.DataFrame:
         """The Python floats that changed between steps without causing a miss."""
         return _part("tables").changing_floats(self._stepper)
 
     def assert_stable(self, after: int = 2) -> None:
-        """Raise `AssertionError`, with the causes, for new or recompiled steps from `after`."""
+        """Raise `AssertionError`, with the causes, for new or recompiled steps from `after`.
+
+        A function that fell back to eager at its recompile limit fails it, in whatever step.
+        """
         if not hasattr(after, "__index__") or after < 0:
             raise UsageError(f"after is a step's number, from 0, not {after!r}")
         stepper = self._stepper
@@ -154,7 +158,7 @@ class Watch(Displayable):
         when_imported("torch._dynamo", self._start_dynamo, self._cleanup)
 
     def _start_dynamo(self) -> None:
-        _part("compiles").LISTENING.use(self._cleanup)
+        _part("compiles").listen(self._stepper, self._cleanup)
 
     def _release(self, thread: dict[str, Any]) -> None:
         steppers = thread["steppers"]
