@@ -55,6 +55,9 @@ class Executable(ABC):
     def profile(self, inputs: Inputs) -> list[float]:
         """The microseconds that each kernel takes."""
 
+    def release(self) -> None:  # noqa: B027
+        """Let go of whatever was made only so that kernels could run one at a time."""
+
 
 # From the handles to keep in fp32 to an executable.
 Build = Callable[[frozenset[int]], Executable]

@@ -47,6 +47,7 @@ class Recipe:
     places: dict[int, Place]
     # The instruction that called `jv.lower`, so that a view can quote the call.
     caller: tuple[CodeType, int] | None = None
+    unchecked: tuple[str, ...] = ()  # the methods that no sample was at hand for
 
 
 class LoweredModule(Entry, Displayable):
@@ -115,7 +116,8 @@ class LoweredModule(Entry, Displayable):
         full = sum(kernel.precision == "fp32" for kernel in kernels)
         mixed = f", {full:,} in fp32" if self.precision != "fp32" else ""
         where = f"{self._recipe.type_name} on {self.backend}, {self.precision}"
-        return f"<LoweredModule {where}: {len(kernels):,} kernels{mixed}>"
+        unchecked = ", unchecked" if self._recipe.unchecked else ""
+        return f"<LoweredModule {where}: {len(kernels):,} kernels{mixed}{unchecked}>"
 
     def _target(self) -> tuple[LoweredModule, CompiledMethod]:
         return self, self._method()

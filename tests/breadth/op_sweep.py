@@ -69,15 +69,17 @@ class Case:
         """Fresh copies, with the values of this kind."""
         changes = FLOATS | (ELEMENTWISE_FLOATS if self.is_elementwise else {})
         made = [copy_of(tensor) for tensor in self.tensors]
+        counts = COUNTING.search(self.op.name)
         for position, tensor in enumerate(made):
             if tensor.layout is not torch.strided or 0 in tensor.stride():
                 continue
             if kind in changes and tensor.is_floating_point():
                 # In turn, so that NaN also meets a number.
-                tensor.copy_(changes[kind](tensor.flatten().roll(position)).roll(-position).view_as(tensor))
-            elif kind in INTEGERS and tensor.dtype is torch.int64 and not position:
-                if not COUNTING.search(self.op.name):
-                    tensor.copy_(INTEGERS[kind](tensor))
+                tensor.copy_(
+                    changes[kind](tensor.flatten().roll(position)).roll(-position).view_as(tensor)
+                )
+            elif kind in INTEGERS and tensor.dtype is torch.int64 and not (position or counts):
+                tensor.copy_(INTEGERS[kind](tensor))
         return made
 
     def __str__(self):
@@ -223,7 +225,9 @@ def sweep(name, folder):
         return {}
     kinds = [None, *FLOATS, *INTEGERS, *(ELEMENTWISE_FLOATS if cases[0].is_elementwise else ())]
     for kind in kinds[:3]:
-        outcomes["trace"].hold(lambda inputs: jv.trace(together(cases), (inputs,)).result, cases, kind)
+        outcomes["trace"].hold(
+            lambda inputs: jv.trace(together(cases), (inputs,)).result, cases, kind
+        )
     trace = traced(cases)
     trace.graph.verify()
     for kind in kinds:

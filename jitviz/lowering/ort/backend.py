@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import TensorProto
@@ -30,6 +31,8 @@ class OrtBackend(Backend):
     def __init__(self, providers: Any = None, threads: int | None = None) -> None:
         self.providers = checked_providers(providers)
         self.threads = threads
+        # Any precision is checked in fp32 too, and one translation serves both.
+        self._translated: WeakKeyDictionary[Program, Net] = WeakKeyDictionary()
 
     def prepare(self, program: Program, precision: str, calibration: Sequence[Inputs]) -> Build:
         net = self._runnable(program, precision)
@@ -56,7 +59,9 @@ class OrtBackend(Backend):
     def _runnable(self, program: Program, precision: str) -> Net:
         """The net in full precision."""
         support = Support(self.providers)
-        net = support.widened(tagged_net(program, translate(program.graph)))
+        if program not in self._translated:
+            self._translated[program] = tagged_net(program, translate(program.graph))
+        net = support.widened(self._translated[program])
         # float64 stays only in full precision, and only if every op has a kernel for it.
         has_doubles = TensorProto.DOUBLE in net.types.values()
         if has_doubles and (precision != "fp32" or support.lacking(net)):

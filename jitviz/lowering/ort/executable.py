@@ -119,6 +119,9 @@ class OrtExecutable(Executable):
     def start(self, inputs: Inputs) -> Run:
         return _OrtRun(self, feeds_for(self.inputs, inputs))
 
+    def release(self) -> None:
+        self._stage_engines.clear()
+
     def run_stage(self, stage: Stage, feeds: dict[str, Any]) -> list[Any]:
         if stage not in self._stage_engines:
             inputs = [self._described(name, array) for name, array in feeds.items()]

@@ -1,0 +1,134 @@
+"""Holding a full-precision executable to its source on one sample, a kernel at a time.
+
+As for `own_error`, each value is put right once it is measured, so no kernel inherits an error.
+"""
+
+from __future__ import annotations
+
+import warnings
+
+import numpy as np
+
+from jitviz.errors import BackendError, JitvizError
+from jitviz.ir import Kind, Node, Value
+from jitviz.lowering.backend import Executable, Inputs
+from jitviz.lowering.deviations import Deviation, deviation_of, precisions_of, unexplained
+from jitviz.lowering.interpreted import Interpreted
+from jitviz.lowering.program import Program
+from jitviz.lowering.translation import Untranslatable
+
+_MEND = 'Write it with other ops, or use backend="interpreter"'
+
+
+class SourceFailed(Exception):
+    """The source itself does not run on the sample, so there is nothing to compare with."""
+
+
+def verify(program: Program, executable: Executable, inputs: Inputs) -> None:
+    """Raise `Untranslatable` with each op whose kernels compute something else."""
+    # The program has given its warnings once already.
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        found, measured = _deviations(program, executable, inputs)
+        fused = {value: _fused_into(program, value, measured) for value in found}
+        wrong = unexplained(program, inputs, found, fused) if found else []
+    reasons = [
+        (node, f"its translation is wrong: {found[value]}. {_MEND}")
+        for value in wrong
+        for node in [node for node in fused[value] if _computes(node)] or fused[value]
+    ]
+    if reasons:
+        raise Untranslatable(reasons)
+
+
+def _deviations(
+    program: Program, executable: Executable, inputs: Inputs
+) -> tuple[dict[Value, Deviation], set[Value]]:
+    """Where kernels differ from the source, and every value that was measured."""
+    source, run = _SourceValues(program, executable, inputs), executable.start(inputs)
+    precisions = precisions_of(program.graph)
+    found: dict[Value, Deviation] = {}
+    measured: set[Value] = set()
+    for position, kernel in enumerate(executable.kernels):
+        try:
+            made = run.step()
+        except BackendError as error:
+            source.finish()
+            raise failure(program, error.handles or kernel.handles, error) from error
+        executable.release()
+        wanted = source.take(made, position)
+        deviating = set()  # ops that do nothing share an array, and only the first is to blame
+        for value, array in wanted.items():
+            # An imported model may be quantised already, and its kernels round as they please.
+            if kernel.precision == "fp32" and id(made[value]) not in deviating:
+                deviation = deviation_of(made[value], array, precisions[value.node])
+                if deviation:
+                    found[value] = deviation
+                    deviating.add(id(made[value]))
+        for value in reversed(wanted):
+            run.substitute(value, wanted[value])
+        measured.update(wanted)
+    return found, measured
+
+
+def failure(program: Program, handles: tuple[int, ...], error: BackendError) -> Untranslatable:
+    reason = f"its translation does not run: {str(error).splitlines()[0].rstrip('.')}. {_MEND}"
+    nodes = [node for node in program.graph.nodes if program.handle_of(node) in handles]
+    return Untranslatable([(node, reason) for node in nodes])
+
+
+class _SourceValues:
+    """Runs the source only as far as the kernels have come, and keeps only what they may make."""
+
+    def __init__(self, program: Program, executable: Executable, inputs: Inputs) -> None:
+        source = Interpreted(program)
+        self._run = source.start(inputs)
+        self._ahead = [step.node for step in reversed(source.steps)]
+        self._values: dict[Value, np.ndarray] = {}
+        ends = {h: at for at, kernel in enumerate(executable.kernels) for h in kernel.handles}
+        self._due: list[int] = []  # by node id, the last kernel that may make its values
+        for node in program.graph.nodes:
+            earlier = (self._due[maker] for maker in node.inputs)
+            self._due.append(max([ends.get(program.handle_of(node), 0), *earlier]))
+
+    def take(self, values: dict[Value, np.ndarray], position: int) -> dict[Value, np.ndarray]:
+        """The source's arrays for what the kernel at `position` made, in the source's order."""
+        last = max((value.node for value in values), default=-1)
+        while self._ahead and self._ahead[-1].id <= last:
+            self._step()
+        taken = {value: array for value, array in self._values.items() if value in values}
+        self._values = {v: a for v, a in self._values.items() if self._due[v.node] > position}
+        return taken
+
+    def finish(self) -> None:
+        while self._ahead:
+            self._step()
+            self._values.clear()
+
+    def _step(self) -> None:
+        node = self._ahead.pop()
+        try:
+            made = self._run.step()
+        except JitvizError as error:
+            raise SourceFailed(str(error).splitlines()[0]) from error
+        if "empty" in node.op:  # uninitialised memory, which a back end zeroes
+            made = {value: np.zeros_like(array) for value, array in made.items()}
+            for value, array in made.items():
+                self._run.substitute(value, array)
+        self._values |= made
+
+
+def _fused_into(program: Program, value: Value, measured: set[Value]) -> list[Node]:
+    """The op that makes `value`, and those before it whose values no kernel shows."""
+    nodes = program.graph.nodes
+    found, pending = {value.node}, [value.node]
+    while pending:
+        for operand in nodes[pending.pop()].operands:
+            is_hidden = operand not in measured and nodes[operand.node].kind is Kind.OP
+            if is_hidden and operand.node not in found:
+                found.add(operand.node)
+                pending.append(operand.node)
+    return [nodes[at] for at in sorted(found)]
+
+
+def _computes(node: Node) -> bool:
+    return bool(node.writes) or any(value.base is None for value in node.outputs)
