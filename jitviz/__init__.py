@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
+    from jitviz.ir.files import declare_packages as declare_packages
     from jitviz.lowering.debug_info import BackendDebugInfo as BackendDebugInfo
     from jitviz.lowering.lower import lower as lower
     from jitviz.lowering.module import LoweredModule as LoweredModule
@@ -54,6 +55,7 @@ _HOMES = {
     "Graph": "ir",
     "Node": "ir",
     "Value": "ir",
+    "declare_packages": "ir.files",
     "Args": "capture.sample",
     "FunctionTracingState": "capture.state",
     "Trace": "capture.trace",

@@ -14,8 +14,8 @@ PROMISED = {
     "jitviz": """
         Args BackendDebugInfo BackendError FormatError FunctionTracingState Graph JitvizError
         JitvizWarning LoweredModule LoweringError Method Module Node ReplayError ScriptCall Trace
-        TracingState TrieCache TrieNode Value Watch fork last_trace lazy load lower mark_step rpc
-        scope show symbolicate trace trace_module tracing wait watch
+        TracingState TrieCache TrieNode Value Watch declare_packages fork last_trace lazy load
+        lower mark_step rpc scope show symbolicate trace trace_module tracing wait watch
     """,
     "jitviz.lazy": "array counters set_backend",
     "jitviz.lite": "LiteModule from_bytes load",

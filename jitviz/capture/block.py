@@ -69,6 +69,7 @@ class Tracing:
 
     def _begin(self, session: Session, frame: FrameType) -> None:
         self.trace._intake = self._input
+        session.recorder.how_to_follow = "bring it in with x = t.input(x)"
         variables = self._variables()
         self._before = {name: id(item) for name, item in variables.items()}
         self._survey(session, variables)

@@ -18,6 +18,8 @@ from jitviz.ir.files import origin_of
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 SHARED_LOADS = (*ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
 NAME_LOADS = (*SHARED_LOADS, "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
+# A function that returns its first argument, which a traced cell is rewritten to call.
+PASS_THROUGH = "__jitviz_offer__"
 
 # One name for what the versions of Python spell differently.
 _SYNONYMS = {
@@ -118,6 +120,8 @@ class Flow:
             for part, variable in zip(parts, argument, strict=False):
                 stores = "STORE" in part
                 self._add(Step(part.lstrip("_"), variable, offset), stack, int(stores), not stores)
+        elif op == "CALL" and _passes_through(stack[-argument - 2 : -argument or None]):
+            stack[-argument - 2 :] = [stack[-argument]]
         elif op == "CALL":
             if name == "CALL_KW":
                 self._keywords = next(iter(stack.pop() or ())).argument
@@ -150,6 +154,10 @@ class Flow:
                 maker.users.append(step)
         stack += [(step,)] * gives
         self.steps.append(step)
+
+
+def _passes_through(callee: _Stack) -> bool:
+    return any(step.argument == PASS_THROUGH for operand in callee for step in operand or ())
 
 
 def _effect(instruction: dis.Instruction, *, jump: bool) -> int:

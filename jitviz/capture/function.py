@@ -10,6 +10,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from jitviz.capture.gradients import Differentiation
+from jitviz.capture.libraries import can_be_followed, package_of
 from jitviz.capture.sample import Args, as_call
 from jitviz.capture.session import Session, globs_of
 from jitviz.capture.state import VariableFlags
@@ -115,6 +116,8 @@ def _run(session: Session, target: _Target, call: Args, results: list[Any]) -> N
         session.survey.scan(target.owner, "", own=True)
     for function in target.functions:
         session.survey.scan(function, "")
+        if can_be_followed(function.__code__, function.__globals__):
+            recorder.followed.add(package_of(function.__globals__))
     session.intercept_names()
     python_state, numpy_state = python_random_state(), numpy_random_state()
     result = target.fn(*args, **kwargs)

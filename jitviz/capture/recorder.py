@@ -99,6 +99,10 @@ class Recorder:
         self.numpy: Any = None
         self.torch: Any = None
         self.take_input: Callable[[Any], Any] | None = None  # in a block
+        self.offer_input: Callable[[Any, str, bool], Any] | None = None  # in a cell
+        self.how_to_follow = "pass it in as an argument"
+        self.plain_array_source = ""  # the first library call that gave the user's code one
+        self.followed: set[str] = set()  # the packages that are traced as the user's own code is
         self.met_unseen_code = False  # if so, its results may depend on any input
         self.before_write: Callable[[Sequence[Value]], None] | None = None
         self.location: tuple[Scope, Stack | None] | None = None  # if known for the op at hand
@@ -248,7 +252,12 @@ class Recorder:
         if all(reason != obstacle.reason for obstacle in self.graph.obstacles):
             self.graph.obstacles.append(Obstacle(reason))
             if notice:
-                self._notices.append(reason)
+                self.notice(reason)
+
+    def notice(self, text: str) -> None:
+        """Tell the user of something that the trace does not show."""
+        if text not in self._notices:
+            self._notices.append(text)
 
     @contextmanager
     def backward_of(self, forward: Node | None) -> Iterator[None]:

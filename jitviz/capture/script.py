@@ -1,5 +1,6 @@
 """Recording a whole script, run as `python SCRIPT` would run it. It takes over the process."""
 
+import ast
 import sys
 import tokenize
 import traceback
@@ -8,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from jitviz.capture.cell import CellTracing
+from jitviz.capture.cell_rewrite import offering_arrays
 from jitviz.capture.trace import Trace
 from jitviz.errors import UsageError
 
@@ -20,7 +22,7 @@ def trace_script(script: Path, arguments: Sequence[str], *, stats: bool) -> tupl
     try:
         with tokenize.open(path) as file:
             source = file.read()
-        code = compile(source, path, "exec", dont_inherit=True)
+        code = compile(offering_arrays(ast.parse(source, path)), path, "exec", dont_inherit=True)
     except (OSError, SyntaxError, ValueError) as error:
         raise UsageError(f"cannot run {script}: {error}") from error
     main = sys.modules["__main__"] = ModuleType("__main__")

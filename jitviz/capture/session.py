@@ -10,9 +10,10 @@ from typing import Any
 
 from jitviz.capture.flatten import Flattener
 from jitviz.capture.locator import Locator
+from jitviz.capture.notices import note_unseen_ops
 from jitviz.capture.numpy import creation
 from jitviz.capture.numpy.capture import NumpyCapture
-from jitviz.capture.patches import Cleanup, discard, when_imported
+from jitviz.capture.patches import Cleanup, SharedPatch, discard, when_imported
 from jitviz.capture.recorder import THREAD, Recorder
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.survey import Survey
@@ -52,6 +53,7 @@ class Session:
         # What `backward=True` puts in place of an input tensor.
         self.substitute: Callable[[Any, Value], Any] = lambda tensor, value: tensor
         self._cleanup = Cleanup()
+        self._root: FrameType | None = root
         self._inputs: dict[Value, Any] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}
 
@@ -72,8 +74,12 @@ class Session:
             recorder.owner.enter()
         cleanup.callback(discard, THREAD.started, recorder)
         THREAD.started.append(recorder)
-        self.numpy.start(cleanup)
+        root, self._root = self._root, None
+        self.numpy.start(cleanup, root)
         when_imported("torch", self._start_torch, cleanup)
+
+    def use(self, patch: SharedPatch) -> None:
+        patch.use(self._cleanup)
 
     def _start_torch(self) -> None:
         import_module(_TORCH_HOOKS).start_capture(self.recorder, self._cleanup)
@@ -118,6 +124,7 @@ class Session:
         recorder = self.recorder
         if not recorder.recording:
             return
+        self.numpy.open_border()
         recorder.loans.settle(list(recorder.loans.open))
         if recorder.torch:
             recorder.torch.backward.finish()
@@ -125,6 +132,7 @@ class Session:
         homeless = self.survey.conclude(self.flattener, inputs)
         self.trace._surroundings = self.survey.surroundings
         self._note_written()
+        note_unseen_ops(recorder)
         # A tensor that nothing holds came from code that we did not see, as in another thread.
         strays = strays_escape and [value for value in homeless if self._is_stray(value)]
         if strays or recorder.met_unseen_code:

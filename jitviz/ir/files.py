@@ -1,12 +1,17 @@
 """The source files of the running program, and whose they are."""
 
+import json
 import linecache
 import os
 import sys
 import sysconfig
-from functools import lru_cache
-from pathlib import PurePath
+from collections.abc import Callable, Iterable
+from functools import cache, lru_cache
+from importlib.metadata import Distribution
+from importlib.util import find_spec
+from pathlib import Path, PurePath
 
+from jitviz.errors import UsageError
 from jitviz.ir.source import Origin, SourceFile
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -15,14 +20,54 @@ _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _FRAMEWORKS = ("numpy", "torch", "jitviz")
 
+_DECLARED: dict[PurePath, Origin] = {}  # by a package's folder, or a module's file
+# Each forgets answers that rest on whose a file is.
+ON_DECLARATION: list[Callable[[], None]] = []
+
+
+def declare_packages(*, own: str | Iterable[str] = (), libraries: str | Iterable[str] = ()) -> None:
+    """Say which packages are your `own` code and which are `libraries`, wherever they lie."""
+    declared = {
+        place: origin
+        for names, origin in ((own, Origin.USER), (libraries, Origin.PACKAGE))
+        for name in ([names] if isinstance(names, str) else names)
+        for place in _places_of(name)
+    }
+    _DECLARED.update(declared)
+    for forget in (_place_of.cache_clear, origin_of.cache_clear, *ON_DECLARATION):
+        forget()
+
+
+def _places_of(name: str) -> list[PurePath]:
+    if not isinstance(name, str) or not all(map(str.isidentifier, name.split("."))):
+        raise UsageError(f"a package goes by the name that imports it, not by {name!r}")
+    if name.partition(".")[0] in (*_FRAMEWORKS, *sys.stdlib_module_names):
+        raise UsageError(f"{name} is always a library")
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        spec = None
+    if spec is None:
+        raise UsageError(f"there is no package or module called {name!r}")
+    return [PurePath(place) for place in spec.submodule_search_locations or [spec.origin or name]]
+
 
 @lru_cache(maxsize=4096)
 def _place_of(path: str) -> tuple[Origin, str]:
+    origin, title = _place_by_installation(path)
+    places = (PurePath(path), *PurePath(path).parents)
+    return next((_DECLARED[place] for place in places if place in _DECLARED), origin), title
+
+
+def _place_by_installation(path: str) -> tuple[Origin, str]:
     parts = PurePath(path).parts
     for depth in reversed(range(len(parts) - 1)):
-        if parts[depth] in _PACKAGE_FOLDERS:
-            origin = Origin.FRAMEWORK if parts[depth + 1] in _FRAMEWORKS else Origin.PACKAGE
-            return origin, "/".join(parts[depth + 1 :])
+        folder, package = os.path.join(*parts[: depth + 1]), parts[depth + 1].removesuffix(".py")
+        is_shared = parts[depth] in _PACKAGE_FOLDERS
+        if is_shared or (folder in sys.path and package in _installed_in(folder)):
+            origin = _installed_in(folder).get(package, Origin.PACKAGE)
+            title = "/".join(parts[depth + 1 :])
+            return Origin.FRAMEWORK if package in _FRAMEWORKS else origin, title
     title = os.path.basename(path)
     for framework in _FRAMEWORKS:
         # An editable install lies outside the package folders.
@@ -30,6 +75,35 @@ def _place_of(path: str) -> tuple[Origin, str]:
         if any(path.startswith(folder + os.sep) for folder in folders):
             return Origin.FRAMEWORK, title
     return Origin.PACKAGE if path.startswith(_STANDARD_LIBRARY) else Origin.USER, title
+
+
+def _installed_in(folder: str) -> dict[str, Origin]:
+    """Whose each package is that an installer put there, if the folder's name doesn't tell."""
+    return _read_installations(folder, os.path.isdir(folder) and os.stat(folder).st_mtime_ns)
+
+
+@cache
+def _read_installations(folder: str, _changed_at: int) -> dict[str, Origin]:
+    origins: dict[str, Origin] = {}
+    is_shared = os.path.basename(folder) in _PACKAGE_FOLDERS
+    for marker in Path(folder).glob(
+        "*.dist-info/" + ("direct_url.json" if is_shared else "RECORD")
+    ):
+        distribution = Distribution.at(marker.parent)
+        origin = Origin.USER if _came_from_a_folder(distribution) else Origin.PACKAGE
+        for line in (distribution.read_text("RECORD") or "").splitlines():
+            origins[line.partition(",")[0].partition("/")[0].removesuffix(".py")] = origin
+    return origins
+
+
+def _came_from_a_folder(distribution: Distribution) -> bool:
+    """True after `pip install .`. Conda's packages keep such a note from where they were built."""
+    if (distribution.read_text("INSTALLER") or "").strip() == "conda":
+        return False
+    try:
+        return "dir_info" in json.loads(distribution.read_text("direct_url.json") or "{}")
+    except ValueError:
+        return False
 
 
 @lru_cache(maxsize=4096)

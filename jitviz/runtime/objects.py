@@ -14,7 +14,7 @@ from typing import Any
 import xxhash
 
 from jitviz.dialects import Wrapper, per_class
-from jitviz.ir.files import is_users_class
+from jitviz.ir.files import ON_DECLARATION, is_users_class
 from jitviz.ir.tree import Attribute, BranchKind
 
 # Deeper containers are taken whole, as if they could not be looked into.
@@ -178,6 +178,9 @@ def holds_data(cls: type) -> bool:
         return False
     containers = (tuple, list, deque, Mapping, SimpleNamespace)
     return issubclass(cls, containers) or is_dataclass(cls) or is_users_class(cls)
+
+
+ON_DECLARATION.append(holds_data.cache_clear)  # type: ignore[attr-defined]
 
 
 def replace_leaves(

@@ -3,6 +3,7 @@
 import ast
 import shlex
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from inspect import CO_COROUTINE
 from keyword import iskeyword
 from types import TracebackType
@@ -41,7 +42,15 @@ class Cell:
     With `may_await`, it may hold a top-level `await`: list the magic in `magics.AWAITING` too.
     """
 
-    def __init__(self, magic: str, line: str, body: str, *, may_await: bool = False) -> None:
+    def __init__(
+        self,
+        magic: str,
+        line: str,
+        body: str,
+        *,
+        may_await: bool = False,
+        rewrite: Callable[[ast.Module], ast.Module] = lambda tree: tree,
+    ) -> None:
         shell: Any = get_ipython()
         self.shell = shell
         # IPython drops a cell's leading blank lines, which would shift all the others.
@@ -55,6 +64,7 @@ class Cell:
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if may_await and shell.autoawait else 0
         try:
             tree = shell.transform_ast(shell.compile.ast_parse(self.source, self.filename))
+            tree = rewrite(tree)
             ends_in_value = tree.body and isinstance(tree.body[-1], ast.Expr)
             shows_value = ends_in_value and not DisplayHook.semicolon_at_end_of_expression(shown)
             last = ast.Expression(tree.body.pop().value if shows_value else ast.Constant(None))

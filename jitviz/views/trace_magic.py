@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from jitviz.capture.cell import CellTracing
+from jitviz.capture.cell_rewrite import offering_arrays
 from jitviz.views.cell import Cell, MagicParser
 from jitviz.views.lab.objects import promised
 from jitviz.views.trace_feed import TraceFeed
@@ -24,7 +25,7 @@ def trace(line: str, body: str) -> Any:
     parser.add_argument("--stats", action="store_true")
     parser.add_argument("--keep", action="append", default=[], metavar="GLOB")
     options = parser.parse_line(line)
-    cell = Cell("trace", line, body, may_await=True)
+    cell = Cell("trace", line, body, may_await=True, rewrite=offering_arrays)
     namespace = cell.shell.user_ns
     tracing = CellTracing(cell.source, namespace, stats=options.stats, keep=tuple(options.keep))
 

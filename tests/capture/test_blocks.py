@@ -1,3 +1,4 @@
+import ast
 import copy
 from types import SimpleNamespace
 
@@ -8,12 +9,13 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.capture.cell import CellTracing
+from jitviz.capture.cell_rewrite import offering_arrays
 from tests.compare import assert_same
 
 
 def run_cell(source, namespace, **options):
     with CellTracing(source, namespace, **options) as trace:
-        exec(source, namespace)
+        exec(compile(offering_arrays(ast.parse(source)), "<string>", "exec"), namespace)
     return trace
 
 

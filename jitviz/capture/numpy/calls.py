@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray  # by name, since a running trace slows `np.ndarray` down
 
+from jitviz.capture.bytecode import is_users_frame
+from jitviz.capture.call_hook import HOOK, unheard
 from jitviz.capture.numpy.arguments import (
     LITERALS,
     Call,
@@ -22,7 +24,7 @@ from jitviz.capture.numpy.arguments import (
     is_basic_index,
     is_view,
 )
-from jitviz.capture.numpy.escapes import call_untraced
+from jitviz.capture.numpy.escapes import call_untraced, note_unseen_callback
 from jitviz.capture.numpy.traced import Traced, wrap
 from jitviz.capture.recorder import Output, Recorder
 from jitviz.dialects import Wrapper, arrays_in, plain
@@ -37,6 +39,7 @@ _NUMBERS = (np.number, np.bool_)
 _KEPT_DRAW_BYTES = 2500
 
 
+@unheard
 def apply(
     op: str,
     function: Callable[..., Any],
@@ -53,6 +56,10 @@ def apply(
     recorder = recorder or innermost_recorder((args, tuple(kwargs.values())))
     if recorder is None:
         return call_untraced(op, function, args, kwargs)
+    if HOOK.in_library and not op.startswith("numpy.random."):
+        if frame is not None and is_users_frame(frame):
+            note_unseen_callback(frame.f_code.co_qualname, HOOK.in_library)
+        return call_untraced(HOOK.in_library, function, args, kwargs)
     call = Call(recorder)
     try:
         passed, recorded = call.split(args)
@@ -123,6 +130,7 @@ def _stand_in(call: Call, array: Any, value: Value, holder: int | None, may_copy
     return wrap(recorder, array, value)
 
 
+@unheard
 def apply_simple(
     op: str,
     function: Callable[..., Any],
@@ -136,6 +144,8 @@ def apply_simple(
     Only the first argument may be viewed or written.
     """
     if recorder is None or not recorder.recording or recorder.is_elaborate or recorder.loans.open:
+        return apply(op, function, args, NO_KWARGS, frame, written)
+    if HOOK.in_library:
         return apply(op, function, args, NO_KWARGS, frame, written)
     passed, recorded, operands = [], [], []
     for item in args:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jitviz.capture.numpy import creation, stand_ins
+from jitviz.capture.numpy import border, creation, stand_ins
 from jitviz.capture.numpy.traced import Traced, wrap
 from jitviz.capture.patches import Cleanup
 from jitviz.capture.recorder import Recorder
@@ -35,9 +35,24 @@ class NumpyCapture:
         self._entered: dict[int, Traced] = {}
         self._owners: dict[int, Value] = {}
         self._rebuilt: dict[int, tuple[Any, Any]] = {}
+        self._border = Cleanup()
+        self._root: FrameType | None = None
 
-    def start(self, cleanup: Cleanup) -> None:
+    def start(self, cleanup: Cleanup, root: FrameType | None) -> None:
+        self._root = root
         creation.PATCH.use(cleanup)
+        border.start_apart(cleanup)
+        cleanup.callback(self.open_border)
+
+    def guard_border(self) -> None:
+        """Call before a stand-in is made. Until then, a trace need not pay for the hook."""
+        root, self._root = self._root, None
+        if root is not None:
+            border.guard(self._border, root)
+
+    def open_border(self) -> None:
+        self._root = None
+        self._border.close()
 
     def enter(self, array: Any, kind: Kind, label: str | None) -> tuple[Any, Value]:
         """Add an array from outside. Returns its stand-in, which is one for each object."""

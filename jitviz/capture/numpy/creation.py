@@ -13,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from jitviz.capture.bytecode import is_loading, is_loading_to_call, is_users_frame
+from jitviz.capture.bytecode import is_loading, is_loading_to_call
+from jitviz.capture.call_hook import HOOK
+from jitviz.capture.libraries import is_followed
 from jitviz.capture.numpy.arguments import innermost_recorder
 from jitviz.capture.numpy.calls import apply
 from jitviz.capture.numpy.escapes import call_untraced, release
@@ -55,8 +57,12 @@ def _record(
 ) -> Any:
     recorders = [recorder for recorder in THREAD.recorders if recorder.recording]
     holder = innermost_recorder((args, kwargs))
-    if holder is None and not (recorders and is_users_frame(frame)):
+    if holder is None and not (recorders and is_followed(frame)):
         return original(*args, **kwargs)
+    for recorder in recorders:
+        recorder.numpy.guard_border()
+    if HOOK.in_library:
+        return call_untraced(HOOK.in_library, original, args, kwargs)
     if converts and args and type(args[0]) is np.ndarray:
         converted = original(*args, **kwargs)
         if np.may_share_memory(converted, args[0]):
@@ -83,7 +89,7 @@ def _reading(original: Function) -> Function:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         data = original(*args, **kwargs)
         is_numbers = type(data) is np.ndarray and data.dtype.kind in "biufc"
-        if is_numbers and is_users_frame(sys._getframe(1)):
+        if is_numbers and is_followed(sys._getframe(1)):
             for recorder in THREAD.recorders:
                 if recorder.recording and recorder.take_input:
                     data = recorder.take_input(data)
@@ -138,7 +144,7 @@ def _numpy_stand_ins() -> dict[Any, dict[str, Any]]:
 
 
 def _applies(frame: FrameType, name: str, real: Any) -> bool:
-    if not THREAD.recorders or not is_users_frame(frame):
+    if not THREAD.recorders or not is_followed(frame):
         return False
     # A class stays itself, unless it is only being called.
     return is_loading_to_call(frame, name) if isinstance(real, type) else is_loading(frame, name)

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jitviz.capture.call_hook import HOOK, heard
 from jitviz.capture.numpy.traced import Traced, recorder_of
+from jitviz.capture.recorder import THREAD
 from jitviz.dialects import plain
 from jitviz.dialects.numpy import is_generator
 from jitviz.ir import map_leaves
@@ -57,7 +59,16 @@ def call_untraced(
         return lent[id(leaf)][1]
 
     passed, passed_kwargs = map_leaves((args, dict(kwargs)), hand_over)
-    result = function(*passed, **passed_kwargs)
+    result = heard(function, passed, passed_kwargs)
     # An in-place op gives back its own operand.
     own = (leaf for leaf, array in lent.values() if array is result and type(array) is np.ndarray)
-    return next(own, result)
+    return result if HOOK.in_library else next(own, result)
+
+
+def note_unseen_callback(name: str, op: str) -> None:
+    for recorder in THREAD.recorders:
+        if recorder.recording:
+            recorder.notice(
+                f"the NumPy ops in {name} were not recorded, since {op} calls it and needs real "
+                "arrays back. To see them, trace a call of it by itself."
+            )

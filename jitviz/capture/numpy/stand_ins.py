@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from jitviz.capture.bytecode import is_users_frame, running_step
+from jitviz.capture.bytecode import running_step
+from jitviz.capture.libraries import is_followed
 from jitviz.capture.numpy.calls import apply, apply_simple
 from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.methods import Method, add_methods, add_operators, call
@@ -83,6 +84,11 @@ class TracedNumber(Traced):
     def __buffer__(self, flags: int) -> memoryview:
         memoryview(plain(self))  # some dtypes have no buffer
         return memoryview(release(self, "numpy.asarray"))
+
+    def __conform__(self, protocol: type) -> Any:
+        """SQLite asks this of a parameter whose class it does not know."""
+        data = release(self, "sqlite3.adapt", lasting=False)
+        return import_module("sqlite3").adapt(data, protocol, data)
 
     @property
     def __torch_function__(self) -> Any:
@@ -261,7 +267,7 @@ class TracedGenerator(Traced):
 
         def draw(*args: Any, **kwargs: Any) -> Any:
             drawn = call(op, (self, *args), kwargs)
-            if is_users_frame(sys._getframe(1)):
+            if is_followed(sys._getframe(1)):
                 return drawn
             return map_leaves(drawn, lambda leaf: release(leaf, op))
 

@@ -53,6 +53,8 @@ def recorder_of(traced: Traced) -> Recorder | None:
 
 
 def wrap(recorder: Recorder, data: Any, value: Value) -> Any:
+    if not recorder.numpy.alive:
+        recorder.numpy.guard_border()
     traced = object.__new__(_CLASSES.get(type(data)) or _class_for(data, value.type.form))
     traced._data = data
     traced._value = value

@@ -1,0 +1,86 @@
+"""Rewriting a cell so that the trace sees each plain array that reaches the cell's own code.
+
+Only what runs now is rewritten. Functions, classes and generators outlive the trace.
+"""
+
+import ast
+from typing import TypeVar
+
+from jitviz.capture.bytecode import PASS_THROUGH
+
+_Tree = TypeVar("_Tree", bound=ast.AST)
+_LEFT_ALONE = (
+    *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp),
+    ast.pattern,
+)
+
+
+def offering_arrays(tree: _Tree) -> _Tree:
+    """`tree`, with `PASS_THROUGH(value, name, is_stored)` around whatever may be such an array."""
+    return ast.fix_missing_locations(_Rewriter().visit(tree))
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self) -> None:
+        self._names: dict[ast.expr, str] = {}  # the variable that an expression is assigned to
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        return node if isinstance(node, _LEFT_ALONE) else super().visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        self._names[node.func] = _CALLED
+        return self._offer(node)
+
+    def visit_Await(self, node: ast.Await) -> ast.expr:
+        return self._offer(node)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self._names.setdefault(node, node.attr)
+        return self._offer(node) if type(node.ctx) is ast.Load else self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return self._offer(node) if type(node.ctx) is ast.Load else self.generic_visit(node)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
+        if node.value:
+            self._name(node.value, node.target)
+            node.value = self.visit(node.value)  # type: ignore[assignment]
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
+        self._name(node.value, node.targets[0])
+        unpacked = [target for target in node.targets if isinstance(target, ast.Tuple | ast.List)]
+        return [self.generic_visit(node), *_reassignments(unpacked)]
+
+    def visit_For(self, node: ast.For) -> ast.stmt:
+        self.generic_visit(node)
+        node.body[:0] = _reassignments([node.target])
+        return node
+
+    def _name(self, value: ast.expr, target: ast.expr) -> None:
+        if isinstance(target, ast.Name):
+            self._names[value] = target.id
+
+    def _offer(self, node: ast.expr) -> ast.expr:
+        self.generic_visit(node)
+        name = self._names.get(node, "")
+        return node if name == _CALLED else _passed_through(node, name, is_stored=False)
+
+
+_CALLED = "()"
+
+
+def _passed_through(node: ast.expr, name: str, *, is_stored: bool) -> ast.expr:
+    arguments = [node, ast.Constant(name), ast.Constant(is_stored)]
+    return ast.copy_location(ast.Call(ast.Name(PASS_THROUGH, ast.Load()), arguments, []), node)
+
+
+def _reassignments(targets: list[ast.expr]) -> list[ast.stmt]:
+    """Offer each variable that a loop or an unpacking has just set."""
+    names = (part for target in targets for part in ast.walk(target) if type(part) is ast.Name)
+    statements: list[ast.stmt] = []
+    for name in (name for name in names if type(name.ctx) is ast.Store):
+        value = ast.copy_location(ast.Name(name.id, ast.Load()), name)
+        offered = _passed_through(value, name.id, is_stored=True)
+        statements.append(ast.copy_location(ast.Assign([name], offered), name))
+    return statements

@@ -1,0 +1,229 @@
+"""The border between traced code and opaque libraries, which only real arrays cross.
+
+A hook sees each call that enters such a library, and swaps the new frame's arguments. Until that
+call returns, nothing makes a stand-in, so the user's callbacks give the library real arrays too.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import inspect
+import sys
+import threading
+from collections.abc import Iterable
+from types import CodeType, FrameType, FunctionType
+from typing import Any
+
+from numpy import ndarray
+
+from jitviz.capture.bytecode import PASS_THROUGH, is_users_frame
+from jitviz.capture.call_hook import HOOK, is_listening, listen, stop_listening
+from jitviz.capture.frames import outwards
+from jitviz.capture.libraries import can_be_followed, is_opaque, package_of
+from jitviz.capture.numpy.compiled_calls import CompiledCalls
+from jitviz.capture.numpy.handover import Handover
+from jitviz.capture.numpy.traced import Traced
+from jitviz.capture.patches import Cleanup, SharedPatch
+from jitviz.capture.recorder import THREAD
+from jitviz.ir import Origin
+from jitviz.ir.files import origin_of
+
+UNGUARDED = (
+    "a profiler and a debugger both held Python's hooks, so libraries such as pandas may have been "
+    "given traced arrays, and may have behaved differently. Switch one off, and trace again."
+)
+
+_RESUME = dis.opmap["RESUME"]
+_COROUTINE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_CONSTRUCTORS = ("__init__", "__new__")
+_OPAQUE, _PYTHON_PACKAGE, _OTHER = range(3)
+
+
+class _Border:
+    """One thread's. It stands while any of its `users` does, or for a new thread, any trace."""
+
+    def __init__(self) -> None:
+        self.users: set[int] = set()
+        self.call: tuple[FrameType, Handover] | None = None
+        self._kinds: dict[int, tuple[int, CodeType]] = {}
+        self.listener = self._hear
+
+    def _hear(self, frame: FrameType, event: str, result: Any) -> Any:
+        if self.call is not None:
+            if event == "return" and frame is self.call[0]:
+                _note_result(frame, result)
+                self.leave()
+        elif event == "call":
+            kind = (self._kinds.get(id(frame.f_code)) or self.first_see(frame))[0]
+            if kind == _OPAQUE and not HOOK.in_library:
+                self.enter(frame)
+                return self.listener
+            if kind == _PYTHON_PACKAGE:
+                _follow_if_given_stand_ins(frame)
+        return None
+
+    def first_see(self, frame: FrameType) -> tuple[int, CodeType]:
+        code, kind = frame.f_code, _OTHER
+        origin, module = origin_of(code.co_filename), frame.f_globals.get("__name__")
+        if origin is Origin.USER and _SHARED.calls:
+            _SHARED.calls.prepare(frame)
+        elif origin is not Origin.USER and is_opaque(module):
+            kind = _OTHER if code.co_flags & _COROUTINE else _OPAQUE
+        elif can_be_followed(code, frame.f_globals):
+            kind = _PYTHON_PACKAGE
+        return self._kinds.setdefault(id(code), (kind, code))
+
+    def enter(self, frame: FrameType, *, is_new: bool = True) -> None:
+        code = frame.f_code
+        is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
+        if not _SHARED.calls:  # this thread has outlived the traces
+            self.close()
+            return
+        keeps = is_generator or code.co_name in _CONSTRUCTORS
+        handover = Handover(_name_of(frame), keeps=keeps)
+        self.call, HOOK.in_library = (frame, handover), handover.op
+        if sys.gettrace() is self.listener:
+            frame.f_trace, frame.f_trace_lines = self.listener, False
+        if is_new and (not is_generator or _is_starting(frame)):
+            _swap_arguments(frame, handover)
+
+    def leave(self) -> None:
+        if self.call is not None:
+            self.call[1].close()
+            self.call, HOOK.in_library = None, ""
+
+    def close(self) -> None:
+        stop_listening()
+        self.leave()
+        self._kinds.clear()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.border = _Border()
+
+
+class _Shared:
+    calls: CompiledCalls | None = None
+
+
+_THREAD, _SHARED = _Thread(), _Shared()
+
+
+def start_apart(cleanup: Cleanup) -> None:
+    """A trace that starts in a library's callback records, though the one around it does not."""
+    border = _THREAD.border
+    if HOOK.in_library:
+        cleanup.callback(setattr, HOOK, "in_library", HOOK.in_library)
+        cleanup.callback(setattr, border, "call", border.call)
+        border.call, HOOK.in_library = None, ""
+
+
+def guard(cleanup: Cleanup, root: FrameType) -> None:
+    """Set up the border, for a trace that began in `root` and is about to make a stand-in."""
+    border = _THREAD.border
+    _PATCH.use(cleanup)
+    cleanup.callback(_release, border, id(cleanup))
+    border.users.add(id(cleanup))
+    frames: list[FrameType] = []
+    for frame in outwards(sys._getframe(1)):
+        frames.append(frame)
+        if frame is root:
+            break
+    else:
+        frames.clear()  # another task, whose stack is the event loop's
+    if not is_listening():
+        listen(border.listener)
+    for frame in reversed(frames):
+        if border.first_see(frame)[0] == _OPAQUE and frame is not root and not border.call:
+            border.enter(frame, is_new=False)
+
+
+def _release(border: _Border, user: int) -> None:
+    if user in border.users and not is_listening():
+        for recorder in THREAD.started:
+            recorder.notice(UNGUARDED)
+    border.leave()
+    if border.users <= {user}:
+        border.close()
+    border.users.discard(user)
+
+
+def _patch(undo: Cleanup) -> None:
+    undo.callback(setattr, _SHARED, "calls", None)
+    _SHARED.calls = CompiledCalls(undo)
+    if threading.getprofile() is None:
+        undo.callback(threading.setprofile, None)
+        threading.setprofile(_guard_new_thread)
+
+
+_PATCH = SharedPatch(_patch)
+
+
+def _guard_new_thread(*_: Any) -> None:
+    sys.setprofile(None)
+    listen(_THREAD.border.listener)
+
+
+def _note_result(frame: FrameType, result: Any) -> None:
+    """Remember where the user's code got a plain array that no cell will make an input."""
+    caller = frame.f_back
+    parts = result if type(result) in (tuple, list) and len(result) <= 16 else (result,)
+    if caller is None or ndarray not in map(type, parts) or not is_users_frame(caller):
+        return
+    if PASS_THROUGH not in caller.f_code.co_names:
+        for recorder in THREAD.started:
+            recorder.plain_array_source = recorder.plain_array_source or (
+                f"{HOOK.in_library} (in {caller.f_code.co_name}, line {caller.f_lineno})"
+            )
+
+
+def _is_starting(frame: FrameType) -> bool:
+    """Whether a generator is being run for the first time."""
+    op, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    return op == _RESUME and argument & 3 == 0
+
+
+def _name_of(frame: FrameType) -> str:
+    name = frame.f_code.co_qualname
+    if "<locals>" in name:  # a decorator's wrapper
+        held = (frame.f_locals.get(variable) for variable in frame.f_code.co_freevars)
+        name = next((item.__qualname__ for item in held if type(item) is FunctionType), name)
+    return f"{package_of(frame.f_globals)}.{name}".removesuffix(".__init__").removesuffix(
+        ".__new__"
+    )
+
+
+def _parameters(code: CodeType) -> tuple[str, ...]:
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+
+
+def _swap_arguments(frame: FrameType, handover: Handover) -> None:
+    names, variables = _parameters(frame.f_code), frame.f_locals
+    if frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
+        keywords, names = variables[names[-1]], names[:-1]
+        keywords.update({key: handover.real(item) for key, item in keywords.items()})
+    for name in names:
+        variables[name] = handover.real(variables[name])
+    if names and sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
+def _follow_if_given_stand_ins(frame: FrameType) -> None:
+    package = package_of(frame.f_globals)
+    for recorder in THREAD.started:
+        if package not in recorder.followed and _holds_stand_in(frame.f_locals.values(), 2):
+            recorder.followed.add(package)
+
+
+def _holds_stand_in(items: Iterable[Any], depth: int) -> bool:
+    for item in items:
+        kind = type(item)
+        if issubclass(kind, Traced):
+            return True
+        is_small = depth and kind in (tuple, list, dict) and len(item) <= 64
+        if is_small and _holds_stand_in(item.values() if kind is dict else item, depth - 1):
+            return True
+    return False

@@ -1,0 +1,144 @@
+"""Putting real arrays in place of the stand-ins among one library call's arguments."""
+
+import copy
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from jitviz.capture.numpy.escapes import note_unseen_callback, release
+from jitviz.capture.numpy.stand_ins import Flat, TracedNumber
+from jitviz.ir import Origin
+from jitviz.ir.files import origin_of
+from jitviz.runtime.objects import MAX_DEPTH, PRIMITIVES, holds_data, new_tuple, set_child
+from jitviz.runtime.surroundings import contents_of, set_content
+
+_KEYS, _VALUES, _ITEMS = type({}.keys()), type({}.values()), type({}.items())
+# An iterator that lies deeper among the arguments is not there for the library to read.
+_ITERATOR_DEPTH = 3
+
+
+class Handover:
+    """Each stand-in escapes to `op`.
+
+    Lists, dicts and closures are changed in place, since the library may change them too, and
+    `close` changes them back. A library that `keeps` its arguments gets copies instead.
+    """
+
+    def __init__(self, op: str, *, keeps: bool = False) -> None:
+        self.op = op
+        self._keeps = keeps
+        self._seen: dict[int, tuple[Any, Any]] = {}
+        self._replaced: dict[int, Any] = {}  # what each new object took the place of, by its id
+        self._changed: list[Any] = []
+
+    def real(self, item: Any, depth: int = 0) -> Any:
+        if type(item) in PRIMITIVES or depth > MAX_DEPTH:
+            return item
+        if id(item) not in self._seen:
+            self._seen[id(item)] = (item, item)
+            if (new := self._convert(item, depth + 1)) is not item:
+                self._seen[id(item)] = (item, new)
+                self._replaced[id(new)] = item
+        return self._seen[id(item)][1]
+
+    def close(self) -> None:
+        while self._changed:
+            holder = self._changed.pop()
+            for key, item in _entries(holder):
+                if id(item) in self._replaced:
+                    _store(holder, key, self._replaced[id(item)])
+        self._seen.clear()
+        self._replaced.clear()
+
+    def _convert(self, item: Any, depth: int) -> Any:
+        kind = type(item)
+        if issubclass(kind, TracedNumber):
+            return release(item, self.op)
+        if kind is Flat:
+            return self.real(item._array).flat
+        if kind is slice:
+            return self._rebuilt(item, (item.start, item.stop, item.step), depth)
+        if issubclass(kind, tuple) or kind in (set, frozenset, _KEYS, _VALUES, _ITEMS):
+            return self._rebuilt(item, item, depth)
+        if issubclass(kind, list | deque | dict) and (
+            holds_data(kind) or kind.__name__ == "Counter"
+        ):
+            return self._container(item, depth)
+        if kind in (FunctionType, MethodType, partial) and not self._keeps:
+            return self._callback(item, depth)
+        if kind.__module__ in ("builtins", "itertools") and issubclass(kind, Iterator):
+            return item if depth > _ITERATOR_DEPTH else _real_items(item, self.op)
+        return item
+
+    def _rebuilt(self, item: Any, parts: Any, depth: int) -> Any:
+        if PRIMITIVES.issuperset(map(type, parts)):
+            return item
+        parts = list(parts)
+        reals = [self.real(part, depth) for part in parts]
+        if all(real is part for real, part in zip(reals, parts, strict=True)):
+            return item
+        kind = type(item)
+        if issubclass(kind, tuple):
+            return new_tuple(kind, dict(enumerate(reals)))
+        if kind is _VALUES:
+            return dict(enumerate(reals)).values()
+        if kind in (_KEYS, _ITEMS):
+            return dict.fromkeys(reals).keys() if kind is _KEYS else dict(reals).items()
+        return slice(*reals) if kind is slice else kind(reals)
+
+    def _container(self, holder: Any, depth: int) -> Any:
+        if isinstance(holder, dict):
+            keys = tuple(holder)
+            if (real_keys := self._rebuilt(keys, keys, depth)) is not keys:
+                items = [self.real(item, depth) for item in holder.values()]
+                holder = copy.copy(holder)
+                holder.clear()
+                for key, item in zip(real_keys, items, strict=True):
+                    set_child(holder, key, item)
+                return holder
+        if PRIMITIVES.issuperset(
+            map(type, holder.values() if isinstance(holder, dict) else holder)
+        ):
+            return holder
+        return self._swap(holder, depth)
+
+    def _callback(self, callback: Any, depth: int) -> Any:
+        """A function may give the library one of the arrays that it can reach."""
+        function = callback.func if type(callback) is partial else callback
+        function = getattr(function, "__func__", function)
+        if (
+            type(function) is FunctionType
+            and origin_of(function.__code__.co_filename) is Origin.USER
+        ):
+            before = len(self._replaced)
+            self._swap(function, depth + _ITERATOR_DEPTH)
+            if len(self._replaced) > before:
+                note_unseen_callback(function.__qualname__, self.op)
+        return callback
+
+    def _swap(self, holder: Any, depth: int) -> Any:
+        entries = ((key, item, self.real(item, depth)) for key, item in _entries(holder))
+        changes = [(key, real) for key, item, real in entries if real is not item]
+        if changes and self._keeps:
+            holder = copy.copy(holder)
+        elif changes:
+            self._changed.append(holder)
+        for key, real in changes:
+            _store(holder, key, real)
+        return holder
+
+
+def _entries(holder: Any) -> list[tuple[Any, Any]]:
+    if type(holder) is FunctionType:
+        return list((contents_of(holder) or {}).items())
+    return list(dict.items(holder) if isinstance(holder, dict) else enumerate(holder))
+
+
+def _store(holder: Any, key: Any, item: Any) -> None:
+    (set_content if type(holder) is FunctionType else set_child)(holder, key, item)
+
+
+def _real_items(items: Iterator[Any], op: str) -> Iterator[Any]:
+    return (Handover(op, keeps=True).real(item) for item in items)
