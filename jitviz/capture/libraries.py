@@ -18,7 +18,7 @@ from jitviz.ir.files import origin_of
 
 # These go by an object's exact type, or hand it to a library that does.
 _OPAQUE = frozenset(
-    {"xarray", "dask", "seaborn", "plotly", "altair", "bokeh", "polars", "joblib", "numpy.ma"}
+    {"xarray", "dask", "seaborn", "plotly", "altair", "bokeh", "polars", "numpy.ma"}
     | {"json", "csv", "sqlite3", "statistics", "fractions", "decimal", "datetime", "calendar"}
     | {"time", "plistlib", "xmlrpc"}
 )

@@ -126,13 +126,8 @@ def guard(cleanup: Cleanup, root: FrameType) -> None:
     _PATCH.use(cleanup)
     cleanup.callback(_release, border, id(cleanup))
     border.users.add(id(cleanup))
-    frames: list[FrameType] = []
-    for frame in outwards(sys._getframe(1)):
-        frames.append(frame)
-        if frame is root:
-            break
-    else:
-        frames.clear()  # another task, whose stack is the event loop's
+    frames = list(outwards(sys._getframe(1)))
+    frames = frames[: frames.index(root) + 1] if root in frames else []  # else, another task's
     if not is_listening():
         listen(border.listener)
     for frame in reversed(frames):
