@@ -101,7 +101,7 @@ class Cluster(Displayable):
         return self._call(call._target, call.stack, {}, call.is_async_execution, timeout)
 
     def cancel(self) -> int:
-        """Cancel every call that has not ended, and return their number."""
+        """Cancel every `map` and call that has not ended, and return the number of calls."""
         return self._dispatcher.cancel_all()
 
     def calls(self) -> pd.DataFrame:
@@ -166,26 +166,32 @@ class Cluster(Displayable):
         kwargs: Mapping[str, Any],
         is_async: bool = False,
         timeout: float | None = None,
+        sample: int | None = None,
     ) -> Future[Any]:
         self._dispatcher.check(timeout)
 
         def send(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Future[Any]:
-            return self._dispatcher.send(self._request(target, args, kwargs, is_async), timeout)
+            entry = _entry(target, args, kwargs, is_async, sample)
+            try:
+                request = self._request(entry, target, args, kwargs, is_async)
+            except Exception as error:
+                self._dispatcher.refuse(entry, error)
+                raise
+            return self._dispatcher.send(request, timeout)
 
         if recording():
             return nodes.record_call(self._name, target, is_async, args, kwargs, send)
         return send(args, kwargs)
 
     def _request(
-        self, target: Operator | str, args: Sequence[Any], kwargs: Mapping[str, Any], is_async: bool
+        self,
+        entry: Entry,
+        target: Operator | str,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        is_async: bool,
     ) -> Request:
-        named = [*(("", item) for item in args), *kwargs.items()][:_MOST_DESCRIBED_ARGUMENTS]
-        entry = Entry("", [(name, describe(item)) for name, item in named], calling_site())
-        if isinstance(target, Operator):
-            entry.target = target.name
-            entry.detail = "" if target.schema == target.name else target.schema
-        else:
-            entry.target, entry.detail = target, "asynchronous" * is_async
+        if isinstance(target, str):
             module, _, method = target.partition(".")
             service = self._services.get(module)
             if service and method in service.names:
@@ -207,12 +213,29 @@ class Cluster(Displayable):
                 self._uninstall(other)
             self._install(name, "examiner", data, digest)
 
-        def submit(request: Sequence[Any]) -> Future[Any]:
-            call = self._request(f"{name}.examine", request, {}, is_async=False)
+        def submit(request: Sequence[Any], sample: int) -> Future[Any]:
+            target = f"{name}.examine"
+            entry = _entry(target, request, {}, False, sample)
+            call = self._request(entry, target, request, {}, is_async=False)
             call.explain = lambda failure: (error_of(failure), None)
             return self._dispatcher.send(call, None)
 
         return stream(self._dispatcher, submit, requests, name)
+
+
+def _entry(
+    target: Operator | str,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    is_async: bool,
+    sample: int | None,
+) -> Entry:
+    named = [*(("", item) for item in args), *kwargs.items()][:_MOST_DESCRIBED_ARGUMENTS]
+    arguments = [(name, describe(item)) for name, item in named]
+    if isinstance(target, Operator):
+        schema = "" if target.schema == target.name else target.schema
+        return Entry(target.name, arguments, calling_site(), schema, sample)
+    return Entry(target, arguments, calling_site(), "asynchronous" * is_async, sample)
 
 
 def _awaiting(finish: Any, value: Any) -> Any:

@@ -38,6 +38,7 @@ class Dispatcher:
         self.name = name
         self.log = CallLog()
         self.closed = False
+        self.streams: set[threading.Event] = set()  # one for each `map` under way, to cancel it
         self._lock = threading.Lock()
         self._open: dict[int, tuple[Future[Any], Entry]] = {}
         self._fetched: deque[Any] = deque()
@@ -76,7 +77,14 @@ class Dispatcher:
         future.add_done_callback(lambda _: waiting.cancel())
         return future
 
+    def refuse(self, entry: Entry, error: Exception) -> None:
+        """Log a call that failed before it could be sent."""
+        self.log.add(entry)
+        self.log.update(entry, State.FAILED, error=str(error), blame=entry.site_stack())
+
     def cancel_all(self) -> int:
+        for cancelled in self.streams.copy():
+            cancelled.set()
         return sum(future.cancel() for future, _ in self._unfinished())
 
     def close(self) -> None:

@@ -38,6 +38,7 @@ class Entry:
     arguments: list[tuple[str, str]]
     site: Site | None
     detail: str = ""  # an op's schema, or that the call is asynchronous
+    sample: int | None = None  # its index in a `map`
     number: int = -1
     sent_bytes: int = 0
     submitted: float = 0.0
@@ -99,13 +100,13 @@ class CallLog:
         import pandas as pd
 
         rows = [
-            (call.number, call.target, call.worker, call.state.value, call.seconds, call.error)
-            for call in self.since(0)[0]
+            (c.number, c.target, c.worker, c.state.value, c.seconds, c.error, c.sample)
+            for c in self.since(0)[0]
         ]
         frame = pd.DataFrame(
-            rows, columns=["call", "target", "worker", "state", "time_us", "error"]
+            rows, columns=["call", "target", "worker", "state", "time_us", "error", "sample"]
         )
-        frame = frame.astype({"call": "int64", "time_us": "float64"})
+        frame = frame.astype({"call": "int64", "time_us": "float64", "sample": "Int64"})
         return frame.assign(time_us=frame.time_us * 1e6)
 
     def _touch(self, entry: Entry) -> None:

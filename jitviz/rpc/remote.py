@@ -55,9 +55,14 @@ class RemoteMethod:
             isinstance(samples, Iterable) or hasattr(samples, "__getitem__")
         ):
             raise UsageError(f"map takes an iterable of samples, not one {type(samples).__name__}")
-        dispatcher = self._cluster._dispatcher
+        dispatcher, name = self._cluster._dispatcher, self.qualified_name
         dispatcher.check(timeout)
-        return stream(dispatcher, self.submit, samples, self.qualified_name, timeout, progress)
+
+        def submit(sample: Any, index: int) -> Future[Any]:
+            call = as_call(sample)
+            return self._cluster._call(name, call.args, call.kwargs, sample=index)
+
+        return stream(dispatcher, submit, samples, name, timeout, progress)
 
     def __repr__(self) -> str:
         return f"<remote method {self.qualified_name}>"

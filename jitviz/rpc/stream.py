@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, wait
+from concurrent.futures import CancelledError, Future, wait
 from operator import length_hint
 from typing import TYPE_CHECKING, Any
 
@@ -20,25 +21,36 @@ _PROGRESS_AFTER = 1.0
 
 def stream(
     dispatcher: Dispatcher,
-    submit: Callable[[Any], Future[Any]],
+    submit: Callable[[Any, int], Future[Any]],
     samples: Iterable[Any],
     title: str,
     timeout: float | None = None,
     progress: bool = False,
 ) -> Generator[Any, None, None]:
-    """Yield each sample's result. An error, an interrupt or closing cancels what is under way."""
+    """Yield each sample's result. An error, an interrupt or closing cancels what is under way.
+
+    `submit` takes a sample and its index.
+    """
     from tqdm.auto import tqdm
 
     deadline = None if timeout is None else time.monotonic() + timeout
     under_way: deque[Future[Any]] = deque()
     total, done = length_hint(samples) or None, 0
+    # Cancelling the calls is not enough: all may have ended, while the next sample is being read.
+    cancelled = threading.Event()
+
+    def check_cancelled() -> None:
+        if cancelled.is_set():
+            raise CancelledError(f"the map of {title} was cancelled at sample {done}")
 
     def next_result() -> Any:
         nonlocal done
+        check_cancelled()
         future = under_way[0]
         left = None if deadline is None else max(deadline - time.monotonic(), 0)
         if not wait([future], left).done:
             raise dispatcher.timed_out(f"the map of {title}, at sample {done},", timeout or 0)
+        check_cancelled()
         if error := future.exception():
             error.add_note(f"It was sample {done}.")
         result = under_way.popleft().result()
@@ -49,9 +61,11 @@ def stream(
     options = {"desc": title, "unit": "call", "delay": _PROGRESS_AFTER, "leave": False}
     with tqdm(total=total, disable=not progress, **options) as bar:
         try:
+            dispatcher.streams.add(cancelled)
             for index, sample in enumerate(samples):
+                check_cancelled()
                 try:
-                    under_way.append(submit(sample))
+                    under_way.append(submit(sample, index))
                 except Exception as error:
                     error.add_note(f"It was sample {index}.")
                     raise
@@ -61,5 +75,6 @@ def stream(
             while under_way:
                 yield next_result()
         finally:
+            dispatcher.streams.discard(cancelled)
             for future in under_way:
                 future.cancel()

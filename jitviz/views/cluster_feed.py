@@ -19,7 +19,7 @@ MOST_SHOWN_CALLS = 5000
 MOST_STORED_CALLS = 1000
 MOST_PICTURED_CALLS = 400
 LONGEST_ERROR = 4000
-CONTEXT_LINES = 4
+CONTEXT_LINES = 3
 MOST_FRAMES = 8
 
 _COLOURS = {State.DONE: "#22a06b", State.FAILED: "#e5484d", State.RUNNING: "#3b82f6"}
@@ -43,6 +43,7 @@ class ClusterFeed(Feed):
         tick = int(time.monotonic() * 4) if self._log.counts[State.RUNNING] else 0
         return (
             self._log.version,
+            len(self._dispatcher.streams),
             self._dispatcher.link.workers,
             self._dispatcher.link.reachable,
             tick,
@@ -96,6 +97,8 @@ class ClusterFeed(Feed):
         dispatcher = self._dispatcher
         status = "closed" if dispatcher.closed else "open" if dispatcher.link.reachable else "lost"
         return {
+            "name": dispatcher.name,
+            "maps": len(dispatcher.streams),
             "address": dispatcher.link.address,
             "status": status,
             "workers": dispatcher.link.workers,
@@ -109,8 +112,12 @@ class ClusterFeed(Feed):
             stack = entry.site_stack()
             self._sites[entry.site] = _place(stack.frame, context=0) if stack else None
         frames = [f for f in entry.blame or () if f.source.origin is not Origin.FRAMEWORK]
+        # However deep in a library it failed, the user's own line is among those that are sent.
+        own = [frame for frame in frames if frame.source.origin is Origin.USER][:1]
+        frames = list(dict.fromkeys(frames[:MOST_FRAMES] + own))
         return {
             "id": entry.number,
+            "sample": entry.sample,
             "target": clean(entry.target),
             "detail": entry.detail,
             "arguments": [(clean(name), clean(text)) for name, text in entry.arguments],
@@ -123,7 +130,7 @@ class ClusterFeed(Feed):
             "result": clean(entry.result),
             "error": clean(entry.error[:LONGEST_ERROR]),
             "site": self._sites[entry.site],
-            "blame": [_place(frame, CONTEXT_LINES) for frame in frames[:MOST_FRAMES]],
+            "blame": [_place(frame, CONTEXT_LINES) for frame in frames],
         }
 
 
@@ -140,6 +147,7 @@ def _place(frame: Frame, context: int) -> Data:
         "path": clean(frame.file),
         "title": clean(frame.source.title),
         "line": frame.line,
+        "own": frame.source.origin is Origin.USER,
         "function": clean(frame.function),
         "lines": [(line, clean(lines[line - 1].rstrip())) for line in shown],
     }

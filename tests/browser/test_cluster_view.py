@@ -1,4 +1,7 @@
+import pytest
 from playwright.sync_api import expect
+
+pytestmark = pytest.mark.browser
 
 CONNECT = """
 table = np.arange(10.0)
@@ -53,3 +56,36 @@ def test_calls_arrive_live_and_a_failed_one_leads_to_its_line(lab, notebook):
     notebook.wait_until("waiting.cancelled()")
     notebook.run("held.__exit__(None, None, None)\ncluster.close()")
     expect(view.locator(".jv-toolbar")).to_contain_text("closed")
+
+
+ENDLESS = "import itertools\nremote.map(itertools.repeat((table, np.array([1, 2]))))"
+GATED = """
+import os
+remote.map((table, np.array([1, 2])) for _ in iter(lambda: os.path.exists({gate!r}), True));
+"""
+
+
+def test_cancel_stops_a_map_in_the_middle_of_its_cell(lab, notebook):
+    view = notebook.run(CONNECT)
+    cancel = view.get_by_role("button", name="Cancel", exact=True)
+    endless = notebook.add(ENDLESS)
+    notebook.start(endless)
+    cancel.click()
+    expect(notebook.cell(endless)).to_contain_text("was cancelled at sample")
+    expect(cancel).to_be_hidden()
+
+    notebook.run("remote.map([(table, np.array([1, 2])), (table, np.arange(3))])", raises=True)
+    expect(view.get_by_role("button", name="1 failed")).to_be_visible()
+    expect(view.locator(".jv-call header")).to_contain_text("sample 1")
+    expect(view.locator(".jv-call")).to_contain_text("Refused before it was sent")
+
+    # A host with no control channel can only wait its turn.
+    notebook.page.evaluate("delete globalThis.jitvizRequestNow")
+    plain = notebook.run("cluster")
+    gate = lab.files / f"{notebook.path.stem}.gate"
+    notebook.start(notebook.add(GATED.format(gate=gate.name)))
+    plain.get_by_role("button", name="Cancel", exact=True).click()
+    expect(plain.get_by_role("status")).to_contain_text("Waiting for the notebook's kernel")
+    gate.touch()
+    expect(plain.get_by_role("status")).to_be_hidden()
+    notebook.run("cluster.close()")

@@ -249,3 +249,25 @@ def test_a_given_client_is_left_running_and_clean(cluster):
 def test_wrong_arguments_name_the_mend(cluster, action, cause):
     with pytest.raises(jv.JitvizError, match=cause):
         action(cluster)
+
+
+def test_cancelling_stops_a_map_whose_calls_have_all_ended(cluster, tagger):
+    def slow_loader():
+        yield ids(1)
+        wait_until(lambda: cluster.calls().state.iloc[-1] == "done")
+        cluster.cancel()
+        yield ids(2)
+
+    with pytest.raises(concurrent.futures.CancelledError, match="cancelled at sample 0"):
+        tagger.map(slow_loader())
+    assert len(tagger.map([ids(1), ids(2)])) == 2
+
+
+@pytest.mark.parametrize("bad", [np.array([1, 2, 999]), np.arange(7)], ids=["fails", "refused"])
+def test_a_bad_sample_is_a_failed_call_with_its_index(cluster, tagger, bad):
+    before = len(cluster.calls())
+    with pytest.raises(jv.JitvizError) as raised:
+        tagger.map([ids(1), ids(2), bad])
+    calls = cluster.calls().iloc[before:]
+    assert list(calls["sample"]) == [0, 1, 2]
+    assert (calls.state.iloc[-1], calls.error.iloc[-1]) == ("failed", str(raised.value))

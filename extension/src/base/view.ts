@@ -14,6 +14,8 @@ export interface Host {
   select(ids: number[]): void;
   /** Calls the feed's `on_<name>` in the kernel. A widget's requests wait for a running cell. */
   request?<Reply>(name: string, args?: Record<string, unknown>): Promise<Reply>;
+  /** Makes a request of `jitviz.views.lab.kernel` that is answered while a cell runs. */
+  requestNow?(name: string, args: Record<string, unknown>): Promise<unknown>;
   openSource?(place: SourcePlace): void;
 }
 

@@ -14,11 +14,15 @@ export const TONES: Record<State, string> = {
 
 export interface Place extends SourcePlace {
   function: string;
+  /** Whether it is the user's code, and not a library's. */
+  own?: boolean;
   lines: [number, string][];
 }
 
 export interface Call {
   id: number;
+  /** Its index in a `map`. */
+  sample?: number | null;
   target: string;
   detail: string;
   arguments: [name: string, text: string][];
@@ -37,6 +41,10 @@ export interface Call {
 }
 
 export interface ClusterData {
+  /** Old notebooks have no `name` or `maps`, and their calls no `sample`. */
+  name?: string;
+  /** How many are under way. One may have no open call, while it reads its next sample. */
+  maps?: number;
   address: string;
   status: "open" | "closed" | "lost";
   /** Each worker's number of threads. */

@@ -11,7 +11,7 @@ export function callDetails(call: Call, host: Host): Child {
     ["Execution", call.detail === "asynchronous" && call.detail],
     ...call.arguments.map(([name, text], at): [string, string] => [name || `Argument ${at}`, text]),
     ["Reply", call.result],
-    ["Message", formatBytes(call.bytes)],
+    ["Message", call.bytes ? formatBytes(call.bytes) : "Refused before it was sent"],
     ["Worker", call.worker && hostOf(call.worker)],
     ["Waited", call.started !== null && formatTime((call.started - call.submitted) * 1e6)],
     ["Ran", call.seconds !== null && formatTime(call.seconds * 1e6)],
@@ -21,12 +21,13 @@ export function callDetails(call: Call, host: Host): Child {
     h(
       "header",
       h("span.jv-title", call.target),
+      typeof call.sample === "number" && h("b", `sample ${call.sample}`),
       h("span.jv-muted", `call ${call.id}`),
       h("span.jv-spacer"),
       h("span.jv-badge", { class: TONES[call.state] }, call.state),
     ),
     call.error && h("div.jv-notice.jv-bad", call.error.split("\n")[0]),
-    call.blame.length > 0 && blame(call.blame, host),
+    call.blame.length > 0 && blame(call, host),
     h("div.jv-heading", "Call"),
     h(
       "div.jv-call-facts",
@@ -40,7 +41,21 @@ function nameOf(place: Place): string {
   return `${place.title.split("/").at(-1)}:${place.line}`;
 }
 
-function blame(places: Place[], host: Host): Child {
+/** For a failure inside a library: the user's line that led there, or else that made the call. */
+function ownLine({ blame, site }: Call, show: (place: Place) => void): Child {
+  const place = blame[0].own === false && (blame.find(({ own }) => own) ?? site);
+  if (!place) return null;
+  const text = place.lines.find(([line]) => line === place.line)?.[1].trim();
+  return h(
+    "button.jv-own-line",
+    { onclick: () => show(place), title: text },
+    h("span.jv-muted", `Your line, ${nameOf(place)}`),
+    h("span.jv-mono.jv-clip", text),
+  );
+}
+
+function blame(call: Call, host: Host): Child {
+  const places = call.blame;
   const source = h("div");
   const rows = places.map((place) =>
     h(
@@ -66,5 +81,9 @@ function blame(places: Place[], host: Host): Child {
     );
   };
   show(places[0]);
-  return [source, places.length > 1 && [h("div.jv-heading", "Call stack"), rows]];
+  return [
+    ownLine(call, show),
+    source,
+    places.length > 1 && [h("div.jv-heading", "Call stack"), rows],
+  ];
 }

@@ -2,6 +2,7 @@
 import { addStyle, fill, h } from "../base/dom";
 import { formatTime, plural } from "../base/format";
 import type { Host, View } from "../base/view";
+import { Cancel } from "./cancel";
 import css from "./cluster.css";
 import { type Call, type ClusterData, durationOf, hostOf, type State, STATES, TONES } from "./data";
 import { callDetails } from "./details";
@@ -9,17 +10,13 @@ import { Lanes } from "./lanes";
 
 const MOST_KEPT_CALLS = 5000;
 const MOST_LISTED_CALLS = 100;
-const COLUMNS = ["Call", "Target", "Worker", "State", "Time"];
+const COLUMNS = ["Call", "Sample", "Target", "Worker", "State", "Time"];
 
 export class ClusterView implements View<ClusterData> {
   private title = h("span.jv-clip");
   private status = h("span.jv-badge");
   private filters = new Map<State, HTMLElement>();
-  private cancel = h(
-    "button.jv-button",
-    { title: "Cancel the calls that have not ended" },
-    "Cancel",
-  );
+  private cancel: Cancel;
   private lanes = new Lanes((call) => this.pick(call.id));
   private rows = h("tbody");
   private more = h("div.jv-muted.jv-earlier");
@@ -43,7 +40,7 @@ export class ClusterView implements View<ClusterData> {
       const onclick = () => this.toggleFilter(state);
       this.filters.set(state, h("button.jv-badge", attributes, { onclick }));
     }
-    this.cancel.onclick = () => void host.request?.("cancel");
+    this.cancel = new Cancel(host);
     // Not a click: an update may replace the row between the press and the release.
     this.rows.onpointerdown = ({ target }) => {
       const id = (target as Element).closest<HTMLElement>("tr")?.dataset.call;
@@ -65,7 +62,8 @@ export class ClusterView implements View<ClusterData> {
     const badges = [...this.filters.values()];
     this.element = h(
       "div.jv-cluster",
-      h("div.jv-toolbar", this.title, this.status, h("span.jv-spacer"), badges, this.cancel),
+      h("div.jv-toolbar", this.title, this.status, h("span.jv-spacer"), badges, this.cancel.button),
+      this.cancel.notice,
       this.lanes.element,
       h("div.jv-calls", list, this.details),
     );
@@ -74,6 +72,7 @@ export class ClusterView implements View<ClusterData> {
 
   update({ calls, ...data }: ClusterData, fresh: boolean): void {
     this.data = data;
+    this.cancel.cluster = data.name;
     if (fresh) this.calls.clear();
     for (const call of calls) this.calls.set(call.id, call);
     this.forgetOldCalls();
@@ -136,6 +135,11 @@ export class ClusterView implements View<ClusterData> {
       .sort((a, b) => b.id - a.id);
   }
 
+  /** While nothing is selected, the view rests on this. */
+  private latestFailure(): Call | undefined {
+    return [...this.calls.values()].findLast(({ state }) => state === "failed");
+  }
+
   private draw(): void {
     if (!this.data) return;
     this.drawToolbar(this.data);
@@ -149,14 +153,20 @@ export class ClusterView implements View<ClusterData> {
     const total = states.reduce((sum, s) => sum + counts[s], 0);
     const earlier = total - listed.length;
     fill(this.more, !total && "No calls yet.", earlier > 0 && plural(earlier, "earlier call"));
-    const call = this.calls.get(this.selected ?? -1);
+    const call = this.calls.get(this.selected ?? -1) ?? this.latestFailure();
     if (call === this.detailed) return;
     this.detailed = call;
     const hint = h("div.jv-muted", "Click a call, in a lane or in the list, to see it decoded.");
     fill(this.details, call ? callDetails(call, this.host) : hint);
   }
 
-  private drawToolbar({ address, status, workers, counts }: Omit<ClusterData, "calls">): void {
+  private drawToolbar({
+    address,
+    status,
+    workers,
+    counts,
+    maps,
+  }: Omit<ClusterData, "calls">): void {
     const live = status === "open" && this.connected && !!this.host.request;
     fill(this.title, h("span.jv-title", "Cluster "), h("span.jv-muted.jv-mono", address));
     const open = plural(Object.keys(workers).length, "worker");
@@ -167,7 +177,7 @@ export class ClusterView implements View<ClusterData> {
       badge.ariaPressed = String(state === this.filter);
       badge.textContent = `${counts[state].toLocaleString("en")} ${state}`;
     }
-    this.cancel.hidden = !live || !(counts.pending + counts.running);
+    this.cancel.button.hidden = !live || !(counts.pending || counts.running || maps);
   }
 
   private row(call: Call, now: number): HTMLElement {
@@ -176,6 +186,7 @@ export class ClusterView implements View<ClusterData> {
       "tr",
       { "data-call": call.id, class: call.id === this.selected ? "jv-selected" : "" },
       h("td.jv-muted", call.id),
+      h("td", call.sample),
       h("td.jv-clip", { title: call.target }, call.target),
       h("td.jv-mono.jv-muted.jv-clip", call.worker && hostOf(call.worker)),
       h("td", h("span.jv-badge", { class: TONES[call.state] }, call.state)),

@@ -15,6 +15,9 @@ const HANDOVER_MS = 3000;
 declare global {
   /** Set by the JupyterLab extension, which knows where cells and files are. */
   var jitvizOpenSource: ((place: SourcePlace, from: HTMLElement) => void) | undefined;
+  /** Likewise, since only the extension can reach a kernel's control channel. */
+  var jitvizRequestNow:
+    ((name: string, args: object, from: HTMLElement) => Promise<unknown>) | undefined;
 }
 
 interface Mounted {
@@ -117,6 +120,8 @@ export class WidgetHost {
     };
     const openSource = globalThis.jitvizOpenSource;
     if (openSource) host.openSource = (place) => openSource(place, holder);
+    const requestNow = globalThis.jitvizRequestNow;
+    if (requestNow) host.requestNow = (name, args) => requestNow(name, args, holder);
     const mounted = {
       holder,
       place: new Place(holder),

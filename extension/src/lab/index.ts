@@ -8,6 +8,7 @@ import { addStyle } from "../base/dom";
 import theme from "../base/theme.css";
 import { addCommands, targetOf } from "./commands";
 import css from "./lab.css";
+import { Link } from "./link";
 import { notebookAround, renderOutputsOf } from "./output";
 import { viewsOf } from "./output-tab";
 import { SidePanel } from "./panel";
@@ -30,6 +31,12 @@ const sources: JupyterFrontEndPlugin<Sources> = {
     globalThis.jitvizOpenSource = (place, from) => {
       const around = notebookAround(from) ?? notebooks.find(({ node }) => node.contains(from));
       sources.open(place, around ?? notebooks.currentWidget);
+    };
+    globalThis.jitvizRequestNow = async (name, args, from) => {
+      const around = notebookAround(from) ?? notebooks.find(({ node }) => node.contains(from));
+      if (!around) throw new Error("This view is in no notebook.");
+      await Link.of(around).presence();
+      return Link.of(around).look(name, args);
     };
     return sources;
   },

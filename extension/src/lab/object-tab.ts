@@ -105,6 +105,7 @@ export class ObjectTab extends Widget implements Polled {
     const host: Host = {
       select: (ids) => void link.act("select", { tab, key, ids }).catch(() => null),
       request: (name, args = {}) => link.act("ask", { tab, name, args }),
+      requestNow: (name, args) => link.look(name, args),
       openSource,
     };
     this.view?.dispose();

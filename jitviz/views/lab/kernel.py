@@ -53,11 +53,19 @@ def _tabs() -> Any:
 def _looking() -> dict[str, Callable[..., Any]]:
     from jitviz.views.lab.listing import listing
 
-    return {"list": listing, "read": _tabs().read, "close": _tabs().close, "source": _source}
+    tabs = {"read": _tabs().read, "close": _tabs().close}
+    return tabs | {"list": listing, "source": _source, "cancel": _cancel}
 
 
 def _acting() -> dict[str, Callable[..., Any]]:
     return {"ask": _tabs().ask, "select": _tabs().select}
+
+
+def _cancel(cluster: str) -> int:
+    """It runs no op, and has to reach the very cell that waits for the calls."""
+    from jitviz.rpc.nodes import CLUSTERS
+
+    return CLUSTERS[cluster].cancel()
 
 
 def _source(path: str) -> str:
