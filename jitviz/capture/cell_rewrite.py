@@ -4,20 +4,21 @@ Only what runs now is rewritten. Functions, classes and generators outlive the t
 """
 
 import ast
-from typing import TypeVar
+from collections.abc import Sequence
 
 from jitviz.capture.bytecode import PASS_THROUGH
 
-_Tree = TypeVar("_Tree", bound=ast.AST)
+_CALLED = "()"  # in place of a name: the expression is a call's function
 _LEFT_ALONE = (
     *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp),
     ast.pattern,
 )
 
 
-def offering_arrays(tree: _Tree) -> _Tree:
+def offering_arrays(tree: ast.Module) -> ast.Module:
     """`tree`, with `PASS_THROUGH(value, name, is_stored)` around whatever may be such an array."""
-    return ast.fix_missing_locations(_Rewriter().visit(tree))
+    _Rewriter().visit(tree)
+    return ast.fix_missing_locations(tree)
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -67,15 +68,12 @@ class _Rewriter(ast.NodeTransformer):
         return node if name == _CALLED else _passed_through(node, name, is_stored=False)
 
 
-_CALLED = "()"
-
-
 def _passed_through(node: ast.expr, name: str, *, is_stored: bool) -> ast.expr:
     arguments = [node, ast.Constant(name), ast.Constant(is_stored)]
     return ast.copy_location(ast.Call(ast.Name(PASS_THROUGH, ast.Load()), arguments, []), node)
 
 
-def _reassignments(targets: list[ast.expr]) -> list[ast.stmt]:
+def _reassignments(targets: Sequence[ast.expr]) -> list[ast.stmt]:
     """Offer each variable that a loop or an unpacking has just set."""
     names = (part for target in targets for part in ast.walk(target) if type(part) is ast.Name)
     statements: list[ast.stmt] = []

@@ -53,7 +53,7 @@ def is_showing(frame: FrameType | None, inner: CodeType | None = None) -> bool:
             returns = partial(is_showing, frame.f_back, frame.f_code)
             reader = _Reader(frame.f_code, _steady_variables(frame), returns, _MOST_CALLS)
             return step is not None and reader.only_shows(step, None, inner)
-        frame, inner = frame.f_back, frame.f_code
+        inner, frame = frame.f_code, frame.f_back
     return False
 
 

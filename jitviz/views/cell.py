@@ -63,8 +63,8 @@ class Cell:
         self.filename = shell.compile.cache(shown, number)
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if may_await and shell.autoawait else 0
         try:
-            tree = shell.transform_ast(shell.compile.ast_parse(self.source, self.filename))
-            tree = rewrite(tree)
+            parsed = shell.compile.ast_parse(self.source, self.filename)
+            tree: Any = rewrite(shell.transform_ast(parsed))
             ends_in_value = tree.body and isinstance(tree.body[-1], ast.Expr)
             shows_value = ends_in_value and not DisplayHook.semicolon_at_end_of_expression(shown)
             last = ast.Expression(tree.body.pop().value if shows_value else ast.Constant(None))

@@ -47,7 +47,7 @@ class _Border:
         self.users: set[int] = set()
         self.call: tuple[FrameType, Handover] | None = None
         self._kinds: dict[int, tuple[int, CodeType]] = {}
-        self.listener = self._hear
+        self.listener: Any = self._hear
 
     def _hear(self, frame: FrameType, event: str, result: Any) -> Any:
         if self.call is not None:
@@ -83,7 +83,8 @@ class _Border:
         keeps = is_generator or code.co_name in _CONSTRUCTORS
         handover = Handover(_name_of(frame), keeps=keeps)
         self.call, HOOK.in_library = (frame, handover), handover.op
-        if sys.gettrace() is self.listener:
+        tracer: object = sys.gettrace()
+        if tracer is self.listener:
             frame.f_trace, frame.f_trace_lines = self.listener, False
         if is_new and (not is_generator or _is_starting(frame)):
             _swap_arguments(frame, handover)

@@ -14,7 +14,7 @@ from jitviz.ir.files import origin_of
 from jitviz.runtime.objects import MAX_DEPTH, PRIMITIVES, holds_data, new_tuple, set_child
 from jitviz.runtime.surroundings import contents_of, set_content
 
-_KEYS, _VALUES, _ITEMS = type({}.keys()), type({}.values()), type({}.items())
+_KEYS, _VALUES, _ITEMS = (type(getattr({}, view)()) for view in ("keys", "values", "items"))
 # An iterator that lies deeper among the arguments is not there for the library to read.
 _ITERATOR_DEPTH = 3
 

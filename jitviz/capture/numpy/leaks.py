@@ -9,6 +9,8 @@ import numpy as np
 from jitviz.ir import CONSTANT, Kind, Node, Value, map_leaves
 from jitviz.runtime.pure import Pure
 
+_CONSTANTS = [vars(module)[name] for module in (math, np) for name in ("pi", "e", "inf", "nan")]
+
 
 def first_leak(
     pure: Pure, active: set[Value], results: list[Value], older: Iterable[Any]
@@ -23,7 +25,7 @@ def first_leak(
     if not leaks:
         return None
     earlier = [(node.args, dict(node.kwargs)) for node in graph.nodes[: leaks[0].id]]
-    known = _floats([*older, *earlier, math.pi, math.e, math.inf, np.pi, np.e, np.inf])
+    known = _floats([*older, *earlier, *_CONSTANTS])
     for node_id in sorted(graph.ancestors(value.node for value in results)):
         node = graph.nodes[node_id]
         if node_id > leaks[0].id and (
