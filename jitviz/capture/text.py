@@ -36,7 +36,7 @@ _FORMATTING_PACKAGES = frozenset({"numpy", "torch", "pprint", "reprlib", "string
 _FORMATTING_BUILTINS = (str, repr, ascii, format, len, list, tuple, map)
 _FORMATTING_STEPS = (
     *("FORMAT_VALUE", "BUILD_STRING", "BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "LIST_APPEND"),
-    *("BUILD_CONST_KEY_MAP", "LIST_EXTEND", "LIST_TO_TUPLE", "MAP_ADD"),
+    *("BUILD_CONST_KEY_MAP", "LIST_EXTEND", "LIST_TO_TUPLE", "MAP_ADD", "CALL_INTRINSIC_1"),
 )
 _INTROSPECTION = frozenset({"locals", "vars", "eval", "exec"})
 _MOST_CALLS = 6

@@ -83,9 +83,9 @@ class _Border:
         keeps = is_generator or code.co_name in _CONSTRUCTORS
         handover = Handover(_name_of(frame), keeps=keeps)
         self.call, HOOK.in_library = (frame, handover), handover.op
-        tracer: object = sys.gettrace()
+        tracer: Any = sys.gettrace()
         if tracer is self.listener:
-            frame.f_trace, frame.f_trace_lines = self.listener, False
+            frame.f_trace, frame.f_trace_lines = tracer, False
         if is_new and (not is_generator or _is_starting(frame)):
             _swap_arguments(frame, handover)
 
