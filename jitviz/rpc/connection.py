@@ -20,6 +20,8 @@ _NO_MONITORING = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "500ms",
 }
+# An interrupt goes to the whole process group. It is meant for the user's cell, and cancels calls.
+_IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 _MAIN_GUARD = (
     "Each worker imports the script that starts it, so a script must call "
     'jv.rpc.connect() under `if __name__ == "__main__":`.'
@@ -105,6 +107,7 @@ def _start_local(
                 dashboard_address=None,
                 # The scheduler still serves HTTP, and would take Dask's usual port for it.
                 scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
+                preload=[*config.get("distributed.worker.preload"), _IGNORE_INTERRUPTS],
                 silence_logs=logging.ERROR,
             )
     except RuntimeError as error:

@@ -60,8 +60,14 @@ def test_calls_arrive_live_and_a_failed_one_leads_to_its_line(lab, notebook):
 
 ENDLESS = "import itertools\nremote.map(itertools.repeat((table, np.array([1, 2]))))"
 GATED = """
-import os
-remote.map((table, np.array([1, 2])) for _ in iter(lambda: os.path.exists({gate!r}), True));
+import os, time
+
+def slow_loader():
+    while not os.path.exists({gate!r}):
+        time.sleep(0.05)
+    yield table, np.array([1, 2])
+
+remote.map(slow_loader());
 """
 
 

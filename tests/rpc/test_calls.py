@@ -1,7 +1,9 @@
 import concurrent.futures
 import gc
 import itertools
+import os
 import random
+import signal
 import weakref
 
 import numpy as np
@@ -271,3 +273,11 @@ def test_a_bad_sample_is_a_failed_call_with_its_index(cluster, tagger, bad):
     calls = cluster.calls().iloc[before:]
     assert list(calls["sample"]) == [0, 1, 2]
     assert (calls.state.iloc[-1], calls.error.iloc[-1]) == ("failed", str(raised.value))
+
+
+def test_local_workers_outlive_an_interrupt(cluster, tagger):
+    workers = cluster.client.run(os.getpid)
+    for pid in workers.values():
+        os.kill(pid, signal.SIGINT)
+    assert len(tagger.map([ids(1), ids(2)])) == 2
+    assert cluster.client.run(os.getpid) == workers

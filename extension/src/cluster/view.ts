@@ -10,6 +10,8 @@ import { Lanes } from "./lanes";
 
 const MOST_KEPT_CALLS = 5000;
 const MOST_LISTED_CALLS = 100;
+/** A page that drew every update could fall behind, and hear of a Cancel long after. */
+const REDRAW_MS = 250;
 const COLUMNS = ["Call", "Sample", "Target", "Worker", "State", "Time"];
 
 export class ClusterView implements View<ClusterData> {
@@ -17,6 +19,7 @@ export class ClusterView implements View<ClusterData> {
   private status = h("span.jv-badge");
   private filters = new Map<State, HTMLElement>();
   private cancel: Cancel;
+  private redraw: ReturnType<typeof setTimeout> | undefined;
   private lanes = new Lanes((call) => this.pick(call.id));
   private rows = h("tbody");
   private more = h("div.jv-muted.jv-earlier");
@@ -76,8 +79,8 @@ export class ClusterView implements View<ClusterData> {
     if (fresh) this.calls.clear();
     for (const call of calls) this.calls.set(call.id, call);
     this.forgetOldCalls();
-    this.lanes.update([...this.calls.values()], data);
-    this.draw();
+    if (fresh) this.drawNews();
+    else this.redraw ??= setTimeout(() => this.drawNews(), REDRAW_MS);
   }
 
   setSelection(ids: number[]): void {
@@ -92,6 +95,7 @@ export class ClusterView implements View<ClusterData> {
   }
 
   dispose(): void {
+    clearTimeout(this.redraw);
     this.lanes.dispose();
     this.element.remove();
   }
@@ -138,6 +142,13 @@ export class ClusterView implements View<ClusterData> {
   /** While nothing is selected, the view rests on this. */
   private latestFailure(): Call | undefined {
     return [...this.calls.values()].findLast(({ state }) => state === "failed");
+  }
+
+  private drawNews(): void {
+    clearTimeout(this.redraw);
+    this.redraw = undefined;
+    if (this.data) this.lanes.update([...this.calls.values()], this.data);
+    this.draw();
   }
 
   private draw(): void {
