@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import inspect
+import sys
 from collections.abc import Iterator
 from types import CodeType, FrameType
 from typing import Any
@@ -90,3 +92,11 @@ def variables_of(frame: FrameType) -> dict[str, Any]:
         if name in frame.f_globals:
             found.setdefault(name, frame.f_globals[name])
     return found
+
+
+def store_variables(frame: FrameType, changes: dict[str, Any]) -> None:
+    """Assign to the variables of a running call."""
+    if changes:
+        frame.f_locals.update(changes)
+        if sys.version_info < (3, 13):
+            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

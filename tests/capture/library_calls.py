@@ -121,7 +121,7 @@ r = special.comb(labels + 3, 2), special.factorial(labels), special.factorial(la
 
 SKLEARN = """
 r = linear_model.LinearRegression().fit(m, v).predict(m)
-r = linear_model.LogisticRegression(C=v.std()).fit(m, v > 0).predict_proba(m)
+r = linear_model.LogisticRegression(tol=v.std() / 1e4).fit(m, v > 0).predict_proba(m)
 r = preprocessing.StandardScaler().fit_transform(m)
 a = m * 2; preprocessing.scale(a, copy=False); r = a + 1
 r = preprocessing.OneHotEncoder().fit_transform(labels[:, None]).toarray()

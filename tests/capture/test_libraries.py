@@ -172,3 +172,17 @@ def test_the_hook_survives_an_error_that_a_library_raises():
     trace = jv.trace(recover, np.array([-1.0, -1, 1]))
     assert trace.result[0] == [30] and trace.graph.nodes[-1].op == "numpy.multiply"
     assert sys.getprofile() is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "r = df.iloc[v > 0], df[v > 0], df.groupby(labels).a.sum(), df.a.clip(v.min(), v.max())",
+        "r = len(ax.boxplot(m)['boxes']), ax.hist(m)[:2]",
+        "r = Image.fromarray(pixels // 2), sparse.linalg.cg(m.T @ m, v[:3])",
+    ],
+)
+def test_a_library_takes_a_lazy_array_for_an_array(body):
+    function = function_of(body)
+    lazily = outcome(lambda *inputs: function(*map(jv.lazy.array, inputs)), 1)
+    assert lazily == outcome(function, 1)

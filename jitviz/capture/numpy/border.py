@@ -6,7 +6,6 @@ call returns, nothing makes a stand-in, so the user's callbacks give the library
 
 from __future__ import annotations
 
-import ctypes
 import dis
 import inspect
 import sys
@@ -19,7 +18,7 @@ from numpy import ndarray
 
 from jitviz.capture.bytecode import PASS_THROUGH, is_users_frame
 from jitviz.capture.call_hook import HOOK, is_listening, listen, stop_listening
-from jitviz.capture.frames import outwards
+from jitviz.capture.frames import outwards, store_variables
 from jitviz.capture.libraries import can_be_followed, is_opaque, package_of
 from jitviz.capture.numpy.compiled_calls import CompiledCalls
 from jitviz.capture.numpy.handover import Handover
@@ -201,10 +200,10 @@ def _swap_arguments(frame: FrameType, handover: Handover) -> None:
     if frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
         keywords, names = variables[names[-1]], names[:-1]
         keywords.update({key: handover.real(item) for key, item in keywords.items()})
-    for name in names:
-        variables[name] = handover.real(variables[name])
-    if names and sys.version_info < (3, 13):
-        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+    reals = {name: handover.real(variables[name]) for name in names}
+    store_variables(
+        frame, {name: real for name, real in reals.items() if real is not variables[name]}
+    )
 
 
 def _follow_if_given_stand_ins(frame: FrameType) -> None:

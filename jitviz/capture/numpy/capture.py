@@ -1,9 +1,6 @@
 """What one trace keeps track of for NumPy."""
 
-import ctypes
 import gc
-import inspect
-import sys
 import weakref
 from collections.abc import Iterable
 from types import CellType, FrameType
@@ -11,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jitviz.capture.frames import store_variables
 from jitviz.capture.numpy import border, creation, stand_ins
 from jitviz.capture.numpy.traced import Traced, wrap
 from jitviz.capture.patches import Cleanup
@@ -119,11 +117,9 @@ class NumpyCapture:
         return changed
 
     def unwrap_frame(self, frame: FrameType) -> None:
-        variables = frame.f_locals
-        own = list(variables) if variables is not frame.f_globals else []
-        changed = self.unwrap_variables(variables, own)
-        if changed and frame.f_code.co_flags & inspect.CO_OPTIMIZED and sys.version_info < (3, 13):
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+        own = dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
+        if self.unwrap_variables(own, list(own)):
+            store_variables(frame, own)
         self.unwrap_variables(frame.f_globals, frame.f_code.co_names)
 
     def survivors(self) -> list[Traced]:

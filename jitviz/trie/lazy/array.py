@@ -19,6 +19,7 @@ from jitviz.errors import UsageError
 from jitviz.ir import NO_KWARGS, Form, map_leaves
 from jitviz.trie.lazy.base import Lazy, is_numeric, wrap
 from jitviz.trie.lazy.eager import run_on_loans
+from jitviz.trie.lazy.libraries import hand_over
 from jitviz.trie.lazy.loans import lend
 from jitviz.trie.lazy.queue import QUEUE, force
 from jitviz.trie.lazy.record import record, record_simple, register
@@ -47,6 +48,10 @@ def _call(op: str, args: tuple[Any, ...], kwargs: Any = NO_KWARGS) -> Any:
 def _read(lazy: Lazy) -> Any:
     current_walker().note_read(sys._getframe(2))
     return force(lazy)
+
+
+def _lent(lazy: Lazy) -> Any:
+    return lend(_read(lazy))
 
 
 def _is_shuffling(frame: FrameType) -> bool:
@@ -119,6 +124,8 @@ class LazyNumber(Lazy):
         return np.array(data if copy else lend(data), dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
+        if hand_over(self, sys._getframe(1), _lent) and name == "__array_interface__":
+            return _lent(self).__array_interface__
         is_private = name.startswith("_") and name not in ("__dlpack__", "__dlpack_device__")
         real = np.ndarray if type(self) is LazyArray else self.dtype.type
         if is_private or not hasattr(real, name):
@@ -185,7 +192,8 @@ class LazyArray(LazyNumber):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` consults, so that ordinary type checks pass."""
-        return LazyArray if needs_truth(sys._getframe(1)) else np.ndarray
+        asker = sys._getframe(1)
+        return np.ndarray if hand_over(self, asker, _lent) or not needs_truth(asker) else LazyArray
 
     @property
     def flat(self) -> Any:
@@ -232,6 +240,7 @@ class LazyScalar(LazyNumber):
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
+        hand_over(self, sys._getframe(1), _lent)
         return self.dtype.type
 
     def __hash__(self) -> int:
