@@ -31,9 +31,9 @@ class Flattener:
         self._recorder = recorder
         self._is_surrounding = is_surrounding
         self._branches: dict[int, tuple[Any, int]] = {}  # by id: a mutable object, and its index
+        self.paths: dict[int, str] = {}  # of the mutable objects among the arguments, by id
         self._count = 0
         self._arguments: list[tuple[Any, Branch, dict[Any, Any]]] = []
-        self._argument_ids: set[int] = set()
         self._sealed: list[tuple[str, Leaf]] = []
 
     def argument(self, obj: Any, path: str, intake: Intake, depth: int = 0) -> tuple[Tree, Any]:
@@ -58,7 +58,7 @@ class Flattener:
                 changed[key] = passed
         if branch.kind is not BranchKind.TUPLE:
             self._arguments.append((obj, branch, children | changed))
-            self._argument_ids.add(id(obj))
+            self.paths[id(obj)] = path
             for key, passed in changed.items():
                 set_child(obj, key, passed)
         elif changed:
@@ -140,7 +140,7 @@ class Flattener:
         """Put the real arrays back into the containers among the arguments."""
         for obj, _, _ in self._arguments:
             for key, child in (children_of(obj) or {}).items():
-                if id(child) in self._argument_ids:
+                if id(child) in self.paths:
                     continue  # it has a turn of its own
                 real = self._recorder.numpy.unwrap(child)
                 if (real := original_of(real) if original_of else real) is not child:

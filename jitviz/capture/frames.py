@@ -15,6 +15,7 @@ from jitviz.ir.files import OWN_FOLDER
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _MODULE_SOURCE = "torch/nn/modules/module.py"
+_CHECKPOINT_SOURCE = "torch/utils/checkpoint.py"
 _SHELL_SOURCES = ("IPython/core/", "ipykernel/")
 
 
@@ -22,8 +23,8 @@ class Code:
     """What all calls of one function share, in one trace."""
 
     __slots__ = (
-        *("calls_module", "code", "hidden", "in_shell", "is_method", "is_scope", "name"),
-        *("resumable", "routes", "source"),
+        *("calls_module", "code", "hidden", "in_shell", "is_checkpoint", "is_method"),
+        *("is_scope", "name", "resumable", "routes", "source"),
     )
 
     def __init__(self, code: CodeType, source: SourceFile) -> None:
@@ -36,7 +37,9 @@ class Code:
             self.name = code.co_qualname.split(".")[-2]
         anonymous = name.startswith("<") or name in ("__enter__", "__exit__")
         self.is_scope = source.origin is Origin.USER and not anonymous
-        of_module = code.co_filename.replace("\\", "/").endswith(_MODULE_SOURCE)
+        path = code.co_filename.replace("\\", "/")
+        of_module = path.endswith(_MODULE_SOURCE)
+        self.is_checkpoint = name == "checkpoint" and path.endswith(_CHECKPOINT_SOURCE)
         self.calls_module = of_module and name == "_wrapped_call_impl"
         self.in_shell = source.title.startswith(_SHELL_SOURCES)
         self.hidden = (
@@ -54,24 +57,19 @@ class Code:
 class Route:
     """What all calls of one function from one stack share. With no `code`, stacks leave it out."""
 
-    __slots__ = ("caller", "code", "depth", "owner", "stacks", "steady")
+    __slots__ = ("caller", "code", "stacks", "steady")
 
-    def __init__(
-        self, owner: list[bool], code: Code | None, caller: Stack | None, depth: int
-    ) -> None:
-        self.owner = owner  # one list for each locator, emptied when that closes
+    def __init__(self, code: Code | None, caller: Stack | None, steady: bool = True) -> None:
         self.code = code
         self.caller = caller
-        self.depth = depth
         self.stacks: dict[int, Stack | None] = {}  # by instruction
-        # A generator may be resumed from elsewhere, so its callers are looked up each time.
-        self.steady = not (depth and code and code.resumable)
+        self.steady = steady  # whether a call keeps its caller to its end
 
-    def stack_at(self, frame: FrameType) -> Stack | None:
+    def stack_at(self, instruction: int, line: int | None) -> Stack | None:
         code, stack = self.code, self.caller
         if code is not None and not code.calls_module:
-            stack = Stack(Frame(code.source, frame.f_lineno or 0, code.code.co_name), stack)
-        self.stacks[frame.f_lasti] = stack
+            stack = Stack(Frame(code.source, line or 0, code.code.co_name), stack)
+        self.stacks[instruction] = stack
         return stack
 
 

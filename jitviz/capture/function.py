@@ -111,7 +111,7 @@ def _run(session: Session, target: _Target, call: Args, results: list[Any]) -> N
     graph.signature = target.signature(call)
     args, kwargs = _enter_arguments(session, call)
     session.note_aliasing()
-    recorder.locator.enter_function(target.codes, target.owner if is_module(target.owner) else None)
+    recorder.locator.enter_function(target.codes, target.owner)
     if target.owner is not None:
         session.survey.scan(target.owner, "", own=True)
     for function in target.functions:

@@ -7,12 +7,13 @@ and no library takes another path because it is watched.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from types import CodeType, FrameType
+from collections.abc import Sequence
+from types import CodeType, FrameType, TracebackType
 from typing import Any
 
 from jitviz.capture.frames import Code, Route, in_contextlib, outwards
-from jitviz.capture.module_scopes import Inside, ModuleScopes
+from jitviz.capture.marks import ActiveCall, Mark, Reader, mark_of, still_running, unmark
+from jitviz.capture.module_scopes import ModuleScopes, WeightNames
 from jitviz.ir import Graph, Origin, Scope, ScopeKind, SourceFile, Stack
 from jitviz.ir.files import source_file
 from jitviz.runtime.objects import is_module
@@ -20,55 +21,37 @@ from jitviz.runtime.objects import is_module
 _FUNCTION = ScopeKind.FUNCTION
 
 
-class Place:
-    """One running call.
-
-    It is kept in its frame's `f_trace`, so that it ends with the call. Holding the frame would
-    instead keep the call's locals alive after it has returned.
-    """
-
-    __slots__ = ("inside", "route", "scope")
-
-    def __init__(self, route: Route, scope: Scope, inside: Inside | None) -> None:
-        self.route = route
-        self.scope = scope
-        self.inside = inside
-
-    def __call__(self, *event: Any) -> None:
-        """Ignore a debugger's events, should one start."""
-
-
 class Locator:
     """Locates ops below `root`, the frame that started the trace.
 
-    `named` is the stack of scopes opened by name. `on_module(module, name)` hears of each
-    outermost module.
+    `named` is the stack of scopes opened by name.
     """
 
     def __init__(
-        self,
-        graph: Graph,
-        root: FrameType,
-        named: list[Scope],
-        on_module: Callable[[Any, str], None] = lambda module, name: None,
+        self, graph: Graph, root: FrameType, named: list[Scope], weights: WeightNames | None = None
     ) -> None:
+        # For each call of `checkpoint`: its first node's id, and where it was called.
+        self.checkpoints: list[tuple[int, Stack | None]] = []
         self._graph = graph
         self._named = named
-        self._owner = [True]
+        self._reader = Reader()
         self._codes: dict[int, Code] = {}
         self._sources: dict[str, SourceFile] = {}
         self._root_codes: set[int] = set()
-        # For frames whose `f_trace` a debugger, a coverage tool or an outer trace has taken.
-        self._held: dict[FrameType, Place] = {}
-        self._outer = self._outer_places(root)
-        self._modules = ModuleScopes(graph, self._outer.__contains__, on_module)
+        self._outer = self._outer_calls(root)
+        self._modules = ModuleScopes(graph, self._outer.__contains__, weights)
+        self._last, self._last_at = self._outer[root], root.f_lasti  # where the last op was
+        self._root: FrameType | None = root
+        self._root_mark = self._mark(root, self._last)
+        # The named scopes that were open when the exception with this id was raised.
+        self._unwound: tuple[int, list[Scope]] = (0, [])
 
-    def enter_function(self, codes: list[CodeType], module: Any) -> None:
-        """Make the first call of these, and all of `module`, the root scope."""
+    def enter_function(self, codes: list[CodeType], owner: Any) -> None:
+        """Make the first call of these, and all of `owner` if it is a module, the root scope."""
         self._root_codes = {id(code) for code in codes}
-        self._modules.root = module
-        if module is not None:
-            self._graph.root.type_name = type(module).__name__
+        self._modules.root = owner
+        if is_module(owner):
+            self._graph.root.type_name = type(owner).__name__
 
     @property
     def codes(self) -> list[CodeType]:
@@ -76,113 +59,193 @@ class Locator:
         return [code.code for code in self._codes.values() if code.routes]
 
     def close(self) -> None:
-        self._owner.clear()
-        self._held.clear()
+        self._reader.is_open = False
+        if self._root is not None:
+            unmark(self._root, self._reader)
+        self._root = None
         self._outer.clear()
-        self._modules = ModuleScopes(self._graph, bool, lambda module, name: None)
+        self._modules = ModuleScopes(self._graph, bool, None)
 
     def locate(self, frame: FrameType | None = None) -> tuple[Scope, Stack | None]:
         frame = frame or sys._getframe(1)
-        place = frame.f_trace
-        if (
-            type(place) is not Place
-            or place.route.owner is not self._owner
-            or not place.route.steady
-        ):
-            place, frame = self._walk(frame)
-        stack = place.route.stacks.get(frame.f_lasti) or place.route.stack_at(frame)
+        mark = frame.f_trace
+        call = mark.get(self._reader) if type(mark) is Mark else None
+        if call is None or not call.route.steady:
+            call, frame = self._walk(frame)
+        self._last = call
+        at = self._last_at = frame.f_lasti
+        stack = call.route.stacks.get(at) or call.route.stack_at(at, frame.f_lineno)
         # Of a frame's scope and a named one, that which opened later is inside the other.
-        if self._named and self._named[-1].id > place.scope.id:
+        if self._named and self._named[-1].id > call.scope.id:
             return self._named[-1], stack
-        return place.scope, stack
+        return call.scope, stack
+
+    def note_unwinding(self, error: BaseException) -> None:
+        """Call before `error` closes a named scope."""
+        if self._unwound[0] != id(error) or self._named[-1] not in self._unwound[1]:
+            self._unwound = id(error), list(self._named)
+
+    def locate_raise(
+        self, error: BaseException, entries: Sequence[TracebackType]
+    ) -> list[tuple[ActiveCall, Scope, Stack | None]]:
+        """The call, scope and stack at each of these entries of a traceback, outermost first."""
+        if self._unwound[0] == id(error):
+            self._named[:] = self._unwound[1]
+        frame = entries[0].tb_frame
+        if frame not in self._outer:
+            frame = self._root or frame
+        if self._may_have_lost_marks():
+            inner = [(e.tb_frame, e.tb_lasti) for e in entries if e.tb_frame not in self._outer]
+            at = entries[0].tb_lasti if entries[0].tb_frame is frame else frame.f_lasti
+            self._mend_marks([(frame, at), *inner])
+        call, found = self._outer[frame], []
+        stack = call.route.stack_at(frame.f_lasti, frame.f_lineno)
+        for entry in entries:
+            caller, frame = frame, entry.tb_frame
+            call = self._call_of(frame) or self._enter(
+                frame, self.code_of(frame), call, caller, stack, None
+            )
+            at = entry.tb_lasti
+            stack = call.route.stacks.get(at) or call.route.stack_at(at, entry.tb_lineno)
+            found.append((call, self._innermost(call.scope), stack))
+        return found
 
     def open_scope(self, thread: int) -> Scope:
         """The innermost scope that is open in `thread`. It changes nothing, so any may ask."""
-        places = map(self._place_of, outwards(sys._current_frames().get(thread)))
-        scope = next((place.scope for place in places if place), self._graph.root)
+        calls = map(self._call_of, outwards(sys._current_frames().get(thread)))
+        return self._innermost(next((call.scope for call in calls if call), self._graph.root))
+
+    def code_of(self, frame: FrameType) -> Code:
+        code = self._codes.get(id(frame.f_code))
+        if code is None:
+            path = frame.f_code.co_filename
+            if path not in self._sources:
+                self._sources[path] = source_file(path)
+            code = self._codes[id(frame.f_code)] = Code(frame.f_code, self._sources[path])
+        return code
+
+    def _innermost(self, scope: Scope) -> Scope:
         return max([scope, *self._named[-1:]], key=lambda scope: scope.id)
 
-    def _place_of(self, frame: FrameType) -> Place | None:
-        place = frame.f_trace
-        if type(place) is Place and place.route.owner is self._owner:
-            return place
-        return self._outer.get(frame) or self._held.get(frame)
+    def _call_of(self, frame: FrameType) -> ActiveCall | None:
+        mark = frame.f_trace
+        return (mark.get(self._reader) if type(mark) is Mark else None) or self._outer.get(frame)
 
-    def _walk(self, start: FrameType) -> tuple[Place, FrameType]:
-        """Give a place to each new frame from `start` outwards. Return the innermost."""
-        codes, outer, held = self._codes, self._outer, self._held
-        fresh: list[tuple[FrameType, Code, Place | None]] = []
+    def _mark(self, frame: FrameType, call: ActiveCall) -> Mark:
+        mark = mark_of(frame)
+        mark[self._reader] = call
+        return mark
+
+    def _walk(self, start: FrameType) -> tuple[ActiveCall, FrameType]:
+        """Mark each new frame from `start` outwards. Return the innermost."""
+        if self._may_have_lost_marks():
+            self._mend_marks(self._running(start))
+        codes, outer, reader = self._codes, self._outer, self._reader
+        fresh: list[tuple[FrameType, Code, ActiveCall | None]] = []
         frame = start
         while True:
-            place = self._place_of(frame) if frame.f_trace is not None or held else outer.get(frame)
-            if place is not None and place.route.steady:
+            call = outer.get(frame) if frame.f_trace is None else self._call_of(frame)
+            if call is not None and call.route.steady:
                 break
-            code = codes.get(id(frame.f_code)) or self._code_of(frame)
+            code = codes.get(id(frame.f_code)) or self.code_of(frame)
             if not code.hidden:
-                fresh.append((frame, code, place))
+                fresh.append((frame, code, call))
             caller = frame.f_back
             if caller is None:  # another thread
-                place = Place(Route(self._owner, None, None, 0), self._graph.root, None)
+                call = ActiveCall(Route(None, None), self._graph.root)
                 break
             frame = caller
-        while held and next(reversed(held.values())).route.depth > place.route.depth:
-            held.popitem()
         for callee, code, earlier in reversed(fresh):
-            place = self._enter(callee, code, place, frame, earlier)
+            route, at = call.route, frame.f_lasti
+            stack = route.stacks.get(at) or route.stack_at(at, frame.f_lineno)
+            call = self._enter(callee, code, call, frame, stack, earlier)
             frame = callee
-            mark = frame.f_trace
-            if mark is None or mark is earlier or (type(mark) is Place and not mark.route.owner):
-                frame.f_trace = place
-            else:
-                held[frame] = place
-        return place, frame
+            mark_of(frame)[reader] = call
+        return call, frame
 
     def _enter(
-        self, frame: FrameType, code: Code, parent: Place, caller: FrameType, earlier: Place | None
-    ) -> Place:
-        above, scope, inside = parent.route, parent.scope, parent.inside
-        stack = above.stacks.get(caller.f_lasti) or above.stack_at(caller)
+        self,
+        frame: FrameType,
+        code: Code,
+        parent: ActiveCall,
+        caller: FrameType,
+        stack: Stack | None,
+        earlier: ActiveCall | None,
+    ) -> ActiveCall:
+        above, scope, inside, modules = parent.route, parent.scope, parent.inside, self._modules
         route = code.routes.get(stack)
         if route is None:
-            route = code.routes[stack] = Route(self._owner, code, stack, above.depth + 1)
+            # A generator may be resumed from elsewhere, so its callers are looked up each time.
+            route = code.routes[stack] = Route(code, stack, steady=not code.resumable)
         if self._named and self._named[-1].id > scope.id:
             scope = self._named[-1]
         if earlier and earlier.scope.parent is scope:
             scope, inside = earlier.scope, earlier.inside
         elif code.calls_module:
-            scope, inside = self._modules.enter(frame, scope, inside, stack, True)
+            scope, inside = modules.enter_module(frame, caller, scope, inside, stack, True)
         elif above.code and above.code.calls_module:
             pass  # that module's `forward`, or a hook
         elif code.is_method and is_module(frame.f_locals.get("self")):
-            scope, inside = self._modules.enter(frame, scope, inside, stack, False)
-        elif code.is_scope and inside is None and not (code.resumable and in_contextlib(caller)):
-            if scope.parent is None and id(code.code) in self._root_codes:
+            scope, inside = modules.enter_module(frame, caller, scope, inside, stack, False)
+        elif code.is_checkpoint:
+            self.checkpoints.append((len(self._graph), stack))
+        elif (
+            code.is_scope
+            and not (inside and inside.in_module)
+            and not (code.resumable and in_contextlib(caller))
+        ):
+            if code.is_method:
+                part = frame.f_locals.get("self")
+                inside = modules.enter_object(part, caller, scope, inside, stack)
+            if inside and inside.scope.id > scope.id:
+                scope = inside.scope
+            elif scope.parent is None and id(code.code) in self._root_codes:
                 self._root_codes.discard(id(code.code))
             else:
                 scope = self._graph.add_scope(scope, code.name, _FUNCTION, "", stack)
-        return Place(route, scope, inside)
+        untraced = frame.f_trace is None
+        return ActiveCall(route, scope, inside, id(frame), parent, caller.f_lasti, untraced)
 
-    def _code_of(self, frame: FrameType) -> Code:
-        path = frame.f_code.co_filename
-        if path not in self._sources:
-            self._sources[path] = source_file(path)
-        code = self._codes[id(frame.f_code)] = Code(frame.f_code, self._sources[path])
-        return code
+    def _may_have_lost_marks(self) -> bool:
+        root = self._root
+        return root is not None and (root.f_trace is not self._root_mark or bool(sys.gettrace()))
 
-    def _outer_places(self, root: FrameType) -> dict[FrameType, Place]:
+    def _running(self, start: FrameType) -> list[tuple[FrameType, int]]:
+        """The frames and their instructions, from the first outside the trace down to `start`."""
+        found = []
+        for frame in outwards(start):
+            if frame in self._outer or not self.code_of(frame).hidden:
+                found.append((frame, frame.f_lasti))
+            if frame in self._outer:
+                break
+        return found[::-1]
+
+    def _mend_marks(self, running: list[tuple[FrameType, int]]) -> None:
+        """A debugger that starts or goes on wipes all marks. One that steps out wipes one."""
+        root = self._root
+        assert root is not None
+        wiped = root.f_trace is not self._root_mark
+        for frame, call in still_running(self._last, self._last_at, running):
+            taken = call.untraced and frame.f_trace is not None
+            if (wiped or taken) and self._call_of(frame) is None:
+                self._mark(frame, call)
+        if wiped:
+            self._root_mark = self._mark(root, self._outer[root])
+
+    def _outer_calls(self, root: FrameType) -> dict[FrameType, ActiveCall]:
         """Frames that were running before the trace. Stacks end at the first that is the user's."""
         frames = list(outwards(root))
         shown: dict[FrameType, Code] = {}
         for frame in frames:
-            code = self._code_of(frame)
+            code = self.code_of(frame)
             if not code.hidden:
                 shown[frame] = code
             if code.in_shell or code.source.origin is Origin.USER:
                 break
-        places: dict[FrameType, Place] = {}
+        calls: dict[FrameType, ActiveCall] = {}
         stack = None
         for frame in reversed(frames):
-            route = Route(self._owner, shown.get(frame), stack, 0)
-            places[frame] = Place(route, self._graph.root, None)
-            stack = route.stack_at(frame)
-        return places
+            route = Route(shown.get(frame), stack)
+            calls[frame] = ActiveCall(route, self._graph.root)
+            stack = route.stack_at(frame.f_lasti, frame.f_lineno)
+        return calls

@@ -1,43 +1,68 @@
-"""The scopes of PyTorch modules, and their names."""
+"""The scopes of a program's parts: PyTorch modules, and the user's objects around the call."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
-from jitviz.capture.bytecode import is_users_frame
+from jitviz.capture.bytecode import is_users_frame, running_step
 from jitviz.capture.frames import outwards, variables_of
+from jitviz.capture.operands import resolve, variables_in
+from jitviz.capture.part_names import PartNames
 from jitviz.ir import Graph, Scope, ScopeKind, Stack
 from jitviz.ir.scope import join_path
 
 _MODULE = ScopeKind.MODULE
 
 
-class Inside(NamedTuple):
-    """The innermost running module."""
+class WeightNames(Protocol):
+    """Whoever names the weights, which a part's scope should agree with."""
 
-    module: Any
-    qualified: str  # its name under the outermost module
-    prefix: str  # the path of the outermost module
-    names: dict[int, str]  # the qualified name of each module there, by id
-    awaits_call: bool  # its own `__call__` opened the scope, and `Module.__call__` is to come
+    def path_of(self, part: Any) -> str | None:
+        """What the names of its weights start with, if it was there before the call."""
+
+    def see_module(self, module: Any, name: str) -> None:
+        """Hear of a module that is no part of a running one."""
+
+
+class Inside:
+    """A running call of a part."""
+
+    __slots__ = ("awaits_call", "in_module", "outer", "part", "scope", "turns")
+
+    def __init__(
+        self, part: Any, scope: Scope, outer: Inside | None, in_module: bool, awaits_call: bool
+    ) -> None:
+        self.part = part
+        self.scope = scope
+        self.outer = outer
+        self.in_module = in_module
+        # Its own `__call__` opened the scope, and `Module.__call__` is to come.
+        self.awaits_call = awaits_call
+        self.turns: dict[int, int] = {}  # the calls so far of each part that it holds twice
+
+    def lineage(self) -> Iterator[Inside]:
+        inside: Inside | None = self
+        while inside is not None:
+            yield inside
+            inside = inside.outer
 
 
 class ModuleScopes:
     def __init__(
-        self,
-        graph: Graph,
-        is_outer: Callable[[FrameType], bool],
-        on_module: Callable[[Any, str], None],
+        self, graph: Graph, is_outer: Callable[[FrameType], bool], weights: WeightNames | None
     ) -> None:
-        self.root: Any = None  # the traced module, whose scope is the root
+        self.root: Any = None  # the traced module or object, whose scope is the root
         self._graph = graph
         self._is_outer = is_outer
-        self._on_module = on_module
-        self._names: dict[int, tuple[Any, dict[int, str]]] = {}
+        self._weights = weights
+        self._parts: dict[int, PartNames] = {}
 
-    def enter(
+    def enter_module(
         self,
         frame: FrameType,
+        caller: FrameType,
         scope: Scope,
         inside: Inside | None,
         stack: Stack | None,
@@ -47,53 +72,86 @@ class ModuleScopes:
         module = frame.f_locals["self"]
         awaits_call = not called and frame.f_code.co_name == "__call__"
         if inside is None and module is self.root:
-            return scope, Inside(module, "", scope.path, self._names_in(module), awaits_call)
-        if inside and module is inside.module:
+            return scope, Inside(module, scope, None, True, awaits_call)
+        if inside and module is inside.part:
             if not called:
                 return scope, inside
             if inside.awaits_call:
-                return scope, inside._replace(awaits_call=False)
-            name, path, entered = "", scope.path, inside
-        elif inside and (qualified := inside.names.get(id(module)) or _added(module, inside)):
-            entered = Inside(module, qualified, inside.prefix, inside.names, awaits_call)
-            outer = inside.qualified and inside.qualified + "."
-            if qualified.startswith(outer):
-                name = qualified[len(outer) :]
-                path = join_path(scope.path, name)
-            else:  # it is registered under another parent
-                name, path = qualified, join_path(inside.prefix, qualified)
+                return scope, Inside(module, scope, inside.outer, True, False)
+            name = ""
         else:
-            variable = self._variable_of(module, frame)
-            name = variable or type(module).__name__
-            path = join_path(scope.path, name)
-            entered = Inside(module, "", path, self._names_in(module), awaits_call)
-            if called or variable:
-                self._on_module(module, name)
-        type_name = type(module).__name__
-        return self._graph.add_scope(scope, name, _MODULE, type_name, stack, path), entered
+            held = self._name_inside(module, inside, caller) if inside else None
+            known = held or self._path_of(module) or self._variable_of(module, frame)
+            name = known or type(module).__name__
+            is_submodule = held and inside and inside.in_module
+            if self._weights and (called or known) and not is_submodule:
+                self._weights.see_module(module, name)
+        scope = self._add_scope(module, name, scope, inside, stack)
+        return scope, Inside(module, scope, inside, True, awaits_call)
 
-    def _names_in(self, module: Any) -> dict[int, str]:
-        if id(module) not in self._names:
-            found = _named_modules(module)  # kept, so that no id is reused
-            self._names[id(module)] = (found, {id(child): name for name, child in found})
-        return self._names[id(module)][1]
+    def enter_object(
+        self, part: Any, caller: FrameType, scope: Scope, inside: Inside | None, stack: Stack | None
+    ) -> Inside | None:
+        """Enter a method of the user's own class. Its scope is new only if the object is a part."""
+        if inside is None and part is self.root and part is not None:
+            return Inside(part, scope, None, False, False)
+        path = self._path_of(part)
+        if not path or (inside and any(outer.part is part for outer in inside.lineage())):
+            return inside
+        name = (inside and self._name_inside(part, inside, caller)) or path
+        return Inside(part, self._add_scope(part, name, scope, inside, stack), inside, False, False)
+
+    def _add_scope(
+        self, part: Any, name: str, parent: Scope, inside: Inside | None, stack: Stack | None
+    ) -> Scope:
+        # An object's helper methods stay out of its parts' paths, as they do of its weights'.
+        above = parent
+        while inside and above is not inside.scope and above.kind is ScopeKind.FUNCTION:
+            above = above.parent or inside.scope
+        path = join_path((above if inside and above is inside.scope else parent).path, name)
+        return self._graph.add_scope(parent, name, _MODULE, type(part).__name__, stack, path)
+
+    def _path_of(self, part: Any) -> str | None:
+        return self._weights.path_of(part) if self._weights else None
+
+    def _name_inside(self, part: Any, inside: Inside, caller: FrameType) -> str | None:
+        """Its name in the innermost running part that holds it."""
+        for holder in inside.lineage():
+            parts = self._parts.get(id(holder.part))
+            if parts is None:
+                parts = self._parts[id(holder.part)] = PartNames(holder.part)
+            if names := parts.of(part):
+                return names[0] if len(names) == 1 else _choose(names, part, holder, caller)
+        added_since = PartNames(inside.part, depth=2).of(part)
+        return added_since[-1] if added_since else None
 
     def _variable_of(self, module: Any, start: FrameType) -> str | None:
         for frame in filter(is_users_frame, outwards(start)):
-            for name, item in variables_of(frame).items():
-                if item is module and name != "self" and name.isidentifier():
+            variables = variables_of(frame).items()
+            named = [pair for pair in variables if pair[0] != "self" and pair[0].isidentifier()]
+            # In `for layer in layers`, the list tells the layers apart and the variable does not.
+            for name, item in named:
+                if type(item) in (list, tuple, dict) and (keys := PartNames(item, 1).of(module)):
+                    return name + keys[0]
+            for name, item in named:
+                if item is module:
                     return name
             if self._is_outer(frame):
                 break
         return None
 
 
-def _named_modules(module: Any, prefix: str = "") -> list[tuple[str, Any]]:
-    is_built = "_modules" in vars(module)
-    return list(module.named_modules(prefix=prefix)) if is_built else [(prefix, module)]
-
-
-def _added(module: Any, inside: Inside) -> str | None:
-    """The name of a submodule that was added after the names were listed."""
-    found = _named_modules(inside.module, inside.qualified)
-    return next((name for name, child in found if child is module), None)
+def _choose(names: list[str], part: Any, holder: Inside, caller: FrameType) -> str:
+    """Of the names of a part that is held twice: the one in the caller's code, or each in turn."""
+    turn = holder.turns[id(part)] = holder.turns.get(id(part), -1) + 1
+    step = running_step(caller)
+    function = step.operands[0] if step and step.is_call else ()
+    while len(function) == 1 and function[0].op in ("LOAD_ATTR", "BINARY_SUBSCR"):
+        step = function[0]
+        is_attribute = step.op == "LOAD_ATTR"
+        key = step.argument if is_attribute else resolve(step.operands[-1], variables_in(caller))
+        endings = (f".{key}", f"[{key!r}]") if type(key) in (int, str) else ()
+        if spelled := [name for name in names if f".{name}".endswith(endings)]:
+            return spelled[turn % len(spelled)]
+        function = step.operands[0]
+    return names[turn % len(names)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from jitviz.dialects import dialect_named
-from jitviz.ir import Node, Value
+from jitviz.ir import Node, Scope, Value
 
 if TYPE_CHECKING:
     from jitviz.capture.recorder import Record
@@ -24,7 +24,7 @@ class Observer:
     def __init__(self, record: Record, keep: Sequence[str]) -> None:
         self._record = record
         self._keep = keep
-        self._kept_paths: dict[str, bool] = {}
+        self._kept_scopes: dict[Scope, bool] = {}
         self._pending: list[tuple[dict[Any, Any], Any, Any]] = []
 
     def see(self, node: Node, arrays: Sequence[Any]) -> None:
@@ -73,6 +73,6 @@ class Observer:
 
     def _is_kept(self, node: Node) -> bool:
         scope = node.scope
-        if scope.path not in self._kept_paths:
-            self._kept_paths[scope.path] = any(map(scope.matches, self._keep))
-        return self._kept_paths[scope.path]
+        if scope not in self._kept_scopes:
+            self._kept_scopes[scope] = any(map(scope.matches, self._keep))
+        return self._kept_scopes[scope]

@@ -106,6 +106,7 @@ class Recorder:
         self.met_unseen_code = False  # if so, its results may depend on any input
         self.before_write: Callable[[Sequence[Value]], None] | None = None
         self.location: tuple[Scope, Stack | None] | None = None  # if known for the op at hand
+        self.last_failure: tuple[int, str] | None = None
         self._notices = record.notices
         self._nodes = record.graph.nodes
         self._lock = state.lock()
@@ -245,7 +246,13 @@ class Recorder:
         operands: Sequence[Value],
         error: BaseException,
     ) -> None:
-        self.record(op, args, kwargs, operands, (), error=f"{type(error).__name__}: {error}")
+        text = self.describe(error)
+        self.record(op, args, kwargs, operands, (), error=text)
+        self.last_failure = id(error), text  # holding it would keep its frames' locals alive
+
+    @staticmethod
+    def describe(error: BaseException) -> str:
+        return f"{type(error).__name__}: {error}"
 
     def obstruct(self, reason: str, *, notice: bool = False) -> None:
         """Note why the trace will not replay."""

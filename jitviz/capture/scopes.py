@@ -19,11 +19,16 @@ def scope(name: str) -> Any:
 
 @contextmanager
 def _scope(name: str) -> Iterator[None]:
+    states = [recorder.state for recorder in THREAD.recorders if recorder.recording]
     with ExitStack() as opened:
-        for recorder in THREAD.recorders:
-            if recorder.recording:
-                state = recorder.state
-                state.push_scope(name)
-                # Not `pop_scope`: generators and tasks may leave their scopes in any order.
-                opened.callback(discard, state._named, state._named[-1])
-        yield
+        for state in states:
+            state.push_scope(name)
+            # Not `pop_scope`: generators and tasks may leave their scopes in any order.
+            opened.callback(discard, state._named, state._named[-1])
+        try:
+            yield
+        except Exception as error:
+            for state in states:
+                if state._locator and state._named:
+                    state._locator.note_unwinding(error)
+            raise

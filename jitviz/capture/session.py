@@ -4,10 +4,12 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib import import_module
 from types import FrameType
 from typing import Any
 
+from jitviz.capture.failure import record_failure
 from jitviz.capture.flatten import Flattener
 from jitviz.capture.locator import Locator
 from jitviz.capture.notices import note_unseen_ops
@@ -45,7 +47,7 @@ class Session:
     def __init__(self, trace: Trace, root: FrameType, keep: tuple[str, ...]) -> None:
         self.trace = trace
         self.graph = trace.graph
-        locator = Locator(self.graph, root, trace.state._named, self._see_module)
+        locator = Locator(self.graph, root, trace.state._named, self)
         self.recorder = Recorder(trace.state, trace._record, locator, keep)
         self.numpy = self.recorder.numpy = NumpyCapture(self.recorder)
         self.survey = Survey(self.recorder)
@@ -57,8 +59,11 @@ class Session:
         self._inputs: dict[Value, Any] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}
 
-    def _see_module(self, module: Any, name: str) -> None:
+    def see_module(self, module: Any, name: str) -> None:
         self.survey.scan(module, name)
+
+    def path_of(self, part: Any) -> str | None:
+        return self.flattener.paths.get(id(part)) or self.survey.path_of(part)
 
     def start(self, unwrap: Callable[[], None]) -> None:
         """At the end, `unwrap` puts real arrays back wherever the caller knows of some."""
@@ -164,8 +169,11 @@ class Session:
 
     def stop(self, error: BaseException | None) -> None:
         """Switch everything off. If an interrupt cuts this short, call it again."""
-        self.recorder.recording = False
+        was_recording, self.recorder.recording = self.recorder.recording, False
         self.trace.error = self.trace.error or error
+        if was_recording and error is not None:
+            with suppress(Exception):  # whatever it meets, the program's error must get through
+                record_failure(self.recorder, error)
         self._cleanup.close()
 
     def _restore(self) -> None:

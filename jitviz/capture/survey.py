@@ -71,6 +71,10 @@ class Survey:
         """What the surveyed objects held when they were first seen."""
         return [item for holder in self._holders.values() for item in holder.contents.values()]
 
+    def path_of(self, obj: Any) -> str | None:
+        holder = self._holders.get(id(obj))
+        return holder.path if holder else None
+
     def has_changed(self, obj: Any) -> bool:
         """Whether a surveyed container holds other objects by now."""
         holder = self._holders.get(id(obj))

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
+from functools import lru_cache
 
 from jitviz.ir.source import Stack
 
@@ -42,10 +43,15 @@ class Scope:
 
     def matches(self, glob: str) -> bool:
         """Whether `glob` names this scope or one around it, a never-called `ModuleList` too."""
-        path = self.path
-        if path == glob or path.startswith(glob + "."):
-            return True
-        return fnmatchcase(path, glob) or fnmatchcase(path, glob + ".*")
+        around = (scope for scope in self.lineage() if scope.parent or scope is self)
+        return any(_matches(scope.path, glob) for scope in around)
+
+
+@lru_cache(maxsize=65536)
+def _matches(path: str, glob: str) -> bool:
+    # Brackets are a set of characters, or else an index, as in `*.layers[0]`.
+    globs = {glob, glob.replace("[", "[[]")}
+    return any(fnmatchcase(path, start + rest) for start in globs for rest in ("", ".*", "[[]*"))
 
 
 def join_path(outer: str, inner: str) -> str:

@@ -64,10 +64,11 @@ def test_modules_go_by_their_qualified_names():
 
 def test_an_outermost_module_goes_by_its_variable_or_its_class():
     net, listed = Block(), [nn.Sequential(nn.Tanh())]
-    assert scopes_of(lambda x: listed[0](net.encode(x)), torch.ones(2)) == [
+    assert scopes_of(lambda x: nn.Tanh()(listed[0](net.encode(x))), torch.ones(2)) == [
         "net.act",
         "net",
-        "Sequential.0",
+        "listed[0].0",
+        "Tanh",
     ]
 
 

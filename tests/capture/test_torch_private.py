@@ -1,5 +1,7 @@
 """Each private PyTorch name that capture relies on still does what we think."""
 
+import sys
+import traceback
 import weakref
 
 import torch
@@ -94,3 +96,16 @@ def test_transforms_can_be_looked_beneath():
 
     torch.vmap(torch.func.grad(look))(x)
     assert seen == [x.data_ptr()] and private.untransformed(x) is x
+
+
+def test_the_frame_below_a_backward_op_is_the_engines():
+    class Frames(private.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            frames = traceback.walk_stack(sys._getframe())
+            found.append(any(private.is_backward_engine(frame) for frame, _ in frames))
+            return op(*args, **(kwargs or {}))
+
+    found, x = [], torch.ones((), requires_grad=True)
+    with Frames():
+        x.sin().backward()
+    assert not found[0] and found[-1]

@@ -9,11 +9,10 @@ const STOPPED = "The kernel stopped, or is out of reach. This is the graph so fa
 const SAVED_EARLY =
   "This was saved before the run ended. A cell that is still running shows its graph when it ends.";
 
-/** The op that raised, or else the last that ran. */
+/** In a run that failed, the last node with an error is the one that ended it. */
 export function failurePoint({ graph }: GraphPane): number[] {
   const failed = [...graph.notes].findLast(([, note]) => note.error)?.[0];
-  const last = graph.size - 1;
-  return last < 0 ? [] : [failed !== undefined && failed >= last - 1 ? failed : last];
+  return failed === undefined ? [] : [failed];
 }
 
 export class Status {

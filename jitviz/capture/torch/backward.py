@@ -1,5 +1,6 @@
 """Recording autograd's backward passes as stage 1, each op linked to its forward op."""
 
+import sys
 import weakref
 from bisect import bisect_right
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 
 from jitviz.capture.recorder import Recorder
 from jitviz.capture.state import FunctionTracingState, OutputEdge, VariableFlags
+from jitviz.capture.torch.recomputation import ForwardLines, Recomputation
 from jitviz.capture.torch.tensors import Tensors
 from jitviz.dialects.torch import private
 from jitviz.ir import NO_KWARGS, Node, Value
@@ -26,6 +28,9 @@ class Backward:
         self._numbers: list[int] = []  # ascending: the first that each op in `_makers` may own
         self._makers: list[Node] = []
         self._functions: dict[int, FunctionTracingState] = {}
+        self._lines = ForwardLines(recorder)
+        # The repeat of forward ops that the running autograd function has begun, by its number.
+        self._repeat: tuple[int, Recomputation] | None = None
         self._passes: set[int] = set()
         self._leaves: set[Value] = set()
         # Leaves that had no gradient when this pass reached them, with the op that fed them.
@@ -37,12 +42,16 @@ class Backward:
     def note_op(self, node: Node) -> None:
         number = private.next_sequence_number()
         if number > self._next_number:
-            # Functions before the last were made after the previous op, as for a write to a view.
-            self._numbers.append(number - 1 if self._makers else self._next_number)
+            # After a write to a view, functions before the last were made for that write. Else
+            # they are custom functions that begin with this op, as in a checkpoint.
+            wrote = self._makers and self._makers[-1].writes
+            self._numbers.append(number - 1 if wrote else self._next_number)
+            if self._repeat is not None and node.forward is not None:
+                node = self._recorder.graph.nodes[node.forward]
             self._makers.append(node)
             self._next_number = number
 
-    def enter(self, autograd_node: Any, args: tuple[Any, ...]) -> Node | None:
+    def enter(self, autograd_node: Any, op: str, args: tuple[Any, ...]) -> Node | None:
         """Note that an op is running for `autograd_node`, and return its forward op."""
         state = self._recorder.state
         if private.current_backward_id() not in self._passes:
@@ -64,7 +73,21 @@ class Backward:
             function.in_eval_subgraph = True
             leaves = (getattr(edge, "variable", None) for edge, _ in autograd_node.next_functions)
             self.note_outputs([value for leaf in leaves if (value := self._tensors.known(leaf))])
-        return function.forward
+        forward = function.forward
+        return forward and (self._repeated(number, forward, op) or forward)
+
+    def _repeated(self, number: int, forward: Node, op: str) -> Node | None:
+        """The op that this one repeats, if the function runs forward code again with gradients."""
+        frame = sys._getframe(2).f_back  # the code that called the op
+        if self._repeat is None or self._repeat[0] != number:
+            self._repeat = None
+            if private.is_backward_engine(frame):
+                return None
+            if not torch.is_grad_enabled() and private.next_sequence_number() == self._next_number:
+                return None  # a custom function's own backward
+            first = self._lines.start_of_checkpoint(forward)
+            self._repeat = number, Recomputation(self._recorder, self._lines, first)
+        return frame and self._repeat[1].original_of(op, frame)
 
     def note_outputs(self, leaves: list[Value]) -> None:
         """Say that the backward stage gives the gradients of these inputs and parameters."""

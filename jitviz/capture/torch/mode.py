@@ -71,7 +71,7 @@ class RecordingMode(private.TorchDispatchMode):
             return op(*args, **kwargs)
         autograd_node = private.current_autograd_node()
         if autograd_node is not None:
-            with recorder.backward_of(self.backward.enter(autograd_node, args)):
+            with recorder.backward_of(self.backward.enter(autograd_node, facts.name, args)):
                 return self._run(op, facts, args, kwargs)
         try:
             # Located once, for the op and for the weights that it is the first to read.

@@ -33,6 +33,11 @@ def sequence_number(autograd_node: Any) -> int:
     return autograd_node._sequence_nr()
 
 
+def is_backward_engine(frame: Any) -> bool:
+    """Whether autograd itself is running below this frame, which is None on a device's thread."""
+    return frame is None or frame.f_code is torch.autograd.graph._engine_run_backward.__code__
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Call `callback` when the backward pass that is running ends."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
