@@ -4,6 +4,7 @@ An export takes most of a second, so all of an op's samples go into one traced f
 """
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import torch
@@ -20,6 +21,12 @@ MOST_ELEMENTS = 20_000
 UNINITIALISED = re.compile(r"empty|resize_")
 # An integer is a length or a number of steps to these.
 COUNTING = re.compile(r"bincount|one_hot|polynomial|space")
+RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
+# Their kernels are right to 1e-6, which is every digit in the negative tail.
+APPROXIMATED = re.compile(r"gelu|silu|\.glu")
+# A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
+WEIGHING = re.compile(r"conv|interpolate|upsample|stft|fft")
+SUMMING = re.compile(r"norm|_mean|cosine|_backward")
 
 
 def sprinkled(x, *numbers):
@@ -58,10 +65,13 @@ class Case:
     def is_elementwise(self):
         return isinstance(self.op, UnaryUfuncInfo | BinaryUfuncInfo)
 
-    def __call__(self, tensors):
+    def arguments(self, tensors):
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
-        first, args, kwargs = pytree.tree_unflatten(leaves, self.spec)
+        return pytree.tree_unflatten(leaves, self.spec)
+
+    def __call__(self, tensors):
+        first, args, kwargs = self.arguments(tensors)
         # Some entries wrap their op to seed it, which is no part of the op.
         return self.op.op(first, *args, **kwargs)
 
@@ -139,7 +149,7 @@ def difference(found, wanted, case, *, exact):
     found, wanted = pytree.tree_leaves(found), pytree.tree_leaves(wanted)
     if len(found) != len(wanted):
         return f"{len(found)} results for {len(wanted)}"
-    for a, b in zip(found, wanted, strict=True):
+    for position, (a, b) in enumerate(zip(found, wanted, strict=True)):
         if not torch.is_tensor(b):
             if a != b and (a == a or b == b) and (exact or abs(a - b) > 1e-5 * abs(b)):
                 return f"{a} for {b}"
@@ -151,18 +161,44 @@ def difference(found, wanted, case, *, exact):
                 a, b = (torch.view_as_real(x).flatten() for x in (a, b))
             wrong = (a != b) & ((a == a) | (b == b))
             if not exact and b.is_floating_point() and wrong.any():
-                wrong &= ~is_near(a, b, case)
+                wrong &= ~is_near(a, b, case, is_poisoned=not all(map(is_finite, wanted)))
+            elif not exact and wrong.any() and breaks_ties(found, wanted, position, case):
+                continue
             if wrong.any():
                 return f"{a[wrong][:3].tolist()} for {b[wrong][:3].tolist()}"
     return None
 
 
-def is_near(a, b, case):
+def is_finite(leaf):
+    return not torch.is_tensor(leaf) or bool(leaf.to_dense().isfinite().all())
+
+
+def is_near(a, b, case, is_poisoned):
     """An elementwise op must get each element right, and others may round at their largest."""
     tolerance = max(1e-3, 4 * torch.finfo(b.dtype).eps)
     a, b = a.double(), b.double()
     scale = 0 if case.is_elementwise else b.nan_to_num(0, 0, 0).abs().max() / 10
-    return b.isfinite() & ((a - b).abs() <= tolerance * (b.abs() + scale) + 1e-37)
+    floor = 1e-6 if APPROXIMATED.search(case.op.name) else 1e-37
+    # Whether an infinity survives a sum or turns into NaN depends on the order of its terms.
+    both_broken = ~a.isfinite() & ~b.isfinite() & (a != -b)
+    is_close = b.isfinite() & ((a - b).abs() <= tolerance * (b.abs() + scale) + floor)
+    if is_poisoned and WEIGHING.search(case.op.name):
+        return is_close | ~a.isfinite()
+    return is_close | both_broken if SUMMING.search(case.op.name) else is_close
+
+
+def breaks_ties(found, wanted, position, case):
+    """Whether other indices pick the same values, where PyTorch leaves that choice open."""
+    if case.op.name not in RANKING or case.arguments(case.tensors)[2].get("stable"):
+        return False
+    ranked = torch.atleast_1d(wanted[position + 1])
+    for axis in range(ranked.dim()):
+        shape = [*ranked.shape[:axis], -1, *ranked.shape[axis + 1 :]]
+        with suppress(RuntimeError):
+            a, b = (ranked.gather(axis, side[position].reshape(shape)) for side in (found, wanted))
+            if ((a == b) | (a != a) & (b != b)).all():
+                return True
+    return False
 
 
 @dataclass

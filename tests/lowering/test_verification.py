@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import jitviz as jv
-from jitviz.lowering.ort import torch_rules
+from jitviz.lowering.ort.aten import rules
 from tests.lowering import test_own_backend as own
 from tests.lowering.models import error_of, line_of, randn
 
@@ -47,7 +47,7 @@ def test_a_wrong_pytorch_translation_is_refused(monkeypatch):
     def waves(x):
         return (x + 1).sin() * 2
 
-    monkeypatch.setitem(torch_rules.RULES, "aten.sin.default", (torch.cos, 1))
+    monkeypatch.setitem(rules.RULES, "sin", [rules.Rule(torch.cos, None)])
     with pytest.raises(jv.LoweringError, match=r"1 op stops it.\s+aten.sin.default: its transl"):
         jv.lower(jv.trace(waves, randn(4)), precision="int8", calibration=[randn(4)])
 

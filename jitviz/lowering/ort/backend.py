@@ -14,6 +14,7 @@ from jitviz.lite.engine import checked_providers, feeds_for
 from jitviz.lowering.backend import Backend, Build, Executable, Inputs
 from jitviz.lowering.ort.executable import OrtExecutable, ports_of
 from jitviz.lowering.ort.half import Halving
+from jitviz.lowering.ort.keeping_nan import keeping_nan
 from jitviz.lowering.ort.net import Net, Op, dtype_name
 from jitviz.lowering.ort.rewrites import fold_norms, fold_weights, merge_repeats, narrowed
 from jitviz.lowering.ort.routes import translate
@@ -61,7 +62,10 @@ class OrtBackend(Backend):
         support = Support(self.providers)
         if program not in self._translated:
             self._translated[program] = tagged_net(program, translate(program.graph))
-        net = support.widened(self._translated[program])
+        # An int8 convolution has lost its NaNs already, and a plain pool after it stays in int8.
+        mended = {program.handle_of(n) for n in program.graph.nodes if n.op.startswith("aten.")}
+        net = keeping_nan(self._translated[program], mended, in_pools=precision != "int8")
+        net = support.widened(net)
         # float64 stays only in full precision, and only if every op has a kernel for it.
         has_doubles = TensorProto.DOUBLE in net.types.values()
         if has_doubles and (precision != "fp32" or support.lacking(net)):

@@ -13,10 +13,10 @@ from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import DIALECT
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.copier import Copier
+from jitviz.lowering.ort.aten import Padded, apply_rule
 from jitviz.lowering.ort.quiet import quietly
 from jitviz.lowering.ort.torch_exporter import to_onnx
-from jitviz.lowering.ort.torch_rules import RULES, Padded
-from jitviz.lowering.program import VIEWS
+from jitviz.lowering.program import VIEWS, is_portable
 from jitviz.lowering.translation import Translation, Untranslatable
 from jitviz.runtime.interpreter import Interpreter, Step
 
@@ -54,7 +54,7 @@ class _Interpreting(torch.nn.Module):
         self._steps = [step for step in interpreter.steps if step.node.kind is Kind.OP]
         self._written = interpreter.written
         self._outputs = graph.outputs
-        self._used = {value for node in graph.nodes for value in node.operands} | {*self._outputs}
+        self._used = _used_in(graph)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         arrays: dict[Value, Any] = {}
@@ -84,7 +84,7 @@ class _Interpreting(torch.nn.Module):
             (step.args, dict(step.kwargs)),
             lambda leaf: arrays[leaf] if type(leaf) is Value else _portable(leaf),
         )
-        result = self._function(step)(*args, **kwargs)
+        result = self._call(step, args, kwargs)
         if isinstance(result, Padded):
             arrays[node.outputs[0]] = result
             return
@@ -97,15 +97,23 @@ class _Interpreting(torch.nn.Module):
                 if not isinstance(length, int):  # it depends on the data, and a guard checks it
                     torch._check(length == traced)
 
-    def _function(self, step: Step) -> Any:
+    def _call(self, step: Step, args: Any, kwargs: dict[str, Any]) -> Any:
         node = step.node
-        if node.op in VIEWS and node.outputs[0].buffer not in self._written:
-            return torch.reshape  # a rule may have given its operand other strides
-        if node.op in RULES:
-            function, count = RULES[node.op]
-            if self._used.isdisjoint(node.outputs[count:]):
-                return function
-        return step.function
+        if not node.writes and any(value.base in self._written for value in node.outputs):
+            return step.function(*args, **kwargs)  # a rule's result would be no view
+        if not node.writes and node.outputs and all(map(_is_empty, node.outputs)):
+            kinds: list[Any] = [value.type for value in node.outputs]
+            return [torch.zeros(k.shape, dtype=_portable(getattr(torch, k.dtype))) for k in kinds]
+        if node.op in VIEWS:
+            return torch.reshape(*args)  # a rule may have given its operand other strides
+        used = [value.index + 1 for value in node.outputs if value in self._used]
+        result = apply_rule(node.op, max(used, default=0), args, kwargs)
+        return step.function(*args, **kwargs) if result is NotImplemented else result
+
+
+def _is_empty(value: Value) -> bool:
+    """Many kernels fail on an array with no elements."""
+    return is_portable(value) and not value.type.dynamic and 0 in (value.type.shape or ())
 
 
 def _portable(literal: Any) -> Any:
@@ -156,11 +164,13 @@ def _data(array: Any) -> np.ndarray:
 def _faults(graph: Graph, error: Exception) -> list[tuple[Node, str]]:
     """The exporter stops at its first failure, so bisect over one op of each kind."""
     kinds: dict[Any, list[Node]] = {}
+    used = _used_in(graph)
     for node in graph.nodes:
         if node.kind is Kind.OP:
-            types = tuple((value.type.dtype, value.type.form) for value in node.operands)
+            types = tuple(map(_kind_of, node.operands))
+            wanted = tuple(value in used for value in node.outputs)
             words = tuple(item for item in node.args if isinstance(item, str | bool))
-            kinds.setdefault((node.op, types, words), []).append(node)
+            kinds.setdefault((node.op, types, words, wanted), []).append(node)
     faults = []
     pending = [list(kinds.values())]
     while pending:
@@ -175,9 +185,18 @@ def _faults(graph: Graph, error: Exception) -> list[tuple[Node, str]]:
     return faults or [(graph.nodes[-1], f"the ops up to here fail together: {_reason(error)}")]
 
 
+def _kind_of(value: Value) -> tuple[Any, ...]:
+    shape = value.type.shape or ()
+    return value.type.dtype, value.type.form, not shape, 0 in shape
+
+
+def _used_in(graph: Graph) -> set[Value]:
+    return {value for node in graph.nodes for value in node.operands} | {*graph.outputs}
+
+
 def _side_by_side(graph: Graph, nodes: Sequence[Node]) -> Graph:
     """A graph in which each of these ops reads inputs of its own."""
-    used = {value for node in graph.nodes for value in node.operands} | {*graph.outputs}
+    used = _used_in(graph)
     copier, outputs = Copier(graph), []
     for node in nodes:
         copier.values.clear()

@@ -11,6 +11,7 @@ import torch
 from torch.onnx._internal.exporter._core import export
 from torch.onnx._internal.exporter._registration import ONNXRegistry
 
+from jitviz.lowering.ort.torch_formulas import FORMULAS
 from jitviz.lowering.translation import OPSET
 
 
@@ -23,4 +24,7 @@ def to_onnx(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> onnx
 
 @cache
 def _registry() -> ONNXRegistry:
-    return ONNXRegistry.from_torchlib(OPSET)
+    registry = ONNXRegistry.from_torchlib(OPSET)
+    for target, formula in FORMULAS.items():
+        registry.register_op(target, formula)
+    return registry

@@ -1,6 +1,5 @@
 """Fused and CPU-only PyTorch kernels, in terms of ops that export well."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from jitviz.lowering.ort.torch_gaps import GAPS
+from jitviz.lowering.ort.aten.rules import rule
 
 
 @dataclass
@@ -20,12 +19,19 @@ class Padded:
     padding: Tensor
 
 
+@rule("_nested_tensor_from_mask")
+def _nested(x: Tensor, valid: Tensor, *_: Any) -> Padded:
+    return Padded(x, ~valid)
+
+
+@rule("to_padded_tensor")
 def _to_padded(nested: Padded, fill: float, size: list[int] | None = None) -> Tensor:
     if size != list(nested.data.shape):
         raise NotImplementedError("its shape depends on the lengths in a nested tensor")
     return nested.data.masked_fill(nested.padding[..., None], fill)
 
 
+@rule("_scaled_dot_product_flash_attention_for_cpu", outputs=1)
 def _attention(
     query: Tensor,
     key: Tensor,
@@ -36,12 +42,26 @@ def _attention(
     attn_mask: Tensor | None = None,
     scale: float | None = None,
 ) -> Tensor:
+    """A query that may see no key gives zeros, where a softmax would give NaN."""
     grouped = key.shape[-3] != query.shape[-3]
-    return functional.scaled_dot_product_attention(
-        query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=grouped
-    )
+    attend = partial(functional.scaled_dot_product_attention, scale=scale, enable_gqa=grouped)
+    if attn_mask is None:
+        return attend(query, key, value, None, dropout_p, is_causal)
+    if is_causal:
+        later = torch.arange(query.shape[-2])[:, None] < torch.arange(key.shape[-2])
+        attn_mask = attn_mask.masked_fill(later, -torch.inf)
+    blind = (attn_mask == -torch.inf).all(-1, keepdim=True)
+    result = attend(query, key, value, attn_mask.masked_fill(blind, 0), dropout_p)
+    return result.masked_fill(blind, 0)
 
 
+@rule("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention", outputs=1)
+def _cuda_attention(*args: Any, scale: float | None = None) -> Tensor:
+    """After query, key and value come the mask, a flag, the dropout rate and `is_causal`."""
+    return _attention(*args[:3], *args[5:7], attn_mask=args[3], scale=scale)
+
+
+@rule("_native_multi_head_attention")
 def _multi_head_attention(
     query: Tensor,
     key: Tensor,
@@ -103,12 +123,14 @@ def _encoder_layer(
     return x
 
 
+@rule("_transformer_encoder_layer_fwd")
 def _any_encoder_layer(x: Tensor | Padded, *rest: Any) -> Tensor | Padded:
     if isinstance(x, Tensor):
         return _encoder_layer(x, *rest)
     return Padded(_encoder_layer(x.data, *rest[:17], x.padding, 1), x.padding)
 
 
+@rule("mkldnn_rnn_layer", outputs=3)
 def _lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     """One direction of one layer, with time as the first axis."""
     weights, state, reverse, has_biases = rest[:4], rest[4:6], rest[6], rest[11]
@@ -126,36 +148,6 @@ def _lstm_layer(x: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     return out.flip(0) if reverse else out, hidden[0], cell[0]
 
 
-def _scatter_add(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    """PyTorch takes a source that is larger than the index, and ONNX does not."""
-    return target.scatter_add(dim, index, source[tuple(map(slice, index.shape))])
-
-
-def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
-    """PyTorch refuses a negative index, which ONNX would count from the end."""
-    return functional.embedding(indices.masked_fill(indices < 0, -len(weight) - 1), weight)
-
-
+@rule("torch.from_numpy", "torch.as_tensor", "torch.tensor", "torch.asarray")
 def _from_numpy(tensor: Tensor, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     return tensor.to(dtype or tensor.dtype, copy=True)
-
-
-BRIDGES = ("torch.from_numpy", "torch.as_tensor", "torch.tensor", "torch.asarray")
-
-# An op's stand-in, and how many of the op's outputs that gives.
-RULES: dict[str, tuple[Callable[..., Any], int]] = {
-    "aten._scaled_dot_product_flash_attention_for_cpu.default": (_attention, 1),
-    "aten._native_multi_head_attention.default": (_multi_head_attention, 2),
-    "aten._transformer_encoder_layer_fwd.default": (_any_encoder_layer, 1),
-    "aten._nested_tensor_from_mask.default": (lambda x, valid, *_: Padded(x, ~valid), 1),
-    "aten.to_padded_tensor.default": (_to_padded, 1),
-    "aten.mkldnn_rnn_layer.default": (_lstm_layer, 3),
-    "aten.max_pool2d_with_indices.default": (torch.max_pool2d, 1),
-    "aten.max_pool3d_with_indices.default": (torch.max_pool3d, 1),
-    "aten.native_batch_norm.default": (partial(torch.batch_norm, cudnn_enabled=False), 1),
-    "aten.native_layer_norm.default": (torch.layer_norm, 1),
-    "aten.embedding.default": (_embedding, 1),
-    "aten.scatter_add.default": (_scatter_add, 1),
-    **dict.fromkeys(BRIDGES, (_from_numpy, 1)),
-    **GAPS,
-}

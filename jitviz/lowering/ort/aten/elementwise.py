@@ -1,0 +1,159 @@
+"""Float formulas that hold for NaN, infinity, and large and tiny numbers."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from jitviz.lowering.ort.aten.rules import is_integral, promoted, rule
+
+_ERFC_TAIL, _ERFC_TERMS = 2.0, 40
+
+
+def _floats(x: Tensor) -> Tensor:
+    return x.float() if is_integral(x) else x
+
+
+@rule("signbit")
+def signbit(x: Tensor) -> Tensor:
+    return (x < 0) | (x.reciprocal() < 0) if x.is_floating_point() else x.long() < 0
+
+
+@rule("copysign")
+def copysign(a: Any, b: Any) -> Tensor:
+    a, b = promoted(a, b, to_float=True)
+    return a.abs() * (1 - 2 * signbit(b).to(a.dtype))  # ONNX's Where turns -0 into 0
+
+
+@rule("sign", "sgn")
+def _sign(x: Tensor) -> Tensor:
+    return x.sign().masked_fill(x.isnan(), 0) if x.is_floating_point() else NotImplemented
+
+
+@rule("heaviside")
+def _heaviside(x: Tensor, at_zero: Tensor) -> Tensor:
+    return torch.where(x == 0, at_zero, (x.float() > 0).to(x.dtype))
+
+
+@rule("clamp")
+def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
+    """ONNX's Clip ignores a bound that is NaN, and takes a missing one as the largest number."""
+    if all(isinstance(bound, int | float) and bound == bound for bound in (min, max)):
+        return NotImplemented
+    for choose, bound in ((torch.maximum, min), (torch.minimum, max)):
+        x = x if bound is None else choose(*promoted(x, bound))
+    return x
+
+
+rule("clamp_min")(_clamp)
+rule("clamp_max")(lambda x, max: _clamp(x, None, max))
+
+
+def _ignoring_nan(choose: Any, a: Tensor, b: Tensor) -> Tensor:
+    a, b = promoted(a, b)
+    if is_integral(a):
+        return choose(a, b)
+    return torch.where(a.isnan(), b, torch.where(b.isnan(), a, choose(a, b)))
+
+
+rule("fmax")(partial(_ignoring_nan, torch.maximum))
+rule("fmin")(partial(_ignoring_nan, torch.minimum))
+
+
+@rule("atan2")
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    y, x = promoted(y, x, to_float=True)
+    rise, run = y.abs(), x.abs()
+    slope = torch.where(rise == run, (rise != 0).to(y.dtype), rise / run)
+    angle = slope.atan()
+    return copysign(torch.where(signbit(x), math.pi - angle, angle), y)
+
+
+@rule("hypot")
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    a, b = (x.abs() for x in promoted(a, b))
+    longer = torch.maximum(a, b)
+    ratio = (torch.minimum(a, b) / longer).masked_fill(longer == 0, 0)
+    return (longer * (1 + ratio * ratio).sqrt()).masked_fill(a.isinf() | b.isinf(), math.inf)
+
+
+@rule("logaddexp")
+def logaddexp(a: Tensor, b: Tensor, log_of_base: float = 1) -> Tensor:
+    gap = (a - b).abs().masked_fill(a == b, 0)
+    return torch.maximum(a, b) + (gap * -log_of_base).exp().log1p() / log_of_base
+
+
+rule("logaddexp2")(partial(logaddexp, log_of_base=math.log(2)))
+
+
+def _logarithm(base: float, x: Tensor) -> Tensor:
+    """A power of the base gives a whole number, which `floor` and `ceil` rely on."""
+    if x.is_complex():
+        return NotImplemented
+    rough = _floats(x).log() / math.log(base)
+    whole = rough.round()
+    return torch.where(base**whole == x, whole, rough)
+
+
+rule("log2")(partial(_logarithm, 2.0))
+rule("log10")(partial(_logarithm, 10.0))
+
+
+@rule("erfc")
+def _erfc(x: Tensor) -> Tensor:
+    """`1 - erf` gives 0 in the tail, where Laplace's continued fraction converges."""
+    x = fraction = _floats(x)
+    for term in range(_ERFC_TERMS // (1 if x.dtype is torch.float64 else 4), 0, -1):
+        fraction = x + term / 2 / fraction
+    tail = (-x * x).exp() / (fraction * math.sqrt(math.pi))
+    return torch.where(x > _ERFC_TAIL, tail, 1 - x.erf())
+
+
+@rule("elu")
+def _elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Tensor:
+    return torch.where(x > 0, x * scale, (x * input_scale).expm1() * (alpha * scale))
+
+
+rule("celu")(lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha))
+
+
+@rule("log_sigmoid_forward", outputs=1)
+def _log_sigmoid(x: Tensor) -> Tensor:
+    return functional.logsigmoid(x)
+
+
+@rule("ldexp")
+def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
+    x, exponent = promoted(x, exponent, to_float=True)
+    return x * 2.0**exponent
+
+
+@rule("remainder")
+def remainder(a: Any, b: Any) -> Tensor:
+    a, b = promoted(a, b)
+    rest = a.fmod(b)
+    return torch.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+
+
+@rule("floor_divide")
+def _floor_divide(a: Any, b: Any) -> Tensor:
+    """As in Python: `1 // 0.1` is 9, though `1 / 0.1` rounds to 10."""
+    a, b = promoted(a, b)
+    if is_integral(a):
+        return torch.floor_divide(a, b)
+    rest = a.fmod(b)
+    borrows = (rest != 0) & ((rest < 0) != (b < 0))
+    return torch.where(b == 0, a / b, ((a - rest) / b).round() - borrows.to(a.dtype))
+
+
+@rule("div")
+def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Tensor:
+    if rounding_mode is None:
+        return NotImplemented
+    if rounding_mode == "floor":
+        return _floor_divide(a, b)
+    a, b = promoted(a, b)
+    return torch.floor_divide(a - a.fmod(b), b) if is_integral(a) else (a / b).trunc()
