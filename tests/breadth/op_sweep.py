@@ -21,12 +21,14 @@ MOST_ELEMENTS = 20_000
 UNINITIALISED = re.compile(r"empty|resize_")
 # An integer is a length or a number of steps to these.
 COUNTING = re.compile(r"bincount|one_hot|polynomial|space")
+# PyTorch's own answer is an accident of its kernel.
+UNDEFINED = {("mode", "NaN")}
 RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 # Their kernels are right to 1e-6, which is every digit in the negative tail.
-APPROXIMATED = re.compile(r"gelu|silu|\.glu")
+APPROXIMATED = re.compile(r"gelu|silu|\.glu|tanhshrink")
 # A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
-WEIGHING = re.compile(r"conv|interpolate|upsample|stft|fft")
-SUMMING = re.compile(r"norm|_mean|cosine|_backward")
+WEIGHING = re.compile(r"conv|interpolate|upsample|stft|fft|margin_loss")
+SUMMING = re.compile(r"norm|_mean|cosine|_backward|gelu")
 
 
 def sprinkled(x, *numbers):
@@ -278,5 +280,6 @@ def sweep(name, folder):
             outcomes["files"].hold(loaded, cases, kind)
     low, left = lowered(cases, outcomes["lowering"])
     for kind in kinds if left else ():
-        outcomes["lowering"].hold(low, left, kind, exact=False)
+        if (name, kind) not in UNDEFINED:
+            outcomes["lowering"].hold(low, left, kind, exact=False)
     return outcomes

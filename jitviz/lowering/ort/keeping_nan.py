@@ -17,14 +17,27 @@ def keeping_nan(net: Net, handles: Collection[int], *, in_pools: bool) -> Net:
     mends = _MENDS | ({"MaxPool": _pool} if in_pools else {})
     new, types = Additions(net), dict(net.types)
     for op in net.ops:
-        is_wanted = op.op_type in mends and op.handles[0] in handles
-        if is_wanted and types.get(op.inputs[0]) in _FLOATS and len(op.outputs) == 1:
+        is_ours = op.handles[0] in handles and op.inputs and types.get(op.inputs[0]) in _FLOATS
+        if op.op_type in mends and is_ours and len(op.outputs) == 1:
             mend = _Mend(new, types, op)
             condition, first, second = mends[op.op_type](mend)
             new.add("Where", [condition, first, second], op.outputs[0], op, Role.WORK)
+        elif op.op_type == "Clip" and is_ours:
+            new.ops.append(_with_both_bounds(op, new, types))
         else:
             new.ops.append(op)
     return replace(net, ops=new.ops, weights=new.weights, types=types)
+
+
+def _with_both_bounds(clip: Op, new: Additions, types: dict[str, int]) -> Op:
+    """A bound that is left out stands for the largest number, and would hide an infinity."""
+    x, *bounds = (*clip.inputs, "", "")[:3]
+    for at, limit in enumerate((-np.inf, np.inf)):
+        if not bounds[at]:
+            name = bounds[at] = f"{clip.outputs[0]}_bound{at}"
+            types[name] = types[x]
+            new.weights[name] = np.array(limit, helper.tensor_dtype_to_np_dtype(types[x]))
+    return replace(clip, inputs=(x, *bounds))
 
 
 class _Mend:
