@@ -16,8 +16,6 @@ from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
 
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-SHARED_LOADS = (*ATTRIBUTE_LOADS, "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-NAME_LOADS = (*SHARED_LOADS, "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW")
 # A function that returns its first argument, which a traced cell is rewritten to call.
 PASS_THROUGH = "__jitviz_offer__"
 
@@ -195,10 +193,6 @@ def flow_of(code: CodeType) -> Flow:
 
 def running_step(frame: FrameType) -> Step | None:
     return flow_of(frame.f_code).at.get(frame.f_lasti)
-
-
-def start_of(step: dis.Instruction) -> tuple[int | None, int | None]:
-    return (step.positions.lineno, step.positions.col_offset) if step.positions else (None, None)
 
 
 def is_users_frame(frame: FrameType) -> bool:

@@ -4,7 +4,7 @@ import ast
 from types import CodeType, FunctionType
 from typing import Any
 
-from jitviz.runtime.surroundings import global_names
+from jitviz.runtime.contents import global_names
 
 
 def variables_read(tree: ast.Module, code: CodeType, namespace: dict[str, Any]) -> list[str]:

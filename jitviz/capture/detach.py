@@ -6,8 +6,8 @@ from typing import Any
 from jitviz.dialects import dialect_of
 from jitviz.ir import Graph, Kind, Obstacle, Value
 from jitviz.ir.tree import Branch, Tree
-from jitviz.runtime.objects import is_primitive
-from jitviz.runtime.surroundings import Holder, Slot, Surroundings, contents_of
+from jitviz.runtime.contents import contents_of
+from jitviz.runtime.surroundings import Holder, Slot, Surroundings
 
 Place = tuple[Any, ...]  # the outermost holder, then the keys that lead down from it
 
@@ -30,12 +30,8 @@ def detach(graph: Graph, surroundings: Surroundings) -> Detached:
     detached = Detached()
     contents = _contents_now(surroundings)
     stores = {_place_of(slot): tree for slot, tree in surroundings.stores}
-    stored = {slot for slot, _ in surroundings.stores}
-    for holder in surroundings.holders:
-        for key, expected in holder.expected.items():
-            # An object is expected only where the call replaced or consumed it.
-            if Slot(holder, key) in stored or not is_primitive(expected):
-                detached.obstruct(Slot(holder, key).label)
+    for slot in surroundings.unsteady:
+        detached.obstruct(slot.label)
     for value, slot in surroundings.slots.items():
         node, array = graph.nodes[value.node], contents[slot.holder].get(slot.key)
         dialect = dialect_of(array)

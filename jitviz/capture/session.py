@@ -61,6 +61,7 @@ class Session:
 
     def see_module(self, module: Any, name: str) -> None:
         self.survey.scan(module, name)
+        self.survey.scan_code()
 
     def path_of(self, part: Any) -> str | None:
         return self.flattener.paths.get(id(part)) or self.survey.path_of(part)
@@ -94,7 +95,10 @@ class Session:
         if is_module(obj):
             self.survey.scan(obj, path)
             return Leaf(obj), obj
-        return self.enter(obj, Kind.INPUT, path) if dialect_of(obj) else None
+        if dialect_of(obj):
+            return self.enter(obj, Kind.INPUT, path)
+        self.survey.note_argument(obj, path)
+        return None
 
     def enter(self, array: Any, kind: Kind, label: str) -> tuple[Value, Any]:
         dialect = dialect_of(array)
@@ -118,6 +122,7 @@ class Session:
 
     def intercept_names(self, *namespaces: dict[str, Any]) -> None:
         """Reach functions that the user took out of their modules: `from numpy import zeros`."""
+        self.survey.scan_code()
         replacements = {id(real): stand_in for real, stand_in in _function_pairs()}
         for namespace in (*namespaces, *self.survey.namespaces):
             if id(namespace) not in self._namespaces:

@@ -4,97 +4,27 @@ A replay finds each weight where the call found it, so that it follows training 
 rebinds names. It refuses if Python state that the call may have read has changed since.
 """
 
-import dis
 import reprlib
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum
-from functools import lru_cache
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, NamedTuple
 
+from jitviz.dialects import plain
 from jitviz.errors import ReplayError
-from jitviz.ir import Origin, Value
-from jitviz.ir.files import is_users_class, origin_of
-from jitviz.ir.tree import Attribute, Tree, child_path
-from jitviz.runtime.objects import (
-    attribute,
-    children_of,
-    is_module,
-    is_primitive,
-    same_primitive,
-    set_child,
+from jitviz.ir import Value
+from jitviz.ir.tree import Tree, child_path
+from jitviz.runtime.contents import (
+    ABSENT,
+    BACKWARD_HOOKS,
+    CODE,
+    FORWARD_HOOKS,
+    contents_of,
+    length_of,
+    same_state,
+    set_content,
 )
 from jitviz.runtime.trees import Binding
-
-ABSENT = object()
-
-
-@lru_cache(maxsize=1024)
-def global_names(code: CodeType) -> tuple[str, ...]:
-    """The global variables that this code, and the code defined in it, reads."""
-    loads = ("LOAD_GLOBAL", "LOAD_NAME")
-    names = [step.argval for step in dis.get_instructions(code) if step.opname in loads]
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            names += global_names(constant)
-    return tuple(dict.fromkeys(names))
-
-
-def contents_of(obj: Any) -> dict[Any, Any] | None:
-    """Like `children_of`, but a function holds the variables that it reads from outside.
-
-    The user's classes and Python modules hold their settings.
-    """
-    if is_namespace(obj):
-        return _settings_of(obj)
-    if type(obj) is not FunctionType:
-        return children_of(obj)
-    namespace = obj.__globals__
-    found = {name: namespace[name] for name in global_names(obj.__code__) if name in namespace}
-    for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
-        try:
-            found[name] = cell.cell_contents
-        except ValueError:  # not assigned yet
-            continue
-    return {attribute(name): item for name, item in found.items()}
-
-
-def is_namespace(obj: Any) -> bool:
-    return issubclass(type(obj), (type, ModuleType))
-
-
-def _settings_of(namespace: Any) -> dict[Any, Any] | None:
-    members = vars(namespace)
-    if isinstance(namespace, type):
-        if issubclass(namespace, Enum) or not is_users_class(namespace):
-            return None
-    elif origin_of(members.get("__file__") or "<frozen ") is not Origin.USER:
-        return None
-    return {
-        attribute(name): item
-        for name, item in members.items()
-        if not name.startswith("__") and is_primitive(item)
-    }
-
-
-def length_of(obj: Any) -> int | None:
-    """The number of items in a container, or of modules in a module."""
-    if isinstance(obj, list | tuple | dict | deque):
-        return len(obj)
-    return len(vars(obj).get("_modules", ())) if is_module(obj) else None
-
-
-def set_content(obj: Any, key: Any, item: Any) -> None:
-    if is_namespace(obj):
-        setattr(obj, key.name, item)
-    elif type(obj) is not FunctionType:
-        set_child(obj, key, item)
-    elif obj.__closure__ and key.name in obj.__code__.co_freevars:
-        obj.__closure__[obj.__code__.co_freevars.index(key.name)].cell_contents = item
-    else:
-        obj.__globals__[key.name] = item
 
 
 @dataclass(slots=True, eq=False)
@@ -119,11 +49,22 @@ class Slot(NamedTuple):
         return child_path(self.holder.path, self.key)
 
 
+class Probe(NamedTuple):
+    """State that no holder has, such as a library class's method."""
+
+    label: str
+    read: Callable[[], Any]
+    expected: Any
+
+
 @dataclass(eq=False)
 class Surroundings:
     holders: list[Holder] = field(default_factory=list)  # each after its parent
     slots: dict[Value, Slot] = field(default_factory=dict)  # where parameters live
     stores: list[tuple[Slot, Tree]] = field(default_factory=list)  # what the call rebinds
+    unsteady: list[Slot] = field(default_factory=list)  # what it both reads and changes
+    aliases: list[tuple[Slot, Slot]] = field(default_factory=list)  # pairs that held one object
+    probes: list[Probe] = field(default_factory=list)
 
     def revisit(self, substitutes: Mapping[int, Any] | None = None) -> "Visit":
         """Look at everything again, and raise `ReplayError` if its Python state has changed.
@@ -136,18 +77,32 @@ class Surroundings:
             if substitutes:
                 obj = substitutes.get(id(holder.obj), obj)
             contents = contents_of(obj) if type(obj) is type(holder.obj) else None
-            if contents is None or (type(obj) is FunctionType and obj is not holder.obj):
+            is_code = type(obj) is FunctionType or isinstance(obj, type)
+            if contents is None or (is_code and obj is not holder.obj):
                 name = holder.parent.label if holder.parent else holder.path
                 raise _changed(name, holder.obj, obj)
+            if (
+                type(obj) is FunctionType
+                and holder.expected.get(CODE, obj.__code__) != obj.__code__
+            ):
+                raise _refusal(f"the code of {obj.__name__} is not what was traced")
             if holder.length is not None and length_of(obj) != holder.length:
+                if holder.parent and holder.parent.key in (FORWARD_HOOKS, BACKWARD_HOOKS):
+                    raise _hooks_changed(holder.parent)
                 raise _changed(f"the length of {holder.path}", holder.length, length_of(obj))
             for key, expected in holder.expected.items():
                 found = contents.get(key, ABSENT)
-                if found is not expected and not (
-                    is_primitive(expected) and same_primitive(expected, found)
-                ):
+                if found is not expected and not same_state(expected, found):
+                    if key in (FORWARD_HOOKS, BACKWARD_HOOKS):
+                        raise _hooks_changed(Slot(holder, key))
                     raise _changed(Slot(holder, key).label, expected, found)
             visit.found[holder] = (obj, contents)
+        for first, second in self.aliases:
+            if plain(visit.content(first)) is not plain(visit.content(second)):
+                raise _refusal(f"{second.label} was also {first.label} when traced, and is not now")
+        for label, read, expected in self.probes:
+            if not same_state(expected, found := read()):
+                raise _changed(label, expected, found)
         return visit
 
 
@@ -169,17 +124,18 @@ class Visit:
             set_content(self.found[slot.holder][0], slot.key, binding.build(tree, arrays))
 
 
-def name_of(slot: Slot) -> str | None:
-    """The attribute or variable that `slot` is, or lies in."""
-    place: Slot | None = slot
-    while place is not None and type(place.key) is not Attribute:
-        place = place.holder.parent
-    return place.key.name if place else None
+def _refusal(change: str, mend: str = "Trace again.") -> ReplayError:
+    return ReplayError(f"Python state has changed: {change}. {mend}")
+
+
+def _hooks_changed(slot: Slot) -> ReplayError:
+    owner = slot.holder.path or type(slot.holder.obj).__name__
+    return _refusal(f"the {slot.key.name.strip('<>')} of module {owner} are not those traced")
 
 
 def _changed(name: str, was: Any, now: Any) -> ReplayError:
     before, found = ("absent" if item is ABSENT else reprlib.repr(item) for item in (was, now))
-    return ReplayError(
-        f"Python state has changed: {name} was {before} when traced, and is {found} "
-        "now. Trace again, or keep changing state in an array."
-    )
+    change = f"was {before} when traced, and is {found} now"
+    if before == found:
+        change = "is not what it was when traced"
+    return _refusal(f"{name} {change}", "Trace again, or keep changing state in an array.")

@@ -189,8 +189,9 @@ def test_a_nested_trace_records_into_both(library):
         return out * 2
 
     def outer(x):
-        inner.append(jv.trace(body, x + 1))
-        return inner[0].result - x
+        nested = jv.trace(body, x + 1)
+        inner.append(nested)
+        return nested.result - x
 
     trace = jv.trace(outer, library.ones(2))
     assert ops_of(trace)[1:-1] == ops_of(inner[0])

@@ -198,3 +198,18 @@ def graph_break_site(translator: Any, error: Exception) -> tuple[str, int, str]:
     if stack:
         return stack[-1].filename, stack[-1].lineno or 0, stack[-1].name
     return translator.f_code.co_filename, translator.lineno, translator.f_code.co_name
+
+
+def global_module_hooks(*, backward: bool) -> tuple[Any, ...]:
+    """The hooks that run for every module."""
+    registry = torch.nn.modules.module
+    tables = [registry._global_forward_pre_hooks, registry._global_forward_hooks]
+    if backward:
+        tables += [registry._global_backward_pre_hooks, registry._global_backward_hooks]
+    return tuple(hook for table in tables for hook in table.values())
+
+
+def gradient_settings(tensor: Any) -> tuple[Any, ...]:
+    """Whether it gets a gradient, then the hooks that see that."""
+    tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
+    return tensor.requires_grad, *(hook for table in tables if table for hook in table.values())

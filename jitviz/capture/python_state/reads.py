@@ -1,0 +1,241 @@
+"""Which instructions can have read a piece of state.
+
+An object's attributes are watched while the call runs. A variable is read only by code that
+names it, and a container's item only through a load of the container. Wherever a read could have
+gone unseen, the answer is None, which counts as a read.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from jitviz.capture.bytecode import Step, flow_of
+from jitviz.capture.operands import UNKNOWN, Variables
+from jitviz.capture.python_state.attribute_log import AttributeLog, Read
+from jitviz.capture.python_state.findings import Findings
+from jitviz.capture.python_state.reach import Reach, nested_codes
+from jitviz.capture.python_state.usage import Load, follows_a_store, item_loads
+from jitviz.ir import Origin
+from jitviz.ir.files import OWN_FOLDER, origin_of
+from jitviz.ir.tree import Attribute
+from jitviz.runtime.contents import ABSENT, BACKWARD_HOOKS, FORWARD_HOOKS, class_member
+from jitviz.runtime.surroundings import Slot
+
+Loads = list[Load] | None
+
+_COPYING = frozenset({"__reduce_ex__", "__reduce__", "__getstate__"})
+# They look through an object's attributes only to know where to find or put one.
+_FILING = (
+    *("Module.__getattr__", "Module.__setattr__", "Module.__delattr__"),
+    *("Module.register_buffer", "Module.register_parameter", "cached_property.__get__"),
+)
+_UNSEEN_STEP = Step("UNKNOWN", None, -1)
+
+
+def _is_programs(code: CodeType) -> bool:
+    path = code.co_filename
+    is_filing = code.co_qualname in _FILING and origin_of(path) is not Origin.USER
+    return not (is_filing or path.startswith(OWN_FOLDER))
+
+
+class Reads:
+    """`ran` is code that is known to have run."""
+
+    def __init__(self, found: Findings, log: AttributeLog, ran: list[CodeType]) -> None:
+        self._stand_ins, self._places, self._roots = found.stand_ins, found.places, set(found.roots)
+        self._log, self._ran = log, ran
+        tables = (*log.reads.values(), log.elsewhere)
+        codes = {id(code): code for table in tables for code in table.values()}
+        self._programs = {key for key, code in codes.items() if _is_programs(code)}
+        self._fetched = {key: self._names_in(table) for key, table in log.reads.items()}
+        fetched = self._names_in(log.elsewhere).union(*self._fetched.values())
+        self.reach = Reach(found.holders, fetched, ran)
+        self.reach.extend(found.roots)
+        self._loads: dict[Slot, Loads] = {}
+
+    def _names_in(self, table: Iterable[Read]) -> set[str]:
+        return {read[0] for read in table if read[1] in self._programs}
+
+    def fetched(self, obj: Any) -> set[str] | None:
+        """The names of the attributes that were read from `obj`, if it was watched."""
+        return self._fetched.get(id(obj))
+
+    def may_be_read(self, slot: Slot) -> bool:
+        """A quick answer, which is False only where it is sure."""
+        names = self._fetched.get(id(slot.holder.obj))
+        if names is None or type(slot.key) is not Attribute or slot.key.name.startswith("<"):
+            return self.reach.includes(slot)
+        return slot.key.name in names or "__dict__" in names or not names.isdisjoint(_COPYING)
+
+    def loads(self, slot: Slot) -> Loads:
+        """For a watched attribute, they are in the order in which they first ran."""
+        if slot not in self._loads:
+            self._loads[slot] = None  # for containers that hold each other
+            self._loads[slot] = self._find(slot) if slot.holder in self.reach.holders else []
+        return self._loads[slot]
+
+    def loads_of_object(self, obj: Any) -> Loads:
+        """The loads that can have got `obj`, from any of the places that held it."""
+        places = self._places.get(id(obj))
+        return _joined(map(self.loads, places)) if places else None
+
+    def item_loads(self, container: Any, key: Any) -> Loads:
+        loads = self.loads_of_object(container)
+        if loads is None:
+            return None
+        return _joined(_item_loads(load, container, key) for load in loads)
+
+    def variables_of(self, code: CodeType) -> Variables:
+        """Finds the globals that `code` names."""
+        namespace = next((fn.__globals__ for fn, codes in self._functions if code in codes), {})
+        return lambda step: (
+            namespace.get(step.argument, UNKNOWN) if step.op == "LOAD_GLOBAL" else UNKNOWN
+        )
+
+    def _find(self, slot: Slot) -> Loads:
+        obj, key = slot.holder.obj, slot.key
+        if key in (FORWARD_HOOKS, BACKWARD_HOOKS):
+            return None
+        if type(obj) is FunctionType:
+            return self._function_loads(slot)
+        if isinstance(obj, type | ModuleType):
+            return self._member_loads(obj, key.name)
+        if type(key) is Attribute and id(obj) in self._log.reads:
+            return self._attribute_loads(slot)
+        if slot.holder in self._roots:
+            return None
+        if parameter := _parameter_of(slot):
+            return _parameter_loads(*parameter)
+        return self._after_stores(self.item_loads(obj, key))
+
+    def _after_stores(self, loads: Loads) -> Loads:
+        return loads and [load._replace(may_see_old=not follows_a_store(load)) for load in loads]
+
+    def _attribute_loads(self, slot: Slot) -> Loads:
+        obj, name = slot.holder.obj, slot.key.name
+        old = slot.holder.contents.get(slot.key, class_member(type(obj), name))
+        old_ids = (id(old), id(ABSENT), self._stand_ins.get(slot))
+        # A descriptor, such as a `cached_property`, gives something else than it is.
+        is_known = slot.key in slot.holder.contents or not hasattr(type(old), "__get__")
+        found: list[Loads] = []
+        for (fetched, code_id, offset, got), code in self._log.reads[id(obj)].items():
+            if code_id not in self._programs or fetched not in (name, "__dict__", *_COPYING):
+                continue
+            load = Load(code, flow_of(code).at.get(offset, _UNSEEN_STEP))
+            if fetched == name:
+                sees_old = got in old_ids or not is_known
+                found.append([load._replace(may_see_old=sees_old)])
+            elif (load.step.op, load.step.argument) == ("LOAD_ATTR", "__dict__"):
+                found.append(item_loads(load, {}, name))
+            else:
+                return None
+        return _joined(found)
+
+    @cached_property
+    def _functions(self) -> list[tuple[FunctionType, list[CodeType]]]:
+        return [(fn, list(nested_codes(fn.__code__))) for fn in self.reach.functions]
+
+    @cached_property
+    def _unplaced(self) -> list[CodeType]:
+        """Code that ran, though the survey met no function of it."""
+        known = {id(code) for _, codes in self._functions for code in codes}
+        return [code for code in self._ran if id(code) not in known]
+
+    def _steps(self, codes: Iterable[CodeType], ops: tuple[str, ...], name: str) -> list[Load]:
+        return [
+            Load(code, step)
+            for code in {id(code): code for code in codes}.values()
+            if name in code.co_names or name in code.co_freevars
+            for step in flow_of(code).steps
+            if step.op in ops and step.argument == name
+        ]
+
+    def _function_loads(self, slot: Slot) -> Loads:
+        function, name = slot.holder.obj, slot.key.name
+        if name.startswith("<"):
+            return None
+        if "." in name:
+            member = name.partition(".")[2]
+            if member.startswith("__"):
+                return None
+            return self._after_stores(self.item_loads(function, Attribute(member)))
+        if name not in function.__code__.co_freevars:
+            return self._global_loads(function.__globals__, name)
+        if self.reach.opens_variables:
+            return None
+        cell = function.__closure__[function.__code__.co_freevars.index(name)]
+        sharing = [
+            code
+            for other, codes in self._functions
+            if any(cell is item for item in other.__closure__ or ())
+            for code in codes
+        ]
+        return self._after_stores(self._steps(sharing + self._unplaced, ("LOAD_DEREF",), name))
+
+    def _global_loads(self, namespace: dict[str, Any], name: str) -> Loads:
+        if self.reach.opens_variables:
+            return None
+        codes = [c for fn, codes in self._functions if fn.__globals__ is namespace for c in codes]
+        path = namespace.get("__file__")
+        codes += [code for code in self._unplaced if path in (None, code.co_filename)]
+        found: list[Loads] = [self._steps(codes, ("LOAD_GLOBAL", "LOAD_NAME"), name)]
+        for holder in self.reach.holders:
+            if isinstance(holder.obj, ModuleType) and vars(holder.obj) is namespace:
+                found.append(self._named_attributes(name))
+        return self._after_stores(_joined(found))
+
+    def _member_loads(self, namespace: Any, name: str) -> Loads:
+        if isinstance(namespace, ModuleType):
+            return self._global_loads(vars(namespace), name)
+        seen = [
+            Load(code, flow_of(code).at.get(offset, _UNSEEN_STEP))
+            for table in (*self._log.reads.values(), self._log.elsewhere)
+            for (fetched, code_id, offset, _), code in table.items()
+            if fetched == name and code_id in self._programs
+        ]
+        return self._after_stores(_joined([seen, self._named_attributes(name)]))
+
+    def _named_attributes(self, name: str) -> Loads:
+        """No read of a class or a Python module can be watched, so any of this name may be one."""
+        if self.reach.opens_members:
+            return None
+        codes = [code for _, codes in self._functions for code in codes] + self._unplaced
+        # A format string can read an attribute: "{0.calls}".format(Counter)
+        if any(type(c) is str and f".{name}" in c for code in codes for c in code.co_consts):
+            return None
+        return self._steps(codes, ("LOAD_ATTR", "IMPORT_FROM"), name)
+
+
+def _item_loads(load: Load, container: Any, key: Any) -> Loads:
+    # A call, such as `getattr(self, name)` or `"{0.log}".format(self)`, may do more than hand over.
+    is_plain = load.step.op.startswith("LOAD_") or load.step.op == "BINARY_SUBSCR"
+    return item_loads(load, container, key) if is_plain else None
+
+
+def _parameter_of(slot: Slot) -> tuple[CodeType, str] | None:
+    """The code and the parameter whose default value lies at `slot`."""
+    parent = slot.holder.parent
+    if parent is None or type(parent.holder.obj) is not FunctionType:
+        return None
+    code = parent.holder.obj.__code__
+    if parent.key.name.endswith(".__kwdefaults__"):
+        return code, slot.key
+    if parent.key.name.endswith(".__defaults__"):
+        return code, code.co_varnames[code.co_argcount - len(slot.holder.obj) + slot.key]
+    return None
+
+
+def _parameter_loads(code: CodeType, name: str) -> Loads:
+    if name in code.co_cellvars or "locals" in code.co_names or "vars" in code.co_names:
+        return None
+    return [Load(code, step) for step in flow_of(code).named("LOAD_FAST", name)]
+
+
+def _joined(parts: Iterable[Loads]) -> Loads:
+    found: dict[Load, None] = {}
+    for part in parts:
+        if part is None:
+            return None
+        found |= dict.fromkeys(part)
+    return list(found)

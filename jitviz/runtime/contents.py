@@ -1,0 +1,201 @@
+"""What each kind of object around a traced call holds: functions, classes and modules too."""
+
+import dis
+import sys
+from collections import deque
+from enum import Enum
+from functools import cached_property, lru_cache, partial
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from jitviz.dialects import Wrapper, plain
+from jitviz.ir import Origin
+from jitviz.ir.files import OWN_FOLDER, is_users_class, origin_of
+from jitviz.runtime.objects import (
+    attribute,
+    children_of,
+    is_module,
+    is_primitive,
+    same_primitive,
+    set_child,
+)
+
+ABSENT: Any = object()
+
+CODE = attribute("<code>")  # a function's, which reloading its module may replace
+# The keys under which a module holds its hooks, as a tuple.
+FORWARD_HOOKS, BACKWARD_HOOKS = attribute("<forward hooks>"), attribute("<backward hooks>")
+_HOOK_TABLES = (
+    (FORWARD_HOOKS, "_forward_pre_hooks", "_forward_hooks"),
+    (BACKWARD_HOOKS, "_backward_pre_hooks", "_backward_hooks"),
+)
+
+# Callables that are made of other objects, with the attributes that lead to those.
+WRAPPERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    BuiltinMethodType: ("__self__", "__name__"),
+    partial: ("func", "args", "keywords"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget", "fset"),
+    cached_property: ("func",),
+    type(lru_cache(len)): ("__wrapped__",),
+}
+
+
+@lru_cache(maxsize=4096)
+def _outside_names(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    variables, imports = [], []
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            variables.append(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            imports.append(step.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            variables += _outside_names(constant)[0]
+            imports += _outside_names(constant)[1]
+    return tuple(dict.fromkeys(variables)), tuple(dict.fromkeys(imports))
+
+
+def global_names(code: CodeType) -> tuple[str, ...]:
+    """The global variables that this code, and the code defined in it, reads."""
+    return _outside_names(code)[0]
+
+
+def contents_of(obj: Any) -> dict[Any, Any] | None:
+    """Like `children_of`, but also for code, and with a module's hooks."""
+    kind = type(obj)
+    if kind is FunctionType:
+        return _function_contents(obj)
+    if kind in WRAPPERS:
+        if kind is BuiltinMethodType and isinstance(obj.__self__, ModuleType | None):
+            return None
+        return {attribute(name): getattr(obj, name) for name in WRAPPERS[kind]}
+    if is_namespace(obj):
+        return _members_of(obj)
+    children = children_of(obj)
+    if children is not None and is_module(obj):
+        own = vars(obj)
+        for key, before, after in _HOOK_TABLES:
+            first, second = own.get(before), own.get(after)
+            children[key] = (*first.values(), *second.values()) if first or second else ()
+    return children
+
+
+def _function_contents(function: FunctionType) -> dict[Any, Any] | None:
+    """The variables that it reads from outside, and its own members under keys like `f.calls`."""
+    code, namespace = function.__code__, function.__globals__
+    origin = origin_of(code.co_filename)
+    package = str(namespace.get("__name__")).partition(".")[0]
+    if origin is Origin.FRAMEWORK or (origin is not Origin.USER and _is_standard(package)):
+        wrapped = vars(function).get("__wrapped__")
+        return None if wrapped is None else {attribute(f"{code.co_name}.__wrapped__"): wrapped}
+    variables, imports = _outside_names(code)
+    found = {name: namespace[name] for name in variables if name in namespace}
+    if origin is not Origin.USER:  # its registries and loggers are the library's own business
+        found = {name: item for name, item in found.items() if _is_setting(item, namespace)}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            found[name] = cell.cell_contents
+        except ValueError:  # not assigned yet
+            continue
+    members = dict(vars(function))
+    if origin is Origin.USER:
+        found |= {f"<import {name}>": sys.modules[name] for name in imports if _is_users(name)}
+        members |= {name: getattr(function, name) for name in ("__defaults__", "__kwdefaults__")}
+    found |= {f"{code.co_name}.{name}": item for name, item in members.items()}
+    found[CODE.name] = code
+    return {attribute(name): _unintercepted(item) for name, item in found.items()}
+
+
+def _is_standard(package: str) -> bool:
+    return package in sys.stdlib_module_names
+
+
+def _is_setting(item: Any, namespace: dict[str, Any]) -> bool:
+    return is_primitive(item) or (type(item) is FunctionType and item.__globals__ is namespace)
+
+
+def _is_users(module_name: str) -> bool:
+    module = sys.modules.get(module_name)
+    return module is not None and _is_users_module(module)
+
+
+def _is_users_module(module: ModuleType) -> bool:
+    return origin_of(vars(module).get("__file__") or "<frozen ") is Origin.USER
+
+
+def is_own_function(item: Any) -> bool:
+    return type(item) is FunctionType and item.__code__.co_filename.startswith(OWN_FOLDER)
+
+
+def _unintercepted(item: Any) -> Any:
+    """After `from numpy import zeros`, the variable holds a stand-in while a trace runs."""
+    kind = type(item)
+    is_own = is_own_function(item) or str(kind.__module__).startswith("jitviz.capture.numpy.")
+    return vars(item).get("__wrapped__", item) if is_own and not issubclass(kind, Wrapper) else item
+
+
+def is_namespace(obj: Any) -> bool:
+    return issubclass(type(obj), (type, ModuleType))
+
+
+def _members_of(namespace: Any) -> dict[Any, Any] | None:
+    if isinstance(namespace, type):
+        if issubclass(namespace, Enum) or not is_users_class(namespace):
+            return None
+    elif not _is_users_module(namespace):
+        return None
+    return {
+        attribute(name): _unintercepted(item)
+        for name, item in list(vars(namespace).items())
+        if not name.startswith("__") or (type(item) is FunctionType and not is_own_function(item))
+    }
+
+
+def length_of(obj: Any) -> int | None:
+    """The number of items in a container, or of modules in a module."""
+    if issubclass(type(obj), (list, tuple, dict, deque)):
+        return len(obj)
+    return len(vars(obj).get("_modules", ())) if is_module(obj) else None
+
+
+def set_content(obj: Any, key: Any, item: Any) -> None:
+    if is_namespace(obj):
+        setattr(obj, key.name, item)
+    elif type(obj) is not FunctionType:
+        set_child(obj, key, item)
+    elif "." in key.name:
+        setattr(obj, key.name.partition(".")[2], item)
+    elif obj.__closure__ and key.name in obj.__code__.co_freevars:
+        obj.__closure__[obj.__code__.co_freevars.index(key.name)].cell_contents = item
+    else:
+        obj.__globals__[key.name] = item
+
+
+def class_member(cls: type, name: str) -> Any:
+    """What the class, or a base, has under this name. No descriptor runs."""
+    for base in cls.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return ABSENT
+
+
+def same_state(was: Any, now: Any) -> bool:
+    """Whether code would do the same with either. None of the user's code runs to find out."""
+    if was is now:
+        return True
+    was, now = plain(was), plain(now)
+    kind = type(was)
+    if was is now or kind is not type(now):
+        return was is now
+    if kind is tuple:
+        return len(was) == len(now) and all(map(same_state, was, now))
+    if is_primitive(was):
+        return same_primitive(was, now)
+    is_value = kind in (frozenset, range, CodeType) or kind.__module__ in _VALUE_MODULES
+    return is_value and kind.__hash__ is not None and kind.__name__ != "Tensor" and bool(was == now)
+
+
+_VALUE_MODULES = ("numpy", "numpy.dtypes", "torch", "pathlib", "datetime", "fractions", "decimal")
