@@ -5,9 +5,10 @@ FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs
 
 .PHONY: setup lab test breadth test-oldest lint bench dist chromium
 
-setup: .venv/.installed .venv/.front-end
+setup: .venv/.dev .venv/.front-end
 
-lab: setup
+# Without the tests' packages: executorch brings torchao, which complains as transformers loads.
+lab: .venv/.front-end
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/notebooks/01_trace.ipynb
 
 test: setup chromium
@@ -32,13 +33,17 @@ lint: setup
 bench: setup chromium
 	$(BIN)/python -m benchmarks
 
-dist: .venv/.installed
+dist: .venv/.dev
 	$(BIN)/python -m build
 
 # PyTorch goes first: resolved with the rest, pip may fetch a newer build and its CUDA libraries.
 .venv/.installed: pyproject.toml | extension/node_modules/.installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[notebooks]'
+	touch $@
+
+.venv/.dev: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[all,dev]'
 	touch $@
 
@@ -52,7 +57,7 @@ extension/node_modules/.installed: extension/package.json extension/package-lock
 	cp -R jitviz/labextension/. $(EXTENSION)
 	touch $@
 
-chromium: .venv/.installed
+chromium: .venv/.dev
 	@if command -v chromium || command -v chromium-browser || command -v google-chrome; then :; \
 	elif [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && apt-get install -y -qq chromium; \
 	else $(BIN)/playwright install chromium; fi

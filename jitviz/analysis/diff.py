@@ -3,16 +3,20 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jitviz.analysis.causes import UNINITIALISED
+from jitviz.analysis.arguments import changed_arguments
+from jitviz.analysis.consequences import Consequences
 from jitviz.analysis.cost import flops
 from jitviz.analysis.outline import Item, Outline, is_source
 from jitviz.analysis.pairing import Pairing
-from jitviz.ir import CONSTANT, PARAMETER, Node, Stats, Value
-from jitviz.ir.printing import format_argument
+from jitviz.analysis.value_diff import ValueDiff
+from jitviz.ir import CONSTANT, PARAMETER, Node, Value
 from jitviz.ir.tree import tree_values
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+_CONTENTS = "contents"
 
 
 class Change(NamedTuple):
@@ -28,19 +32,22 @@ class Change(NamedTuple):
     detail: str
     nodes: tuple[int, ...]
     other_nodes: tuple[int, ...]
+    follows: int | None = None  # the index of the change that explains this one
 
 
 @dataclass
 class Alignment:
     pairs: dict[int, int]
     changes: list[Change]
-    first_difference: Change | None  # of values, where no change of structure explains it
+    not_compared: str | None  # a sentence on what the changes cannot tell
+    has_same_data: bool  # whether all inputs and weights are known to be equal
 
     def to_frame(self) -> "pd.DataFrame":
         import pandas as pd
 
         frame = pd.DataFrame(self.changes, columns=list(Change._fields))
-        return frame.astype(dict.fromkeys(("node", "other_node", "line"), "Int64"))
+        frame.attrs["not_compared"] = self.not_compared
+        return frame.astype(dict.fromkeys(("node", "other_node", "line", "follows"), "Int64"))
 
 
 def align(left: Outline, right: Outline) -> Alignment:
@@ -54,6 +61,7 @@ class _Aligner:
         self._nodes, self._others = left.graph.nodes, right.graph.nodes
         self._pairing = Pairing(left, right)
         self._pairs, self._partners = self._pairing.pairs, self._pairing.partners
+        self._values = ValueDiff(left, right, self._pairs)
 
     def run(self) -> Alignment:
         pairing = self._pairing
@@ -65,9 +73,30 @@ class _Aligner:
         ]
         # The backward pass follows from the forward pass.
         changes = [change for change in changes if self._is_forward(change)] or changes
-        first_difference = self._first_difference(changes)
-        changes += [first_difference] if first_difference else []
-        return Alignment(self._pairs, self._in_running_order(changes), first_difference)
+        changes = self._with_causes(self._in_running_order(changes))
+        values = self._values
+        if found := values.first_difference(
+            {at for change in changes for at in change.nodes},
+            {at for change in changes for at in change.other_nodes},
+        ):
+            changes.append(self._change(*found))
+        return Alignment(self._pairs, changes, values.not_compared(), values.has_same_data)
+
+    def _with_causes(self, changes: list[Change]) -> list[Change]:
+        consequences, explained = Consequences(), []
+        for index, change in enumerate(changes):
+            cause = None
+            if change.node is not None and change.other_node is not None:
+                node, other = self._nodes[change.node], self._others[change.other_node]
+                if not any(map(self._is_rewired, node.operands, other.operands)):
+                    cause = consequences.cause_of(node, other, set(change.nodes) - {node.id})
+            consequences.add(
+                index if cause is None else cause,
+                [self._nodes[at] for at in change.nodes],
+                [self._others[at] for at in change.other_nodes],
+            )
+            explained.append(change._replace(follows=cause))
+        return explained
 
     def _is_forward(self, change: Change) -> bool:
         if change.node is not None:
@@ -142,10 +171,20 @@ class _Aligner:
                     folded = changes.pop(source)
                     own = changes.get(node.id) or self._change(node.id, folded.detail)
                     changes[node.id] = own._replace(
-                        detail=folded.detail if node.id in weights else own.detail,
+                        detail=self._with_weight(own, folded),
                         nodes=folded.nodes + own.nodes,
                         other_nodes=folded.other_nodes + own.other_nodes,
                     )
+
+    def _with_weight(self, change: Change, weight: Change) -> str:
+        """The first weight that differs says more than the type that results from it."""
+        if len(change.nodes) > 1 or change.detail == weight.detail:
+            # A product reads its bias first, but its matrix is the better witness.
+            sizes = (self._nodes[item.nodes[0]].outputs[0].type.size for item in (change, weight))
+            if next(sizes) >= next(sizes):
+                return change.detail
+        own = [part for part in change.detail.split("; ") if not part.startswith("type")]
+        return "; ".join([*own, weight.detail])
 
     def _change(self, node_id: int, detail: str) -> Change:
         other_id = self._pairs[node_id]
@@ -161,14 +200,25 @@ class _Aligner:
     def _detail(self, node: Node, other: Node) -> str:
         if node.op != other.op:
             return f"op: {node.op} → {other.op}"
+        arguments = []
+        if not is_source(node) and self._left.literals[node.id] != self._right.literals[other.id]:
+            arguments = changed_arguments(node, other)
         types, other_types = _types(node), _types(other)
         if types != other_types:
+            arguments = [argument for argument in arguments if not argument.is_size]
+        if arguments:
+            return "; ".join(map(str, arguments))
+        if types != other_types:
             name = f" of {node.label}" if node.label else ""
+            if len(types) == len(other_types):
+                pairs = [
+                    pair for pair in zip(types, other_types, strict=True) if pair[0] != pair[1]
+                ]
+                types, other_types = map(list, zip(*pairs, strict=True))
             return f"type{name}: {_listed(types)} → {_listed(other_types)}"
         if is_source(node):
-            return "contents" if node.op == CONSTANT and self._data_differ(node, other) else ""
-        if self._left.literals[node.id] != self._right.literals[other.id]:
-            return f"arguments: {_arguments(node)} → {_arguments(other)}"
+            is_other_constant = node.op == CONSTANT and self._values.data_differ(node, other)
+            return _CONTENTS if is_other_constant else ""
         if any(map(self._is_rewired, node.operands, other.operands)):
             return "reads other values"
         # A number that Python read is data, but a branch is structure.
@@ -176,54 +226,20 @@ class _Aligner:
             return f"condition: {node.expected} → {other.expected}"
         return f"error: {node.error} → {other.error}" if node.error != other.error else ""
 
-    def _data_differ(self, node: Node, other: Node) -> bool:
-        digests = {self._left.digest(node), self._right.digest(other)}
-        return None not in digests and len(digests) > 1
-
-    def _first_difference(self, changes: list[Change]) -> Change | None:
-        stats, other_stats = self._left.stats, self._right.stats
-        if stats is None or other_stats is None:
-            return None
-        explained = _downstream(self._nodes, {at for change in changes for at in change.nodes})
-        other_explained = _downstream(
-            self._others, {at for change in changes for at in change.other_nodes}
-        )
-        for node_id, other_id in sorted(self._pairs.items()):
-            if node_id in explained or other_id in other_explained:
-                continue
-            node, other = self._nodes[node_id], self._others[other_id]
-            name = f" of {node.label}" if node.label else ""
-            for value, other_value in zip(node.outputs, other.outputs, strict=True):
-                if self._nodes[value.buffer.node].op.startswith(UNINITIALISED):
-                    continue
-                was, now = stats.get(value), other_stats.get(other_value)
-                if was and now and repr(was) != repr(now) and was != now:
-                    return self._change(node_id, f"values{name}: {_range(was)} → {_range(now)}")
-            if is_source(node) and self._data_differ(node, other):
-                return self._change(node_id, f"values{name}, within the same range")
-        return None
-
     def _in_running_order(self, changes: list[Change]) -> list[Change]:
+        """But a constant with other data comes after all changes of structure."""
         latest, follows = -1, []
         for other in self._others:
             latest = self._partners.get(other.id, latest)
             follows.append(latest)
 
-        def position(change: Change) -> tuple[int, int]:
+        def position(change: Change) -> tuple[bool, int, int]:
             if change.node is not None:
-                return change.node, -1
+                return change.detail == _CONTENTS, change.node, -1
             assert change.other_node is not None
-            return follows[change.other_node], change.other_node
+            return False, follows[change.other_node], change.other_node
 
         return sorted(changes, key=position)
-
-
-def _downstream(nodes: list[Node], reached: set[int]) -> set[int]:
-    if reached:
-        for node in nodes[min(reached) :]:
-            if not reached.isdisjoint(node.inputs):
-                reached.add(node.id)
-    return reached
 
 
 def _main(layer: list[Node]) -> Node:
@@ -251,15 +267,3 @@ def _types(node: Node) -> list[Any]:
 
 def _listed(types: list[Any]) -> str:
     return ", ".join(map(str, types))
-
-
-def _arguments(node: Node) -> str:
-    keywords = [f"{name}={format_argument(item)}" for name, item in node.kwargs.items()]
-    return f"({', '.join([*map(format_argument, node.args), *keywords])})"
-
-
-def _range(stats: Stats) -> str:
-    counts = [
-        f"{count} {name}" for name, count in (("NaN", stats.nan), ("inf", stats.inf)) if count
-    ]
-    return ", ".join([f"{stats.min:.9g} to {stats.max:.9g}", *counts])

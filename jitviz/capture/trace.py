@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 import weakref
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ from jitviz.capture.recorder import Record
 from jitviz.capture.state import TracingState
 from jitviz.dialects import dialect_named
 from jitviz.display import Displayable
-from jitviz.errors import UsageError
+from jitviz.errors import JitvizWarning, UsageError
 from jitviz.ir import Graph, Node, Scope, Stats, Value
 from jitviz.runtime.recall import Recall
 from jitviz.runtime.replay import Replay
@@ -106,9 +107,14 @@ class Trace(Displayable):
     def diff(self, other: Trace) -> pd.DataFrame:
         """One row for each difference. What only `other` has is `added`.
 
+        Values are compared only if both have statistics; see `attrs["not_compared"]`.
         `jv.show(self, against=other)` shows the two side by side.
         """
-        return self._alignment(other).to_frame()
+        found = self._alignment(other)
+        if found.not_compared and not found.changes and not found.has_same_data:
+            message = f"The two traces have the same structure. {found.not_compared}"
+            warnings.warn(message, JitvizWarning, stacklevel=2)
+        return found.to_frame()
 
     def save(self, path: FilePath, *, weights: bool = True) -> None:
         """Write a `.jvt` file for `jv.load`. Without `weights` it is only for viewing."""

@@ -4,16 +4,12 @@ A loop's counter would make every pass differ, so the text has a blank for each 
 numbers travel apart. Blank `n` is the character `FIRST_BLANK + n`, which no `repr` leaves bare.
 """
 
-import inspect
-import sys
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jitviz.dialects import dialect_named, library_of_op
-from jitviz.errors import JitvizError
-from jitviz.ir import Kind, Node, Value, map_leaves, values_in
+from jitviz.analysis.arguments import Word, named_arguments
+from jitviz.ir import Node, Value, map_leaves, values_in
 from jitviz.ir.printing import format_argument
 from jitviz.views.source_table import clean
 
@@ -25,15 +21,6 @@ MOST_BLANKS = 32
 
 _NUMBERS = frozenset({int, float, np.int32, np.int64, np.float32, np.float64})
 _PLAIN_LITERALS = frozenset({int, bool, str, type(None), type(...)})
-_names: dict[str, list[str]] = {}
-
-
-@dataclass
-class _Text:
-    text: str
-
-    def __repr__(self) -> str:
-        return self.text
 
 
 def argument_key(argument: Any, reader: int, links: list[int], numbers: list[str]) -> object:
@@ -61,11 +48,11 @@ def argument_key(argument: Any, reader: int, links: list[int], numbers: list[str
 
 
 def argument_rows(node: Node) -> list[Row]:
-    blanks = [_Text(chr(FIRST_BLANK + blank)) for blank in reversed(range(MOST_BLANKS))]
+    blanks = [Word(chr(FIRST_BLANK + blank)) for blank in reversed(range(MOST_BLANKS))]
 
     def stand_in(leaf: Any) -> Any:
         if type(leaf) is Value:
-            return _Text("array")
+            return Word("array")
         return blanks.pop() if type(leaf) in _NUMBERS and blanks else leaf
 
     def row(name: str, argument: Any) -> Row:
@@ -75,31 +62,4 @@ def argument_rows(node: Node) -> list[Row]:
         count = sum(1 for _ in values_in(argument))
         return name, clean(format_argument(map_leaves(argument, stand_in))), count
 
-    names = [*_positional_names(node), *[""] * len(node.args)]
-    named = [*zip(names, node.args, strict=False), *node.kwargs.items()]
-    return [row(clean(name), argument) for name, argument in named]
-
-
-def _positional_names(node: Node) -> list[str]:
-    """As the op's library calls them. A saved trace is not worth importing PyTorch for."""
-    if node.op not in _names:
-        if node.kind is not Kind.OP or library_of_op(node.op) not in sys.modules:
-            return []
-        try:
-            _names[node.op] = _look_up_names(node)
-        except (JitvizError, LookupError, AttributeError, TypeError, ValueError):
-            _names[node.op] = []  # an op of another tool's, or one with no signature
-    return _names[node.op]
-
-
-def _look_up_names(node: Node) -> list[str]:
-    library = library_of_op(node.op)
-    if library not in ("numpy", "torch"):
-        return []
-    function = dialect_named(library).function(node)
-    if library == "torch":
-        from jitviz.dialects.torch.private import schema_of
-
-        return [argument.name for argument in schema_of(function).arguments]
-    parameters = inspect.signature(function).parameters.values()
-    return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]
+    return [row(clean(name), argument) for name, argument in named_arguments(node)]

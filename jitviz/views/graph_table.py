@@ -6,11 +6,13 @@ ids are stored as differences, so a node costs about fifteen bytes of JSON and c
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from jitviz.analysis.cost import flops, output_bytes
-from jitviz.ir import CONSTANT, ArrayType, Graph, Kind, Node, Scope, Value
+from jitviz.ir import CONSTANT, PARAMETER, ArrayType, Graph, Kind, Node, Scope, Value
 from jitviz.ir.printing import format_argument
+from jitviz.storage.arrays import StoredArray, undisturbed
 from jitviz.views.arguments import argument_key, argument_rows
 from jitviz.views.feed import Data
 from jitviz.views.results import group_results
@@ -23,6 +25,8 @@ MOST_PLAIN_INPUTS = 6
 MOST_RESULTS = 6
 LONGEST_ERROR = 2000
 
+_BLAME_MARKER = "<--- HERE"
+
 
 class GraphTable:
     def __init__(self, graph: Graph) -> None:
@@ -32,7 +36,7 @@ class GraphTable:
             name: []
             for name in (
                 *("call", "scope", "stack", "time", "forward", "links", "weights", "notes"),
-                *("numbers", "calls", "types", "scopeParent", "scopeName", "scopeNames"),
+                *("numbers", "learnt", "calls", "types", "scopeParent", "scopeName", "scopeNames"),
             )
         }
         self.columns.update(
@@ -44,6 +48,7 @@ class GraphTable:
         self._types: dict[ArrayType, int] = {}
         self._scope_names: dict[object, int] = {}
         self._unlabelled: list[Node] = []
+        self._unsorted: list[Node] = []  # not yet known as learnt or as other state
         self._results: tuple[object, dict[str, list[Value]]] = None, {}
         self._inputs = 0
         self._consistent = True
@@ -76,6 +81,7 @@ class GraphTable:
         if nodes:
             self._add_nodes(nodes)
         self._add_labels()
+        self._add_learnt()
         self._consistent = True
 
     def results(self) -> dict[str, list[Value]]:
@@ -154,6 +160,8 @@ class GraphTable:
     def _add_weight(self, node: Node) -> None:
         self.weights.add(node.id)
         self.columns["weights"].append(node.id)
+        if node.op == PARAMETER:
+            self._unsorted.append(node)
 
     def _add_inputs(self, inputs: list[Node]) -> None:
         self._inputs += len(inputs)
@@ -198,7 +206,7 @@ class GraphTable:
         elif node.kind in (Kind.INPUT, Kind.CONSTANT):
             self._unlabelled.append(node)
         if node.error:
-            note["error"] = clean(node.error[:LONGEST_ERROR])
+            note["error"] = shortened_error(node.error)
         if node.kind is Kind.GUARD:
             note["expected"] = clean(format_argument(node.expected))
         if node.subgraphs:
@@ -214,6 +222,39 @@ class GraphTable:
                 self.columns["notes"].append((node.id, {"label": clean(node.label)}))
             elif node.op != CONSTANT:
                 self._unlabelled.append(node)
+
+    def _add_learnt(self) -> None:
+        """A parameter gets its array just after it is recorded."""
+        arrays = undisturbed(self.graph.arrays)
+        waiting, self._unsorted = self._unsorted, []
+        for node in waiting:
+            if node.id not in arrays:
+                self._unsorted.append(node)
+            elif _is_learnt(node, arrays[node.id]):
+                self.columns["learnt"].append(node.id)
+
+
+def shortened_error(text: str) -> str:
+    """Keeps the start, which says what is wrong, and the part that says where."""
+    if len(text) <= LONGEST_ERROR:
+        return clean(text)
+    half = LONGEST_ERROR // 2
+    marker = text.find(_BLAME_MARKER, half)
+    end = len(text) if marker < 0 else marker + len(_BLAME_MARKER)
+    kept = text[:end] if end <= LONGEST_ERROR else f"{text[:half]}\n…\n{text[end - half : end]}"
+    return clean(kept) + "\n…" * (end < len(text))
+
+
+def _is_learnt(node: Node, array: Any) -> bool:
+    """As opposed to a buffer, a gradient, an optimiser's state or data. Only PyTorch tells."""
+    if node.outputs[0].type.dtype.startswith(("qint", "quint")):
+        return True
+    if isinstance(array, StoredArray):
+        return not {"parameter", "requires_grad"}.isdisjoint(array.record.flags)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor):
+        return False
+    return isinstance(array, torch.nn.Parameter) or (array.requires_grad and array.is_leaf)
 
 
 def _is_view(node: Node) -> bool:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from traceback import format_exception_only
 from typing import TYPE_CHECKING, Any
 
+from jitviz.analysis.masks import harmed_nodes, masked_nodes
 from jitviz.errors import UsageError
-from jitviz.ir import Graph
+from jitviz.ir import Graph, Kind
 from jitviz.views import values
 from jitviz.views.dot import render_svg
 from jitviz.views.feed import Data, Feed
-from jitviz.views.graph_table import LONGEST_ERROR, Cursor, GraphTable
+from jitviz.views.graph_table import Cursor, GraphTable, shortened_error
 from jitviz.views.outline import MOST_CHUNKS, Outline
 from jitviz.views.picture import to_digraph, to_graph
 from jitviz.views.source_table import clean
@@ -104,7 +105,14 @@ class TraceFeed(GraphFeed):
         return {"graph": rows, "run": run, "notices": list(map(clean, self.trace.notices))}, cursor
 
     def summary(self) -> str:
-        return repr(self.trace)
+        return "\n".join([repr(self.trace), *self.trace.notices])
+
+    def overview(self) -> Data:
+        """The folded graph cannot show the run, so its warnings are kept as text."""
+        overview, error = super().overview(), error_text(self.trace)
+        failure = [] if error is None else [f"The run raised {error}"]
+        overview["notices"] += [*map(clean, self.trace.notices), *failure]
+        return overview
 
     def on_value(
         self,
@@ -113,6 +121,7 @@ class TraceFeed(GraphFeed):
         index: list[int] | None = None,
         row: int = 0,
         column: int = 0,
+        axes: list[int] | None = None,
     ) -> Data:
         if self.running:
             raise UsageError("values can be had once the trace has ended")
@@ -122,18 +131,24 @@ class TraceFeed(GraphFeed):
             array = values.as_numbers(value[output] if isinstance(value, tuple) else value)
             self._inspected = (node, output), array, values.statistics(array)
         _, array, statistics = self._inspected
-        return statistics | {"slice": values.slice_of(array, index or [], row, column)}
+        return statistics | {"slice": values.slice_of(array, index or [], row, column, axes)}
 
     def _find(self) -> Data:
         """What is known only once the run has ended."""
         if self._findings is None:
             findings: Data = {}
-            if (error := self.trace.error) is not None:
-                text = "".join(format_exception_only(error)).strip()
-                findings["error"] = clean(text[:LONGEST_ERROR])
+            graph = self.graph
+            if any(n.kind is Kind.CONSTANT and n.id not in graph.arrays for n in graph.nodes):
+                findings["lacksWeights"] = True
+            if self.trace.error is not None:
+                findings["error"] = error_text(self.trace)
             if self.trace._stats is not None:
-                findings["stats"] = self._stats_columns()
-                findings["nonfinite"] = self.trace._nonfinite_path()
+                findings["nonfinite"] = path = self.trace._nonfinite_path()
+                stats, read_stats = self.trace._stats, self.trace._record.read_stats
+                findings["stats"] = self._stats_columns() | {
+                    "masked": masked_nodes(self.graph, stats),
+                    "harmed": harmed_nodes(self.graph, stats, read_stats, path),
+                }
             self._findings = findings
         return self._findings
 
@@ -153,6 +168,11 @@ class TraceFeed(GraphFeed):
                 lows[node] = low if earlier_low is None else min(low, earlier_low)
                 highs[node] = high if earlier_high is None else max(high, earlier_high)
         return {"min": lows, "max": highs, "counts": counts}
+
+
+def error_text(trace: Trace) -> str | None:
+    error = trace.error
+    return None if error is None else shortened_error("".join(format_exception_only(error)).strip())
 
 
 def trace_feed(trace: Trace, *, against: Trace | None = None) -> Feed:

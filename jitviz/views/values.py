@@ -11,6 +11,7 @@ from jitviz.views.feed import Data
 BINS = 40
 HEAT_ROWS, HEAT_COLUMNS = 96, 128
 TABLE_ROWS, TABLE_COLUMNS = 8, 4
+FEWEST_DIGITS, MOST_DIGITS = 4, 17
 
 
 def as_numbers(value: Any) -> np.ndarray:
@@ -56,13 +57,16 @@ def statistics(array: np.ndarray) -> Data:
 
 
 @np.errstate(all="ignore")
-def slice_of(array: np.ndarray, index: list[int], row: int, column: int) -> Data:
-    """The last two axes at `index`: all as a heat map, and from `row` and `column` as a table."""
+def slice_of(
+    array: np.ndarray, index: list[int], row: int, column: int, axes: list[int] | None = None
+) -> Data:
+    """The plane of two `axes`, by default the last, with every other axis at its `index`.
+
+    All of it comes as a heat map, and one page, from `row` and `column`, as a table.
+    """
     if not array.size:
         return {"rows": 0, "columns": 0, "heat": [], "row": 0, "column": 0, "table": []}
-    leading = [*index, *[0] * array.ndim][: max(array.ndim - 2, 0)]
-    position = tuple(min(max(at, 0), n - 1) for at, n in zip(leading, array.shape, strict=False))
-    plane = np.atleast_2d(array[position])
+    plane = _plane(array, index, axes)
     # A cell of the map is the mean of a block, so that a single NaN still shows.
     heat = _real(plane).astype(np.float64)
     for axis, most in enumerate((HEAT_ROWS, HEAT_COLUMNS)):
@@ -70,15 +74,37 @@ def slice_of(array: np.ndarray, index: list[int], row: int, column: int) -> Data
         starts = np.arange(min(length, most)) * length // min(length, most)
         sizes = np.expand_dims(np.diff(starts, append=length), 1 - axis)
         heat = np.add.reduceat(heat, starts, axis) / sizes
+    width = TABLE_COLUMNS if len(plane) > 1 else TABLE_ROWS * TABLE_COLUMNS  # one row is wrapped
     row = max(min(row, plane.shape[0] - TABLE_ROWS), 0)
-    column = max(min(column, plane.shape[1] - TABLE_COLUMNS), 0)
-    window = plane[row : row + TABLE_ROWS, column : column + TABLE_COLUMNS]
-    digits = ".4g" if plane.dtype.kind in "fc" else ""
+    column = max(min(column, plane.shape[1] - width), 0)
     return {
         "rows": plane.shape[0],
         "columns": plane.shape[1],
         "heat": heat.tolist(),
         "row": row,
         "column": column,
-        "table": [[format(cell, digits) for cell in cells] for cells in window.tolist()],
+        "table": _texts(plane[row : row + TABLE_ROWS, column : column + width]),
     }
+
+
+def _plane(array: np.ndarray, index: list[int], axes: list[int] | None) -> np.ndarray:
+    if array.ndim < 2:
+        return np.atleast_2d(array)
+    axes = axes or [array.ndim - 2, array.ndim - 1]
+    if len(axes) != 2 or len(set(axes).intersection(range(array.ndim))) != 2:
+        raise UsageError(f"a slice needs two of the array's {array.ndim} axes, not {axes}")
+    places = enumerate(zip([*index, *[0] * array.ndim], array.shape, strict=False))
+    position = [min(max(at, 0), length - 1) for axis, (at, length) in places if axis not in axes]
+    return np.moveaxis(array, axes, (-2, -1))[tuple(position)]
+
+
+def _texts(page: np.ndarray) -> list[list[str]]:
+    """With as many digits as it takes for cells that differ to read differently."""
+    if page.dtype.kind not in "fc":
+        return [list(map(str, cells)) for cells in page.tolist()]
+    numbers = page.ravel().tolist()
+    distinct = len(set(map(repr, numbers)))
+    for digits in range(FEWEST_DIGITS, MOST_DIGITS + 1):
+        if len({format(number, f".{digits}g") for number in numbers}) == distinct:
+            break
+    return [[format(cell, f".{digits}g") for cell in cells] for cells in page.tolist()]

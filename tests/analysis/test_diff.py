@@ -9,6 +9,7 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.analysis.sequences import align_sequences
+from jitviz.errors import JitvizWarning
 
 X = np.random.default_rng(0).normal(size=(4, 4))
 
@@ -73,11 +74,50 @@ def test_an_inserted_block_is_one_change_with_its_own_scope():
 
 def test_a_wider_layer_changes_the_ops_that_feel_it():
     old, new = (traced([nn.Linear(4, n), nn.ReLU(), nn.Linear(n, 2)]) for n in (8, 9))
-    assert rows(old.diff(new), "scope", "detail") == [
-        ("0", "type: float32[2, 8] → float32[2, 9]"),
+    frame = old.diff(new)
+    assert rows(frame, "scope", "detail") == [
+        ("0", "type of 0.weight: float32[8, 4] → float32[9, 4]"),
         ("1", "type: float32[2, 8] → float32[2, 9]"),
         ("2", "type of 2.weight: float32[2, 8] → float32[2, 9]"),
     ]
+    assert frame.follows.fillna(-1).tolist() == [-1, 0, 0]
+
+
+def convolutions(stride=1, kernel=3, padding=1, activation=nn.ReLU, eps=1e-5, batch=1):
+    model = nn.Sequential(
+        nn.Conv2d(3, 4, 1),
+        nn.Conv2d(4, 4, kernel, stride, padding),
+        activation(),
+        nn.GroupNorm(2, 4, eps),
+        nn.Flatten(),
+    )
+    return jv.trace(model, torch.ones(batch, 3, 8, 8), stats=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "causes"),
+    [
+        ({"stride": 2}, ["stride: 1 → 2"]),
+        ({"stride": (1, 2)}, ["stride: [1, 1] → [1, 2]"]),
+        ({"stride": 2, "activation": nn.Tanh}, ["stride: 1 → 2", "layer: ReLU → Tanh"]),
+        ({"stride": 2, "eps": 0.1}, ["stride: 1 → 2", "eps: 1e-05 → 0.1"]),
+        ({"batch": 2}, ["type of input: float32[1, 3, 8, 8] → float32[2, 3, 8, 8]"]),
+        (
+            {"kernel": 5, "padding": 2},
+            ["padding: 1 → 2; type of 1.weight: float32[4, 4, 3, 3] → float32[4, 4, 5, 5]"],
+        ),
+    ],
+)
+def test_causes_are_named_and_come_before_new_random_weights(options, causes):
+    frame = convolutions().diff(convolutions(**options))
+    *structure, values = frame.detail[frame.follows.isna()]
+    assert structure == causes
+    assert values.startswith("values of 0.weight") and values == frame.detail.iloc[-1]
+    assert set(frame.follows.dropna()) <= {0}
+
+
+def test_a_keyword_for_a_position_is_no_change():
+    assert jv.trace(lambda x: np.sum(x, 0), X).diff(jv.trace(lambda x: np.sum(x, axis=0), X)).empty
 
 
 def network(x, weights):
@@ -101,8 +141,8 @@ def test_a_numpy_layer_is_one_change_with_its_weight(count):
     ("after", "detail"),
     [
         (lambda a, b: (b - a).sum(0) * 2, "reads other values"),
-        (lambda a, b: (a - b).sum(1) * 2, "arguments: (%2, 0) → (%2, 1)"),
-        (lambda a, b: (a - b).sum(0) * 2.0, "arguments: (%3, 2) → (%3, 2.0)"),
+        (lambda a, b: (a - b).sum(1) * 2, "axis: 0 → 1"),
+        (lambda a, b: (a - b).sum(0) * 2.0, "x2: 2 → 2.0"),
         (lambda a, b: (a + b).sum(0) * 2, "op: numpy.subtract → numpy.add"),
     ],
 )
@@ -121,10 +161,18 @@ def test_statistics_find_the_first_value_that_differs():
     after = copy.deepcopy(before)
     after[2].weight.data[1, 1] += 1e-3
 
-    assert traced(before).diff(traced(after)).empty
+    with pytest.warns(JitvizWarning, match="neither trace has statistics.* 2.weight is known"):
+        assert traced(before).diff(traced(after)).empty
     frame = traced(before, stats=True).diff(traced(after, stats=True))
     assert rows(frame, "change", "scope") == [("changed", "2")]
     assert frame.detail[0].startswith("values of 2.weight")
+    assert frame.attrs["not_compared"] is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_equal_data_needs_no_warning_but_the_frame_tells_what_was_not_compared():
+    frame = traced(layers(), stats=True).diff(traced(layers()))
+    assert frame.empty and "the second trace has no statistics" in frame.attrs["not_compared"]
 
 
 def test_only_a_trace_can_be_compared():

@@ -21,6 +21,7 @@ def test_an_inserted_layer_is_marked_and_selection_is_linked(notebook):
     )
     left, right = view.locator(".jv-half").first, view.locator(".jv-half").last
     expect(view.locator(".jv-totals")).to_have_text("1 difference1 added")
+    expect(view.locator(".jv-side-label")).to_have_text(["Beforebefore", "Afterafter"])
     expect(right.locator(".jv-box.jv-coloured")).to_contain_text(re.compile("tanh.*added"))
     expect(left.locator(".jv-box.jv-coloured")).to_have_count(0)
 
@@ -68,8 +69,52 @@ def test_both_sides_show_the_place_of_a_change_at_one_height(show_offline):
 
 def test_opening_a_scope_opens_its_twin(show_offline):
     view = show_offline(traced_stack(), against=traced_stack())
-    expect(view.locator(".jv-totals")).to_have_text("No differences")
+    expect(view.locator(".jv-totals")).to_have_text("Same structure")
 
     view.get_by_role("button", name="Open blocks.0–11").first.click()
 
     expect(view.locator('.jv-box[data-scope="blocks.3"]')).to_have_count(2)
+
+
+def test_other_weights_are_never_no_differences(show_offline):
+    first, second, x = nn.Linear(4, 4), nn.Linear(4, 4), torch.ones(1, 4)
+
+    view = show_offline(jv.trace(first, x), against=jv.trace(second, x))
+    expect(view.locator(".jv-totals")).to_have_text("Same structure")
+    expect(view.locator(".jv-notice")).to_contain_text(re.compile("not compared.*known to differ"))
+
+    view = show_offline(jv.trace(first, x, stats=True), against=jv.trace(first, x, stats=True))
+    expect(view.locator(".jv-totals")).to_contain_text("No differences")
+    expect(view.locator(".jv-notice")).to_have_count(0)
+
+
+def test_what_follows_from_a_cause_folds_under_it(show_offline):
+    def traced(stride, slope):
+        layers = [nn.Conv2d(1, 1, 1), nn.Conv2d(1, 1, 1, stride), nn.Tanh(), nn.Tanh()]
+        layers += [nn.LeakyReLU(slope) for _ in range(3)]
+        return jv.trace(nn.Sequential(*layers), torch.ones(1, 1, 8, 8), stats=True)
+
+    view = show_offline(traced(1, 0.1), against=traced(2, 0.2))
+    details = view.locator(".jv-what")
+    expect(details).to_contain_text(["stride: 1 → 2", "negative_slope: 0.1 → 0.2", "values of"])
+    expect(details).to_have_count(3)
+    expect(view.locator(".jv-fold")).to_have_text(["2 consequences", "2 more like it"])
+
+    view.get_by_role("button", name="2 consequences").click()
+    view.get_by_role("button", name="Next").click()
+
+    expect(details).to_have_count(5)
+    expect(view.locator(".jv-folded.jv-selected")).to_contain_text("float32[1, 1, 4, 4]")
+
+
+def test_a_failed_side_shows_its_error_and_notices(show_offline):
+    def program(x):
+        return x @ x
+
+    good = jv.trace(program, torch.ones(2, 2), keep=["nothing"])
+    with pytest.raises(RuntimeError):
+        jv.trace(program, torch.ones(2, 3))
+    view = show_offline(good, against=jv.last_trace())
+
+    expect(view.get_by_role("alert")).to_contain_text(re.compile("After: RuntimeError.*x @ x"))
+    expect(view.locator(".jv-notice-list")).to_contain_text("Before: keep='nothing' matches no")

@@ -48,6 +48,30 @@ def test_one_nan_shows_in_a_large_slice():
     assert found["table"][-1][0] == "nan"
 
 
+@pytest.mark.parametrize("axes", [[0, 1], [3, 1], [2, 0], [2, 3]])
+def test_any_two_axes_make_a_slice(axes):
+    array, index = np.arange(120).reshape(2, 3, 5, 4), [1, 2, 3, 1]
+    found = slice_of(array, index, 0, 0, axes)
+    assert (found["rows"], found["columns"]) == tuple(array.shape[axis] for axis in axes)
+    for row, texts in enumerate(found["table"]):
+        for column, text in enumerate(texts):
+            index[axes[0]], index[axes[1]] = row, found["column"] + column
+            assert int(text) == array[tuple(index)]
+
+
+@pytest.mark.parametrize("axes", [[1, 1], [0, 3], [0], [-1, 0]])
+def test_bad_axes_are_refused(axes):
+    with pytest.raises(jv.JitvizError, match="two of the array's 3 axes"):
+        slice_of(np.ones((2, 2, 2)), [], 0, 0, axes)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex128])
+def test_cells_that_differ_read_differently(dtype):
+    array = (1000 + np.arange(4) * 1024 * np.finfo(dtype).eps).astype(dtype)
+    assert len(set(slice_of(array, [], 0, 0)["table"][0])) == len(set(array)) == 4
+    assert slice_of(np.float32([0.1, 1 / 3]), [], 0, 0)["table"] == [["0.1", "0.3333"]]
+
+
 def test_strings_are_refused():
     with pytest.raises(jv.JitvizError, match="no statistics"):
         as_numbers(np.array(["a"]))

@@ -1,22 +1,21 @@
 /** Two graphs side by side, with their differences marked and one selection. */
-import { addStyle, fill, h, scrollWithin } from "../base/dom";
+import { addStyle, fill, h } from "../base/dom";
 import { plural } from "../base/format";
 import type { Host, View } from "../base/view";
 import { typeText } from "../graph/data";
 import type { Item } from "../graph/item";
 import { GraphPane, type GraphUpdate } from "../graph/pane";
+import { failureBanner } from "../trace/failure";
+import { noticeList } from "../trace/parts";
 import traceCss from "../trace/trace.css";
+import { type Change, type ChangeKind, ChangeList, type Pair, TONES } from "./changes";
 import css from "./diff.css";
 
-type ChangeKind = "added" | "removed" | "changed";
-type Pair<Member> = [Member, Member];
-
-interface Change {
-  change: ChangeKind;
-  /** On each side: the node that stands for it, and all that it covers. */
-  node: Pair<number | null>;
-  nodes: Pair<number[]>;
-  detail: string;
+interface Side {
+  /** What the user calls the trace, or "". */
+  variable: string;
+  error: string | null;
+  notices: string[];
 }
 
 /** What `jitviz.views.diff_feed` sends. */
@@ -25,12 +24,15 @@ export interface DiffData {
   /** For each node on the left, its partner's id less its own, or null. */
   shifts: (number | null)[];
   changes: Change[];
+  /** Older notebooks lack these two. */
+  sides?: Pair<Side>;
+  notCompared?: string;
 }
 
-const TONES = { added: "jv-good", removed: "jv-bad", changed: "jv-warn" };
 const KINDS = Object.keys(TONES) as ChangeKind[];
 const SIDES = [0, 1] as const;
-const ROWS = 200;
+const SIDE_NAMES = ["Before", "After"];
+const NOT_KNOWN = "Values were compared only if both traces had statistics.";
 
 export class DiffView implements View<DiffData> {
   private panes = SIDES.map(
@@ -42,9 +44,15 @@ export class DiffView implements View<DiffData> {
   );
   private captions = SIDES.map(() => h("div.jv-caption"));
   private totals = h("div.jv-totals");
-  private list = h("div.jv-changes");
+  private labels = SIDES.map(() => h("span.jv-side-label"));
+  private notices = h("div.jv-notices");
+  private list = new ChangeList((index) => this.pick(index));
   private buttons = [-1, 1].map((step) =>
-    h("button.jv-button", { onclick: () => this.step(step) }, step < 0 ? "Previous" : "Next"),
+    h(
+      "button.jv-button",
+      { onclick: () => this.pick(this.list.step(this.cursor, step)) },
+      step < 0 ? "Previous" : "Next",
+    ),
   );
   private changes: Change[] = [];
   private partners: Pair<Map<number, number>> = [new Map(), new Map()];
@@ -65,29 +73,32 @@ export class DiffView implements View<DiffData> {
     addStyle(css);
     root.append(
       h("div.jv-toolbar", this.totals, h("span.jv-spacer"), this.buttons),
+      this.notices,
       h(
         "div.jv-halves",
         SIDES.map((side) =>
           h(
             "div.jv-half",
-            this.panes[side].breadcrumbs.element,
+            h("div.jv-half-head", this.labels[side], this.panes[side].breadcrumbs.element),
             this.panes[side].element,
             this.captions[side],
           ),
         ),
       ),
-      this.list,
+      this.list.element,
     );
     this.sighting.observe(root);
   }
 
-  update({ graphs, shifts, changes }: DiffData): void {
+  update(data: DiffData): void {
+    const { graphs, shifts, changes } = data;
     const isFirst = !this.panes[0].graph.size;
     const pairs = shifts.flatMap((shift, node) =>
       shift === null ? [] : [[node, node + shift] as const],
     );
     this.partners = [new Map(pairs), new Map(pairs.map(([left, right]) => [right, left]))];
     this.changes = changes;
+    this.list.update(changes);
     for (const side of SIDES) {
       const covered = changes.flatMap(({ nodes }, at) =>
         nodes[side].map((node) => [node, at] as const),
@@ -97,16 +108,8 @@ export class DiffView implements View<DiffData> {
       this.panes[side].flush();
       this.panes[side].paint((ids, item) => this.paint(side, ids, item));
     }
-    const badges = KINDS.map((kind) => {
-      const count = changes.filter(({ change }) => change === kind).length;
-      return (
-        count > 0 &&
-        h("span.jv-badge", { class: TONES[kind] }, `${count.toLocaleString("en")} ${kind}`)
-      );
-    });
-    const title = changes.length ? plural(changes.length, "difference") : "No differences";
-    fill(this.totals, h("span.jv-title", title), badges);
-    for (const element of [...this.buttons, this.list]) element.hidden = !changes.length;
+    this.drawHead(data);
+    for (const element of [...this.buttons, this.list.element]) element.hidden = !changes.length;
     if (isFirst && changes.length) this.showChange(0);
     else this.draw();
   }
@@ -126,11 +129,13 @@ export class DiffView implements View<DiffData> {
   private paint(side: 0 | 1, ids: number[], item: Item) {
     const found = [...new Set(ids.flatMap((node) => this.changeOf[side].get(node) ?? []))];
     if (!found.length) return null;
+    const causes = found.filter((at) => typeof this.changes[at].follows !== "number");
+    if (!causes.length) return { colour: "var(--jv-wire)", note: "follows" };
     const isWhole = ids.every((node) => this.changeOf[side].has(node)) || !item.isGroup;
-    const kind = isWhole ? this.changes[found[0]].change : "changed";
+    const kind = isWhole ? this.changes[causes[0]].change : "changed";
     return {
       colour: `var(--${TONES[kind]})`,
-      note: isWhole ? kind : plural(found.length, "change"),
+      note: isWhole ? kind : plural(causes.length, "change"),
     };
   }
 
@@ -189,46 +194,50 @@ export class DiffView implements View<DiffData> {
     this.host.select(this.panes[0].selection);
   }
 
-  private step(by: number): void {
-    const from = this.cursor < 0 && by < 0 ? 0 : this.cursor;
-    this.pick((from + by + this.changes.length) % this.changes.length);
+  private drawHead({ sides, notCompared = NOT_KNOWN }: DiffData): void {
+    const heads = [...this.list.folds.keys()].map((index) => this.changes[index]);
+    const badges = KINDS.map((kind) => {
+      const count = heads.filter(({ change }) => change === kind).length;
+      return (
+        count > 0 &&
+        h("span.jv-badge", { class: TONES[kind] }, `${count.toLocaleString("en")} ${kind}`)
+      );
+    });
+    const none = notCompared ? "Same structure" : "No differences";
+    const folded = this.changes.length - heads.length;
+    fill(
+      this.totals,
+      h("span.jv-title", heads.length ? plural(heads.length, "difference") : none),
+      badges,
+      folded > 0 && h("span.jv-muted.jv-clip", `and ${folded.toLocaleString("en")} folded`),
+      !heads.length &&
+        !notCompared &&
+        h("span.jv-muted.jv-clip", "Ops were compared by their ranges and counts."),
+    );
+    for (const side of SIDES) {
+      fill(
+        this.labels[side],
+        h("span.jv-badge", SIDE_NAMES[side]),
+        h("b.jv-clip", sides?.[side].variable),
+      );
+    }
+    const failures = sides?.map(({ error }, side) => {
+      const pane = this.panes[side];
+      const show = (nodes: number[]) => pane.pick(nodes);
+      return error && failureBanner(pane.graph, error, show, `${SIDE_NAMES[side]}: `);
+    });
+    const notices = (sides ?? []).flatMap(({ notices }, side) =>
+      notices.map((notice) => `${SIDE_NAMES[side]}: ${notice}`),
+    );
+    fill(this.notices, failures, noticeList([notCompared, ...notices].filter(Boolean)));
   }
 
   private draw(): void {
     for (const side of SIDES) this.drawCaption(side);
-    const first = Math.max(this.cursor, 0) - (Math.max(this.cursor, 0) % ROWS);
-    const rows = this.changes.slice(first, first + ROWS).map(({ change, node, detail }, offset) => {
-      const { graph } = this.panes[node[0] === null ? 1 : 0];
-      const id = node[0] ?? node[1] ?? 0;
-      const frame = graph.frames[graph.stack[id]];
-      const cells = [
-        h("span.jv-badge", { class: TONES[change] }, change),
-        graph.titleOf(id),
-        graph.describeScope(graph.scope[id]).path,
-        frame && graph.placeOf(frame).split("/").at(-1),
-        detail,
-      ];
-      const index = first + offset;
-      const attributes = {
-        onclick: () => this.pick(index),
-        class: index === this.cursor ? "jv-selected" : "",
-      };
-      return h(
-        "tr",
-        attributes,
-        cells.map((cell) => h("td", cell)),
-      );
-    });
-    const more = this.changes.length - rows.length;
-    const { scrollTop } = this.list;
-    fill(
-      this.list,
-      h("table.jv-table", h("tbody", rows)),
-      more > 0 && h("div.jv-notice", `Next and Previous reach ${more.toLocaleString("en")} more.`),
+    this.list.draw(
+      this.panes.map(({ graph }) => graph),
+      this.cursor,
     );
-    this.list.scrollTop = scrollTop;
-    const selected = rows[this.cursor - first];
-    if (selected) scrollWithin(this.list, selected);
   }
 
   private drawCaption(side: 0 | 1): void {
@@ -237,11 +246,7 @@ export class DiffView implements View<DiffData> {
     const node =
       selection.find(isMain) ?? selection.find((id) => !graph.weights.has(id)) ?? selection[0];
     if (node === undefined) {
-      const whose = side ? "The other trace" : "This trace";
-      return fill(
-        this.captions[side],
-        h("span.jv-muted", `${whose}: ${plural(graph.size, "node")}`),
-      );
+      return fill(this.captions[side], h("span.jv-muted", plural(graph.size, "node")));
     }
     const [frame, type] = [graph.frames[graph.stack[node]], graph.typeOf(node)];
     const place = frame && graph.placeOf(frame).split("/").at(-1);

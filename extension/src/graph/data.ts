@@ -79,6 +79,8 @@ export interface GraphUpdate {
   links: number[];
   numbers?: string[];
   weights: number[];
+  /** The weights that their library calls parameters, as opposed to buffers and other state. */
+  learnt?: number[];
   notes: [node: number, note: Note][];
   calls: CallRow[];
   types: ArrayType[];
@@ -130,6 +132,7 @@ export class Graph {
   private numbers: string[] = [];
   /** Weights, constants and views of them: these are drawn inside the nodes that read them. */
   readonly weights = new Set<number>();
+  private learnt = new Set<number>();
   readonly notes = new Map<number, Note>();
   readonly calls: Call[] = [];
   readonly types: ArrayType[] = [];
@@ -167,6 +170,7 @@ export class Graph {
     for (const file of update.files) this.files.push({ ...file, lines: new Map() });
     for (const [file, line, text] of update.lines) this.files[file].lines.set(line, text);
     for (const node of update.weights) this.weights.add(node);
+    for (const node of update.learnt ?? []) this.learnt.add(node);
     for (const [node, note] of update.notes) {
       this.notes.set(node, { ...this.notes.get(node), ...note });
     }
@@ -212,6 +216,14 @@ export class Graph {
   weightOf(node: number): number {
     while (this.callOf(node).operands.length) node = this.links[this.linkStart[node]];
     return node;
+  }
+
+  /** Where no weight is known as learnt, as in NumPy, all count but gradients and optimisers' state. */
+  isParameter(weight: number): boolean {
+    if (this.learnt.size) return this.learnt.has(weight);
+    const { op, kind } = this.callOf(weight);
+    const isOutside = kind !== "op" && op !== "constant";
+    return isOutside && !/\.grad$|\bstate\[/.test(this.notes.get(weight)?.label ?? "");
   }
 
   typeOf(node: number): ArrayType | undefined {

@@ -55,8 +55,8 @@ export function summarise(
   summary.weights = [...weights];
   for (const weight of weights) {
     const size = graph.typeOf(weight)?.size ?? 0;
-    if (graph.callOf(weight).op !== "constant") summary.parameters += size;
-    else if (size) summary.constants += 1;
+    if (graph.isParameter(weight)) summary.parameters += size;
+    else if (size && graph.callOf(weight).op === "constant") summary.constants += 1;
   }
   return summary;
 }

@@ -2,7 +2,7 @@
 import { formatBytes, formatCount, formatNumber, formatTime } from "../base/format";
 import type { Item } from "../graph/item";
 import type { GraphPane, Painter } from "../graph/pane";
-import type { Stats } from "./run";
+import { harmTest, type Run, type Stats } from "./run";
 
 export const MEASURES = {
   kind: "Kind of op",
@@ -38,16 +38,22 @@ function byAmount(
   };
 }
 
-function byMagnitude(pane: GraphPane, stats: Stats): Painter {
+/** Masks count for nothing here: neither their infinities nor their huge numbers. */
+function byMagnitude(pane: GraphPane, run: Run, stats: Stats): Painter {
+  const [isHarmed, masked] = [harmTest(run), new Set(stats.masked)];
   const ownNodes = (item: Item) =>
     item.kind === "node" ? [item.node] : pane.outline.nodesOf(item);
-  const largest = (item: Item) =>
-    ownNodes(item).reduce((most, n) => Math.max(most, -(stats.min[n] ?? 0), stats.max[n] ?? 0), 0);
+  const sizeOf = (node: number) => {
+    const [min, max] = [stats.min[node] ?? 0, stats.max[node] ?? 0];
+    if (!masked.has(node)) return Math.max(-min, max);
+    return min === max ? 0 : Math.abs(max);
+  };
+  const largest = (item: Item) => ownNodes(item).reduce((most, n) => Math.max(most, sizeOf(n)), 0);
   const range = relative(pane, largest);
   return (_, item) => {
-    const counts = ownNodes(item).flatMap((node) => stats.counts[node]?.[0] ?? []);
-    if (counts.length)
-      return { colour: "var(--jv-bad)", note: counts.some(Boolean) ? "NaN" : "inf" };
+    const nodes = ownNodes(item);
+    const nans = nodes.filter(isHarmed).flatMap((node) => stats.counts[node]?.[0] ?? []);
+    if (nans.length) return { colour: "var(--jv-bad)", note: nans.some(Boolean) ? "NaN" : "inf" };
     const value = largest(item);
     if (!value) return null;
     const { least, most } = range();
@@ -56,7 +62,7 @@ function byMagnitude(pane: GraphPane, stats: Stats): Painter {
   };
 }
 
-export function painterFor(measure: Measure, pane: GraphPane, stats?: Stats): Painter | null {
+export function painterFor(measure: Measure, pane: GraphPane, run: Run | null): Painter | null {
   const summary = (item: Item) => pane.outline.summaryOf(item);
   switch (measure) {
     case "time":
@@ -66,7 +72,7 @@ export function painterFor(measure: Measure, pane: GraphPane, stats?: Stats): Pa
     case "flops":
       return byAmount(pane, (item) => summary(item).flops, formatCount);
     case "magnitude":
-      return stats ? byMagnitude(pane, stats) : null;
+      return run?.stats ? byMagnitude(pane, run, run.stats) : null;
     case "kind":
       return null;
   }

@@ -7,8 +7,9 @@ import { type GraphUpdate, typeText } from "../graph/data";
 import { namesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
+import { errorText } from "./failure";
 import { type Fact, facts, nodeLink, nodeList, section } from "./parts";
-import type { Run } from "./run";
+import { harmTest, type Run } from "./run";
 import { SourceSection } from "./source";
 import { ValueSection } from "./value";
 import { replayDetails } from "./verdict";
@@ -208,7 +209,10 @@ export class Details {
     const harm = [
       nan && `${nan.toLocaleString("en")} NaN`,
       inf && `${inf.toLocaleString("en")} infinite`,
-    ];
+    ]
+      .filter(Boolean)
+      .join(", ");
+    const isHarmed = !!harm && !!run && harmTest(run)(node);
     const cost = [
       call.flops && `${formatCount(call.flops)} FLOPs`,
       call.bytes && formatBytes(call.bytes),
@@ -228,7 +232,7 @@ export class Details {
     );
     return [
       heading(graph.titleOf(node), call.op + (call.stage ? " · backward" : ""), `node ${node}`),
-      note.error && h("div.jv-notice.jv-bad.jv-message", note.error),
+      note.error && h("div.jv-notice.jv-bad", errorText(note.error)),
       typeof meaning === "string" && h("div.jv-notice", meaning),
       facts([
         note.expected && ["Gave", note.expected],
@@ -248,7 +252,7 @@ export class Details {
           [formatTime(graph.time[node]), ...cost].filter(Boolean).join(" · "),
         ],
         typeof min === "number" && ["Range", `${formatNumber(min)} to ${formatNumber(max ?? min)}`],
-        nan + inf && ["Not finite", h("span.jv-alarm", harm.filter(Boolean).join(", "))],
+        harm && ["Not finite", h("span", { class: isHarmed ? "jv-alarm" : "" }, harm)],
       ]),
       source?.[0],
       subgraphs && section("Subgraphs", subgraphs),

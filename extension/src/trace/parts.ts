@@ -38,3 +38,9 @@ export function nodeList(pane: GraphPane, nodes: number[]): Child {
   const more = nodes.length - rows.length;
   return [rows, more > 0 && h("div.jv-muted", `and ${more.toLocaleString("en")} more`)];
 }
+
+/** Many notices scroll, so that they leave the graph its room. */
+export function noticeList(notices: string[]): Child {
+  const rows = notices.map((notice) => h("div.jv-notice.jv-warn.jv-message", notice));
+  return rows.length > 0 && h("div.jv-notice-list", rows);
+}

@@ -6,6 +6,10 @@ export interface Stats {
   max: (number | null)[];
   /** By node id, where they are not both 0. */
   counts: Record<number, [nan: number, inf: number] | undefined>;
+  /** The nodes whose NaN or infinity does harm. Older notebooks lack this, and `masked`. */
+  harmed?: number[];
+  /** The nodes whose least number is a mask, such as -1e9. */
+  masked?: number[];
 }
 
 export interface Run {
@@ -15,6 +19,8 @@ export interface Run {
   openScope: number | null;
   obstacles: [reason: string, node: number | null][];
   error?: string;
+  /** As a file that was saved without them does. */
+  lacksWeights?: boolean;
   stats?: Stats;
   /** From where harmful NaN or infinity is born, to a result. */
   nonfinite?: number[];
@@ -25,4 +31,10 @@ export interface TraceData {
   /** Null for a graph that did not run here. */
   run: Run | null;
   notices: string[];
+}
+
+/** Tells whether a node's NaN or infinity does harm, as a mask's does not. */
+export function harmTest({ stats, nonfinite }: Run): (node: number) => boolean {
+  const harmed = new Set(stats?.harmed ?? nonfinite);
+  return (node) => harmed.has(node);
 }

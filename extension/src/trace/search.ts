@@ -1,75 +1,10 @@
-/** Finds nodes by op, name, scope, type or source text. */
+/** The search box, and its list of matches. */
 import { fill, h, icon, scrollWithin } from "../base/dom";
-import { type Graph, shapeText, typeText } from "../graph/data";
+import { type Graph, shapeText } from "../graph/data";
 import type { GraphPane } from "../graph/pane";
+import { findNodes } from "./query";
 
 const ROWS = 40;
-const FIELD = /^(op|scope|shape|source):(.*)$/;
-
-/** `(1, 7, 768)`, `1x7x768` and `1×7×768` all read alike. */
-function normalise(text: string): string {
-  return text
-    .toLowerCase()
-    .replace(/(?<=\d)(\s*[,×]\s*|x)(?=\d)/g, "×")
-    .replace(/[([](\d+(?:×\d+)*),?[)\]]/g, " $1 ");
-}
-
-/** How well each node matches one word: 0 not at all, 1 by its surroundings, 2 by its own name. */
-function matcher(graph: Graph, word: string): (node: number) => number {
-  const [, field, term = word] = FIELD.exec(word) ?? [];
-  const isShape = /^\d+(×\d+)*$/.test(term);
-  // `64` should find 8×64, but not 640.
-  const test = isShape ? new RegExp(`(?<!\\w)${term}(?!\\d)`) : null;
-  const within = (name: string) => (text: string) =>
-    (!field || field === name) && (test?.test(normalise(text)) ?? normalise(text).includes(term));
-
-  // Each table is searched once, however many nodes share its rows.
-  const types = graph.types.map(typeText).map(within("shape"));
-  const calls = graph.calls.map(
-    (call) => within("op")(call.op) || call.outputs.some((t) => types[t]),
-  );
-  const names = graph.scopeNames.map(({ path, type }) => within("scope")(`${path} ${type}`));
-  const scopes: boolean[] = [];
-  graph.scopeParent.forEach((parent, scope) => {
-    scopes.push(names[graph.scopeName[scope]] || (parent > 0 && scopes[parent]));
-  });
-  const lines = graph.frames.map((frame) =>
-    within("source")(`${graph.textOf(frame)} ${isShape ? "" : graph.placeOf(frame)}`),
-  );
-  // A stack matches by its innermost line, and by the user's innermost.
-  const ownLines: boolean[] = [];
-  graph.frames.forEach(({ file, caller }, index) => {
-    ownLines.push(graph.files[file].own ? lines[index] : (ownLines[caller] ?? false));
-  });
-  const labelled = new Set<number>();
-  for (const [node, { label }] of graph.notes) if (label && within("op")(label)) labelled.add(node);
-
-  return (node) => {
-    if (calls[graph.call[node]] || (labelled.size && labelled.has(node))) return 2;
-    const stack = graph.stack[node];
-    return Number(scopes[graph.scope[node]] || (stack >= 0 && (lines[stack] || ownLines[stack])));
-  };
-}
-
-/** The nodes that match every word, those that match by name first, and weights last. */
-export function findNodes(graph: Graph, query: string): number[] {
-  const words = normalise(query).replace(/:\s+/g, ":").split(/\s+/).filter(Boolean);
-  if (!words.length) return [];
-  const matchers = words.map((word) => matcher(graph, word));
-  const [best, others, weights]: number[][] = [[], [], []];
-  for (let node = 0; node < graph.size; node++) {
-    let [least, most] = [2, 0];
-    for (const matches of matchers) {
-      const score = matches(node);
-      least = Math.min(least, score);
-      most = Math.max(most, score);
-    }
-    if (!least) continue;
-    if (graph.weights.size && graph.weights.has(node)) weights.push(node);
-    else (most === 2 ? best : others).push(node);
-  }
-  return best.concat(others, weights);
-}
 
 export class Search {
   readonly input = h("input", {

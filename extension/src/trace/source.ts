@@ -47,20 +47,38 @@ export class SourceSection {
     const show = (frame: Frame) => {
       rows.forEach((row, index) => row.classList.toggle("jv-selected", frames[index] === frame));
       this.showListing(source, frame, frame === picked ? [] : marks);
+      const own = frames.find(({ file }) => graph.files[file].own);
+      if (own && !graph.files[frame.file].own) source.prepend(...this.ownLine(own));
     };
     show(picked ?? frames[0]);
     return [source, section("Call stack", rows)];
   }
 
+  /** A library's line says little without the user's that led to it. */
+  private ownLine(frame: Frame): HTMLElement[] {
+    const text = this.pane.graph.textOf(frame);
+    return [this.heading(frame, "Your line, "), h("div.jv-own-line.jv-mono.jv-message", text)];
+  }
+
+  private heading({ file, line }: Frame, lead = ""): HTMLElement {
+    const { host } = this;
+    const { path, title } = this.pane.graph.files[file];
+    const open = () => host.openSource?.({ path, title, line });
+    return h(
+      "div.jv-heading",
+      h("span.jv-clip", { title: path }, `${lead}${title.split("/").at(-1)}:${line}`),
+      h("span.jv-spacer"),
+      host.openSource && h("button.jv-link", { onclick: open }, lead ? "Go there" : "Go to source"),
+    );
+  }
+
   private showListing(parent: HTMLElement, frame: Frame, marks: Frame[]): void {
-    const { pane, host } = this;
+    const { pane } = this;
     const { graph } = pane;
-    const { path, title, lines } = graph.files[frame.file];
+    const { lines } = graph.files[frame.file];
     const linesOf = (frames: Frame[]) =>
       frames.filter((f) => f.file === frame.file).map((f) => f.line);
     const near = [...lines].filter(([line]) => Math.abs(line - frame.line) <= CONTEXT_LINES);
-    const place = `${title.split("/").at(-1)}:${frame.line}`;
-    const open = () => host.openSource?.({ path, title, line: frame.line });
     const onPick = (line: number) => {
       this.picking = { ...frame, line };
       pane.pick(nodesAt(graph, frame.file, line));
@@ -68,12 +86,7 @@ export class SourceSection {
     };
     fill(
       parent,
-      h(
-        "div.jv-heading",
-        h("span.jv-clip", { title: path }, place),
-        h("span.jv-spacer"),
-        host.openSource && h("button.jv-link", { onclick: open }, "Go to source"),
-      ),
+      this.heading(frame),
       near.length
         ? listing(
             near.sort(([a], [b]) => a - b),

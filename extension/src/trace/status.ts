@@ -1,22 +1,28 @@
 /** The line under a trace's graph, and the notices above it. */
 import { fill, h } from "../base/dom";
 import { formatCount, formatTime, plural } from "../base/format";
+import type { Graph } from "../graph/data";
 import type { GraphPane } from "../graph/pane";
+import { failureBanner, linesOf } from "./failure";
+import { noticeList } from "./parts";
 import type { Run, TraceData } from "./run";
-import { replayVerdict } from "./verdict";
+import { NO_OPS, replayVerdict } from "./verdict";
 
 const STOPPED = "The kernel stopped, or is out of reach. This is the graph so far.";
 const SAVED_EARLY =
   "This was saved before the run ended. A cell that is still running shows its graph when it ends.";
 
-/** In a run that failed, the last node with an error is the one that ended it. */
-export function failurePoint({ graph }: GraphPane): number[] {
-  const failed = [...graph.notes].findLast(([, note]) => note.error)?.[0];
-  return failed === undefined ? [] : [failed];
+/** Of the whole graph, whichever pass is shown. */
+function countParameters(graph: Graph): number {
+  let count = 0;
+  for (const weight of graph.weights) {
+    if (graph.isParameter(weight)) count += graph.typeOf(weight)?.size ?? 0;
+  }
+  return count;
 }
 
 export class Status {
-  readonly notices = h("div");
+  readonly notices = h("div.jv-notices");
   readonly element = h("div.jv-status");
   private look = "";
 
@@ -28,10 +34,10 @@ export class Status {
 
   draw({ run, notices }: Omit<TraceData, "graph">, connected: boolean): void {
     const { graph, outline } = this.pane;
-    const { parameters } = outline.summaryOf(outline.root);
+    const parameters = countParameters(graph);
     const time = outline.timeOf(outline.root);
     const live = !!run?.running && connected;
-    const verdict = run && !run.running && replayVerdict(this.pane, run);
+    const verdict = run && !run.running && replayVerdict(graph, run);
     const open = live && run?.openScope ? graph.describeScope(run.openScope).path : "";
     fill(
       this.element,
@@ -49,15 +55,18 @@ export class Status {
         ),
     );
     const lost = !!run?.running && !connected;
-    const look = JSON.stringify([notices, lost, run?.error, run?.nonfinite?.[0]]);
+    // The kernel's own notice says better why there are none.
+    const isEmpty = verdict && verdict.why === NO_OPS && !notices.length;
+    const look = JSON.stringify([notices, lost, isEmpty, run?.error, run?.nonfinite?.[0]]);
     if (look === this.look) return;
     this.look = look;
     fill(
       this.notices,
       lost && h("div.jv-notice.jv-warn", this.hadKernel ? STOPPED : SAVED_EARLY),
-      notices.map((notice) => h("div.jv-notice.jv-warn", notice)),
-      run?.error && this.alarm(run.error.split("\n")[0], failurePoint(this.pane)),
+      run?.error && failureBanner(graph, run.error, (nodes) => this.pane.pick(nodes)),
       !!run?.nonfinite?.length && this.nonfinite(run, run.nonfinite),
+      isEmpty && h("div.jv-notice.jv-warn", NO_OPS),
+      noticeList(notices),
     );
   }
 
@@ -69,12 +78,15 @@ export class Status {
     const verb =
       kind !== "op" ? "came in with" : stage ? "starts in the backward pass, in" : "starts in";
     const place = kind === "op" && frame ? `, at ${graph.placeOf(frame)}` : "";
-    return this.alarm(`${what} ${verb} ${graph.titleOf(birth)}${place}`, [birth]);
-  }
-
-  private alarm(text: string, nodes: number[]): HTMLElement {
-    const show = h("button.jv-link", { onclick: () => this.pane.pick(nodes) }, "Show");
-    const message = h("span.jv-clip", { title: text }, text);
-    return h("div.jv-notice.jv-bad.jv-pair", { role: "alert" }, message, nodes.length > 0 && show);
+    return h(
+      "div.jv-notice.jv-bad",
+      { role: "alert" },
+      h(
+        "div.jv-pair",
+        h("span.jv-message", `${what} ${verb} ${graph.titleOf(birth)}${place}`),
+        h("button.jv-link", { onclick: () => this.pane.pick([birth]) }, "Show"),
+      ),
+      kind === "op" && frame && !graph.files[frame.file].own && linesOf(graph, birth),
+    );
   }
 }

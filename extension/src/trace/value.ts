@@ -3,16 +3,16 @@ import { fill, h, svg } from "../base/dom";
 import { formatNumber } from "../base/format";
 import type { Host } from "../base/view";
 import { facts } from "./parts";
-
-interface Slice {
-  rows: number;
-  columns: number;
-  /** Null where a block is not finite. */
-  heat: (number | null)[][];
-  row: number;
-  column: number;
-  table: string[][];
-}
+import {
+  axisMenus,
+  heatMap,
+  indexFields,
+  pager,
+  type Slice,
+  type SliceQuery,
+  stepper,
+  table,
+} from "./slice";
 
 interface Value {
   shape: number[];
@@ -32,15 +32,15 @@ interface Value {
 const DELAY_MS = 150;
 /** So few numbers read better than any picture of them. */
 const FEW = 8;
-const NEGATIVE = [61, 123, 224];
-const POSITIVE = [242, 122, 47];
-const NOT_FINITE = [220, 20, 120, 255];
+const FIRST_SLICE = { axes: null, index: [], row: 0, column: 0 };
 
 function histogram({ histogram: counts, min = 0, max = 0 }: Value): HTMLElement {
+  const lead = Math.log10(Math.max(-min, max) / (max - min));
+  const digits = Number.isFinite(lead) ? Math.min(Math.max(Math.ceil(lead) + 2, 4), 17) : 4;
   const most = Math.max(...counts);
   const bars = counts.map((count, bin) => {
     const height = count ? Math.max(count / most, 0.03) : 0;
-    const from = formatNumber(min + (max / counts.length - min / counts.length) * bin, 3);
+    const from = formatNumber(min + (max / counts.length - min / counts.length) * bin, digits);
     const rect = { x: bin + 0.08, y: 1 - height, width: 0.84, height };
     return svg("rect", rect, svg("title", `${count.toLocaleString("en")} from ${from}`));
   });
@@ -48,47 +48,17 @@ function histogram({ histogram: counts, min = 0, max = 0 }: Value): HTMLElement 
   return h(
     "div",
     svg("svg.jv-histogram", frame, { role: "img", "aria-label": "Histogram" }, bars),
-    h("div.jv-pair.jv-muted.jv-small", h("span", formatNumber(min)), h("span", formatNumber(max))),
-  );
-}
-
-function heatMap({ heat, rows, columns }: Slice, onPick: (row: number, column: number) => void) {
-  const [height, width] = [heat.length, heat[0].length];
-  const canvas = h("canvas.jv-heat", { width, height, role: "img", "aria-label": "Heat map" });
-  const cells = heat.flat();
-  const largest = cells.reduce<number>((most, cell) => Math.max(most, Math.abs(cell ?? 0)), 0) || 1;
-  // Zero is transparent, so the map suits both themes.
-  const pixels = cells.flatMap((cell) =>
-    cell === null
-      ? NOT_FINITE
-      : [...(cell < 0 ? NEGATIVE : POSITIVE), 255 * (Math.abs(cell) / largest) ** 0.7],
-  );
-  canvas.getContext("2d")?.putImageData(new ImageData(new Uint8ClampedArray(pixels), width), 0, 0);
-  canvas.style.aspectRatio = String(Math.min(Math.max(columns / rows, 1.6), rows > 1 ? 4 : 12));
-  canvas.title = "Blue is negative, orange positive, magenta not finite. Click to see the numbers.";
-  canvas.onclick = ({ offsetX, offsetY }) => {
-    const row = Math.floor((offsetY / canvas.clientHeight) * rows);
-    onPick(row, Math.floor((offsetX / canvas.clientWidth) * columns));
-  };
-  return canvas;
-}
-
-function table({ table: cells, row, column }: Slice): HTMLElement {
-  const cell = (text: string) => h("td", { class: /nan|inf/.test(text) ? "jv-alarm" : "" }, text);
-  return h(
-    "table.jv-numbers",
     h(
-      "tr",
-      h("th"),
-      cells[0].map((_, offset) => h("th", column + offset)),
+      "div.jv-pair.jv-muted.jv-small",
+      h("span", formatNumber(min, digits)),
+      h("span", formatNumber(max, digits)),
     ),
-    cells.map((texts, offset) => h("tr", h("th", row + offset), texts.map(cell))),
   );
 }
 
 export class ValueSection {
-  readonly element = h("div.jv-value");
-  private query = { output: 0, index: [] as number[], row: 0, column: 0 };
+  readonly element = h("div.jv-value", { tabindex: -1 });
+  private query: SliceQuery & { output: number } = { output: 0, ...FIRST_SLICE };
   private asTable = false;
   private requests = 0;
 
@@ -118,35 +88,18 @@ export class ValueSection {
     }
   }
 
-  private stepper(label: string, at: number, length: number, change: (to: number) => void) {
-    const input = h("input.jv-field.jv-index", { type: "number", min: 0, max: length - 1 });
-    input.value = String(at);
-    input.ariaLabel = label;
-    input.title = `${label}, from 0 to ${length - 1}`;
-    input.oninput = () => {
-      if (input.value) change(Math.min(Math.max(Math.trunc(+input.value), 0), length - 1));
-    };
-    return input;
-  }
-
   private show(value: Value): void {
     const { shape, slice, nan, inf, zeros } = value;
     const size = shape.reduce((a, b) => a * b, 1);
-    const { output, index } = this.query;
-    const axes = shape.slice(0, -2).map((length, axis) => {
-      const change = (to: number) => shape.map((_, a) => (a === axis ? to : (index[a] ?? 0)));
-      const at = index[axis] ?? 0;
-      const field = this.stepper(`Axis ${axis}`, at, length, (to) =>
-        this.fetch({ index: change(to) }),
-      );
-      return [length > 1 ? field : "0", ", "];
-    });
+    const { query } = this;
+    const ask = (change: Partial<SliceQuery>) => void this.fetch(change);
     const mode = (label: string, asTable: boolean) => {
       const onclick = () => {
         this.asTable = asTable;
         this.show(value);
       };
-      return h("button", { "aria-pressed": String(this.asTable === asTable), onclick }, label);
+      const pressed = String(this.asTable === asTable);
+      return h("button", { "aria-pressed": pressed, "aria-label": label, onclick }, label);
     };
     const zoomIn = (row: number, column: number) => {
       this.asTable = true;
@@ -154,13 +107,13 @@ export class ValueSection {
     };
     const isTiny = slice.table.length === slice.rows && slice.table[0]?.length === slice.columns;
     const alarm = (count: number) => h("span.jv-alarm", count.toLocaleString("en"));
-    const pickOutput = (to: number) => this.fetch({ output: to, index: [], row: 0, column: 0 });
+    const pickOutput = (to: number) => this.fetch({ output: to, ...FIRST_SLICE });
     const focused =
       this.element.contains(document.activeElement) && document.activeElement?.ariaLabel;
     fill(
       this.element,
       facts([
-        this.outputs > 1 && ["Output", this.stepper("Output", output, this.outputs, pickOutput)],
+        this.outputs > 1 && ["Output", stepper("Output", query.output, this.outputs, pickOutput)],
         value.complex && ["Complex", "statistics are of magnitudes"],
         size === 1 && ["Value", slice.table[0][0]],
         size === 0 && ["Value", "empty"],
@@ -177,16 +130,19 @@ export class ValueSection {
         size > FEW && value.histogram.length > 0 && histogram(value),
         h(
           "div.jv-slice-bar",
-          h("span.jv-mono", "[", axes, shape.length > 1 ? ":, :]" : ":]"),
+          indexFields(shape, query, ask),
           h("span.jv-spacer"),
           !isTiny && h("div.jv-segments", mode("Map", false), mode("Table", true)),
         ),
+        axisMenus(shape, query, ask),
         (isTiny ? size > FEW : !this.asTable) && heatMap(slice, zoomIn),
-        (isTiny || this.asTable) && table(slice),
+        (isTiny || this.asTable) && [table(slice), pager(slice, ask)],
       ],
     );
-    for (const input of this.element.querySelectorAll("input")) {
-      if (input.ariaLabel === focused) input.focus({ preventScroll: true });
-    }
+    if (!focused) return;
+    // Without the focus, keys would go to the notebook.
+    const controls = [...this.element.querySelectorAll<HTMLElement>("[aria-label]:enabled")];
+    const same = controls.find((control) => control.ariaLabel === focused);
+    (same ?? this.element).focus({ preventScroll: true });
   }
 }

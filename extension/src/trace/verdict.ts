@@ -1,19 +1,32 @@
 /** Whether a trace replays, at a glance and in full. */
 import { type Child, h } from "../base/dom";
 import { plural } from "../base/format";
+import type { Graph, NodeKind } from "../graph/data";
 import type { GraphPane } from "../graph/pane";
 import { nodeLink, nodeList, section } from "./parts";
 import type { Run } from "./run";
 
-export function replayVerdict(
-  pane: GraphPane,
-  run: Run,
-): { text: string; tone: string; why: string } {
-  const { guards, escapes } = pane.outline.summaryOf(pane.outline.root);
+export const NO_OPS =
+  "No op was recorded. jitviz sees ops on PyTorch tensors, and on NumPy arrays that are " +
+  "arguments or the cell's variables. It cannot see what pandas or compiled code does inside.";
+
+/** Of the whole graph, whichever pass is shown. */
+export function countKinds(graph: Graph): Record<NodeKind, number> {
+  const counts = { input: 0, constant: 0, op: 0, guard: 0, escape: 0 };
+  for (const call of graph.call) counts[graph.calls[call].kind] += 1;
+  return counts;
+}
+
+export function replayVerdict(graph: Graph, run: Run): { text: string; tone: string; why: string } {
+  const { op: ops, guard: guards, escape: escapes } = countKinds(graph);
   if (run.error || run.obstacles.length) {
     const why = run.obstacles.length ? "" : "The traced code raised before it was done.";
     return { text: "Does not replay", tone: "jv-bad", why };
   }
+  if (run.lacksWeights) {
+    return { text: "For viewing only", tone: "jv-warn", why: "Its file lacks the weights." };
+  }
+  if (!ops) return { text: "No ops recorded", tone: "jv-warn", why: NO_OPS };
   if (escapes) {
     const why = "Data left for code that jitviz cannot see, so replay needs that data unchanged.";
     return {
@@ -36,7 +49,7 @@ export function replayDetails(pane: GraphPane, run: Run | null): Child {
     const nodes = graph.where(test);
     return nodes.length > 0 && section(title, nodeList(pane, nodes));
   };
-  const verdict = run && !run.running && replayVerdict(pane, run);
+  const verdict = run && !run.running && replayVerdict(graph, run);
   return [
     verdict &&
       section(

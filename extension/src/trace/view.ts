@@ -4,10 +4,11 @@ import type { Host, View } from "../base/view";
 import { type GraphUpdate, GraphPane } from "../graph/pane";
 import { type Measure, MEASURES, painterFor } from "./colouring";
 import { Details } from "./details";
+import { failurePoint } from "./failure";
 import type { TraceData } from "./run";
 import { Scopes } from "./scopes";
 import { Search } from "./search";
-import { failurePoint, Status } from "./status";
+import { Status } from "./status";
 import css from "./trace.css";
 
 type Tab = "Scopes" | "Details";
@@ -118,7 +119,7 @@ export class TraceView implements View<TraceData> {
   }
 
   private repaint(): void {
-    this.pane.paint(painterFor(this.colour.value as Measure, this.pane, this.data.run?.stats));
+    this.pane.paint(painterFor(this.colour.value as Measure, this.pane, this.data.run));
   }
 
   private draw(): void {
@@ -158,7 +159,7 @@ export class TraceView implements View<TraceData> {
 
   private openAtFault(): void {
     const { run } = this.data;
-    const fault = run?.error ? failurePoint(this.pane) : (run?.nonfinite?.slice(0, 1) ?? []);
+    const fault = run?.error ? failurePoint(this.pane.graph) : (run?.nonfinite?.slice(0, 1) ?? []);
     if (this.openedAtFault || !fault.length) return;
     this.openedAtFault = true;
     if (!this.pane.selection.length) this.pane.pick(fault);

@@ -59,6 +59,11 @@ def find(name: str | None, key: str | None) -> Found | None:
     return next(named, None) or next((item for item in found if item.key == key), None)
 
 
+def variable_of(obj: object) -> str:
+    """What the user calls `obj` in the notebook, or "" where that is not known."""
+    return _names({id(obj)}).get(id(obj), [""])[0] if get_ipython() else ""
+
+
 def _kind_of(obj: object) -> str:
     return next((cls.__name__ for cls in type(obj).__mro__ if cls.__name__ in FEEDS), "")
 
