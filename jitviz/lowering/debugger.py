@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from jitviz.display import Displayable
-from jitviz.errors import UsageError
+from jitviz.errors import JitvizError, UsageError
 from jitviz.lowering.accuracy import distance
-from jitviz.lowering.backend import Inputs
 from jitviz.lowering.compiled import CompiledMethod
 from jitviz.lowering.debug_info import SOURCE_COLUMNS, frame_of
+from jitviz.lowering.kept_samples import Sample
+from jitviz.lowering.rounds import Round, rounds_of
 from jitviz.lowering.selection import as_targets, matching
 from jitviz.lowering.values import CallValues
 
@@ -25,18 +27,13 @@ Handles = tuple[int, ...]
 class Debugger(Displayable):
     """Made by `low.debug`. Each move returns `current`. It never changes the call's arguments."""
 
-    def __init__(self, module: LoweredModule, method: CompiledMethod, inputs: Inputs) -> None:
-        self._module = module
-        self._method = method
-        self._inputs = inputs
-        self._call = module._last_call  # whose arguments `inputs` are
-        self._kernels = [k for k in module.debug_info._kernels if k.method == method.name]
-        self._values = CallValues(method.source, inputs)
-        self._breakpoints: dict[int | str, set[int]] = {}  # each with the handles that it names
+    def __init__(self, module: LoweredModule, method: str, sample: Sample) -> None:
+        self._original = module  # its view may move it to another lowering
+        self._breakpoints: dict[int | str, list[Round]] = {}
         self._stops_at_nonfinite = False
         self._tolerance: float | None = None
         self._version = 0  # goes up at each change
-        self.restart()
+        self._load(module, method, sample)
 
     @property
     def current(self) -> Handles | None:
@@ -59,24 +56,29 @@ class Debugger(Displayable):
         return tuple(self._breakpoints)
 
     def break_at(self, target: int | str) -> None:
-        """Stop before a handle's kernel, or on entering a scope glob or a "file:line"."""
+        """Stop before a handle's kernel, or each time it enters a scope glob or a "file:line"."""
         for item in as_targets(target):
             handles = matching(item, self._module._recipe.places)
             if not any(handles.intersection(kernel.handles) for kernel in self._kernels):
                 fates = {self._module.debug_info._fates[handle] for handle in handles}
                 fate = " or ".join(sorted(fates - {"kernel"})) or "in another method"
                 raise UsageError(f"{item!r} is in no kernel of this call: it is {fate}")
-            self._breakpoints[item] = handles
+            places = self._module._recipe.places
+            self._breakpoints[item] = rounds_of(item, {h: places[h].node for h in handles})
         self._version += 1
 
     def break_on_nonfinite(self, enabled: bool = True) -> None:
-        """Stop after the first kernel that gives NaN or infinity where the source does not."""
+        """Stop after the next kernel that gives NaN or infinity where the source does not."""
         self._stops_at_nonfinite = enabled
+        self._raised.discard("nonfinite")
         self._version += 1
 
     def break_on_error(self, tolerance: float | None = 1e-2) -> None:
-        """Stop after the first kernel whose relative error passes `tolerance`."""
+        """Stop after the next kernel whose relative error passes `tolerance`."""
+        if tolerance is not None and not tolerance >= 0:
+            raise UsageError(f"the tolerance is a relative error, such as 1e-2, not {tolerance!r}")
         self._tolerance = tolerance
+        self._raised.discard("inaccurate")
         self._version += 1
 
     def clear(self, target: int | str | None = None) -> None:
@@ -118,7 +120,7 @@ class Debugger(Displayable):
 
     def restart(self) -> Handles | None:
         """Go back to before the first kernel. Breakpoints stay."""
-        self._run = self._method.executable.start(self._inputs)
+        self._run = self._method.executable.start(self._sample.inputs)
         self._position = 0
         self._values.lowered.clear()
         self._raised: set[str] = set()  # value breakpoints stop only at the first offender
@@ -127,8 +129,8 @@ class Debugger(Displayable):
     def value(self, handle: int) -> Any:
         """What the lowered call gave for this handle; a tuple if the op has several outputs."""
         handle = self._checked(handle)
-        if any(handle in kernel.handles for kernel in self._kernels[self._position :]) and not (
-            self._values.is_made(handle)
+        if any(handle in kernel.handles for kernel in self._kernels[self._position :]) and not all(
+            self._values.made(handle) or [False]
         ):
             raise UsageError(f"handle {handle} has not run yet: step or resume past it")
         return self._values.of(handle, lowered=True)
@@ -158,6 +160,29 @@ class Debugger(Displayable):
         site = f", {node.site.source.title}:{node.site.line}" if node.site else ""
         where = f"{kernel.name} in {node.scope.path or 'the top scope'}{site}"
         return f"<Debugger before {where} ({self._reason})>"
+
+    def _load(self, module: LoweredModule, method: str, sample: Sample) -> None:
+        self._position = 0  # first, since a view's thread may look at any time
+        self._kernels = [k for k in module.debug_info._kernels if k.method == method]
+        self._module = module
+        self._method: CompiledMethod = module._method(method)
+        self._sample: Sample = sample
+        self._values: CallValues = CallValues(self._method.source, sample.inputs)
+        self.restart()
+
+    def _move(self, module: LoweredModule, sample: Sample) -> None:
+        """Run another lowering of the same source, or another sample, up to the same place.
+
+        It stops sooner at a bad value that it is set to stop at.
+        """
+        ahead = {h for kernel in self._kernels[self._position :] for h in kernel.handles}
+        done = {h for kernel in self._kernels[: self._position] for h in kernel.handles} - ahead
+        self._load(module, self._method.name, sample)
+        ends = [at + 1 for at, k in enumerate(self._kernels) if done.issuperset(k.handles)]
+        place = max(ends, default=0) if ahead else len(self._kernels)
+        with suppress(JitvizError):  # it then stands before the kernel that fails
+            while self._position < place and not self._raised:
+                self.step()
 
     def _checked(self, handle: int) -> int:
         (target,) = as_targets([handle])
@@ -192,9 +217,11 @@ class Debugger(Displayable):
         return None
 
     def _at_breakpoint(self) -> bool:
+        current, previous = set(self.current or ()), set(self.previous or ())
         return any(
-            handles.intersection(self.current or ()) and handles.isdisjoint(self.previous or ())
-            for handles in self._breakpoints.values()
+            not current.isdisjoint(handles) and previous.isdisjoint(handles)
+            for rounds in self._breakpoints.values()
+            for handles in rounds
         )
 
     def _stop(self, reason: str) -> Handles | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,12 @@ from jitviz.container import FilePath
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
 from jitviz.lowering import examiner
-from jitviz.lowering.backend import Inputs
 from jitviz.lowering.comparison import compare, source_run
 from jitviz.lowering.compiled import CompiledMethod
-from jitviz.lowering.debug_info import SOURCE_COLUMNS, frame_of
+from jitviz.lowering.debug_info import SOURCE_COLUMNS, NamedKernel, frame_of
 from jitviz.lowering.debugger import Debugger
 from jitviz.lowering.findings import Row
+from jitviz.lowering.kept_samples import Sample
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,49 +54,34 @@ class Entry:
         handle's kernels on the source's inputs. Handles that are fused share their kernel's row.
         """
         module, method = self._target()
-        inputs = method.bind(args, kwargs).numpy_inputs()
-        program, findings = method.source.program, module.debug_info._findings
-        with module._explaining(), findings.during("compare"):
-            values, reference = source_run(program, inputs)
+        sample, findings = self._sample_of(args, kwargs), module.debug_info._findings
+        program, samples = method.source.program, module._samples[method.name]
+        with module._explaining(), findings.during("compare", method.name):
+            values, reference = source_run(program, sample.inputs)
             method.source.check_guards(reference)
-            module._last_call = (method.name, Args(*args, **kwargs))
-            findings.rows, findings.output_error = {}, None
-            for row in compare(program, method.executable, inputs, values):
-                findings.note(row)
-            outputs = method.executable.run(inputs)
-            findings.output_error = examiner.output_error(program, outputs, reference)
-            return self._rows_frame(findings.rows)
+            self._use(sample)
+            found = findings.afresh(method.name)
+            for row in compare(program, method.executable, sample.inputs, values):
+                findings.note(method.name, row)
+            outputs = method.executable.run(sample.inputs)
+            found.errors[sample.key] = examiner.output_error(program, outputs, reference)
+            samples.add(sample, found.errors[sample.key])
+            found.judged = frozenset([sample.key])
+            return self._rows_frame(found.rows)
 
     def compare_many(self, samples: Iterable[Any], *, cluster: Any = None) -> pd.DataFrame:
         """Each handle's `compare` row with the greatest `error`, and its `sample`'s index."""
         module, method = self._target()
-        findings = module.debug_info._findings
-        keep = sorted(method.keep)
-        requests = (("rows", keep, inputs) for inputs in self._inputs_of(samples))
-        causes: dict[int, int] = {}
-        with module._explaining(), findings.during("compare"):
-            findings.rows, findings.output_error = {}, None
-            for index, rows in enumerate(self._examine(cluster)(requests)):
-                for row in map(Row._make, rows):
-                    if row.handle not in causes or row[1:] > findings.rows[row.handle][1:]:
-                        causes[row.handle] = index
-                        findings.note(row)
-            frame = self._rows_frame(findings.rows)
+        causes = self._compare_many(self._samples_of(samples), cluster)
+        frame = self._rows_frame(module.debug_info._findings.of(method.name).rows)
         return frame.assign(sample=[causes[handle] for handle in frame["handle"]])
 
     def profile(self, /, *args: Any, **kwargs: Any) -> pd.DataFrame:
         """The back end's time for each kernel, with the scope and line of its leading op."""
-        module, method = self._target()
-        inputs, info = method.bind(args, kwargs).numpy_inputs(), module.debug_info
-        kernels = [kernel for kernel in info._kernels if kernel.method == method.name]
-        with module._explaining(), info._findings.during("profile"):
-            method.source.check_guards(method.executable.run(inputs))
-            module._last_call = module._last_call or (method.name, Args(*args, **kwargs))
-            timed = list(zip(kernels, method.executable.profile(inputs), strict=True))
-            info._findings.times = {kernel.name: time for kernel, time in timed}
+        info = self._target()[0].debug_info
         rows = [
             (kernel.name, kernel.handles, scope, time, kernel.op_type, *lines)
-            for kernel, time in timed
+            for kernel, time in self._profile(self._sample_of(args, kwargs))
             for _, scope, *lines in [info._columns(info._leading(kernel.handles))]
         ]
         columns = ("kernel", "handles", "scope", "time_us", "op_type", *SOURCE_COLUMNS[2:])
@@ -104,9 +90,9 @@ class Entry:
     def debug(self, /, *args: Any, **kwargs: Any) -> Debugger:
         """A debugger for this call, stopped before its first kernel."""
         module, method = self._target()
-        inputs = [array.copy() for array in method.bind(args, kwargs).numpy_inputs()]
-        module._last_call = (method.name, Args(*args, **kwargs))
-        return Debugger(module, method, inputs)
+        sample = self._sample_of(args, kwargs)
+        self._use(sample)
+        return Debugger(module, method.name, sample)
 
     def fit_precision(
         self,
@@ -120,17 +106,7 @@ class Entry:
 
         What this one keeps stays kept. Raises `LoweringError` if no choice will do.
         """
-        from jitviz.lowering.fit import Fit
-
-        if not tolerance >= 0:
-            raise UsageError(f"the tolerance is a relative error, such as 1e-2, not {tolerance!r}")
-        module, method = self._target()
-        inputs, findings = list(self._inputs_of(samples)), module.debug_info._findings
-        with module._explaining(), findings.during("fit_precision"):
-            findings.rows, findings.output_error = {}, None
-            keep = Fit(method, inputs, tolerance, self._examine(cluster), findings).run(progress)
-            findings.fitted = tuple(sorted(keep))
-            return module._keeping(findings.fitted)
+        return self._fit(self._samples_of(samples), tolerance, cluster, progress)
 
     def to_onnx(self, path: FilePath) -> None:
         """Write a standard ONNX model, with real fp16 or int8 where that was chosen.
@@ -140,16 +116,106 @@ class Entry:
         module, method = self._target()
         module._exporter("write ONNX").write_onnx(path, method)
 
-    def _inputs_of(self, samples: Iterable[Any]) -> Iterator[Inputs]:
-        """Copies, since a loader may fill the same buffer again."""
+    def _sample_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sample:
+        return Sample.of(self._target()[1].bind(args, kwargs).numpy_inputs())
+
+    def _samples_of(self, given: Iterable[Any]) -> Iterator[Sample]:
         module, method = self._target()
-        call = None
-        for call in map(as_call, as_samples(samples)):
-            inputs = method.bind(call.args, call.kwargs).numpy_inputs()
-            module._last_call = (method.name, call)
-            yield [array.copy() for array in inputs]
-        if call is None:
+        calls, sample = map(as_call, as_samples(given)), None
+        samples = (self._sample_of(call.args, call.kwargs) for call in calls)
+        for sample in module._samples[method.name].listing(samples):
+            yield sample
+        if sample is None:
             raise UsageError("there are no samples: pass at least one")
+
+    def _use(self, sample: Sample) -> None:
+        module, method = self._target()
+        module._samples[method.name].add(sample)
+        module._samples[method.name].use([sample.key])
+
+    def _compare_many(
+        self, samples: Iterable[Sample], cluster: Any = None, standing_for: Sequence[Sample] = ()
+    ) -> dict[int, int]:
+        """For each handle, the index of its worst sample.
+
+        `standing_for` are samples whose outputs are measured, and no worse than on these.
+        """
+        module, method = self._target()
+        findings, kept = module.debug_info._findings, module._samples[method.name]
+        keys = {sample.key for sample in standing_for}
+        causes: dict[int, int] = {}
+        with module._explaining(), findings.during("compare", method.name):
+            found = findings.afresh(method.name)
+            answers = self._answers("compare", samples, cluster)
+            for index, (sample, (rows, error)) in enumerate(answers):
+                found.errors[sample.key] = error
+                kept.add(sample, error)
+                if not index:  # should a later one fail
+                    kept.use([sample.key, *keys])
+                keys.add(sample.key)
+                for row in map(Row._make, rows):
+                    if row.handle not in causes or row[1:] > found.rows[row.handle][1:]:
+                        causes[row.handle] = index
+                        findings.note(method.name, row)
+            found.judged = frozenset(keys)
+            kept.use(keys)
+        return causes
+
+    def _measure_outputs(self, samples: Iterable[Sample]) -> None:
+        """Find the output's error on those for which it is not known."""
+        module, method = self._target()
+        findings = module.debug_info._findings
+        if unknown := [s for s in samples if s.key not in findings.of(method.name).errors]:
+            with module._explaining(), findings.during("compare", method.name):
+                errors = findings.afresh(method.name).errors
+                for sample, error in self._answers("error", unknown):
+                    errors[sample.key] = error
+                    module._samples[method.name].add(sample, error)
+
+    def _profile(self, sample: Sample) -> list[tuple[NamedKernel, float]]:
+        module, method = self._target()
+        findings = module.debug_info._findings
+        kernels = [kernel for kernel in module.debug_info._kernels if kernel.method == method.name]
+        with module._explaining(), findings.during("profile", method.name):
+            method.source.check_guards(method.executable.run(sample.inputs))
+            if not module._samples[method.name].in_use:
+                self._use(sample)
+            timed = list(zip(kernels, method.executable.profile(sample.inputs), strict=True))
+            findings.times = findings.times | {kernel.name: time for kernel, time in timed}
+        return timed
+
+    def _fit(
+        self, given: Iterable[Sample], tolerance: float, cluster: Any = None, progress: bool = True
+    ) -> LoweredModule:
+        from jitviz.lowering.fit import Fit
+
+        if not tolerance >= 0:
+            raise UsageError(f"the tolerance is a relative error, such as 1e-2, not {tolerance!r}")
+        module, method = self._target()
+        samples, findings = list(given), module.debug_info._findings
+        with module._explaining(), findings.during("fit_precision", method.name):
+            fit = Fit(method, samples, tolerance, self._examine(cluster), findings)
+            found, kept = findings.of(method.name), module._samples[method.name]
+            try:
+                found.fitted = tuple(sorted(fit.run(progress)))
+            finally:
+                for sample in samples if found.judged else ():
+                    kept.add(sample, found.errors[sample.key])
+                kept.use(found.judged or kept.in_use)
+            return module._keeping(found.fitted)
+
+    def _answers(
+        self, measurement: str, samples: Iterable[Sample], cluster: Any = None
+    ) -> Iterator[tuple[Sample, Any]]:
+        keep = sorted(self._target()[1].keep)
+        waiting: deque[Sample] = deque()  # a cluster reads ahead
+
+        def request(sample: Sample) -> tuple[Any, ...]:
+            waiting.append(sample)
+            return measurement, keep, list(sample.inputs)
+
+        for answer in self._examine(cluster)(map(request, samples)):
+            yield waiting.popleft(), answer
 
     def _examine(self, cluster: Any) -> Examine:
         module, method = self._target()

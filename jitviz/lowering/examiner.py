@@ -48,7 +48,7 @@ class Examiner:
         self._cached_bytes = 0
 
     def __call__(self, measurement: str, keep: Sequence[int], inputs: Inputs) -> Any:
-        measure = {"rows": self._rows, "error": self._error, "rounding": self._rounding}
+        measure = {"compare": self._compare, "error": self._error, "rounding": self._rounding}
         return measure[measurement](self._executable(frozenset(keep)), inputs)
 
     def _executable(self, keep: frozenset[int]) -> Executable:
@@ -63,9 +63,12 @@ class Examiner:
         self._check_guards(outputs)
         return values
 
-    def _rows(self, executable: Executable, inputs: Inputs) -> list[list[Any]]:
-        rows = compare(self._program, executable, inputs, self._source(inputs))
-        return list({row.handle: list(row) for row in rows}.values())
+    def _compare(self, executable: Executable, inputs: Inputs) -> list[Any]:
+        """Each handle's row, and the worst output's error."""
+        values, reference = source_run(self._program, inputs)
+        self._check_guards(reference)
+        rows = {row.handle: list(row) for row in compare(self._program, executable, inputs, values)}
+        return [list(rows.values()), output_error(self._program, executable.run(inputs), reference)]
 
     def _error(self, executable: Executable, inputs: Inputs) -> float:
         reference = self._reference(inputs)

@@ -13,6 +13,7 @@ from jitviz.lowering.backend import Inputs
 from jitviz.lowering.compiled import CompiledMethod
 from jitviz.lowering.debug_info import is_view
 from jitviz.lowering.findings import Findings, Row, Trial
+from jitviz.lowering.kept_samples import Sample
 
 # Answers requests in order, here or on a cluster.
 Examine = Callable[[Iterable[tuple[Any, ...]]], Iterator[Any]]
@@ -32,24 +33,27 @@ class Fit:
     def __init__(
         self,
         method: CompiledMethod,
-        samples: Sequence[Inputs],
+        samples: Sequence[Sample],
         tolerance: float,
         examine: Examine,
         findings: Findings,
     ) -> None:
         self._method = method
-        self._samples = list(samples)
+        self._keys = [sample.key for sample in samples]
+        self._samples = [sample.inputs for sample in samples]
         self._tolerance = tolerance
         self._examine = examine
         self._findings = findings
+        self._accuracy = findings.afresh(method.name)
         self._errors: dict[Unit, float] = {}
 
     def run(self, progress: bool) -> frozenset[int]:
         """The handles to keep, those that were kept already among them."""
-        self._findings.trials, self._findings.fitted = [], None
         with tqdm(desc="fit_precision", unit="trial", leave=False, disable=not progress) as bar:
             self._bar = bar
             errors = list(self._measure("error", self._method.keep, self._samples))
+            self._accuracy.errors.update(zip(self._keys, errors, strict=True))
+            self._accuracy.judged = frozenset(self._keys)
             self._record(self._method.keep, max(errors))
             if max(errors) <= self._tolerance:
                 return self._method.keep
@@ -70,11 +74,11 @@ class Fit:
     def _scores(self, samples: Sequence[Inputs]) -> dict[Unit, float]:
         method = self._method
         harm: dict[int, float] = {}
-        for rows in self._measure("rows", method.keep, samples):
+        for rows, _ in self._measure("compare", method.keep, samples):
             for row in map(Row._make, rows):
                 if row.own_error >= harm.get(row.handle, 0):
                     harm[row.handle] = row.own_error
-                    self._findings.note(row)
+                    self._findings.note(method.name, row)
         if method.precision == "fp16":
             # An op that is harmless alone must still be kept if it reads what fp16 cannot hold.
             for losses in self._measure("rounding", method.keep, samples):
@@ -136,7 +140,7 @@ class Fit:
 
     def _record(self, keep: Unit, error: float) -> None:
         self._errors[keep] = error
-        self._findings.trials.append(Trial(tuple(sorted(keep)), error))
+        self._accuracy.trials.append(Trial(tuple(sorted(keep)), error))
         self._findings.version += 1
         if self._bar.total:
             self._bar.total = max(self._bar.total, len(self._errors))

@@ -11,7 +11,6 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from jitviz import container
-from jitviz.capture.sample import Args
 from jitviz.display import Displayable
 from jitviz.errors import BackendError, ReplayError, UsageError
 from jitviz.ir import Node
@@ -28,6 +27,7 @@ from jitviz.lowering.debug_info import (
     frame_of,
 )
 from jitviz.lowering.entry import Entry
+from jitviz.lowering.kept_samples import KeptSamples
 from jitviz.lowering.selection import as_targets, matching
 from jitviz.lowering.symbolicate import explanation, tags_in
 from jitviz.runtime.module import NoSuchMember
@@ -59,7 +59,7 @@ class LoweredModule(Entry, Displayable):
         self._recipe = recipe
         self._methods = dict(methods)
         self._keep = keep
-        self._last_call: tuple[str, Args] | None = None  # for a view to measure again
+        self._samples = {name: KeptSamples() for name in methods}
         graphs = {name: method.source.graph for name, method in methods.items()}
         folded = set[int]().union(*(method.source.folded for method in methods.values()))
         kernels, module_id = list(self._named_kernels()), os.urandom(8).hex()
@@ -137,7 +137,7 @@ class LoweredModule(Entry, Displayable):
         keep = frozenset[int]().union(*(matching(item, self._recipe.places) for item in targets))
         methods = {name: replace(method, keep=keep) for name, method in self._methods.items()}
         module = LoweredModule(self._recipe, methods, targets)
-        module._last_call = self._last_call
+        module._samples = {name: samples.copy() for name, samples in self._samples.items()}
         return module
 
     def _named_kernels(self) -> Iterator[NamedKernel]:

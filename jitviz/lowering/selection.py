@@ -8,10 +8,10 @@ from difflib import get_close_matches
 from typing import Any
 
 from jitviz.errors import UsageError
-from jitviz.ir import Frame, Kind
+from jitviz.ir import Frame, Kind, Stack
 from jitviz.lowering.debug_info import Place
 
-_LINE = re.compile(r"(.+):(\d+)")
+_LINE = re.compile(r".+:\d+")
 
 
 def as_targets(given: Any) -> tuple[int | str, ...]:
@@ -37,19 +37,23 @@ def matching(target: int | str, places: Mapping[int, Place]) -> set[int]:
     ops = {handle: node for handle, (_, node) in places.items() if node.kind is not Kind.INPUT}
     if found := {handle for handle, node in ops.items() if node.scope.matches(target)}:
         return found
-    if line := _LINE.fullmatch(target):
-        file, number = line[1], int(line[2])
-        found = {
-            handle
-            for handle, node in ops.items()
-            if any(frame.line == number and _is_in(frame, file) for frame in node.stack or ())
-        }
+    if _LINE.fullmatch(target):
+        found = {handle for handle, node in ops.items() if stack_at(target, node.stack)}
         if not found:
             raise UsageError(f"{target!r} matches no line on which an op ran")
         return found
     close = get_close_matches(target, {node.scope.path for node in ops.values()})
     hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
     raise UsageError(f"{target!r} matches no scope.{hint}")
+
+
+def stack_at(target: str, stack: Stack | None) -> Stack | None:
+    """`stack` from its innermost frame that is on this "file:line" outwards."""
+    file, _, number = target.rpartition(":")
+    line = int(number)
+    while stack and not (stack.frame.line == line and _is_in(stack.frame, file)):
+        stack = stack.caller
+    return stack
 
 
 def _is_in(frame: Frame, file: str) -> bool:

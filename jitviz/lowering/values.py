@@ -31,9 +31,9 @@ class CallValues:
         self._source.check_guards(outputs)
         return values
 
-    def is_made(self, handle: int) -> bool:
-        outputs = self._node(handle).outputs
-        return bool(outputs) and all(self._source.values.get(v) in self.lowered for v in outputs)
+    def made(self, handle: int) -> list[bool]:
+        """For each output, whether a kernel has given it. Any other has to be worked out."""
+        return [self._source.values.get(v) in self.lowered for v in self._node(handle).outputs]
 
     def of(self, handle: int, *, lowered: bool) -> Any:
         node = self._node(handle)

@@ -117,3 +117,53 @@ def test_a_value_that_was_written_through_a_view():
     assert debugger.value(frame.handle["aten.copy_.default"]).tolist() == [[5, 7], [13, 15]]
     assert debugger.value(frame.handle["aten.mul_.Tensor"]).tolist() == [15, 21, 12, 18]
     assert debugger.value(frame.handle["aten.mul.Tensor"]).tolist() == (x * 2).tolist()
+
+
+def test_a_new_error_limit_counts_after_a_stop():
+    def grow(x):
+        for _ in range(6):
+            x = x * 1.0004  # which fp16 rounds away, so the error grows
+        return x
+
+    x = torch.ones(4)
+    debugger = jv.lower(jv.trace(grow, x), "interpreter", precision="fp16").debug(x)
+    for limit, steps in [(1e-4, 1), (1e-3, 3), (1.9e-3, 5)]:
+        debugger.break_on_error(limit)
+        debugger.resume()
+        assert (debugger.reason, len(debugger.to_frame())) == ("inaccurate", steps)
+
+
+class Loops(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        kinds = (torch.nn.Linear(4, 4), torch.nn.Softmax(-1), torch.nn.LayerNorm(4))
+        self.layers = torch.nn.ModuleList(kinds)
+        self.cell = torch.nn.Linear(4, 4)
+
+    def helper(self, x):
+        return self.layers[1](self.cell(x).cos())
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        for _ in range(4):
+            x = self.cell(x)  # shared
+        for _ in range(2):
+            x = (x * x * x).sin()
+        for _ in range(5):
+            x = torch.nn.functional.normalize(x)
+        x = self.layers[1](self.layers[1](x).exp())
+        return self.helper(x)
+
+
+@pytest.mark.parametrize("backend", ["interpreter", "onnxruntime"])
+def test_a_breakpoint_stops_in_each_round_of_a_loop_and_once_elsewhere(backend):
+    x = randn(2, 4)
+    debugger = jv.lower(jv.trace(Loops(), x), backend).debug(x)
+    rounds = {"layer(x)": 3, "shared": 4, "sin": 2, "normalize": 5, "exp": 1, "self.helper(": 1}
+    targets = {f"test_debugger.py:{line_of(Loops, text)}": n for text, n in rounds.items()}
+    for target, expected in (targets | {"cell": 5}).items():
+        debugger.clear()
+        debugger.break_at(target)
+        debugger.restart()
+        assert len(list(iter(debugger.resume, None))) == expected, target

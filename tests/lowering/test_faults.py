@@ -71,7 +71,7 @@ def test_compare_many_names_the_sample_to_blame(overflowing_fp16):
 def test_a_worker_measures_what_the_client_does(conv_int8, images):
     method = conv_int8._method()
     data = examiner.to_bytes(method.source.program, "0", "onnxruntime", "int8", method.calibration)
-    rows = examiner.from_bytes(data)("rows", [], [images[1].numpy()])
+    rows, _ = examiner.from_bytes(data)("compare", [], [images[1].numpy()])
     assert [row[1] for row in sorted(rows)] == pytest.approx(
         list(conv_int8.compare(images[1]).error)
     )

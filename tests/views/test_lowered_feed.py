@@ -34,6 +34,10 @@ def handles_in(low, scope):
     return handles
 
 
+def verdict(feed, method=0):
+    return feed.read()[0]["verdicts"][method]
+
+
 @pytest.fixture
 def low():
     return jv.lower(jv.trace(layer, X), "interpreter", precision="fp16")
@@ -47,7 +51,7 @@ def test_a_module_its_info_and_its_debugger_show_with_a_picture_and_data(shell, 
         (method,) = data["structure"]["methods"]
         assert method["kernels"]["name"] == low.kernels().kernel.tolist()
         assert method["handles"]["id"] == low.debug_info.to_frame().handle.tolist()
-        assert data["output"] == [pytest.approx(error_of(low), rel=1e-4)]
+        assert data["verdicts"][0]["output"] == [pytest.approx(error_of(low), rel=1e-4)]
         assert "multiply" in bundle["image/svg+xml"] and bundle["text/plain"] == repr(subject)
 
 
@@ -83,8 +87,8 @@ def test_keeping_and_releasing_give_the_error_of_the_python_shown(low, count):
     variant = feed.read()[0]["variant"]
     again = eval(variant["python"])
     assert again.keep_fp32 == (("norm",) if count == len(norm) else tuple(norm[:count]))
-    assert variant["output"] == [pytest.approx(error_of(again), rel=1e-3)]
-    assert variant["before"] == [pytest.approx(error_of(low), rel=1e-3)]
+    assert verdict(feed)["output"] == [pytest.approx(error_of(again), rel=1e-3)]
+    assert verdict(feed)["before"] == [pytest.approx(error_of(low), rel=1e-3)]
 
 
 @pytest.mark.parametrize(
@@ -140,16 +144,15 @@ def test_news_from_a_cell_brings_back_the_original_and_keeps_the_variant(low):
     low.compare(X)
     feed = feed_of(low)
     feed.answer("fit", {"tolerance": 1e-2})
-    assert feed.read()[0]["output"][0] <= 1e-2
+    assert verdict(feed)["output"][0] <= 1e-2
 
     low.compare(X)
-    data = feed.read()[0]
-    assert data["output"][0] > 0.5 and not data["variant"]["shown"]
+    assert verdict(feed)["output"][0] > 0.5 and not feed.read()[0]["variant"]["shown"]
     feed.answer("show", {"variant": True})
-    assert feed.read()[0]["output"][0] <= 1e-2
+    assert verdict(feed)["output"][0] <= 1e-2
 
 
-def test_a_variant_is_debugged_with_the_same_breakpoints_and_the_debugger_stays(low):
+def test_a_debugger_follows_its_view_to_the_variant_and_back(low):
     debugger, square = low.debug(X), handles_in(low, "norm")[0]
     debugger.break_at(square)
     feed = feed_of(debugger)
@@ -160,7 +163,113 @@ def test_a_variant_is_debugged_with_the_same_breakpoints_and_the_debugger_stays(
     feed.answer("debug", {"action": "step"})
     values = feed.answer("value", {"handle": square})
     assert values["source"]["max"] == pytest.approx(((X @ WEIGHT) ** 2).max())
-    assert values["lowered"]["inf"] == 0 and debugger.reason == "start"
+    assert values["lowered"]["inf"] == 0 and debugger.previous == (square,)
+    assert np.isfinite(debugger.value(square)).all()
+
+    debugger.step()
+    place = debugger.current
+    assert feed.read()[0]["variant"]["shown"] and feed_of(debugger).read()[0]["variant"]["shown"]
+    feed.answer("show", {"variant": False})
+    assert debugger.current == place and np.isinf(debugger.value(square)).any()
+
+
+def test_keeping_on_the_before_side_adds_to_the_mend_and_each_change_can_be_undone(low):
+    low.compare(X)
+    feed, norm = feed_of(low), handles_in(low, "norm")
+
+    def kept():
+        return (feed.read()[0]["variant"] or {}).get("kept")
+
+    feed.answer("keep", {"handles": norm[:1]})
+    feed.answer("show", {"variant": False})
+    feed.answer("keep", {"handles": norm[1:]})
+    assert kept() == norm and verdict(feed)["output"][0] < 1e-2
+    feed.answer("discard", {})
+    for expected in (norm, norm[:1], None):
+        feed.answer("undo", {})
+        assert kept() == expected
+    with pytest.raises(jv.JitvizError, match="nothing to undo"):
+        feed.answer("undo", {})
+
+
+SMALL = X / 1000  # nothing overflows on it
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_fit_is_of_every_sample_that_was_measured(low, together):
+    buffer = X.copy()
+    if together:
+        low.compare_many([buffer, SMALL])
+    else:
+        low.compare(buffer)
+        low.compare(SMALL)
+    buffer[:] = SMALL
+    feed = feed_of(low)
+    assert (verdict(feed)["output"][0] > 0.5) == together
+    feed.answer("fit", {"tolerance": 1e-2})
+
+    assert error_of(eval(feed.read()[0]["variant"]["python"])) < 1e-2
+    assert verdict(feed)["samples"]["judged"] == {"count": 2, "number": None}
+    assert verdict(feed)["before"] == [pytest.approx(error_of(low), rel=1e-3)]
+
+
+def test_samples_go_by_their_index_and_can_be_chosen_or_forgotten(low):
+    low.compare(SMALL * 2)
+    frame = low.compare_many([SMALL, X])
+    feed = feed_of(low)
+    first, worst, _ = verdict(feed)["samples"]["listed"]
+    assert worst["number"] == frame["sample"].iloc[-1] == 1
+    assert worst["output"] == [pytest.approx(error_of(low), rel=1e-3)]
+    assert feed.answer("debug", {"action": "open"})["sample"]["number"] == 1
+
+    feed.answer("use", {"sample": first["key"]})
+    assert verdict(feed)["output"][0] < 1e-2
+    assert feed.read()[0]["debugger"]["sample"]["number"] == 0
+    feed.answer("forget", {})
+    assert verdict(feed)["samples"]["listed"] == [first]
+
+
+def test_of_too_many_samples_the_worst_stay_and_the_view_says_how_many(low, monkeypatch):
+    monkeypatch.setattr("jitviz.lowering.kept_samples.MOST_SAMPLES", 3)
+    low.compare_many([SMALL, X, *(SMALL * scale for scale in range(2, 8))])
+    feed = feed_of(low)
+    feed.answer("fit", {"tolerance": 1e-2})
+    samples = verdict(feed)["samples"]
+    assert (samples["judged"]["count"], samples["count"]) == (3, 8)
+    assert error_of(eval(feed.read()[0]["variant"]["python"])) < 1e-2
+
+
+def test_a_sample_that_fails_in_the_debugger_does_not_stop_a_fit():
+    low = jv.lower(jv.trace(lambda x, i: layer(x)[i], (X, np.array([0]))), precision="fp16")
+    low.debug(X, np.array([99]))
+    low.compare(X, np.array([1]))
+    feed = feed_of(low)
+    feed.answer("fit", {"tolerance": 1e-2})
+    assert verdict(feed)["output"][0] < 1e-2
+
+
+def test_each_method_has_its_own_verdict_and_times():
+    class Pair:
+        def forward(self, x):
+            return layer(x)
+
+        def embed(self, x):
+            return x + 1
+
+    low = jv.lower(jv.trace_module(Pair(), {"forward": X, "embed": X}), precision="fp16")
+    handles = [method.compare(X).handle for method in (low, low.embed)]
+    low.profile(X)
+    low.embed.profile(X)
+    feed = feed_of(low)
+    data = feed.read()[0]
+    assert verdict(feed, 0)["output"] == [pytest.approx(error_of(low), rel=1e-3)]
+    assert verdict(feed, 1)["output"][0] < 1e-3
+    assert sorted(row[0] for row in data["rows"]) == [*handles[0], *handles[1]]
+    assert [name for name, _ in data["times"]] == low.kernels().kernel.tolist()
+    assert "Pair.forward" in feed.picture()
+
+    feed.answer("fit", {"tolerance": 1e-2, "method": "forward"})
+    assert verdict(feed, 0)["output"][0] < 1e-2 and verdict(feed, 1)["output"][0] < 1e-3
 
 
 def test_requests_that_cannot_be_met_say_why(low):

@@ -1,6 +1,6 @@
 /** What the parts of the view share. */
 import type { Host } from "../base/view";
-import type { State, Structure, Target } from "./data";
+import type { MethodVerdict, State, Structure, Target } from "./data";
 import type { Focus, Kernel, Lowering } from "./lowering";
 import type { Scale } from "./measures";
 
@@ -8,6 +8,8 @@ export interface Context {
   readonly host: Host;
   readonly structure: Structure;
   readonly state: State;
+  /** Of the method on screen, as `lowering` is. */
+  readonly verdict: MethodVerdict;
   readonly lowering: Lowering;
   readonly focus: Focus;
   readonly scale: Scale;
@@ -19,6 +21,7 @@ export interface Context {
   readonly activity: string;
   /** The kernel that the debugger will run next. */
   readonly next: Kernel | undefined;
+  openMethod(name: string): void;
   /** Selects on the user's behalf. */
   pick(focus: Focus): void;
   /** Asks the feed, showing `activity` meanwhile and an error in place. */

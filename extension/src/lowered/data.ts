@@ -44,11 +44,37 @@ export interface Structure {
   omitted: number;
 }
 
-/** Handles in fp32, and what comes of them. */
+/** Handles in fp32. */
 export interface Choice {
   kept: number[];
-  output: Output;
   python: string;
+}
+
+/** Some of a method's samples. One by itself has a number, unless it is no longer kept. */
+export interface Group {
+  count: number;
+  number: number | null;
+}
+
+export interface Samples {
+  listed: { key: string; number: number; output: Output }[];
+  /** Of all so far, and of those that a fit would use. */
+  count: number;
+  measured: number;
+  /** What the buttons run, and what the verdict is of. */
+  inUse: Group;
+  judged: Group;
+}
+
+/** What has been found of one method. */
+export interface MethodVerdict {
+  method: string;
+  output: Output;
+  /** That of the user's own module, on the same samples. */
+  before: Output;
+  trials: [kept: number, error: SentError][];
+  fit: (Choice & { output: Output }) | null;
+  samples: Samples | null;
 }
 
 export interface Breakpoint {
@@ -59,6 +85,7 @@ export interface Breakpoint {
 
 export interface DebuggerState {
   method: string;
+  sample?: Group;
   /** Of the next kernel. */
   position: number;
   reason: "start" | "step" | "breakpoint" | "nonfinite" | "inaccurate" | "error" | "end";
@@ -68,16 +95,17 @@ export interface DebuggerState {
 }
 
 export interface State {
+  format: 2;
   running: "compare" | "profile" | "fit_precision" | null;
+  /** The one that was measured last. */
+  method: string | null;
   rows: [handle: number, error: SentError, own: SentError, nonfinite: boolean][];
-  output: Output;
   times: [kernel: string, microseconds: number][];
-  trials: [kept: number, error: SentError][];
-  fit: Choice | null;
-  variant: (Choice & { shown: boolean; before: Output }) | null;
+  verdicts: MethodVerdict[];
+  variant: (Choice & { shown: boolean }) | null;
   debugger: DebuggerState | null;
-  /** Null for debug info alone, which cannot run. `sampled` is the method that has a sample. */
-  module: { sampled: string | null; kept: number[]; isDebugger: boolean } | null;
+  /** Null for debug info alone, which cannot run. */
+  module: { kept: number[]; isDebugger: boolean; isAnswering: boolean; canUndo: boolean } | null;
 }
 
 export type LoweredData = State & { structure?: Structure };

@@ -34,7 +34,7 @@ export class DebuggerBar {
       label,
     ),
   );
-  private status = h("span.jv-debugger-status.jv-clip", { role: "status" });
+  private status = h("span.jv-debugger-status", { role: "status" });
   private nonfinite = h("input", { type: "checkbox" });
   private inaccurate = h("input", { type: "checkbox" });
   private tolerance = toleranceField("Error to stop at");
@@ -45,9 +45,12 @@ export class DebuggerBar {
     this.buttons,
     this.status,
     this.breakpoints,
-    h("label.jv-check", this.nonfinite, "Stop at NaN or ∞"),
-    h("label.jv-check", this.inaccurate, "at an error over"),
-    this.tolerance,
+    h(
+      "span.jv-actions",
+      h("label.jv-check", this.nonfinite, "Stop at NaN or ∞"),
+      h("label.jv-check", this.inaccurate, "at an error over"),
+      this.tolerance,
+    ),
   );
   private drawn = "";
 
@@ -90,17 +93,24 @@ export class DebuggerBar {
     fill(this.breakpoints, at.breakpoints.map(chip));
   }
 
+  private sample({ sample }: DebuggerState): string {
+    const count = this.context.verdict.samples?.count ?? 0;
+    if (!sample || (count < 2 && sample.number !== null)) return "";
+    return sample.number === null ? " on an earlier sample" : ` on sample ${sample.number}`;
+  }
+
   private describe(at: DebuggerState): Child {
     const { kernels } = this.context.lowering;
     const kernel = kernelAt(at, kernels);
-    if (!kernel || at.reason === "end") return h("b", "Finished");
+    if (!kernel || at.reason === "end")
+      return [h("b", "Finished"), h("span.jv-muted", this.sample(at))];
     const words: Partial<Record<string, string>> = { ...OFFENCES, ...STOPS };
     const onclick = () => this.context.pick(Focus.onKernels([kernel]));
     const isAlarm = at.reason in OFFENCES || at.reason === "error";
     return [
       h("b", { class: isAlarm && "jv-alarm" }, words[at.reason] ?? "Before", " "),
       h("button.jv-link", { onclick }, kernel.name),
-      h("span.jv-muted", ` · ${at.position} of ${kernels.length} have run`),
+      h("span.jv-muted", ` · ${at.position} of ${kernels.length} have run${this.sample(at)}`),
     ];
   }
 }

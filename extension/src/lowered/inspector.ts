@@ -127,7 +127,7 @@ export class Inspector {
           .findLast(hasRun)
       : (focus.handles.findLast(({ kernels }) => kernels.length) ?? leading);
     if (!handle) return null;
-    const key = [lowering, handle, position];
+    const key = [lowering, handle, position, state.debugger.sample?.number];
     if (!this.values?.key.every((part, at) => part === key[at])) {
       this.values = { key, element: valuesOf(host, handle.id) };
     }

@@ -4,9 +4,11 @@ import { plural } from "../base/format";
 import type { Context } from "./context";
 import { toleranceField } from "./debugger";
 import { type Measure, MEASURES } from "./measures";
+import { groupText, SampleMenu } from "./samples";
+
+const FIT = "Find a few handles to keep in fp32";
 
 export interface ToolbarOptions {
-  onMethod(index: number): void;
   onMeasure(measure: Measure): void;
   onFullScreen(): void;
 }
@@ -15,6 +17,7 @@ export class Toolbar {
   private title = h("span.jv-title");
   private about = h("span.jv-muted.jv-clip");
   private methods = h("select.jv-field", { "aria-label": "Method", title: "Method" });
+  private samples: SampleMenu;
   private activity = h("span.jv-badge.jv-live.jv-activity");
   private colour = h("select.jv-field", { "aria-label": "Colour by", title: "Colour by" });
   private tolerance = toleranceField("Tolerance of the fit");
@@ -24,13 +27,15 @@ export class Toolbar {
   private profile = this.action("Profile", "Time each kernel", () =>
     this.context.ask("profile", {}, "Profiling"),
   );
-  private fit = this.action("Fit to", "Find a few handles to keep in fp32", () => {
+  private fit = this.action("Fit to", FIT, () => {
     if (!this.tolerance.reportValidity()) return;
     this.context.ask("fit", { tolerance: this.tolerance.valueAsNumber }, "Fitting");
   });
   private fitting = h("span.jv-joined", this.fit, this.tolerance);
   private debug = this.action("Debug", "Step through the kernels", () =>
-    this.context.debug(this.context.state.debugger ? "close" : "open"),
+    this.context.debug(
+      this.context.state.debugger?.method === this.context.lowering.name ? "close" : "open",
+    ),
   );
   private actions = h("span.jv-actions", this.compare, this.profile, this.fitting, this.debug);
   readonly element: HTMLElement;
@@ -40,12 +45,15 @@ export class Toolbar {
     options: ToolbarOptions,
   ) {
     const { colour, methods } = this;
+    this.samples = new SampleMenu(context);
     colour.append(...Object.entries(MEASURES).map(([value, name]) => h("option", { value }, name)));
     colour.onchange = () => options.onMeasure(colour.value as Measure);
-    methods.onchange = () => options.onMethod(methods.selectedIndex);
+    methods.onchange = () =>
+      context.openMethod(context.structure.methods[methods.selectedIndex].name);
     this.element = h(
       "div.jv-toolbar",
-      [this.title, this.about, methods, this.activity, h("span.jv-spacer"), this.actions, colour],
+      [this.title, this.about, methods, this.activity, h("span.jv-spacer")],
+      [this.samples.element, this.actions, colour],
       iconButton("expand", "Full screen", options.onFullScreen),
     );
   }
@@ -64,18 +72,23 @@ export class Toolbar {
   }
 
   draw(available: Measure[]): void {
-    const { state, structure, scale, canRun, activity } = this.context;
+    const { state, structure, scale, canRun, activity, lowering, verdict } = this.context;
     fill(this.activity, activity && `${activity}…`);
     this.activity.hidden = !activity;
     for (const option of this.colour.options) {
       option.disabled = !available.includes(option.value as Measure);
     }
     this.colour.value = scale.measure;
+    this.samples.draw();
+    const { measured = 0, count = 0 } = verdict.samples ?? {};
+    const fitted =
+      measured > 1 ? `, for ${groupText({ count: measured, number: null }, count)}` : "";
+    this.fit.title = FIT + fitted;
     this.actions.hidden = !canRun;
     for (const button of [this.compare, this.profile, this.fit]) button.disabled = !!activity;
     this.fitting.hidden = structure.precision === "fp32";
     this.debug.hidden = !!state.module?.isDebugger;
-    this.debug.ariaPressed = String(!!state.debugger);
+    this.debug.ariaPressed = String(state.debugger?.method === lowering.name);
   }
 
   private action(label: string, title: string, onclick: () => void): HTMLButtonElement {

@@ -18,6 +18,8 @@ interface Values {
   /** Null until its kernel has run. */
   lowered: Statistics | null;
   why?: string;
+  /** No kernel gave it, so it has no error to speak of. */
+  isWorkedOut?: boolean;
   error?: number | null;
   worst?: { index: number[]; lowered: string; source: string };
 }
@@ -25,7 +27,7 @@ interface Values {
 /** Stepping quickly should not queue a request for each stop. */
 const DELAY_MS = 120;
 
-function table({ source, lowered, worst, error }: Values): HTMLElement {
+function table({ source, lowered, worst, error, isWorkedOut }: Values): HTMLElement {
   const row = (title: string, cell: (side: Statistics) => Child) =>
     h("tr", h("th", title), h("td", lowered ? cell(lowered) : ""), h("td", cell(source)));
   const number = (value?: number) => (value === undefined ? "" : formatNumber(value));
@@ -36,7 +38,12 @@ function table({ source, lowered, worst, error }: Values): HTMLElement {
   const badge = h("span.jv-badge", { class: toneOf(relative) }, `off by ${formatError(relative)}`);
   return h(
     "table.jv-sides",
-    h("tr", h("th", error !== undefined && badge), h("th", "Lowered"), h("th", "Source")),
+    h(
+      "tr",
+      h("th", error !== undefined && badge),
+      h("th", isWorkedOut ? "Worked out" : "Lowered"),
+      h("th", "Source"),
+    ),
     row("Least", ({ min }) => number(min)),
     row("Greatest", ({ max }) => number(max)),
     row("Mean", ({ mean }) => number(mean)),

@@ -2,23 +2,30 @@
 import { type Child, fill, h, svg } from "../base/dom";
 import { formatTime, plural } from "../base/format";
 import type { Context } from "./context";
-import { type Choice, errorOf, type Output, type State } from "./data";
+import { type Choice, errorOf, type MethodVerdict, type Output } from "./data";
 import { Focus, type Kernel } from "./lowering";
 import { formatError, TOLERANCE, toneOf } from "./measures";
+import { groupText, outputText } from "./samples";
 
 const TRIALS = { width: 120, height: 20, decades: 4 };
 const COPIED_MS = 1500;
 
-function outputBadge([sent]: Output): Child {
+function outputBadge(output: Output): Child {
+  const [sent] = output;
   if (sent === undefined) return null;
-  const error = errorOf(sent);
-  const text = Number.isFinite(error) ? `off by ${formatError(error)}` : "not finite";
-  const title = "The relative error of the worst output";
-  return h("span.jv-badge.jv-output", { class: toneOf(error), title }, `Output ${text}`);
+  const look = { class: toneOf(errorOf(sent)), title: "The relative error of the worst output" };
+  return h("span.jv-badge.jv-output", look, `Output ${outputText(output)}`);
+}
+
+function worstSample({ samples }: MethodVerdict) {
+  const errorAt = ({ output }: { output: Output }) =>
+    Math.min(errorOf(output[0] ?? null), Number.MAX_VALUE);
+  const compared = samples?.listed.filter(({ output }) => output.length) ?? [];
+  return compared.sort((a, b) => errorAt(b) - errorAt(a)).at(0);
 }
 
 /** A bar for each trial of a fit, as high as its error. */
-function trialBars(trials: State["trials"]): SVGElement {
+function trialBars(trials: MethodVerdict["trials"]): SVGElement {
   const { height, decades } = TRIALS;
   const pitch = Math.min(TRIALS.width / trials.length, 6);
   const bars = trials.map(([kept, sent], index) => {
@@ -32,8 +39,10 @@ function trialBars(trials: State["trials"]): SVGElement {
   return svg("svg.jv-trials", size, { role: "img", "aria-label": "Trials" }, bars);
 }
 
-export class Verdict {
-  private sentence = h("div.jv-bar.jv-verdict");
+export class VerdictBar {
+  private words = h("div.jv-words");
+  private changes = h("div.jv-actions");
+  private sentence = h("div.jv-bar.jv-verdict", this.words, this.changes);
   private code = h("code.jv-mono");
   private copy = h("button.jv-button", { onclick: () => this.copyCode() }, "Copy");
   private python = h("div.jv-bar.jv-python", { "aria-label": "Python" }, this.code, this.copy);
@@ -42,38 +51,77 @@ export class Verdict {
   constructor(private context: Context) {}
 
   draw(): void {
-    const { state } = this.context;
-    const { variant, running } = state;
-    // A comparison since the fit is the later news.
-    const isFitLatest = !state.output.length && running !== "compare";
-    const [fit, trials] = isFitLatest ? [state.fit, state.trials] : [null, []];
+    const { variant, running } = this.context.state;
+    const { fit, output } = this.context.verdict;
     const choice = running === "fit_precision" ? null : variant?.shown ? variant : fit;
+    const badge = [outputBadge(output), this.judged()];
     let parts: Child;
     if (running === "fit_precision") parts = this.fitting();
-    else if (variant?.shown) parts = [outputBadge(variant.output), this.change(variant)];
-    else if (fit) parts = this.fitted(fit);
-    else parts = [outputBadge(trials.length ? [trials[0][1]] : state.output), this.finding()];
-    fill(this.sentence, parts, h("span.jv-spacer"), this.switcher());
+    else if (variant?.shown) parts = [badge, this.change(variant)];
+    else if (fit) parts = [badge, this.fitted(fit)];
+    else parts = [badge, this.finding()];
+    fill(this.words, parts, !running && [this.worseSample(), this.worseMethods()]);
+    fill(this.changes, this.switcher());
     this.sentence.hidden = !this.sentence.textContent;
     this.python.hidden = !choice;
     if (choice && this.code.textContent !== choice.python) this.code.textContent = choice.python;
   }
 
+  private judged(): Child {
+    const { samples, output } = this.context.verdict;
+    if (!samples || !output.length || (samples.count < 2 && samples.judged.number !== null))
+      return null;
+    const lead = samples.judged.count > 1 ? "on the worst of" : "on";
+    return h("span.jv-muted", `${lead} ${groupText(samples.judged, samples.count)}`);
+  }
+
+  /** A good badge must not hide a fault that is known elsewhere. */
+  private elsewhere(name: string, output: Output, onclick: () => void, disabled = false): Child {
+    const severity = ([sent]: Output) => (sent === undefined ? 0 : errorOf(sent));
+    if (severity(output) <= Math.max(severity(this.context.verdict.output), TOLERANCE)) return null;
+    const look = { class: toneOf(severity(output)), title: "Show it" };
+    return h("button.jv-badge", look, { onclick, disabled }, `${name}: ${outputText(output)}`);
+  }
+
+  private worseSample(): Child {
+    const { verdict, canRun, activity } = this.context;
+    const worst = worstSample(verdict);
+    if (!worst) return null;
+    const use = () => this.context.ask("use", { sample: worst.key }, "Comparing");
+    return this.elsewhere(`Sample ${worst.number}`, worst.output, use, !canRun || !!activity);
+  }
+
+  private worseMethods(): Child {
+    const { state, verdict, structure } = this.context;
+    return state.verdicts
+      .filter(
+        (other) => other !== verdict && structure.methods.some(({ name }) => name === other.method),
+      )
+      .map((other) =>
+        this.elsewhere(other.method, worstSample(other)?.output ?? other.output, () =>
+          this.context.openMethod(other.method),
+        ),
+      );
+  }
+
   private link(kernel: Kernel): Child {
     const onclick = () => this.context.pick(Focus.onKernels([kernel]));
-    return h("button.jv-link", { onclick }, kernel.title, kernel.scope && ` in ${kernel.scope}`);
+    const scope = kernel.scope.split(/(?<=\.)/).map((step) => [step, h("wbr")]);
+    return h("button.jv-link", { onclick }, kernel.title, kernel.scope && [" in ", scope]);
   }
 
   private finding(): Child {
-    const { lowering, state, scale } = this.context;
+    const { lowering, state, scale, verdict } = this.context;
     const { totalTime, kernels, hasErrors } = lowering;
-    const say = (...words: Child[]) => h("span.jv-clip", words);
+    const say = (...words: Child[]) => h("span", words);
     if (totalTime && (scale.measure === "time" || !hasErrors)) {
       const slowest = kernels.reduce((a, b) => ((b.time ?? 0) > (a.time ?? 0) ? b : a));
       const share = Math.round((100 * (slowest.time ?? 0)) / totalTime);
       const total = `The kernels take ${formatTime(totalTime)}. The slowest, with ${share}%, is `;
       return say(total, this.link(slowest));
     }
+    if (hasErrors && !verdict.output.length && !state.running && verdict.samples)
+      return say("The comparison did not finish, so these errors are not the whole story.");
     const culprit = lowering.culprit();
     if (culprit?.accuracy) {
       const { own } = culprit.accuracy;
@@ -82,12 +130,12 @@ export class Verdict {
       if (own > 10 * TOLERANCE) return say("It first goes wrong at ", this.link(culprit));
       return say(`The largest own error, ${formatError(own)}, is that of `, this.link(culprit));
     }
+    if ((!state.module && !hasErrors) || state.running) return null;
     if (hasErrors) return say("Every kernel agrees with the source.");
-    if (!state.module || state.running) return null;
 
     return h(
-      "span.jv-muted.jv-clip",
-      state.module.sampled === lowering.name
+      "span.jv-muted",
+      verdict.samples?.inUse.count
         ? "Compare finds each kernel's error, and Profile its time."
         : [
             "Call ",
@@ -100,28 +148,21 @@ export class Verdict {
   }
 
   private fitting(): Child {
-    const { trials } = this.context.state;
+    const { trials } = this.context.verdict;
     const [kept, error] = trials.at(-1) ?? [];
     if (kept === undefined || error === undefined) return h("span", "Fitting the precision…");
     const outcome = `${plural(kept, "handle")} in fp32, off by ${formatError(errorOf(error))}`;
-    return [trialBars(trials), h("span.jv-clip", `Trial ${trials.length}: ${outcome}`)];
+    return [trialBars(trials), h("span", `Trial ${trials.length}: ${outcome}`)];
   }
 
-  private fitted({ kept, output: [error] }: Choice): Child {
-    const { state, canAsk, activity } = this.context;
+  private fitted({ kept, output: [error] }: NonNullable<MethodVerdict["fit"]>): Child {
+    const { verdict, canAsk, activity } = this.context;
     const onclick = () => this.context.ask("keep", { handles: kept }, "Lowering again");
     const outcome = error === undefined ? "" : `, and is off by ${formatError(errorOf(error))}`;
-    const trials = plural(state.trials.length, "trial");
+    const trials = plural(verdict.trials.length, "trial");
     return [
-      outputBadge(state.trials.length ? [state.trials[0][1]] : []),
-      trialBars(state.trials),
-      h(
-        "span.jv-clip",
-        `After ${trials}, the fit keeps `,
-        this.keptLink(kept),
-        " in fp32",
-        outcome,
-      ),
+      trialBars(verdict.trials),
+      h("span", `After ${trials}, the fit keeps `, this.keptLink(kept), " in fp32", outcome),
       canAsk && h("button.jv-button", { onclick, disabled: !!activity }, "Show the fit"),
     ];
   }
@@ -131,7 +172,8 @@ export class Verdict {
     return h("button.jv-link", { onclick }, plural(kept.length, "handle"));
   }
 
-  private change({ kept, before: [before], output: [after] }: NonNullable<State["variant"]>) {
+  private change({ kept }: Choice): Child {
+    const [[before], [after]] = [this.context.verdict.before, this.context.verdict.output];
     const was = before === undefined ? "" : ` (${formatError(errorOf(before))} before)`;
     const isWrong = after !== undefined && errorOf(after) > TOLERANCE;
     return [
@@ -142,7 +184,7 @@ export class Verdict {
 
   private switcher(): Child {
     const { state, canAsk, activity } = this.context;
-    if (!state.variant || !canAsk) return null;
+    if (!canAsk) return null;
     const disabled = !!activity;
     const side = (label: string, variant: boolean) =>
       h(
@@ -151,10 +193,12 @@ export class Verdict {
         { "aria-pressed": String(state.variant?.shown === variant) },
         label,
       );
-    const discard = () => this.context.ask("discard", {}, "");
+    const link = (label: string, name: string, activity: string) =>
+      h("button.jv-link", { onclick: () => this.context.ask(name, {}, activity), disabled }, label);
     return [
-      h("div.jv-segments", side("Before", false), side("After", true)),
-      h("button.jv-link", { onclick: discard, disabled }, "Discard"),
+      state.variant && h("div.jv-segments", side("Before", false), side("After", true)),
+      state.module?.canUndo && link("Undo", "undo", "Lowering again"),
+      state.variant && link("Discard", "discard", ""),
     ];
   }
 

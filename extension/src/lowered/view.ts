@@ -4,8 +4,9 @@ import { plural } from "../base/format";
 import type { Host, View } from "../base/view";
 import traceCss from "../trace/trace.css";
 import type { Context } from "./context";
-import type { DebuggerState, LoweredData, State, Structure, Target } from "./data";
+import type { DebuggerState, LoweredData, MethodVerdict, State, Structure, Target } from "./data";
 import { DebuggerBar, kernelAt } from "./debugger";
+import { Failure } from "./failure";
 import { LoweredColumn, TracedColumn } from "./graphs";
 import { Inspector } from "./inspector";
 import css from "./lowered.css";
@@ -15,9 +16,14 @@ import { Plot } from "./plot";
 import { SourceColumn } from "./source";
 import { HandleTable } from "./table";
 import { Toolbar } from "./toolbar";
-import { Verdict } from "./verdict";
+import { type FirstFormat, upgrade } from "./upgrade";
+import { VerdictBar } from "./verdict";
 
 const ACTIVITIES = { compare: "Comparing", profile: "Profiling", fit_precision: "Fitting" };
+const WAITING = "Waiting for the running cell";
+/** An idle notebook takes up a request sooner. */
+const PATIENCE_MS = 1000;
+const OF_A_METHOD = ["compare", "profile", "fit", "use", "forget"];
 const MOVES = ["open", "step", "step_over", "resume", "restart"];
 
 export class LoweredView implements View<LoweredData>, Context {
@@ -29,7 +35,7 @@ export class LoweredView implements View<LoweredData>, Context {
   focus = new Focus();
 
   private toolbar: Toolbar;
-  private verdict = new Verdict(this);
+  private verdictBar = new VerdictBar(this);
   private debuggerBar = new DebuggerBar(this);
   private source: SourceColumn;
   private traced = new TracedColumn(this);
@@ -38,11 +44,11 @@ export class LoweredView implements View<LoweredData>, Context {
   private table = new HandleTable(this);
   private inspector = new Inspector(this);
   private notice = h("div.jv-notice", { hidden: true });
-  private failure = h("div.jv-notice.jv-bad.jv-failure", { role: "alert", hidden: true });
+  private failure = new Failure();
   private element: HTMLElement;
 
   private connected = true;
-  private asked: string[] = [];
+  private asked = new Set<{ activity: string; isLate: boolean }>();
   private measure: Measure | null = null;
   /** The host's selection. While that is empty, the view rests on what is of most interest. */
   private selection: number[] = [];
@@ -57,10 +63,6 @@ export class LoweredView implements View<LoweredData>, Context {
     addStyle(css);
     this.source = new SourceColumn(this);
     this.toolbar = new Toolbar(this, {
-      onMethod: (index) => {
-        this.open(index);
-        this.pick(new Focus());
-      },
       onMeasure: (measure) => {
         this.measure = measure;
         this.draw();
@@ -71,7 +73,12 @@ export class LoweredView implements View<LoweredData>, Context {
     this.element = h(
       "div.jv-lowered",
       { hidden: true },
-      [this.toolbar.element, this.verdict.element, this.debuggerBar.element, this.failure],
+      [
+        this.toolbar.element,
+        this.verdictBar.element,
+        this.debuggerBar.element,
+        this.failure.element,
+      ],
       h("div.jv-columns", this.source.element, this.traced.element, this.lowered.element),
       h(
         "div.jv-lower-half",
@@ -86,13 +93,29 @@ export class LoweredView implements View<LoweredData>, Context {
     return this.connected && !!this.host.request && !!this.state.module;
   }
 
+  get verdict(): MethodVerdict {
+    const method = this.lowering.name;
+    const none: MethodVerdict = {
+      method,
+      output: [],
+      before: [],
+      trials: [],
+      fit: null,
+      samples: null,
+    };
+    return this.state.verdicts.find((verdict) => verdict.method === method) ?? none;
+  }
+
   get canRun(): boolean {
-    return this.canAsk && this.state.module?.sampled === this.lowering.name;
+    return this.canAsk && !!this.verdict.samples?.inUse.count;
   }
 
   get activity(): string {
     if (!this.connected) return "";
-    return this.state.running ? ACTIVITIES[this.state.running] : (this.asked.find(Boolean) ?? "");
+    const { running, module } = this.state;
+    const asked = [...this.asked];
+    if (asked.some(({ isLate }) => isLate) && !module?.isAnswering) return WAITING;
+    return running ? ACTIVITIES[running] : (asked.find(({ activity }) => activity)?.activity ?? "");
   }
 
   get next(): Kernel | undefined {
@@ -100,14 +123,17 @@ export class LoweredView implements View<LoweredData>, Context {
     return at?.method === this.lowering.name ? this.lowering.kernels[at.position] : undefined;
   }
 
-  update({ structure, ...state }: LoweredData): void {
+  update(data: LoweredData | FirstFormat): void {
+    const { structure, ...state } = upgrade(data);
     const before: State | undefined = this.state;
     this.state = state;
     if (structure) this.setStructure(structure);
     if (this.element.hidden) return;
     const hasMoved = placeOf(state.debugger) !== placeOf(before?.debugger);
-    const measured = state.running && state.running !== before?.running;
-    const wanted = hasMoved ? state.debugger?.method : (measured || !before) && this.newsMethod();
+    // The view's own buttons measure every method, and leave it on the one that it shows.
+    const isOwnDoing = before && (this.asked.size || structure);
+    const isNews = !isOwnDoing && (state.running || differ(state.verdicts, before?.verdicts));
+    const wanted = (hasMoved && state.debugger?.method) || (isNews && state.method);
     const index = this.structure.methods.findIndex(({ name }) => name === wanted);
     const current = this.structure.methods.findIndex(({ name }) => name === this.lowering?.name);
     const isOpened = !!structure || (index >= 0 && index !== current);
@@ -119,7 +145,8 @@ export class LoweredView implements View<LoweredData>, Context {
     if (hasMoved && state.debugger && this.isFollowing) this.follow(state.debugger);
     else if (hasMoved && state.debugger && !this.selection.length)
       this.show(this.stop(state.debugger));
-    else if (!this.selection.length && (ended || !before)) this.show(this.fault());
+    else if (!this.selection.length && (ended || !before || (isOpened && !structure)))
+      this.show(this.fault());
     else if (isOpened) this.show(new Focus(this.lowering.find(this.focus.ids)));
     else this.draw();
   }
@@ -144,6 +171,12 @@ export class LoweredView implements View<LoweredData>, Context {
       part.dispose();
   }
 
+  openMethod(name: string): void {
+    this.open(this.structure.methods.findIndex((method) => method.name === name));
+    this.pick(new Focus());
+    this.show(this.fault());
+  }
+
   pick(focus: Focus): void {
     this.selection = focus.ids;
     this.isFollowing = false;
@@ -152,12 +185,17 @@ export class LoweredView implements View<LoweredData>, Context {
   }
 
   ask(name: string, args: Record<string, unknown>, activity: string): void {
-    void this.request(name, args, activity);
+    const method = OF_A_METHOD.includes(name) ? { method: this.lowering.name } : {};
+    void this.request(name, { ...args, ...method }, activity);
   }
 
   async debug(action: string, args: Record<string, unknown> = {}): Promise<void> {
     const activity = action === "resume" ? "Running" : "";
-    const at = await this.request<DebuggerState | null>("debug", { action, ...args }, activity);
+    const at = await this.request<DebuggerState | null>(
+      "debug",
+      { action, method: this.lowering.name, ...args },
+      activity,
+    );
     if (at && MOVES.includes(action)) this.follow(at);
   }
 
@@ -167,18 +205,22 @@ export class LoweredView implements View<LoweredData>, Context {
   }
 
   private async request<Reply>(name: string, args: Record<string, unknown>, activity: string) {
-    this.failure.hidden = true;
-    this.asked.push(activity);
+    this.failure.hide();
+    const asked = { activity, isLate: false };
+    const timer = setTimeout(() => {
+      asked.isLate = !this.state.module?.isAnswering;
+      this.draw();
+    }, PATIENCE_MS);
+    this.asked.add(asked);
     if (activity) this.draw();
     try {
       return await this.host.request?.<Reply>(name, args);
     } catch (error) {
-      const close = h("button.jv-link", { onclick: () => (this.failure.hidden = true) }, "Dismiss");
-      fill(this.failure, h("span", (error as Error).message), close);
-      this.failure.hidden = false;
+      this.failure.show((error as Error).message);
     } finally {
-      this.asked.splice(this.asked.indexOf(activity), 1);
-      if (activity) this.draw();
+      clearTimeout(timer);
+      this.asked.delete(asked);
+      if (activity || asked.isLate) this.draw();
     }
   }
 
@@ -191,15 +233,6 @@ export class LoweredView implements View<LoweredData>, Context {
     fill(this.notice, methods.length ? overview : "This debug info has no graphs to show.");
     this.notice.hidden = methods.length > 0 && !omitted;
     this.element.hidden = !methods.length;
-  }
-
-  /** The method that has been measured, or is being. */
-  private newsMethod(): string | undefined {
-    const { module, rows } = this.state;
-    const measured = this.structure.methods.find(({ handles }) =>
-      handles.id.includes(rows[0]?.[0]),
-    );
-    return module?.sampled ?? measured?.name;
   }
 
   private open(index: number): void {
@@ -255,8 +288,8 @@ export class LoweredView implements View<LoweredData>, Context {
     const measure = available.find((candidate) => candidate === this.measure);
     this.scale = new Scale(this.lowering, measure ?? (hasErrors ? "own" : "kind"));
     this.toolbar.draw(available);
-    const { verdict, debuggerBar, source, traced, lowered, plot, table, inspector } = this;
-    for (const part of [verdict, debuggerBar, source, traced, lowered, plot, table, inspector]) {
+    const { verdictBar, debuggerBar, source, traced, lowered, plot, table, inspector } = this;
+    for (const part of [verdictBar, debuggerBar, source, traced, lowered, plot, table, inspector]) {
       part.draw();
     }
   }

@@ -2,159 +2,179 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
-from jitviz.capture.sample import Args
 from jitviz.errors import UsageError
 from jitviz.lowering.debug_info import BackendDebugInfo
 from jitviz.lowering.debugger import Debugger
-from jitviz.lowering.module import LoweredMethod, LoweredModule
+from jitviz.lowering.kept_samples import Sample
+from jitviz.lowering.module import LoweredModule
 from jitviz.views.feed import Data
-from jitviz.views.lowered import keeping, stepping
+from jitviz.views.lowered import keeping, sampling, stepping
 from jitviz.views.lowered.info_feed import InfoFeed
+from jitviz.views.lowered.mending import Mending
+from jitviz.views.source_table import clean
 
-
-@dataclass(eq=False)
-class _Lowering:
-    module: LoweredModule
-    debugger: Debugger | None = None
-
-    @property
-    def version(self) -> object:
-        debugger = self.debugger and (self.debugger, self.debugger._version)
-        return self.module.debug_info._findings.version, debugger
+# After each change the outputs of all samples are measured, but the kernels of only the worst.
+MOST_COMPARED_SAMPLES = 4
 
 
 class LoweredFeed(InfoFeed):
-    """It never changes the user's module: "Keep in fp32" makes a variant beside it."""
+    """A request's `method` is the one on screen, and by default the one that was measured last."""
 
     def __init__(self, subject: LoweredModule | Debugger) -> None:
         self._subject = subject
         if isinstance(subject, Debugger):
-            self._original = _Lowering(subject._module, subject)
+            self._mending = Mending(subject._original, subject)
         else:
-            self._original = _Lowering(subject)
-        super().__init__(self._original.module.debug_info)
-        self._variant: _Lowering | None = None
-        self._variant_shown_at: object = None  # the original's version then
-        self._changes = 0
-        self._namer = keeping.Namer(self._original.module)
-
-    @property
-    def _shown(self) -> _Lowering:
-        """News of the original, from a cell, brings that back."""
-        variant, original = self._variant, self._original
-        return variant if variant and self._variant_shown_at == original.version else original
+            self._mending = Mending(subject, None)
+        self._original = self._mending.original
+        super().__init__(self._original.debug_info)
+        self._is_answering = False
 
     @property
     def info(self) -> BackendDebugInfo:
-        return self._shown.module.debug_info
+        return self._mending.shown.debug_info
 
     def version(self) -> object:
-        return self._changes, self._original.version, self._shown.version, bool(self._call())
+        mending, debugger = self._mending, self._mending.debugger
+        return (
+            self._is_answering,
+            mending.version,
+            [side.debug_info._findings.version for side in (self._original, mending.shown)],
+            [samples.version for samples in self._original._samples.values()],
+            debugger and (debugger, debugger._version),
+        )
 
     def summary(self) -> str:
         return repr(self._subject)
 
-    def on_compare(self) -> None:
-        method, sample = self._method(self._shown.module)
-        method.compare(*sample.args, **sample.kwargs)
+    def answer(self, name: str, arguments: Data) -> Any:
+        """A view that has asked, and does not hear of this, says that it has to wait."""
+        self._is_answering = True
+        try:
+            return super().answer(name, arguments)
+        finally:
+            self._is_answering = False
 
-    def on_profile(self) -> None:
-        method, sample = self._method(self._shown.module)
-        method.profile(*sample.args, **sample.kwargs)
+    def on_compare(self, method: str | None = None) -> None:
+        method = self._sampled(method)
+        self._mending.shown[method]._compare_many(self._original._samples[method].used())
 
-    def on_fit(self, tolerance: float) -> None:
-        method, sample = self._method(self._shown.module)
-        self._adopt(method.fit_precision([sample], tolerance, progress=False))
+    def on_profile(self, method: str | None = None) -> None:
+        method = self._sampled(method)
+        self._mending.shown[method]._profile(self._worst_in_use(method))
+
+    def on_fit(self, tolerance: float, method: str | None = None) -> None:
+        method = self._sampled(method)
+        samples = self._original._samples[method].measured()
+        self._mending.show(variant=True)
+        self._mending.adopt(self._mending.latest[method]._fit(samples, tolerance, progress=False))
+        self._measure_shown()
 
     def on_keep(self, handles: list[int], keep: bool = True) -> None:
         """Lower again with these handles in fp32 too, or no longer."""
         self.check_selection(handles)
-        module = self._shown.module
-        kept = keeping.kept_by(module)
-        targets = self._namer.targets(kept | set(handles) if keep else kept - set(handles))
-        self._adopt(module._keeping(targets))
+        self._mending.keep(set(handles), keep)
+        self._measure_shown()
 
     def on_show(self, variant: bool) -> None:
-        self._variant_shown_at = self._original.version if variant else None
-        self._changes += 1
+        self._mending.show(variant)
+        self._measure_shown()
 
     def on_discard(self) -> None:
-        self._variant = None
-        self._changes += 1
+        self._mending.adopt(None)
 
-    def on_debug(self, action: str, **arguments: Any) -> Any:
+    def on_undo(self) -> None:
+        self._mending.undo()
+        self._measure_shown()
+
+    def on_use(self, sample: str | None, method: str | None = None) -> None:
+        """Turn to the sample with this key, or to all."""
+        method = self._sampled(method)
+        samples, debugger = self._original._samples[method], self._mending.debugger
+        if sample and sample not in samples.kept:
+            raise UsageError("that sample is no longer kept: measure it again in a cell")
+        samples.use([sample] if sample else [each.key for each in samples.measured()])
+        if sample and debugger and debugger._method.name == method:
+            debugger._move(debugger._module, samples.kept[sample])
+        self.on_compare(method)
+
+    def on_forget(self, method: str | None = None) -> None:
+        self._original._samples[self._sampled(method)].forget_unused()
+
+    def on_debug(self, action: str, method: str | None = None, **arguments: Any) -> Any:
         """Start the debugger if there is none, and do as `stepping.act` says."""
-        shown = self._shown
+        mending, debugger = self._mending, self._mending.debugger
+        if debugger and (action == "close" or method not in (None, debugger._method.name)):
+            if debugger is self._subject:
+                raise UsageError(f"this view is of a debugger of {debugger._method.name}")
+            mending.show(variant=mending.shown is not self._original)
+            mending.debugger = None
         if action == "close":
-            shown.debugger = None
             return None
-        if shown.debugger is None:
-            shown.debugger = self._debugger(shown.module)
-        return stepping.act(shown.debugger, action, **arguments)
+        if mending.debugger is None:
+            method = self._sampled(method)
+            mending.debugger = Debugger(mending.shown, method, self._worst_in_use(method))
+        return stepping.act(mending.debugger, action, **arguments)
 
     def on_value(self, handle: int) -> Data:
-        if (debugger := self._shown.debugger) is None:
+        if (debugger := self._mending.debugger) is None:
             raise UsageError("values come from the debugger: start it first")
         return stepping.values_of(debugger, handle)
 
-    def _call(self) -> tuple[str, Args] | None:
-        subject = self._subject
-        return subject._call if isinstance(subject, Debugger) else subject._last_call
+    def _sampled(self, method: str | None) -> str:
+        sampled = [name for name, samples in self._original._samples.items() if samples.used()]
+        wanted = method or self.info._findings.method or next(iter(sampled), None)
+        for name in sampled:
+            if wanted in (name, clean(name)):
+                return name
+        raise UsageError("there is no sample to run yet: call compare(...) in a cell first")
 
-    def _method(self, module: LoweredModule) -> tuple[LoweredMethod, Args]:
-        if (call := self._call()) is None:
-            raise UsageError("there is no sample to run yet: call compare(...) in a cell first")
-        return module[call[0]], call[1]
+    def _worst_in_use(self, method: str) -> Sample:
+        errors = self.info._findings.of(method).errors
+        return max(self._original._samples[method].used(), key=lambda s: errors.get(s.key, 0))
 
-    def _debugger(self, module: LoweredModule) -> Debugger:
-        method, sample = self._method(module)
-        return method.debug(*sample.args, **sample.kwargs)
-
-    def _adopt(self, module: LoweredModule) -> None:
-        before, variant = self._shown, _Lowering(module)
-        if before.debugger:
-            variant.debugger = self._debugger(module)
-            stepping.copy_breakpoints(before.debugger, variant.debugger)
-        self._variant = variant
-        self.on_show(variant=True)
-        if self._call():
-            self.on_compare()
+    def _measure_shown(self) -> None:
+        """A change must not look good because it mends one sample or one method."""
+        shown = self._mending.shown
+        for name, samples in self._original._samples.items():
+            shown[name]._measure_outputs(samples.measured())
+            used, found = samples.used(), shown.debug_info._findings.of(name)
+            keys = {sample.key for sample in used}
+            if used and not (found.rows and found.judged & samples.kept.keys() == keys):
+                worst = sorted(used, key=lambda sample: -found.errors[sample.key])
+                shown[name]._compare_many(worst[:MOST_COMPARED_SAMPLES], standing_for=used)
 
     def _heading(self) -> Data:
-        module = self._original.module
+        module = self._original
         return super()._heading() | {"backend": module.backend, "precision": module.precision}
 
     def _state(self, info: BackendDebugInfo) -> Data:
-        original, variant = self._original, self._variant
-        shown = variant if variant and variant.module.debug_info is info else original
-        call, findings = self._call(), info._findings
+        mending, variant, debugger = self._mending, self._mending.variant, self._mending.debugger
+        shown = variant if variant and variant.debug_info is info else self._original
         state = super()._state(info)
         state["module"] = {
-            "sampled": call and call[0],
-            "kept": sorted(keeping.kept_by(shown.module)),
+            "kept": sorted(keeping.kept_by(shown)),
             "isDebugger": isinstance(self._subject, Debugger),
+            "isAnswering": self._is_answering,
+            "canUndo": bool(mending.history),
         }
-        if shown.debugger:
-            state["debugger"] = stepping.state_of(shown.debugger)
-        if (fitted := findings.fitted) is not None:
-            errors = [trial.error for trial in findings.trials if trial.keep == fitted]
-            state["fit"] = self._choice(frozenset(fitted), errors[-1:])
+        if debugger and debugger._module is shown:
+            state["debugger"] = stepping.state_of(debugger)
         if variant:
-            before, after = (_output_error(side.module) for side in (original, variant))
-            choice = self._choice(keeping.kept_by(variant.module), after)
-            state["variant"] = choice | {"shown": shown is variant, "before": before}
+            state["variant"] = self._choice(keeping.kept_by(variant)) | {"shown": shown is variant}
         return state
 
-    def _choice(self, kept: frozenset[int], output: list[float]) -> Data:
-        return {"kept": sorted(kept), "output": output, "python": self._namer.python(kept)}
+    def _verdict(self, info: BackendDebugInfo, method: str) -> Data:
+        verdict, found = super()._verdict(info, method), info._findings.of(method)
+        verdict["samples"] = sampling.state_of(self._original._samples[method], found)
+        original = self._original.debug_info._findings.of(method)
+        verdict["before"] = sampling.sent(original.worst_of(found.judged))
+        if found.fitted is not None:
+            errors = [trial.error for trial in found.trials if trial.keep == found.fitted]
+            verdict["fit"] = self._choice(frozenset(found.fitted)) | {"output": errors[-1:]}
+        return verdict
 
-
-def _output_error(module: LoweredModule) -> list[float]:
-    """A fit's first trial is the module as it is."""
-    findings = module.debug_info._findings
-    if findings.output_error is not None:
-        return [findings.output_error]
-    return [trial.error for trial in findings.trials[:1]]
+    def _choice(self, kept: frozenset[int]) -> Data:
+        return {"kept": sorted(kept), "python": self._mending.namer.python(kept)}

@@ -6,14 +6,17 @@ from typing import Any
 
 from jitviz.errors import UsageError
 from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel
-from jitviz.lowering.findings import Findings
+from jitviz.lowering.findings import Row
 from jitviz.views.feed import Data, Feed
 from jitviz.views.lowered import picture, structure
+from jitviz.views.lowered.sampling import sent
 from jitviz.views.source_table import clean
 
 # More cannot fit in a notebook's output, so they are not worth packing to see.
 MOST_STORED_HANDLES = 15_000
 OVERVIEW_KERNELS = 200
+# Of the data. `upgrade` in the front end reads what notebooks have stored in earlier ones.
+FORMAT = 2
 
 
 def rounded(number: float) -> float:
@@ -59,7 +62,8 @@ class InfoFeed(Feed):
 
     def overview(self) -> Data:
         info = self.info
-        ranked = sorted(info._kernels, key=lambda kernel: _harm(kernel, info._findings))
+        rows, times = info._findings.rows, info._findings.times
+        ranked = sorted(info._kernels, key=lambda kernel: _harm(kernel, rows, times))
         kept = set(ranked[:OVERVIEW_KERNELS])
         methods = [
             structure.some_kernels(info, method, kernels)
@@ -85,24 +89,36 @@ class InfoFeed(Feed):
     def _state(self, info: BackendDebugInfo) -> Data:
         """All that may change. An infinite error arrives as null."""
         findings = info._findings
-        error, trials = findings.output_error, findings.trials.copy()
         return {
+            "format": FORMAT,
             "running": findings.running,
+            "method": findings.method and clean(findings.method),
             "rows": [
                 (row.handle, rounded(row.error), rounded(row.own_error), row.nonfinite)
-                for row in findings.rows.copy().values()
+                for row in findings.rows.values()
             ],
-            "output": [] if error is None else [error],
             "times": [(clean(name), rounded(time)) for name, time in findings.times.items()],
-            "trials": [(len(trial.keep), rounded(trial.error)) for trial in trials],
-            "fit": None,
+            "verdicts": [self._verdict(info, method) for method in info._graphs],
             "variant": None,
             "debugger": None,
             "module": None,
         }
 
+    def _verdict(self, info: BackendDebugInfo, method: str) -> Data:
+        found = info._findings.of(method)
+        return {
+            "method": clean(method),
+            "output": sent(found.output_error),
+            "before": [],
+            "trials": [(len(trial.keep), rounded(trial.error)) for trial in found.trials.copy()],
+            "fit": None,
+            "samples": None,
+        }
 
-def _harm(kernel: NamedKernel, findings: Findings) -> tuple[float, float]:
+
+def _harm(
+    kernel: NamedKernel, rows: dict[int, Row], times: dict[str, float]
+) -> tuple[float, float]:
     """Sorts the least accurate first, and else the slowest."""
-    rows = filter(None, map(findings.rows.get, kernel.handles))
-    return -max((row.own_error for row in rows), default=0), -findings.times.get(kernel.name, 0)
+    own = filter(None, map(rows.get, kernel.handles))
+    return -max((row.own_error for row in own), default=0), -times.get(kernel.name, 0)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel
+from jitviz.lowering.findings import Accuracy
 from jitviz.lowering.kernel_graph import kernel_graph
 from jitviz.views.dot import printable
 from jitviz.views.lowered.structure import kernels_of
@@ -30,16 +31,19 @@ class _Chart(NamedTuple):
 
 
 def of(info: BackendDebugInfo) -> str | None:
-    for method in info._graphs:
+    """Of several methods it shows the least accurate."""
+    findings = info._findings
+    for method in sorted(info._graphs, key=lambda name: -(findings.of(name).output_error or 0)):
         kernels = kernels_of(info, method)
-        if chart := _errors(info, kernels) or _times(info, kernels):
-            return _draw(info, kernels, chart)
+        if chart := _errors(findings.of(method), kernels) or _times(info, kernels):
+            name = f"{info._type_name}.{method}" if len(info._graphs) > 1 else info._type_name
+            return _draw(info, name, kernels, chart)
     first = next(iter(info._graphs), None)
     return GraphFeed(kernel_graph(info, first)).picture() if first else None
 
 
-def _errors(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | None:
-    rows, output = info._findings.rows.copy(), info._findings.output_error
+def _errors(found: Accuracy, kernels: Sequence[NamedKernel]) -> _Chart | None:
+    rows, output = found.rows.copy(), found.output_error
     measured = [[rows[h].own_error for h in kernel.handles if h in rows] for kernel in kernels]
     if not any(measured):
         return None
@@ -57,7 +61,7 @@ def _times(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | N
     return _Chart(title, times, [time / longest for time in times], " µs")
 
 
-def _draw(info: BackendDebugInfo, kernels: Sequence[NamedKernel], chart: _Chart) -> str:
+def _draw(info: BackendDebugInfo, name: str, kernels: Sequence[NamedKernel], chart: _Chart) -> str:
     worst = sorted(range(len(kernels)), key=lambda at: -chart.amounts[at])[:LISTED_KERNELS]
     floor = PLOT_TOP + PLOT_HEIGHT
     height = floor + ROW_HEIGHT * len(worst) + MARGIN + 4
@@ -69,7 +73,7 @@ def _draw(info: BackendDebugInfo, kernels: Sequence[NamedKernel], chart: _Chart)
     def write(text: str, x: int, y: int, longest: int, colour: str = INK) -> None:
         SubElement(root, "text", x=str(x), y=str(y), fill=colour).text = printable(text, longest)
 
-    write(f"{info._type_name}: {chart.title}", MARGIN, 22, 120)
+    write(f"{name}: {chart.title}", MARGIN, 22, 120)
     for colour, path in _bars(chart, floor).items():
         SubElement(root, "path", d=path, fill=colour)
     SubElement(root, "path", d=f"M{MARGIN} {floor}H{WIDTH - MARGIN}", stroke=MUTED)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,10 @@ import numpy as np
 from jitviz.errors import UsageError
 from jitviz.lowering.accuracy import distance
 from jitviz.lowering.debugger import Debugger
+from jitviz.lowering.rounds import Round
+from jitviz.lowering.selection import stack_at
 from jitviz.views.feed import Data
+from jitviz.views.lowered.sampling import group_of
 from jitviz.views.source_table import clean
 from jitviz.views.values import as_numbers, statistics
 
@@ -26,6 +28,12 @@ _ACTIONS: dict[str, Callable[..., Any]] = {
     "break_on_error": Debugger.break_on_error,
     "clear": Debugger.clear,
 }
+_NO_VALUE = {
+    "kernel": "Fused away: no kernel gives this value. It is worked out from the kernel's inputs.",
+    "folded": "No kernel gives this value. It was worked out when lowering, before any rounding.",
+    "removed": "No kernel gives this value. It is worked out from the values before it.",
+    "input": "This is the argument, before any rounding.",
+}
 
 
 def act(debugger: Debugger, action: str, **arguments: Any) -> Data:
@@ -37,34 +45,28 @@ def act(debugger: Debugger, action: str, **arguments: Any) -> Data:
 
 
 def state_of(debugger: Debugger) -> Data:
+    method = debugger._method.name
     return {
-        "method": clean(debugger._method.name),
+        "method": clean(method),
+        "sample": group_of([debugger._sample.key], debugger._module._samples[method]),
         "position": debugger._position,
         "reason": debugger.reason,
         "breakpoints": [
-            {"target": target, "handles": sorted(handles), "line": _line(debugger, target, handles)}
-            for target, handles in debugger._breakpoints.copy().items()
+            _breakpoint(debugger, target, rounds)
+            for target, rounds in debugger._breakpoints.copy().items()
         ],
         "nonfinite": debugger._stops_at_nonfinite,
         "tolerance": debugger._tolerance,
     }
 
 
-def _line(debugger: Debugger, target: int | str, handles: set[int]) -> tuple[str, int] | None:
-    """The path and number of the line that a "file:line" names."""
-    file, _, number = str(target).rpartition(":")
-    stack = debugger._module.debug_info._places[min(handles)].node.stack
-    frames = [frame for frame in stack or () if str(frame.line) == number]
-    frames.sort(key=lambda frame: not frame.file.endswith(file))
-    return (clean(frames[0].file), frames[0].line) if frames else None
-
-
-def copy_breakpoints(old: Debugger, new: Debugger) -> None:
-    for target in old.breakpoints:
-        with suppress(UsageError):  # its kernel may be gone from the other lowering
-            new.break_at(target)
-    new.break_on_nonfinite(old._stops_at_nonfinite)
-    new.break_on_error(old._tolerance)
+def _breakpoint(debugger: Debugger, target: int | str, rounds: list[Round]) -> Data:
+    handles = sorted(handle for each in rounds for handle in each)
+    node = debugger._module.debug_info._places[handles[0]].node
+    is_line = isinstance(target, str) and not node.scope.matches(target)
+    stack = stack_at(str(target), node.stack) if is_line else None
+    line = stack and (clean(stack.frame.file), stack.frame.line)
+    return {"target": target, "handles": handles, "line": line}
 
 
 def values_of(debugger: Debugger, handle: int) -> Data:
@@ -75,6 +77,12 @@ def values_of(debugger: Debugger, handle: int) -> Data:
     except UsageError as error:
         return {"source": statistics(source), "lowered": None, "why": str(error)}
     reply: Data = {"source": statistics(source), "lowered": statistics(lowered)}
+    if not any(debugger._values.made(handle)[:1]):
+        # Its distance from the source's would say nothing of the back end.
+        return reply | {
+            "isWorkedOut": True,
+            "why": _NO_VALUE[debugger._module.debug_info._fates[handle]],
+        }
     if source.size and source.shape == lowered.shape and source.dtype.kind != "c":
         reply |= {"error": distance(lowered, source).error, "worst": _worst(lowered, source)}
     return reply

@@ -1,0 +1,69 @@
+"""The separate times that a call comes to a breakpoint, such as the rounds of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import groupby
+
+from jitviz.ir import Kind, Node, Origin, Scope, Stack
+from jitviz.lowering.selection import stack_at
+
+Round = list[int]  # handles
+
+
+def rounds_of(target: int | str, nodes: Mapping[int, Node]) -> list[Round]:
+    """Split the nodes that `target` names, by handle, into one list for each time it is reached."""
+    ops = {handle: nodes[handle] for handle in sorted(nodes) if nodes[handle].kind is Kind.OP}
+    if isinstance(target, int) or not ops:
+        return [list(nodes)]
+    if all(node.scope.matches(target) for node in ops.values()):
+        return [list(run) for _, run in groupby(ops, lambda h: _entered(ops[h].scope, target))]
+    rounds: list[Round] = []
+    seen: list[Stack] = []
+    for instruction, handles in _calls(ops, target):
+        if not seen or instruction in seen or instruction.caller is not seen[-1].caller:
+            rounds.append([])
+            seen.clear()
+        seen.append(instruction)
+        rounds[-1] += handles
+    return rounds
+
+
+def _entered(scope: Scope, glob: str) -> Scope:
+    """The outermost call that `glob` names."""
+    return [outer for outer in scope.lineage() if outer.matches(glob)][-1]
+
+
+def _calls(ops: Mapping[int, Node], line: str) -> Iterator[tuple[Stack, Round]]:
+    """Each run of one of the line's instructions, with the ops that came of it.
+
+    A trace has one `Stack` for each instruction, so a line's are told apart by identity.
+    """
+    for (instruction, callee), run in groupby(ops, lambda handle: _call(ops[handle], line)):
+        assert instruction is not None
+        handles = list(run)
+        # Calls that open no scope can be told apart only where their ops repeat.
+        steps = [(ops[handle].stack, ops[handle].op) for handle in handles]
+        length = len(steps) if callee else _period(steps)
+        for start in range(0, len(handles), length):
+            yield instruction, handles[start : start + length]
+
+
+def _call(node: Node, line: str) -> tuple[Stack | None, Scope | None]:
+    """The line's instruction that led to `node`, and the scope that it opened, if any."""
+    instruction = stack_at(line, node.stack)
+    opened = [scope for scope in node.scope.lineage() if _opener(scope) is instruction]
+    return instruction, opened[-1] if opened else None
+
+
+def _opener(scope: Scope) -> Stack | None:
+    stack = scope.call_site
+    while stack and stack.frame.source.origin is Origin.FRAMEWORK:
+        stack = stack.caller
+    return stack
+
+
+def _period(steps: Sequence[Hashable]) -> int:
+    """The length of the shortest start that, repeated, gives them all."""
+    count = len(steps)
+    return next(n for n in range(1, count + 1) if not count % n and steps[n:] == steps[:-n])

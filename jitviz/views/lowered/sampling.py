@@ -1,0 +1,39 @@
+"""Which samples a verdict is of, which are in use, and which there are to choose from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from jitviz.lowering.findings import Accuracy
+from jitviz.lowering.kept_samples import KeptSamples
+from jitviz.views.feed import Data
+
+MOST_LISTED = 40
+
+
+def state_of(samples: KeptSamples, accuracy: Accuracy) -> Data:
+    """Of many, those in use by themselves and the worst are listed."""
+    kept, errors, in_use = samples.kept.copy(), accuracy.errors.copy(), samples.in_use
+    numbers = samples.numbers()
+    ranked = sorted(kept, key=lambda key: (in_use != {key}, -errors.get(key, -1)))
+    listed = [key for key in ranked[:MOST_LISTED] if key in numbers]
+    return {
+        "listed": [
+            {"key": key, "number": numbers[key], "output": sent(errors.get(key))}
+            for key in sorted(listed, key=numbers.__getitem__)
+        ],
+        "count": len(kept) + len(samples.dropped),
+        "measured": len(samples.measured()),
+        "inUse": group_of(in_use & kept.keys(), samples),
+        "judged": group_of(accuracy.judged, samples),
+    }
+
+
+def group_of(keys: Collection[str], samples: KeptSamples) -> Data:
+    number = samples.numbers().get(next(iter(keys))) if len(keys) == 1 else None
+    return {"count": len(keys), "number": number}
+
+
+def sent(error: float | None) -> list[float]:
+    """An infinite error arrives as null, so none at all is an empty list."""
+    return [] if error is None else [error]
