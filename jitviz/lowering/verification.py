@@ -29,6 +29,7 @@ def verify(program: Program, executable: Executable, inputs: Inputs) -> None:
     # The program has given its warnings once already.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         found, measured = _deviations(program, executable, inputs)
+        found |= _of_constant_results(program, executable, inputs, measured)
         fused = {value: _fused_into(program, value, measured) for value in found}
         wrong = unexplained(program, inputs, found, fused) if found else []
     reasons = [
@@ -68,6 +69,32 @@ def _deviations(
             run.substitute(value, wanted[value])
         measured.update(wanted)
     return found, measured
+
+
+def _of_constant_results(
+    program: Program, executable: Executable, inputs: Inputs, measured: set[Value]
+) -> dict[Value, Deviation]:
+    """A back end may take a result for a constant, and give it with no kernel at all."""
+    graph, precisions = program.graph, precisions_of(program.graph)
+    running = {handle for kernel in executable.kernels for handle in kernel.handles}
+    written = {value.buffer for node in graph.nodes for value in node.writes}
+    unseen = [
+        (position, value)
+        for position, value in enumerate(graph.outputs)
+        if value not in measured and value.buffer not in written
+        for node in [graph.nodes[value.node]]
+        if node.kind is Kind.OP and program.handle_of(node) not in running
+        if not _is_uninitialised(graph.nodes[value.buffer.node])
+    ]
+    if not unseen:
+        return {}
+    made, wanted = executable.run(inputs), Interpreted(program).run(inputs)
+    found = {v: deviation_of(made[at], wanted[at], precisions[v.node]) for at, v in unseen}
+    return {value: deviation for value, deviation in found.items() if deviation}
+
+
+def _is_uninitialised(node: Node) -> bool:
+    return "empty" in node.op
 
 
 def failure(program: Program, handles: tuple[int, ...], error: BackendError) -> Untranslatable:
@@ -110,7 +137,7 @@ class _SourceValues:
             made = self._run.step()
         except JitvizError as error:
             raise SourceFailed(str(error).splitlines()[0]) from error
-        if "empty" in node.op:  # uninitialised memory, which a back end zeroes
+        if _is_uninitialised(node):  # a back end zeroes it
             made = {value: np.zeros_like(array) for value, array in made.items()}
             for value, array in made.items():
                 self._run.substitute(value, array)

@@ -28,7 +28,7 @@ RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 APPROXIMATED = re.compile(r"gelu|silu|\.glu|tanhshrink")
 # A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
 WEIGHING = re.compile(r"conv|interpolate|upsample|stft|fft|margin_loss")
-SUMMING = re.compile(r"norm|_mean|cosine|_backward|gelu")
+SUMMING = re.compile(r"_norm|_mean|_backward|gelu")
 
 
 def sprinkled(x, *numbers):

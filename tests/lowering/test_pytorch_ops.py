@@ -3,6 +3,8 @@
 Each is traced on plain numbers, so that the check in `jv.lower` sees none of the hard ones.
 """
 
+from functools import partial
+
 import pytest
 import torch
 from torch import inf, nan, nn
@@ -110,12 +112,23 @@ def test_options_that_change_an_op():
             functional.avg_pool2d(x, 2, divisor_override=1),
             functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=5),
             functional.avg_pool3d(x, 2, padding=1, divisor_override=3),
-            functional.interpolate(x[0], scale_factor=1.7, mode="linear"),
-            functional.interpolate(x[None], scale_factor=0.6, mode="trilinear"),
             torch.var_mean(x, 1, correction=0),
         )
 
     assert_lowers_rightly(options, randn(2, 4, 6, 7), atol=1e-6)
+
+
+def test_resizing_by_a_scale_that_rounds():
+    def resized(x):
+        resize = partial(functional.interpolate, scale_factor=1.7)
+        return (
+            (resize(x[0], mode="linear"), resize(x[None], scale_factor=0.6, mode="trilinear")),
+            [resize(x, mode=mode) for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")],
+            resize(x, scale_factor=0.45, mode="bicubic", antialias=True),
+            resize(x, scale_factor=0.6, mode="bilinear", antialias=True, align_corners=True),
+        )
+
+    assert_lowers_rightly(resized, randn(2, 4, 6, 7), atol=1e-5)
 
 
 def test_scatters_reduce_as_asked():
@@ -129,6 +142,15 @@ def test_scatters_reduce_as_asked():
         ]
 
     assert_lowers_rightly(scatters, randn(4, 5), holed(4, 5), atol=1e-6)
+
+
+def test_writes_to_a_diagonal():
+    def written(x):
+        shifted = x.clone()
+        shifted.diagonal(1).add_(1)
+        return shifted, (x * 2).fill_diagonal_(-inf), x.T.clone().fill_diagonal_(0)
+
+    assert_lowers_rightly(written, randn(5, 5), holed(5, 5))
 
 
 def test_norms_in_training_use_and_update_the_batchs_statistics():

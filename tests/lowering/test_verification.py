@@ -52,6 +52,13 @@ def test_a_wrong_pytorch_translation_is_refused(monkeypatch):
         jv.lower(jv.trace(waves, randn(4)), precision="int8", calibration=[randn(4)])
 
 
+@pytest.mark.parametrize("wrong", [torch.clone, torch.zeros_like])
+def test_a_translation_that_needs_no_kernel_is_checked_too(wrong, monkeypatch):
+    monkeypatch.setitem(rules.RULES, "sin", [rules.Rule(wrong, None)])
+    with pytest.raises(jv.LoweringError, match="its translation is wrong"):
+        jv.lower(jv.trace(lambda x: x.sin(), randn(4)))
+
+
 def touchy_torch(x):
     centred = x - x.mean(1, keepdim=True)
     ties = x.round()

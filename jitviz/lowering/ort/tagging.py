@@ -121,13 +121,15 @@ def _without_identities(net: Net) -> Net:
 def _with_handles(program: Program, net: Net, owners: list[tuple[int, str]]) -> Net:
     """An ONNX node belongs to the first source op that needs it."""
     results = program.graph.outputs
-    ops, outputs = list(net.ops), list(net.outputs)
+    ops, outputs, sources = list(net.ops), list(net.outputs), dict(net.sources)
     producers = net.producers()
     for position, name in enumerate(net.outputs):
         if name not in producers:  # an input or a constant
             outputs[position] = f"{name}_{position}"
             ops.append(Op("", "Identity", (name,), (outputs[position],)))
             producers[outputs[position]] = ops[-1]
+            if results[position] in sources.get(name, ()):  # else nothing would measure it
+                sources[outputs[position]] = [results[position]]
     handles: dict[Op, tuple[int, ...]] = {}
     endings = [(value.node, name) for value, name in zip(results, outputs, strict=True)]
     for node, name in [*owners, *endings]:
@@ -144,7 +146,7 @@ def _with_handles(program: Program, net: Net, owners: list[tuple[int, str]]) -> 
         replace(op, name=f"h{handles[op][0]}_{index}", handles=handles[op])
         for index, op in enumerate(ops)
     ]
-    return replace(net, ops=named, outputs=outputs)
+    return replace(net, ops=named, outputs=outputs, sources=sources)
 
 
 def _typed(net: Net) -> Net:

@@ -1,8 +1,16 @@
-"""ONNX formulas that keep their digits near 0, for ops that PyTorch's decompositions also use."""
+"""Ops in ONNX's own terms. Decompositions and writes through views make these, past any rule."""
 
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir
 import torch
-from onnxscript import opset20 as op
-from onnxscript.function_libs.torch_lib.tensor_typing import TFloat
+from onnxscript import opset20
+from onnxscript.function_libs.torch_lib.tensor_typing import TFloat, TTensor
+
+op: Any = opset20  # its annotations are for scripts, and refuse plain numbers
 
 
 def _log1p(x: TFloat) -> TFloat:
@@ -27,7 +35,45 @@ def _log_sigmoid(x: TFloat) -> TFloat:
     return op.Sub(op.Min(x, op.CastLike(0.0, x)), _log1p(op.Exp(op.Neg(op.Abs(x)))))
 
 
-FORMULAS = {
+def _flat(x: Any) -> Any:
+    return op.Reshape(x, op.Constant(value_ints=[-1]))
+
+
+def _scattered(x: Any, places: np.ndarray, source: Any) -> Any:
+    indices = op.Constant(value=onnx_ir.tensor(places.ravel()))
+    return op.Reshape(op.ScatterElements(_flat(x), indices, _flat(source)), op.Shape(x))
+
+
+def _diagonal_places(x: Any, *where: int) -> np.ndarray:
+    shape = x.shape.numpy()
+    return np.arange(math.prod(shape)).reshape(shape).diagonal(*where).copy()
+
+
+def _diagonal(x: TTensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> TTensor:
+    """The exporter's own sums under a mask, which spreads NaN."""
+    places = _diagonal_places(x, offset, dim1, dim2)
+    return op.Gather(_flat(x), op.Constant(value=onnx_ir.tensor(places)))
+
+
+def _diagonal_scatter(
+    x: TTensor, source: TTensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> TTensor:
+    return _scattered(x, _diagonal_places(x, offset, dim1, dim2), source)
+
+
+def _strided_scatter(
+    x: TTensor, source: TTensor, size: Sequence[int], stride: Sequence[int], storage_offset: int = 0
+) -> TTensor:
+    steps = np.indices(size, sparse=True)
+    places = sum(at * step for at, step in zip(steps, stride, strict=True)) + (storage_offset or 0)
+    return _scattered(x, np.asarray(places), source)
+
+
+FORMULAS: dict[Any, Any] = {
+    torch.ops.aten.diagonal.default: _diagonal,
+    torch.ops.aten.diagonal_copy.default: _diagonal,
+    torch.ops.aten.diagonal_scatter.default: _diagonal_scatter,
+    torch.ops.aten.as_strided_scatter.default: _strided_scatter,
     torch.ops.aten.log1p.default: _log1p,
     torch.ops.aten.expm1.default: _expm1,
     torch.ops.aten.special_expm1.default: _expm1,

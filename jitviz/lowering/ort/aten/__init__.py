@@ -8,6 +8,7 @@ from jitviz.lowering.ort.aten import (
     norms,
     ordering,
     reductions,
+    resizing,
     windows,
 )
 from jitviz.lowering.ort.aten.fused import Padded
@@ -23,5 +24,6 @@ __all__ = [
     "norms",
     "ordering",
     "reductions",
+    "resizing",
     "windows",
 ]

@@ -72,6 +72,25 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
     return copysign(torch.where(signbit(x), math.pi - angle, angle), y)
 
 
+@rule("angle")
+def _angle(x: Tensor) -> Tensor:
+    if x.is_complex():
+        return _atan2(x.imag, x.real)
+    x = _floats(x)
+    return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
+
+
+@rule("lerp")
+def _lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    """From the nearer end."""
+    if start.is_complex():
+        return NotImplemented
+    weight = promoted(start, weight)[1]
+    is_early = weight.abs() < 0.5
+    share = torch.where(is_early, weight, weight - 1)
+    return torch.where(is_early, start, end) + share * (end - start)
+
+
 @rule("hypot")
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
     a, b = (x.abs() for x in promoted(a, b))

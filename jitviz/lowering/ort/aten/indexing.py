@@ -21,29 +21,25 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return x.index_select(0, mask.nonzero().flatten())
 
 
-def _diagonal_places(x: Tensor, offset: int, dim1: int, dim2: int) -> Tensor:
-    """In the two axes, flattened."""
-    rows, columns = x.shape[dim1], x.shape[dim2]
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(min(rows - row, columns - column), 0)
-    return torch.arange(length) * (columns + 1) + (row * columns + column)
+@rule("take")
+def take(x: Tensor, index: Tensor) -> Tensor:
+    return x.flatten().index_select(0, index.flatten()).view(index.shape)
 
 
-@rule("diagonal", "diagonal_copy")
-def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    """The exporter's own sums under a mask, which spreads NaN."""
-    flat = x.movedim((dim1, dim2), (-2, -1)).flatten(-2)
-    return flat.index_select(-1, _diagonal_places(x, offset, dim1, dim2))
+@rule("put")
+def _put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    scatter = torch.scatter_add if accumulate else torch.scatter
+    return scatter(x.flatten(), 0, index.flatten(), source.flatten()).view(x.shape)
 
 
-@rule("diagonal_scatter")
-def _diagonal_scatter(
-    x: Tensor, source: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1
-) -> Tensor:
-    moved = x.movedim((dim1, dim2), (-2, -1))
-    places = _diagonal_places(x, offset, dim1, dim2).expand(source.shape)
-    flat = moved.flatten(-2).scatter(-1, places, source.to(x.dtype))
-    return flat.view(moved.shape).movedim((-2, -1), (dim1, dim2))
+@rule("unique_dim")
+def _unique_along(x: Tensor, dim: int, *_: Any) -> Any:
+    """PyTorch gives all three parts, whichever were asked for."""
+    return torch.ops.aten.unique_dim.default(x, dim, True, True, True)
+
+
+def _with_an_axis(x: Tensor) -> Tensor:
+    return x if x.dim() else x[None]
 
 
 def _neutral(reduce: str, x: Tensor) -> Any:
@@ -63,7 +59,7 @@ def _scatter_reduce(
 ) -> Tensor:
     if not index.numel():
         return x.clone()
-    index, source = torch.atleast_1d(index), torch.atleast_1d(source)
+    index, source = _with_an_axis(index), _with_an_axis(source)
     source = source[tuple(map(slice, index.shape))]  # ONNX takes none that is larger
     if not include_self:
         x = x.scatter(dim, index, torch.full_like(source, _neutral(reduce, x)))
@@ -89,12 +85,12 @@ rule("scatter_add")(lambda x, dim, index, source: _scatter_reduce(x, dim, index,
 def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | None = None) -> Any:
     if not index.numel():
         return x.clone()
-    index = torch.atleast_1d(index)
+    index = _with_an_axis(index)
     if not isinstance(source, Tensor):
         source = torch.full_like(index, source, dtype=x.dtype)
     if reduce:
         return _scatter_reduce(x, dim, index, source, "sum" if reduce == "add" else "prod")
-    return x.scatter(dim, index, torch.atleast_1d(source)[tuple(map(slice, index.shape))])
+    return x.scatter(dim, index, _with_an_axis(source)[tuple(map(slice, index.shape))])
 
 
 @rule("index_reduce")

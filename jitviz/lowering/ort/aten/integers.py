@@ -15,6 +15,11 @@ def _whole_already(x: Tensor, **decimals: Any) -> Tensor:
     return x.clone() if is_integral(x) and not decimals else NotImplemented
 
 
+@rule("isnan", "isinf", "isposinf", "isneginf")
+def _never(x: Tensor) -> Tensor:
+    return torch.zeros_like(x, dtype=torch.bool) if is_integral(x) else NotImplemented
+
+
 @rule("relu")
 def _relu(x: Tensor) -> Tensor:
     return x * (x > 0) if is_integral(x) else NotImplemented
@@ -54,8 +59,8 @@ def _power(base: Any, exponent: Any) -> Tensor:
     square, tensor = (x.long() for x in promoted(base, exponent))
     if not isinstance(exponent, Tensor):
         result = torch.ones_like(square)
-        for bit in reversed(f"{int(exponent):b}"):
-            result, square = result * square if bit == "1" else result, square * square
+        for digit in reversed(f"{int(exponent):b}"):
+            result, square = result * square if digit == "1" else result, square * square
         return result.to(dtype)
     # Huge powers wrap around, so each bit of the exponent counts.
     vanishes = (tensor < 0) & (square.abs() != 1)

@@ -1,6 +1,5 @@
 """Normalisation, with the statistics that training reads and updates."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ Optional = Tensor | None
 rule("native_layer_norm", outputs=1)(torch.layer_norm)
 
 
-def _standardised(x: Tensor, axes: Sequence[int], eps: float) -> tuple[Tensor, ...]:
+def _standardised(x: Tensor, axes: list[int], eps: float) -> tuple[Tensor, ...]:
     """The result, the mean, the variance, and the factor that undid it."""
     mean = x.mean(axes, keepdim=True)
     gaps = x - mean
@@ -57,12 +56,11 @@ def _without_statistics(x: Tensor, weight: Optional, bias: Optional, *rest: Any)
 
 @rule("_batch_norm_with_update", outputs=3)
 def _with_update(*args: Any) -> Any:
-    return _batch_norm(*args[:5], True, *args[5:])
+    x, weight, bias, mean, variance, momentum, eps = args
+    return _batch_norm(x, weight, bias, mean, variance, True, momentum, eps)
 
 
-@rule("cudnn_batch_norm", outputs=3)
-def _on_cuda(*args: Any) -> Any:
-    return _batch_norm(*args)
+rule("cudnn_batch_norm", outputs=3)(_batch_norm)
 
 
 @rule("native_group_norm", outputs=1)

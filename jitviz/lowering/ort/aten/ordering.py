@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from jitviz.lowering.ort.aten.indexing import take
 from jitviz.lowering.ort.aten.rules import also_on_scalars, promoted, rule, scan
 from jitviz.runtime.bisection import count_leading
 
@@ -88,10 +89,6 @@ rule("cummax")(partial(_running, choose=torch.maximum))
 rule("cummin")(partial(_running, choose=torch.minimum))
 
 
-def _take(table: Tensor, at: Tensor) -> Tensor:
-    return table.index_select(0, at.flatten()).view(at.shape)
-
-
 @rule("searchsorted")
 def searchsorted(
     table: Tensor,
@@ -105,7 +102,7 @@ def searchsorted(
     table, keys = promoted(table if sorter is None else table.gather(-1, sorter), keys)
 
     def is_passed(at: Tensor) -> Tensor:
-        entries = table.gather(-1, at) if table.dim() > 1 else _take(table, at)
+        entries = table.gather(-1, at) if table.dim() > 1 else take(table, at)
         return ~(entries > keys if right or side == "right" else entries >= keys)
 
     # Each round halves the spans as PyTorch does, so that even a table with NaN gives the same.
@@ -114,11 +111,9 @@ def searchsorted(
     span = torch.zeros_like(keys, dtype=torch.int64)
     for _ in range(length.bit_length()):
         middles = (starts + ends) // 2
-        span = span + is_passed(_take(torch.tensor(middles.clip(0, length - 1)), span)) * len(
-            starts
-        )
+        span = span + is_passed(take(torch.tensor(middles.clip(0, length - 1)), span)) * len(starts)
         starts, ends = np.r_[starts, np.minimum(middles + 1, ends)], np.r_[middles, ends]
-    return _take(torch.tensor(starts), span).to(torch.int32 if out_int32 else torch.int64)
+    return take(torch.tensor(starts), span).to(torch.int32 if out_int32 else torch.int64)
 
 
 rule("bucketize")(lambda x, edges, **options: searchsorted(edges, x, **options))

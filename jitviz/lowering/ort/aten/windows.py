@@ -1,4 +1,4 @@
-"""Pooling and resizing."""
+"""Pooling."""
 
 import math
 from collections.abc import Sequence
@@ -116,30 +116,3 @@ def _average_pool(
 for _rank in (2, 3):
     rule(f"max_pool{_rank}d_with_indices")(partial(_max_pool, _rank))
     rule(f"avg_pool{_rank}d")(partial(_average_pool, _rank))
-
-
-@rule(*(f"_upsample_nearest_exact{rank}d.default" for rank in (1, 2, 3)))
-def _nearest_exact(x: Tensor, sizes: Sizes, *scales: float | None) -> Tensor:
-    for axis, (size, scale) in enumerate(zip(sizes, (*scales, None, None, None), strict=False), 2):
-        step = 1 / scale if scale else x.shape[axis] / size
-        sources = ((torch.arange(size) + 0.5) * step).long()
-        x = x.index_select(axis, sources.clamp(0, x.shape[axis] - 1))
-    return x
-
-
-@rule("upsample_linear1d.default", "upsample_trilinear3d.default")
-def _linear(x: Tensor, sizes: Sizes, align_corners: bool, *scales: float | None) -> Tensor:
-    """The exporter's own goes by the sizes, also where a rounded size hides the true scale."""
-    axes = list(zip(x.shape[2:], sizes, (*scales, None, None, None), strict=False))
-    if align_corners or all(not scale or length * scale == size for length, size, scale in axes):
-        return NotImplemented
-    for axis, (length, size, scale) in enumerate(axes, 2):
-        if size == length:  # PyTorch copies it, whatever the scale
-            continue
-        step = 1 / scale if scale else length / size
-        places = ((torch.arange(size) + 0.5) * step - 0.5).clamp(0, length - 1)
-        below = places.long()
-        share = (places - below).view(-1, *[1] * (x.dim() - 1 - axis)).to(x.dtype)
-        low, high = (x.index_select(axis, at) for at in (below, (below + 1).clamp(0, length - 1)))
-        x = low * (1 - share) + high * share
-    return x
