@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -137,7 +138,8 @@ class Source:
         with interpreter.settings():
             for node in interpreter.iterate(arrays):
                 if node.op.startswith(_EMPTY):
-                    arrays[node.outputs[0]][...] = 0
+                    with suppress(RuntimeError):  # PyTorch fills none whose elements overlap
+                        arrays[node.outputs[0]][...] = 0
         for value in wanted:
             if self.graph.nodes[value.buffer.node].op in (PARAMETER, CONSTANT):
                 arrays[value] = dialect_named(value.type.library).copy(arrays[value])

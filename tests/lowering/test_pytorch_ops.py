@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 import torch
+import transformers
 from torch import inf, nan, nn
 from torch.nn import functional
 from torch.utils import _pytree as pytree
@@ -180,6 +181,16 @@ def test_a_query_that_may_see_no_key_gives_zeros():
     padded_on_the_left = randn(2, 2, 4, 8, seed=1)
     padded_on_the_left[0, :, :2, 0] = -10
     assert_lowers_rightly(attend, randn(2, 2, 4, 8), padded_on_the_left, atol=1e-5)
+
+
+def test_gpt_2_on_a_batch_that_is_padded_on_the_left():
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=50, n_embd=16, n_layer=1, n_head=2, use_cache=False)
+    model, ids = transformers.GPT2Model(config).eval(), torch.randint(50, (2, 6))
+    right = torch.tensor([[1] * 6, [1] * 4 + [0] * 2])
+    assert_lowers_rightly(
+        lambda mask: model(ids, attention_mask=mask)[0], right, right.flip(1), atol=1e-5
+    )
 
 
 def test_searches():
