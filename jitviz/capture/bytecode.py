@@ -60,6 +60,8 @@ class Step:
     operands: tuple[Operand, ...] = ()
     keywords: tuple[str, ...] = ()  # the names of a call's last arguments
     users: list[Step] = field(default_factory=list)
+    additions: list[Step] = field(default_factory=list)  # to the container that it builds
+    is_offered: bool = False  # whether its result goes to `PASS_THROUGH`
 
     @property
     def is_call(self) -> bool:
@@ -120,6 +122,9 @@ class Flow:
             stack.append(None)
         elif op == "COPY":
             stack.append(stack[-argument])
+        elif op == "IMPORT_FROM":  # it leaves the module where it is
+            stack.append(stack[-1])
+            self._add(Step(op, argument, offset), stack, 1, 1)
         elif op == "SWAP":
             stack[-1], stack[-argument] = stack[-argument], stack[-1]
         elif op.count("_FAST") == 2:  # two instructions in one, from Python 3.13
@@ -129,6 +134,8 @@ class Flow:
                 self._add(Step(part.lstrip("_"), variable, offset), stack, int(stores), not stores)
         elif op == "CALL" and _passes_through(stack[-argument - 2 : -argument or None]):
             stack[-argument - 2 :] = [stack[-argument]]
+            for maker in stack[-1] or ():
+                maker.is_offered = True
         elif op == "CALL":
             if name == "CALL_KW":
                 self._keywords = next(iter(stack.pop() or ())).argument
@@ -138,7 +145,9 @@ class Flow:
         elif op.startswith(_COLLECTING):
             step = Step(op, None, offset)
             self._add(step, stack, -effect, 0)
-            step.users += stack[-argument] or ()  # as if the container were made of it
+            for container in stack[-argument] or ():
+                step.users.append(container)  # as if the container were made of it
+                container.additions.append(step)
         elif op in ("LOAD_ATTR", "LOAD_GLOBAL"):
             takes = int(op == "LOAD_ATTR")
             self._add(Step(op, argument, offset), stack, takes, 1)
@@ -193,6 +202,12 @@ def flow_of(code: CodeType) -> Flow:
 
 def running_step(frame: FrameType) -> Step | None:
     return flow_of(frame.f_code).at.get(frame.f_lasti)
+
+
+def may_compute(code: CodeType) -> bool:
+    """Whether this code has a call or an operator. It words notices, and permits nothing."""
+    operators = ("BINARY_OP", "COMPARE_OP", "UNARY_NEGATIVE", "UNARY_INVERT")
+    return any(step.is_call or step.op in operators for step in flow_of(code).steps)
 
 
 def is_users_frame(frame: FrameType) -> bool:

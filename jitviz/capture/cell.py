@@ -16,6 +16,7 @@ from jitviz.capture.block import Tracing
 from jitviz.capture.bytecode import PASS_THROUGH
 from jitviz.capture.call_hook import HOOK
 from jitviz.capture.cell_variables import variables_read
+from jitviz.capture.numpy.traced import is_plain_numbers
 from jitviz.capture.patches import Cleanup, SharedPatch
 from jitviz.capture.recorder import THREAD
 from jitviz.capture.session import Session
@@ -31,7 +32,7 @@ MAX_TAKEN_BYTES = 2**30
 
 def _offer(item: Any, name: str, is_stored: bool) -> Any:
     """What a rewritten cell calls. `is_stored` says that one of its variables holds `item`."""
-    if type(item) is not ndarray or item.dtype.kind not in "biufc" or HOOK.in_library:
+    if not is_plain_numbers(item) or HOOK.in_library:
         return item
     unshared = object()
     is_shared = sys.getrefcount(item) > sys.getrefcount(unshared) + is_stored

@@ -35,6 +35,10 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Await(self, node: ast.Await) -> ast.expr:
         return self._offer(node)
 
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        """A sparse matrix's product is a plain array."""
+        return self._offer(node) if type(node.op) is ast.MatMult else self.generic_visit(node)
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         self._names.setdefault(node, node.attr)
         return self._offer(node) if type(node.ctx) is ast.Load else self.generic_visit(node)

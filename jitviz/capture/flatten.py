@@ -8,7 +8,7 @@ from typing import Any
 
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import dialect_of, plain
-from jitviz.ir import Value
+from jitviz.ir import Value, map_leaves
 from jitviz.ir.tree import Branch, BranchKind, Leaf, Same, Tree, child_path, tree_values
 from jitviz.runtime.objects import (
     MAX_DEPTH,
@@ -120,7 +120,8 @@ class Flattener:
         first_new = len(self._branches)
         branch = self.new_branch(obj)
         for key, child in children.items():
-            branch.children[key] = self.result(child, depth + 1)
+            # A traced key escaped when it was hashed.
+            branch.children[map_leaves(key, plain)] = self.result(child, depth + 1)
         if branch.kind is BranchKind.OBJECT and not _refers_to_anything(branch):
             while len(self._branches) > first_new:
                 self._branches.popitem()

@@ -22,8 +22,16 @@ _OPAQUE = frozenset(
     | {"json", "csv", "sqlite3", "statistics", "fractions", "decimal", "datetime", "calendar"}
     | {"time", "plistlib", "xmlrpc"}
 )
-# These have compiled parts, and still take a stand-in for what it stands for.
-_TRACED_THROUGH = ("numpy", "torch", "jitviz", "scipy.special", "wrapt")
+# Parts of such libraries that are thin layers over NumPy. A call of one is traced to its end.
+THIN_LAYERS = (
+    *("scipy.special", "scipy.fft._helper"),
+    *("sklearn.utils._indexing", "sklearn.utils.extmath"),
+)
+# These take a stand-in for what it stands for, or only pass it on.
+_TRACED_THROUGH = (
+    *("numpy", "torch", "jitviz", "wrapt", "sklearn.utils._bunch", "sklearn.utils._set_output"),
+    *THIN_LAYERS,
+)
 
 
 def package_of(namespace: dict[str, Any]) -> str:
@@ -35,7 +43,7 @@ def can_be_followed(code: CodeType, namespace: dict[str, Any]) -> bool:
     return (
         origin_of(code.co_filename) is Origin.PACKAGE
         and package_of(namespace) not in sys.stdlib_module_names
-        and not is_opaque(namespace.get("__name__"))
+        and not is_opaque(package_of(namespace))
     )
 
 

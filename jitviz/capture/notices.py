@@ -1,7 +1,6 @@
 """What a finished trace says of the ops that it could not see."""
 
-import numpy as np
-
+from jitviz.capture.numpy.traced import is_plain_numbers
 from jitviz.capture.recorder import Recorder
 from jitviz.ir import CONSTANT, Kind
 from jitviz.ir.tree import tree_values
@@ -20,10 +19,7 @@ def note_unseen_ops(recorder: Recorder) -> None:
     unseen = [
         path.removeprefix("['").replace("']", "", 1) if recorder.take_input else f"result{path}"
         for path, value in tree_values(graph.result)
-        if graph.nodes[value.node].op == CONSTANT
-        and value.type.library == "numpy"
-        and isinstance(array := graph.arrays.get(value.node), np.ndarray)
-        and array.dtype.kind in "biufc"
+        if graph.nodes[value.node].op == CONSTANT and is_plain_numbers(graph.arrays.get(value.node))
     ]
     if unseen:
         more = len(unseen) - _MOST_NAMED

@@ -44,6 +44,31 @@ def resolve(operand: Operand, variables: Variables) -> Any:
     return variables(step)
 
 
+def keywords_of(call: Step, variables: Variables) -> dict[str, Any] | None:
+    """A call's keyword arguments, or None if not even their names are known."""
+    if call.op == "CALL":
+        given = call.operands[len(call.operands) - len(call.keywords) :]
+        return {
+            key: resolve(part, variables) for key, part in zip(call.keywords, given, strict=True)
+        }
+    if len(call.operands) < 3:
+        return {}
+    maker, *others = call.operands[2] or (None,)
+    if maker is None or others or maker.op not in ("BUILD_MAP", "BUILD_CONST_KEY_MAP"):
+        return None
+    parts = [resolve(part, variables) for part in maker.operands]
+    is_pairs = maker.op == "BUILD_MAP"
+    found = dict(
+        zip(*((parts[::2], parts[1::2]) if is_pairs else (parts[-1], parts)), strict=False)
+    )
+    for step in maker.additions:
+        merged = resolve(step.operands[0], variables) if step.op == "DICT_MERGE" else UNKNOWN
+        if type(merged) is not dict:
+            return None
+        found |= merged
+    return found
+
+
 def being_called(frame: FrameType) -> Any:
     """The function that the frame is calling, or `UNKNOWN`."""
     step = running_step(frame)
@@ -68,7 +93,7 @@ def attribute_of(owner: Any, name: str) -> Any:
         return found
     if kind in (FunctionType, MemberDescriptorType, type(str.join)):
         try:
-            return found.__get__(owner)
+            return found.__get__(owner, type(owner))
         except AttributeError:  # an empty slot
             return UNKNOWN
     return UNKNOWN if hasattr(kind, "__get__") else found

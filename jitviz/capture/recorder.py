@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -102,6 +103,7 @@ class Recorder:
         self.offer_input: Callable[[Any, str, bool], Any] | None = None  # in a cell
         self.how_to_follow = "pass it in as an argument"
         self.plain_array_source = ""  # the first library call that gave the user's code one
+        self.screens = sys.stdout, sys.stderr  # before the traced code could redirect them
         self.followed: set[str] = set()  # the packages that are traced as the user's own code is
         self.met_unseen_code = False  # if so, its results may depend on any input
         self.before_write: Callable[[Sequence[Value]], None] | None = None

@@ -9,6 +9,7 @@ import builtins
 import inspect
 import io
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -18,21 +19,28 @@ from types import BuiltinFunctionType, CodeType, FrameType, FunctionType, Method
 from typing import Any
 
 from jitviz.capture.bytecode import Operand, Step, flow_of, running_step
-from jitviz.capture.operands import UNKNOWN, Variables, resolve, variables_in
+from jitviz.capture.operands import (
+    UNKNOWN,
+    Variables,
+    attribute_of,
+    keywords_of,
+    resolve,
+    variables_in,
+)
+from jitviz.capture.recorder import THREAD
 from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
 
 # Loggers, progress bars, debuggers and shells: what they do with text is to show it.
 _SHOWING_PACKAGES = frozenset(
-    {"logging", "loguru", "structlog", "absl", "warnings", "traceback", "tqdm", "rich", "icecream"}
-    | {"pdb", "bdb", "debugpy", "_pydevd_bundle", "IPython", "ipykernel", "jitviz"}
+    {"logging", "loguru", "structlog", "absl", "warnings", "tqdm"}
+    | {"pdb", "bdb", "debugpy", "_pydevd_bundle", "IPython", "ipykernel"}
 )
-_SHOWING_FUNCTIONS = frozenset(
-    {"pprint.pprint", "pprint.pp", "pprint.PrettyPrinter.pprint", "matplotlib.pyplot.title"}
-    | {"matplotlib.axes._axes.Axes.set_title"}
+_TITLES = ("matplotlib.pyplot.title", "matplotlib.axes._axes.Axes.set_title")
+# What these make of text, they return or show.
+_FORMATTING_PACKAGES = frozenset(
+    {"numpy", "torch", "pprint", "reprlib", "string", "textwrap", "traceback", "rich", "icecream"}
 )
-# What these make of text, they return.
-_FORMATTING_PACKAGES = frozenset({"numpy", "torch", "pprint", "reprlib", "string", "textwrap"})
 _FORMATTING_BUILTINS = (str, repr, ascii, format, len, list, tuple, map)
 _FORMATTING_STEPS = (
     *("FORMAT_VALUE", "BUILD_STRING", "BUILD_TUPLE", "BUILD_LIST", "BUILD_MAP", "LIST_APPEND"),
@@ -44,8 +52,11 @@ _MOST_CALLS = 6
 
 def is_showing(frame: FrameType | None, inner: CodeType | None = None) -> bool:
     """Whether the text that `frame` is making, or getting back from `inner`, is only shown."""
+    is_returned = inner is not None
     while frame is not None:
         package = _package_of(frame.f_globals.get("__name__"), frame.f_code)
+        if package == "jitviz":  # it words its own messages, and passes the program's results on
+            return not is_returned
         if package in _SHOWING_PACKAGES:
             return True
         if package not in _FORMATTING_PACKAGES:
@@ -79,7 +90,7 @@ class _Reader:
             return self._returns()
         if step.op in ("LOAD_ATTR", "BINARY_SUBSCR"):  # a method or a part of the text
             return (maker is None or maker in step.operands[0]) and self._is_shown(step)
-        joins = step.op == "BINARY_OP" and step.argument in ("+", "+=", "%")
+        joins = step.op == "BINARY_OP" and (step.argument in ("+", "%") or self._extends_own(step))
         if joins or step.op in _FORMATTING_STEPS:
             return self._is_shown(step)
         return step.op == "POP_TOP"
@@ -95,14 +106,33 @@ class _Reader:
         self._text.add(maker)
         return all(self.only_shows(user, maker) for user in maker.users)
 
+    def _extends_own(self, step: Step) -> bool:
+        """Whether this is a `+=` that changes nothing that other code may hold."""
+        if step.argument != "+=" or len(step.operands[0]) != 1:
+            return False
+        load, code = step.operands[0][0], self._code
+        if type(self._resolve(step.operands[0])) is str:
+            return True
+        stores = self._flow.named("STORE_FAST", load.argument)
+        makers = [maker for store in stores for maker in store.operands[0]]
+        is_local = load.op == "LOAD_FAST" and load.argument not in inspect.getargs(code).args
+        return is_local and all(
+            maker.op in ("LOAD_CONST", *_FORMATTING_STEPS) or maker.argument == "+="
+            for maker in makers
+        )
+
     def _call_only_shows(self, call: Step, maker: Step | None, inner: CodeType | None) -> bool:
         callee = call.operands[0]
-        function = self._resolve(callee)
-        while type(function) is partial and not function.keywords.get("file"):
+        function, keywords = self._function_of(callee), keywords_of(call, self._variables)
+        while type(function) is partial and keywords is not None:
+            keywords = function.keywords | keywords
             function = function.func
-        if function is builtins.print:
-            return not self._prints_to_memory(call)
-        if _shows(function) or self._is_loggers_method(callee):
+        if function is builtins.print or _package_of_function(function) in ("pprint", "rich"):
+            if keywords is None or not _is_screen(_stream_of(function, call, keywords)):
+                return False
+            if function is builtins.print:
+                return True
+        if _shows(function):
             return True
         is_method_of_text = maker in callee or _is_method_of(function, str)
         is_builtin = any(function is builtin for builtin in _FORMATTING_BUILTINS)
@@ -138,35 +168,53 @@ class _Reader:
         holders = (name for name, item in bound.arguments.items() if _holds(item, maker))
         return all(map(reader.variable_is_shown, holders))
 
-    def _prints_to_memory(self, call: Step) -> bool:
-        """Whether the program could read back what this call of `print` writes."""
-        if "file" not in call.keywords:
-            return False
-        file = self._resolve(call.operands[call.keywords.index("file") - len(call.keywords)])
-        return issubclass(type(file), io.StringIO) and file not in (sys.stdout, sys.stderr)
-
-    def _is_loggers_method(self, callee: Operand) -> bool:
-        if len(callee) != 1 or callee[0].op != "LOAD_ATTR":
-            return False
-        owner = callee[0].operands[0]
-        if len(owner) == 1 and owner[0].is_call:
-            return self._resolve(owner[0].operands[0]) is logging.getLogger
-        return type(self._resolve(owner)) is logging.Logger
+    def _function_of(self, callee: Operand) -> Any:
+        """It also knows the methods of what has just been made, as in `getLogger().info`."""
+        owner = callee[0].operands[0] if len(callee) == 1 and callee[0].op == "LOAD_ATTR" else ()
+        if len(owner) != 1 or not owner[0].is_call:
+            return self._resolve(callee)
+        made_by = self._resolve(owner[0].operands[0])
+        if made_by is logging.getLogger:
+            made_by = logging.Logger
+        elif _full_name(made_by) == "matplotlib.pyplot.gca":
+            made_by = sys.modules["matplotlib.axes"].Axes
+        method = attribute_of(made_by, callee[0].argument) if isinstance(made_by, type) else UNKNOWN
+        return method if _package_of_function(method) else UNKNOWN
 
     def _resolve(self, operand: Operand) -> Any:
         return resolve(operand, self._variables)
 
 
 def _shows(function: Any) -> bool:
-    if function is warnings.warn:
-        return True
     writes = type(function) in (MethodType, BuiltinFunctionType) and function.__name__ == "write"
-    if writes and (function.__self__ is sys.stdout or function.__self__ is sys.stderr):
+    if writes and _is_screen(function.__self__):
         return True
-    package = _package_of_function(function)
-    if package in _SHOWING_PACKAGES:
-        return package != "jitviz"
-    return bool(package) and f"{function.__module__}.{function.__qualname__}" in _SHOWING_FUNCTIONS
+    shows = function is warnings.warn or _package_of_function(function) in _SHOWING_PACKAGES
+    return shows or _full_name(function) in _TITLES
+
+
+def _stream_of(function: Any, call: Step, keywords: dict[str, Any]) -> Any:
+    """Where a call of `print`, or of one of its kin, writes."""
+    owner = getattr(function, "__self__", None) if type(function) is MethodType else None
+    held = [attribute_of(owner, name) for name in ("_stream", "_file")] if owner else []
+    given = [keywords.get("file"), keywords.get("stream"), *(s for s in held if s is not UNKNOWN)]
+    if _full_name(function) == "pprint.pprint" and len(call.operands) - len(call.keywords) > 2:
+        return UNKNOWN
+    return next((stream for stream in given if stream is not None), sys.stdout)
+
+
+def _is_screen(stream: Any) -> bool:
+    """Whether the program cannot read back what is written here, as it can after a redirection."""
+    screens: list[Any] = [sys.__stdout__, sys.__stderr__]
+    screens += THREAD.started[0].screens if THREAD.started else (sys.stdout, sys.stderr)
+    is_file = type(stream) is io.TextIOWrapper
+    return any(stream is screen for screen in screens) or (
+        is_file and getattr(stream, "name", None) == os.devnull
+    )
+
+
+def _full_name(function: Any) -> str:
+    return _package_of_function(function) and f"{function.__module__}.{function.__qualname__}"
 
 
 def _is_method_of(function: Any, cls: type) -> bool:

@@ -36,6 +36,12 @@ r = df.a.map(lambda a: v[a].round(1))
 r = df.apply(lambda row: np.array([row.a, row.b]) @ v[:2], axis=1)
 limit = labels.mean(); r = df.query("a > @limit")
 r = pd.Series(means)
+box = SimpleNamespace(mask=v > 0); r = df.iloc[lambda _: box.mask]
+r = df.a.map(dict(enumerate(v)).get)
+r = pd.Series(UserDict(a=v[0])), pd.Series(UserList(means)), pd.Series(ChainMap({"a": v[0]}))
+from pandas.api.types import is_scalar; r = is_scalar(v[0])
+import pandas.api.types as kinds; r = kinds.is_float(v[0])
+r = {label: v[labels == label].sum() for label in np.unique(labels)}, sorted({*labels})
 r = pd.Series(means).round(1).describe()
 r = pd.Series(row.mean() for row in m)
 r = pd.Series({label: v[labels == label].mean() for label in np.unique(labels)})
@@ -126,6 +132,10 @@ r = preprocessing.StandardScaler().fit_transform(m)
 a = m * 2; preprocessing.scale(a, copy=False); r = a + 1
 r = preprocessing.OneHotEncoder().fit_transform(labels[:, None]).toarray()
 r = preprocessing.FunctionTransformer(lambda x: x - means[0]).fit_transform(m)
+r = utils.shuffle(m, labels, random_state=0), utils.resample(v, stratify=labels, random_state=0)
+r = utils.check_array(m), utils.compute_sample_weight("balanced", labels)
+r = utils.extmath.randomized_svd(m, 2, random_state=0), utils.multiclass.unique_labels(labels)
+r = utils.compute_class_weight("balanced", classes=np.unique(labels), y=labels)
 r = decomposition.PCA(2).fit_transform(m)
 r = cluster.KMeans(labels.max() + 1, random_state=0).fit_predict(m)
 r = tree.DecisionTreeClassifier(random_state=0).fit(m, labels, np.abs(v)).predict(m)
@@ -151,6 +161,8 @@ STANDARD = """
 r = json.dumps({"loss": v.mean(), "means": means}, indent=1)
 r = json.dumps({v[0]: 1}), json.dumps(v, default=lambda array: array.tolist())
 r = json.dumps(labels.sum())
+r = json.dumps(SimpleNamespace(mean=v.mean()), default=vars)
+r = {(labels[0], 1): {labels[1]}}
 r = sqlite3.connect(":memory:").execute("select ?, ?, ?", (v.mean(), labels[0], v)).fetchone()
 r = sqlite3.connect(":memory:").execute("select :x", {"x": v.mean()}).fetchone()
 file = io.StringIO(); csv.writer(file).writerows([means, v[:2]]); r = file.getvalue()
@@ -168,11 +180,12 @@ CALLS = list(filter(None, CALLS))
 
 PRELUDE = """
 import csv, dataclasses, datetime, io, json, sqlite3, statistics, time
-from collections import Counter, namedtuple
+from collections import ChainMap, Counter, UserDict, UserList, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
 from fractions import Fraction
+from types import SimpleNamespace
 
 import matplotlib
 import numpy as np
@@ -184,7 +197,7 @@ from PIL import Image, ImageDraw
 from scipy import fft, integrate, interpolate, linalg, ndimage, optimize, signal, sparse
 from scipy import spatial, special, stats
 from sklearn import cluster, decomposition, linear_model, metrics, model_selection
-from sklearn import preprocessing, tree
+from sklearn import preprocessing, tree, utils
 from sklearn.model_selection import GridSearchCV as Search
 
 Point = namedtuple("Point", "x y")

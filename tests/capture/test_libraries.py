@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy import optimize, special
+from scipy import fft, optimize, special
+from sklearn.base import TransformerMixin
+from sklearn.utils import Bunch, shuffle
 
 import jitviz as jv
 from tests.capture.library_calls import CALLS, PRELUDE
@@ -62,7 +64,7 @@ def described(item):
         return item.mode, item.size, item.tobytes()
     if isinstance(item, dict):
         return kind, described(list(item.items()))
-    return kind, list(map(described, item)) if isinstance(item, list | tuple) else repr(item)
+    return kind, list(map(described, item)) if isinstance(item, list | tuple | set) else repr(item)
 
 
 @pytest.mark.parametrize("body", CALLS)
@@ -135,6 +137,19 @@ def test_einops_and_special_functions_stay_traced():
 
     trace = jv.trace(mix, np.arange(4.0))
     assert_same(trace(np.ones(4)), mix(np.ones(4)))
+
+
+def test_thin_wrappers_of_compiled_libraries_stay_traced():
+    class Squash(TransformerMixin):
+        def transform(self, x):
+            return np.tanh(x)
+
+    def mix(x):
+        return fft.fftshift(Squash().transform(Bunch(x=x).x)) + special.softplus(
+            shuffle(x, random_state=0)
+        )
+
+    assert_same(jv.trace(mix, np.arange(4.0))(np.ones(4)), mix(np.ones(4)))
 
 
 def rows(x):

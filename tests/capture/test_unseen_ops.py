@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import linalg
+from scipy import linalg, sparse
 from sklearn.linear_model import SGDRegressor
 from sklearn.model_selection import KFold, train_test_split
 
@@ -19,7 +19,13 @@ from tests.compare import assert_same
 def notebook():
     frame = pd.DataFrame({"a": [1.0, 0.5, 2, 4], "b": [1, 2, 3, 4]})
     tools = {"KFold": KFold, "split": train_test_split, "SGDRegressor": SGDRegressor}
-    return {"np": np, "linalg": linalg, "df": frame, "__name__": "__main__"} | tools
+    return {
+        "np": np,
+        "linalg": linalg,
+        "df": frame,
+        "S": sparse.eye_array(2),
+        "__name__": "__main__",
+    } | tools
 
 
 def ops(trace):
@@ -37,6 +43,7 @@ def ops(trace):
         ("A, B = split(df.values, shuffle=False); Z = A + B", ["values", "A", "B"], ["add"]),
         ("for _, i in KFold(2).split(df): Z = i + 1", ["_", "i", "__2", "i_2"], ["add", "add"]),
         ("Z = [df[name].to_numpy().max() for name in df]", ["input0", "input1"], ["max", "max"]),
+        ("Z = np.tanh(S @ np.ones(2))", ["input0"], ["ones", "tanh"]),
         ("def read(): return df.to_numpy()\nZ = read() * 2", ["input0"], ["multiply"]),
     ],
 )
@@ -100,6 +107,15 @@ def test_a_function_is_told_of_the_library_that_gave_it_a_plain_array():
     assert "result came from" in jv.trace(lambda: np.log(frame.to_numpy())).notices[0]
     assert "no array op" in jv.trace(frame.a.sum).notices[0]
     assert jv.trace(lambda x: x * np.log(np.arange(1, 3)), np.ones(2)).notices == []
+
+
+def test_a_callback_gets_a_notice_only_if_it_may_have_run_ops():
+    def notices(line):
+        return run_cell(f"z = np.ones(4)\n{line}", notebook()).notices
+
+    assert "<lambda>" in notices("y = df.pipe(lambda d: np.tanh(d.a.to_numpy())) + z")[0]
+    assert "returned a plain array" in notices("y = (np.tanh((df.columns == 'a') * 1) + z[0])")[0]
+    assert notices("y = df.assign(z=lambda d: z)") == []
 
 
 def test_compiled_code_that_ran_eagerly_gets_a_notice():

@@ -183,6 +183,8 @@ def test_an_array_passed_twice_has_one_gradient():
         ("y = float(a.sum() + 1); a * (1 / y)  # about 0.25", r"(?s)python.float.*line 2"),
         ("y = float(a.sum()); a * 3.0 * y", r"(?s)python.float.*line 2"),
         ("y = float(str(a.sum())); a * y", r"(?s)python.str.*line 2"),
+        ("y = np.array([f'{v}' for v in a], dtype=float); a * y", "python.str"),
+        ("y = a.astype(str); a * y.astype(float)", "astype"),
         ("y = np.apply_along_axis(np.sum, 0, a); a * y", "apply_along_axis"),
         ("a.view(np.int64)[0] = 0; a * a", "numpy.ndarray.view"),
     ],

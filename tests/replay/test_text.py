@@ -1,8 +1,7 @@
 """Text made from an array is an escape, unless it really goes to `print` or a logger."""
 
-import io
 import logging
-import sys
+import os
 import warnings
 from functools import partial
 from types import SimpleNamespace
@@ -23,6 +22,14 @@ def report(message, *rest):
     print("report:", message.upper(), *rest)
 
 
+def relay(*items, **options):
+    print(*items, **options)
+
+
+def extend(lines, x):
+    lines += [f"{x}"]
+
+
 def describe(x):
     return f"sum {x.sum():.2f}"
 
@@ -30,6 +37,8 @@ def describe(x):
 def function_of(body, **names):
     lines = "".join(f"    {line}\n" for line in body.split("; "))
     namespace = globals() | names
+    exec("import io, pprint, re, sys", namespace)
+    exec("from contextlib import redirect_stdout\nfrom tempfile import TemporaryFile", namespace)
     exec(compile(f"def f(x):\n    k = 1\n{lines}    return x * k", "text.py", "exec"), namespace)
     return namespace["f"]
 
@@ -53,6 +62,12 @@ SHOWN = [
     "report(f'{x}')",
     "report('x', x)",
     "print(describe(x))",
+    "print(*[x, x], sep='-')",
+    "relay(x, file=sys.stderr)",
+    "print(x, file=null)",
+    "pprint.pprint(x)",
+    "line = 'x:'; line += f'{x}'; print(line)",
+    "logging.LoggerAdapter(logger).info(f'{x}')",
     "logger.warning('x is %s', x)",
     "logger.debug(f'{x}')",
     "logging.getLogger('other').info(repr(x))",
@@ -69,6 +84,15 @@ READ_BACK = [
     "print(k := float(f'{x.sum():.2f}'))",
     "k = float(describe(x).split()[1])",
     "file = io.StringIO(); print(f'{x.sum():.2f}', file=file); k = float(file.getvalue())",
+    "file = io.StringIO(); print(*[x.sum()], file=file); k = len(file.getvalue())",
+    "file = io.StringIO(); relay(x.sum(), file=file); k = len(file.getvalue())",
+    "file = io.StringIO(); pprint.pprint(x.sum(), file); k = len(file.getvalue())",
+    "file = io.StringIO(); with redirect_stdout(file): print(x); k = len(file.getvalue())",
+    "file = TemporaryFile('w+'); print(x, file=file); k = file.tell(); file.close()",
+    "k = len(re.compile('0').sub('', str(x)))",
+    "pattern = re.compile('0'); k = len(pattern.sub('', str(x)))",
+    "lines = []; extend(lines, x); k = len(lines[0])",
+    "return {'text': f'{x.sum()}'}",
     "seen = []; seen.append(f'{x.sum():.2f}'); k = float(seen[0])",
     "k = 2 if '4' in f'{x.sum():.2f}' else 3",
     "k = sum(map(float, [f'{x.sum():.2f}']))",
@@ -82,8 +106,8 @@ def samples(request):
 
 @pytest.mark.parametrize("body", SHOWN)
 def test_text_that_is_only_shown_replays(body, samples):
-    function = function_of(body)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), open(os.devnull, "w") as null:
+        function = function_of(body, null=null)
         warnings.simplefilter("ignore", DeprecationWarning)
         assert_same(jv.trace(function, samples[0])(samples[1]), function(samples[1]))
 
@@ -93,7 +117,7 @@ def test_text_that_is_read_back_is_refused_whatever_its_reader_is_called(body, s
     def info(text):
         return float(text)
 
-    function = function_of(body, info=info, log=SimpleNamespace(info=info), io=io, sys=sys)
+    function = function_of(body, info=info, log=SimpleNamespace(info=info))
     trace = jv.trace(function, samples[0])
     assert_same(trace(samples[0]), function(samples[0]))
     with pytest.raises(jv.ReplayError, match=r"text\.py"):

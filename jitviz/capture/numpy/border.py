@@ -14,15 +14,16 @@ from collections.abc import Iterable
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
-from numpy import ndarray
+import numpy as np
 
-from jitviz.capture.bytecode import PASS_THROUGH, is_users_frame
+from jitviz.capture.bytecode import PASS_THROUGH, is_users_frame, may_compute, running_step
 from jitviz.capture.call_hook import HOOK, is_listening, listen, stop_listening
-from jitviz.capture.frames import outwards, store_variables
-from jitviz.capture.libraries import can_be_followed, is_opaque, package_of
+from jitviz.capture.frames import outwards, store_variables, variables_of
+from jitviz.capture.libraries import THIN_LAYERS, can_be_followed, is_opaque, package_of
 from jitviz.capture.numpy.compiled_calls import CompiledCalls
+from jitviz.capture.numpy.escapes import note_unseen_callback
 from jitviz.capture.numpy.handover import Handover
-from jitviz.capture.numpy.traced import Traced
+from jitviz.capture.numpy.traced import Traced, is_plain_numbers
 from jitviz.capture.patches import Cleanup, SharedPatch
 from jitviz.capture.recorder import THREAD
 from jitviz.ir import Origin
@@ -46,13 +47,19 @@ class _Border:
         self.users: set[int] = set()
         self.call: tuple[FrameType, Handover] | None = None
         self._kinds: dict[int, tuple[int, CodeType]] = {}
+        self._called_back: dict[int, CodeType] = {}
         self.listener: Any = self._hear
 
     def _hear(self, frame: FrameType, event: str, result: Any) -> Any:
         if self.call is not None:
             if event == "return" and frame is self.call[0]:
-                _note_result(frame, result)
+                _note_result(frame, self.call[1].op, result)
                 self.leave()
+                if frame.f_code.co_name == "<module>":
+                    _prepare_importers(frame)
+            elif event == "call" and id(frame.f_code) not in self._called_back:
+                self._called_back[id(frame.f_code)] = frame.f_code
+                _note_callback(frame)
         elif event == "call":
             kind = (self._kinds.get(id(frame.f_code)) or self.first_see(frame))[0]
             if kind == _OPAQUE and not HOOK.in_library:
@@ -67,7 +74,9 @@ class _Border:
         origin, module = origin_of(code.co_filename), frame.f_globals.get("__name__")
         if origin is Origin.USER and _SHARED.calls:
             _SHARED.calls.prepare(frame)
-        elif origin is not Origin.USER and is_opaque(module):
+        elif origin is not Origin.USER and (
+            is_opaque(module) or str(module).startswith(THIN_LAYERS)
+        ):
             kind = _OTHER if code.co_flags & _COROUTINE else _OPAQUE
         elif can_be_followed(code, frame.f_globals):
             kind = _PYTHON_PACKAGE
@@ -80,13 +89,16 @@ class _Border:
             self.close()
             return
         keeps = is_generator or code.co_name in _CONSTRUCTORS
-        handover = Handover(_name_of(frame), keeps=keeps)
-        self.call, HOOK.in_library = (frame, handover), handover.op
+        module, name = _function_of(frame)
+        handover = Handover(f"{module.partition('.')[0]}.{name}", keeps=keeps)
+        self.call = frame, handover
         tracer: Any = sys.gettrace()
         if tracer is self.listener:
             frame.f_trace, frame.f_trace_lines = tracer, False
-        if is_new and (not is_generator or _is_starting(frame)):
-            _swap_arguments(frame, handover)
+        if not module.startswith(THIN_LAYERS):
+            HOOK.in_library = handover.op
+            if is_new and (not is_generator or _is_starting(frame)):
+                _swap_arguments(frame, handover)
 
     def leave(self) -> None:
         if self.call is not None:
@@ -97,6 +109,7 @@ class _Border:
         stop_listening()
         self.leave()
         self._kinds.clear()
+        self._called_back.clear()
 
 
 class _Thread(threading.local):
@@ -161,17 +174,35 @@ def _guard_new_thread(*_: Any) -> None:
     listen(_THREAD.border.listener)
 
 
-def _note_result(frame: FrameType, result: Any) -> None:
+def _prepare_importers(frame: FrameType) -> None:
+    """What the user's running code calls in a library is known only once that is imported."""
+    for caller in list(outwards(frame)):
+        if _SHARED.calls and is_users_frame(caller):
+            _SHARED.calls.prepare(caller)
+            return
+
+
+def _note_callback(frame: FrameType) -> None:
+    """Say so if a library calls code of the user's that has arrays or NumPy to hand."""
+    code = frame.f_code
+    is_function = code.co_name != "<module>"
+    if HOOK.in_library and is_users_frame(frame) and is_function and may_compute(code):
+        items = variables_of(frame).values()
+        if any(item is np or type(item) in (np.ndarray, np.ufunc) for item in items):
+            note_unseen_callback(code.co_qualname, HOOK.in_library)
+
+
+def _note_result(frame: FrameType, op: str, result: Any) -> None:
     """Remember where the user's code got a plain array that no cell will make an input."""
     caller = frame.f_back
     parts = result if type(result) in (tuple, list) and len(result) <= 16 else (result,)
-    if caller is None or ndarray not in map(type, parts) or not is_users_frame(caller):
+    if caller is None or not any(map(is_plain_numbers, parts)) or not is_users_frame(caller):
         return
-    if PASS_THROUGH not in caller.f_code.co_names:
+    step, is_cell = running_step(caller), PASS_THROUGH in caller.f_code.co_names
+    if not (step and is_cell and (step.is_offered or step.op == "FOR_ITER")):
+        source = f"{op} (in {caller.f_code.co_name}, line {caller.f_lineno})"
         for recorder in THREAD.started:
-            recorder.plain_array_source = recorder.plain_array_source or (
-                f"{HOOK.in_library} (in {caller.f_code.co_name}, line {caller.f_lineno})"
-            )
+            recorder.plain_array_source = recorder.plain_array_source or source
 
 
 def _is_starting(frame: FrameType) -> bool:
@@ -180,14 +211,14 @@ def _is_starting(frame: FrameType) -> bool:
     return op == _RESUME and argument & 3 == 0
 
 
-def _name_of(frame: FrameType) -> str:
-    name = frame.f_code.co_qualname
-    if "<locals>" in name:  # a decorator's wrapper
-        held = (frame.f_locals.get(variable) for variable in frame.f_code.co_freevars)
-        name = next((item.__qualname__ for item in held if type(item) is FunctionType), name)
-    return f"{package_of(frame.f_globals)}.{name}".removesuffix(".__init__").removesuffix(
-        ".__new__"
-    )
+def _function_of(frame: FrameType) -> tuple[str, str]:
+    """The module and name of what is being called, looking through a decorator's wrapper."""
+    module, name = frame.f_globals.get("__name__"), frame.f_code.co_qualname
+    if "<locals>" in name:
+        held = [frame.f_locals.get(variable) for variable in frame.f_code.co_freevars]
+        if functions := [item for item in held if type(item) is FunctionType]:
+            module, name = functions[0].__module__, functions[0].__qualname__
+    return str(module), name.removesuffix(".__init__").removesuffix(".__new__")
 
 
 def _parameters(code: CodeType) -> tuple[str, ...]:
@@ -200,7 +231,7 @@ def _swap_arguments(frame: FrameType, handover: Handover) -> None:
     if frame.f_code.co_flags & inspect.CO_VARKEYWORDS:
         keywords, names = variables[names[-1]], names[:-1]
         keywords.update({key: handover.real(item) for key, item in keywords.items()})
-    reals = {name: handover.real(variables[name]) for name in names}
+    reals = {name: handover.real(variables[name]) for name in names if name != "self"}
     store_variables(
         frame, {name: real for name, real in reals.items() if real is not variables[name]}
     )

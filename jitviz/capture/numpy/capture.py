@@ -2,7 +2,9 @@
 
 import gc
 import weakref
+from collections import OrderedDict
 from collections.abc import Iterable
+from operator import is_not
 from types import CellType, FrameType
 from typing import Any
 
@@ -151,10 +153,26 @@ class NumpyCapture:
             holder.cache_clear()  # a `functools.lru_cache`, whose entries cannot be replaced
         elif type(holder) is CellType:
             holder.cell_contents = self._unwrap_item(holder.cell_contents)
+        elif issubclass(type(holder), set):
+            items = list(map(self._unwrap_item, holder))
+            if any(map(is_not, items, holder)):
+                set.clear(holder)
+                set.update(holder, items)
         elif branch_kind(type(holder)) and not isinstance(holder, tuple):
             for key, child in (children_of(holder) or {}).items():
                 if (real := self._unwrap_item(child)) is not child:
                     set_child(holder, key, real)
+            if issubclass(type(holder), dict):
+                self._unwrap_keys(holder)
+
+    def _unwrap_keys(self, holder: dict[Any, Any]) -> None:
+        base: Any = OrderedDict if isinstance(holder, OrderedDict) else dict
+        keys, items = list(base.keys(holder)), list(base.values(holder))
+        reals = list(map(self._unwrap_item, keys))
+        if any(map(is_not, reals, keys)):
+            base.clear(holder)
+            for key, item in zip(reals, items, strict=True):
+                set_child(holder, key, item)
 
     def _unwrap_item(self, item: Any) -> Any:
         holds_one = issubclass(type(item), tuple) and any(map(self.owns, item))

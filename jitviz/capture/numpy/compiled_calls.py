@@ -3,11 +3,12 @@
 Where the user's code loads one only to call it, as in `timedelta(seconds=x)`, it gets a go-between.
 """
 
+import sys
 from collections.abc import Callable
 from types import FrameType, ModuleType
 from typing import Any
 
-from jitviz.capture.bytecode import Step, flow_of, is_users_frame, running_step
+from jitviz.capture.bytecode import Flow, Step, flow_of, is_users_frame, running_step
 from jitviz.capture.call_hook import HOOK
 from jitviz.capture.libraries import opaque_compiled_name
 from jitviz.capture.numpy.handover import Handover
@@ -15,6 +16,8 @@ from jitviz.capture.operands import UNKNOWN, attribute_of, resolve
 from jitviz.capture.patches import Cleanup, intercepting_class, set_class
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+_LOADS = (*_GLOBAL_LOADS, "LOAD_FAST")
+_STORES = ("STORE_NAME", "STORE_FAST")
 
 
 class GoBetween:
@@ -46,19 +49,25 @@ class CompiledCalls:
 
     def prepare(self, frame: FrameType) -> None:
         """Call before each piece of the user's code first runs."""
-        namespace = frame.f_globals
+        namespace, flow = frame.f_globals, flow_of(frame.f_code)
+        imported: dict[str, Any] = {}  # what the code's own imports will give its variables
 
         def variable(load: Step) -> Any:
             found = namespace.get(load.argument, UNKNOWN) if load.op in _GLOBAL_LOADS else UNKNOWN
+            found = imported.get(load.argument, found) if load.op in _LOADS else found
             return found.__wrapped__ if type(found) is GoBetween else found
 
-        for step in flow_of(frame.f_code).steps:
-            if step.op in _GLOBAL_LOADS:
+        for step in flow.steps:
+            if step.op in ("IMPORT_NAME", "IMPORT_FROM"):
+                for store in (user for user in step.users if user.op in _STORES):
+                    imported[store.argument] = _imported_by(step)
+                    if step.op == "IMPORT_FROM":
+                        self._prepare_member(_imported_by(step.operands[0][0]), step, flow)
+                        self._undo.callback(_put_back, namespace, store.argument)
+            elif step.op in _GLOBAL_LOADS and step.argument not in imported:
                 self._prepare_global(namespace, step, variable(step))
             elif step.op == "LOAD_ATTR":
-                module = resolve(step.operands[0], variable)
-                if issubclass(type(module), ModuleType):
-                    self._prepare_member(module, step)
+                self._prepare_member(resolve(step.operands[0], variable), step, flow)
 
     def _prepare_global(self, namespace: dict[str, Any], load: Step, item: Any) -> None:
         name, key = load.argument, (id(namespace), load.argument)
@@ -70,9 +79,10 @@ class CompiledCalls:
             self._undo.callback(_put_back, namespace, name)
             namespace[name] = GoBetween(item)
 
-    def _prepare_member(self, module: ModuleType, load: Step) -> None:
+    def _prepare_member(self, module: Any, load: Step, flow: Flow) -> None:
         name, key = load.argument, (id(module), load.argument)
-        if key not in self._settled and _is_only_called(load, attribute_of(module, name)):
+        is_new = issubclass(type(module), ModuleType) and key not in self._settled
+        if is_new and _member_is_only_called(load, attribute_of(module, name), flow):
             self._settled.add(key)
             members = {name: GoBetween(getattr(module, name))}
             set_class(self._undo, module, intercepting_class(module, members, _applies))
@@ -88,7 +98,26 @@ def _is_only_called(load: Step, item: Any) -> bool:
 
 def _applies(frame: FrameType, name: str, item: Callable[..., Any]) -> bool:
     step = running_step(frame) if is_users_frame(frame) else None
-    return step is not None and step.argument == name and _is_only_called(step, item)
+    if step is None or step.argument != name:
+        return False
+    return _member_is_only_called(step, item, flow_of(frame.f_code))
+
+
+def _member_is_only_called(step: Step, item: Any, flow: Flow) -> bool:
+    if step.op != "IMPORT_FROM":
+        return _is_only_called(step, item)
+    names = [user.argument for user in step.users if user.op in _STORES]
+    loads = [load for load in flow.steps if load.op in _LOADS and load.argument in names]
+    return bool(loads) and all(_is_only_called(load, item) for load in loads)
+
+
+def _imported_by(step: Step) -> Any:
+    """What an import gives, if it is absolute and its module is loaded already."""
+    if step.op == "IMPORT_FROM":
+        return attribute_of(_imported_by(step.operands[0][0]), step.argument)
+    level, members = (resolve(operand, lambda _: UNKNOWN) for operand in step.operands)
+    name = step.argument if members else step.argument.partition(".")[0]
+    return sys.modules.get(name, UNKNOWN) if level == 0 else UNKNOWN
 
 
 def _put_back(namespace: dict[str, Any], name: str) -> None:

@@ -20,7 +20,7 @@ from jitviz.capture.numpy.arguments import innermost_recorder
 from jitviz.capture.numpy.calls import apply
 from jitviz.capture.numpy.escapes import call_untraced, release
 from jitviz.capture.numpy.joining import Joiner
-from jitviz.capture.numpy.traced import Traced
+from jitviz.capture.numpy.traced import Traced, is_plain_numbers
 from jitviz.capture.patches import (
     Cleanup,
     SharedPatch,
@@ -88,8 +88,7 @@ def _reading(original: Function) -> Function:
     @wraps(original, updated=())
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         data = original(*args, **kwargs)
-        is_numbers = type(data) is np.ndarray and data.dtype.kind in "biufc"
-        if is_numbers and is_followed(sys._getframe(1)):
+        if is_plain_numbers(data) and is_followed(sys._getframe(1)):
             for recorder in THREAD.recorders:
                 if recorder.recording and recorder.take_input:
                     data = recorder.take_input(data)

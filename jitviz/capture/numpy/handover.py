@@ -1,17 +1,28 @@
 """Putting real arrays in place of the stand-ins among one library call's arguments."""
 
 import copy
-from collections import deque
-from collections.abc import Iterator
+from collections import ChainMap, deque
+from collections.abc import Collection, Iterator
 from functools import partial
-from types import FunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from jitviz.capture.bytecode import may_compute
+from jitviz.capture.libraries import is_opaque
 from jitviz.capture.numpy.escapes import note_unseen_callback, release
 from jitviz.capture.numpy.stand_ins import Flat, TracedNumber
 from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
-from jitviz.runtime.objects import MAX_DEPTH, PRIMITIVES, holds_data, new_tuple, set_child
+from jitviz.ir.tree import BranchKind
+from jitviz.runtime.objects import (
+    MAX_DEPTH,
+    PRIMITIVES,
+    attribute,
+    branch_kind,
+    holds_data,
+    new_tuple,
+    set_child,
+)
 from jitviz.runtime.surroundings import contents_of, set_content
 
 _KEYS, _VALUES, _ITEMS = (type(getattr({}, view)()) for view in ("keys", "values", "items"))
@@ -68,7 +79,11 @@ class Handover:
             return self._container(item, depth)
         if kind in (FunctionType, MethodType, partial) and not self._keeps:
             return self._callback(item, depth)
-        if kind.__module__ in ("builtins", "itertools") and issubclass(kind, Iterator):
+        if kind is BuiltinFunctionType and not self._keeps:  # such as a dict's `get`
+            self.real(item.__self__, depth + _ITERATOR_DEPTH)
+        elif kind is ChainMap or _is_holder(kind):
+            self._in_place(item, depth)
+        elif kind.__module__ in ("builtins", "itertools") and issubclass(kind, Iterator):
             return item if depth > _ITERATOR_DEPTH else _real_items(item, self.op)
         return item
 
@@ -113,10 +128,17 @@ class Handover:
             and origin_of(function.__code__.co_filename) is Origin.USER
         ):
             before = len(self._replaced)
-            self._swap(function, depth + _ITERATOR_DEPTH)
-            if len(self._replaced) > before:
+            self._in_place(function, depth)
+            self.real(getattr(callback, "__self__", None), depth)
+            if len(self._replaced) > before and may_compute(function.__code__):
                 note_unseen_callback(function.__qualname__, self.op)
         return callback
+
+    def _in_place(self, holder: Any, depth: int) -> None:
+        """An object or a function is never copied, and so neither is what it holds."""
+        keeps, self._keeps = self._keeps, False
+        self._swap(holder, depth + _ITERATOR_DEPTH)
+        self._keeps = keeps
 
     def _swap(self, holder: Any, depth: int) -> Any:
         entries = ((key, item, self.real(item, depth)) for key, item in _entries(holder))
@@ -130,10 +152,20 @@ class Handover:
         return holder
 
 
+def _is_holder(kind: type) -> bool:
+    """Whether this is the user's kind of object, or a container that some package defines."""
+    is_object = branch_kind(kind) is BranchKind.OBJECT and not issubclass(kind, type | ModuleType)
+    return is_object and (
+        holds_data(kind) or (issubclass(kind, Collection) and not is_opaque(kind.__module__))
+    )
+
+
 def _entries(holder: Any) -> list[tuple[Any, Any]]:
-    if type(holder) is FunctionType:
-        return list((contents_of(holder) or {}).items())
-    return list(dict.items(holder) if isinstance(holder, dict) else enumerate(holder))
+    if issubclass(type(holder), dict | list | deque):
+        return list(dict.items(holder) if isinstance(holder, dict) else enumerate(holder))
+    if type(holder) is ChainMap:
+        return [(attribute("maps"), holder.maps)]
+    return list((contents_of(holder) or {}).items())
 
 
 def _store(holder: Any, key: Any, item: Any) -> None:

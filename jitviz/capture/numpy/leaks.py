@@ -9,6 +9,7 @@ import numpy as np
 from jitviz.ir import CONSTANT, Kind, Node, Value, map_leaves
 from jitviz.runtime.pure import Pure
 
+_TEXT_DTYPES = ("<U", ">U", "|S", "StringDType")
 _CONSTANTS = [vars(module)[name] for module in (math, np) for name in ("pi", "e", "inf", "nan")]
 
 
@@ -17,8 +18,8 @@ def first_leak(
 ) -> tuple[Node, Node] | None:
     """An escape or a read number, and a later op on the way to a result that it may have fed.
 
-    Such data can come back only as a constant or as a float. A float is clear of it only if that
-    very object was there before: among `older`, or as the operand of an earlier op.
+    Such data can come back only as a constant, as text or as a float. A float is clear of it only
+    if that very object was there before: among `older`, or as the operand of an earlier op.
     """
     graph = pure.graph
     leaks = [node for node in graph.nodes if _leaks(node) and not active.isdisjoint(node.operands)]
@@ -28,8 +29,10 @@ def first_leak(
     known = _floats([*older, *earlier, *_CONSTANTS])
     for node_id in sorted(graph.ancestors(value.node for value in results)):
         node = graph.nodes[node_id]
+        if node in leaks:
+            return node, node
         if node_id > leaks[0].id and (
-            node.op == CONSTANT or _floats((node.args, dict(node.kwargs))) - known
+            _is_made_of_data(node) or _floats((node.args, dict(node.kwargs))) - known
         ):
             return [leak for leak in leaks if leak.id < node_id][-1], node
     return None
@@ -38,7 +41,18 @@ def first_leak(
 def _leaks(node: Node) -> bool:
     if node.kind is Kind.GUARD:
         return isinstance(node.expected, float | complex)
-    return node.kind is Kind.ESCAPE and node.op != "python.hash"
+    if node.kind is Kind.ESCAPE:
+        return node.op != "python.hash"
+    return any(value.type.dtype.startswith(_TEXT_DTYPES) for value in node.outputs)
+
+
+def _is_made_of_data(node: Node) -> bool:
+    """Whether this is a constant, or an array that NumPy parses from text."""
+    leaves: list[Any] = []
+    map_leaves(node.args[:1], leaves.append)
+    return node.op == CONSTANT or any(
+        type(leaf) in (str, bytes) for leaf in leaves if not node.operands
+    )
 
 
 def _floats(tree: Any) -> set[int]:

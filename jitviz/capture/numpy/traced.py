@@ -7,6 +7,8 @@ import weakref
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from numpy import ndarray
+
 from jitviz.capture.numpy.buffer import BufferExporter
 from jitviz.dialects import plain
 from jitviz.ir import Form, Value
@@ -44,6 +46,11 @@ def needs_truth(frame: FrameType) -> bool:
         frame = frame.f_back
     module = frame.f_globals.get("__name__") or ""
     return module.partition(".")[0] in _TOLD_THE_TRUTH or module.startswith("numpy.ma.")
+
+
+def is_plain_numbers(item: Any) -> bool:
+    """Whether this is a real array of a kind that could become an input."""
+    return type(item) is ndarray and item.dtype.kind in "biufc"
 
 
 def recorder_of(traced: Traced) -> Recorder | None:
