@@ -1,5 +1,6 @@
 """What the view says of replay, cost, NaN, errors and the backward pass."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -135,3 +136,29 @@ def test_a_graph_too_large_to_store_keeps_its_overview(page, tmp_path):
 
     expect(page.locator(".jv-notice")).to_contain_text("overview of 31,002 nodes")
     expect(page.locator(".jv-box .jv-name")).to_contain_text(["x", "×10", "cumsum"])
+
+
+def test_a_call_that_raised_before_any_op_is_the_one_shown(show_offline):
+    net = torch.nn.Linear(8, 3)
+
+    def loss(x, target):
+        with contextlib.suppress(RuntimeError):
+            x @ x
+        return torch.nn.functional.cross_entropy(net(x), target)
+
+    with pytest.raises(ValueError, match="batch_size"):
+        jv.trace(loss, (torch.ones(4, 8), torch.zeros(5, dtype=torch.long)))
+    view = show_offline(jv.last_trace())
+
+    expect(view.locator(".jv-box.jv-current")).to_contain_text(re.compile("cross_entropy.*4×3, 5"))
+    expect(view.locator(".jv-marked")).to_contain_text("cross_entropy(net(x), target)")
+
+
+def test_no_healthy_op_is_blamed_for_a_blocks_own_error(show_offline):
+    with pytest.raises(KeyError), jv.tracing() as trace:
+        np.ones(2) + 1
+        raise KeyError("missing")
+    view = show_offline(trace)
+
+    expect(view.get_by_role("alert")).to_have_text("KeyError: 'missing'")
+    expect(view.locator(".jv-box.jv-current")).to_have_count(0)
