@@ -82,3 +82,16 @@ def test_the_backward_pass_has_the_plain_ones_scopes_and_the_forward_ones_again(
     for node in nodes:
         if node.op == "aten.tanh_backward.default":
             assert (nodes[node.forward].op, nodes[node.forward].stage) == ("aten.tanh.default", 0)
+
+
+def test_a_function_that_sets_off_a_repeat_keeps_its_own_forward_op():
+    def block(x):
+        early = x.exp()
+        return early, (x * 2).tanh()
+
+    def step(x):
+        checkpoint(block, x, use_reentrant=False)[0].sum().backward()
+
+    nodes = jv.trace(step, torch.ones(2, requires_grad=True)).graph.nodes
+    products = [node for node in nodes if node.stage and node.op == "aten.mul.Tensor"]
+    assert [nodes[node.forward].op for node in products] == ["aten.mul.Tensor", "aten.exp.default"]

@@ -3,6 +3,8 @@
 import sys
 import weakref
 from bisect import bisect_right
+from collections import defaultdict
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -15,23 +17,43 @@ from jitviz.dialects.torch import private
 from jitviz.ir import NO_KWARGS, Node, Value
 
 
-class Backward:
-    """Autograd numbers its functions as it makes them, just before each op reaches the mode.
+class Numbering:
+    """One thread's autograd functions, which it numbers just before each op reaches the mode."""
 
-    A device's backward pass runs on a thread of its own, so nothing here is thread-local.
-    """
+    def __init__(self, first: int) -> None:
+        self.next = first
+        self._numbers: list[int] = []  # ascending: the first that each op in `_makers` may own
+        self._makers: list[Node] = []
+        self._functions: dict[int, FunctionTracingState] = {}
+
+    def add(self, maker: Node, next_number: int) -> None:
+        # After a write to a view, functions before the last were made for that write. Else they
+        # are custom functions that begin with this op, as in a checkpoint.
+        wrote = self._makers and self._makers[-1].writes
+        self._numbers.append(next_number - 1 if wrote else self.next)
+        self._makers.append(maker)
+        self.next = next_number
+
+    def function(self, number: int) -> FunctionTracingState:
+        if number not in self._functions:
+            index = bisect_right(self._numbers, number) - 1
+            maker = self._makers[index] if index >= 0 else None
+            self._functions[number] = FunctionTracingState(maker)
+        return self._functions[number]
+
+
+class Backward:
+    """A device's backward pass runs on a thread of its own, so nothing here is thread-local."""
 
     def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
         self._recorder = recorder
         self._tensors = tensors
-        self._next_number = private.next_sequence_number()
-        self._numbers: list[int] = []  # ascending: the first that each op in `_makers` may own
-        self._makers: list[Node] = []
-        self._functions: dict[int, FunctionTracingState] = {}
+        self._forward_numbering = Numbering(private.next_sequence_number())
+        self._numberings = defaultdict(lambda: Numbering(0), {get_ident(): self._forward_numbering})
         self._lines = ForwardLines(recorder)
-        # The repeat of forward ops that the running autograd function has begun, by its number.
-        self._repeat: tuple[int, Recomputation] | None = None
-        self._passes: set[int] = set()
+        # The running autograd function, if it has begun to repeat forward ops.
+        self._repeat: tuple[FunctionTracingState, Recomputation] | None = None
+        self._passes: dict[int, Numbering] = {}  # that of the functions which each pass runs
         self._leaves: set[Value] = set()
         # Leaves that had no gradient when this pass reached them, with the op that fed them.
         self._receivers: dict[int, tuple[torch.Tensor, Node | None]] = {}
@@ -40,54 +62,50 @@ class Backward:
         self._cleared: dict[int, weakref.ref[torch.Tensor]] = {}
 
     def note_op(self, node: Node) -> None:
-        number = private.next_sequence_number()
-        if number > self._next_number:
-            # After a write to a view, functions before the last were made for that write. Else
-            # they are custom functions that begin with this op, as in a checkpoint.
-            wrote = self._makers and self._makers[-1].writes
-            self._numbers.append(number - 1 if wrote else self._next_number)
+        number, numbering = private.next_sequence_number(), self._numberings[get_ident()]
+        if number > numbering.next:
             if self._repeat is not None and node.forward is not None:
                 node = self._recorder.graph.nodes[node.forward]
-            self._makers.append(node)
-            self._next_number = number
+            numbering.add(node, number)
 
     def enter(self, autograd_node: Any, op: str, args: tuple[Any, ...]) -> Node | None:
         """Note that an op is running for `autograd_node`, and return its forward op."""
         state = self._recorder.state
-        if private.current_backward_id() not in self._passes:
-            self._passes.add(private.current_backward_id())
+        pass_id = private.current_backward_id()
+        if pass_id not in self._passes:
+            # A reentrant checkpoint starts a pass through the ops that it has just repeated.
+            here = self._numberings[get_ident()]
+            self._passes[pass_id] = here if self._repeat else self._forward_numbering
             state._begin_backward()
             seeds = [item for item in args if isinstance(item, torch.Tensor)][:1]
             state.var_flags[1][0].extend(map(VariableFlags.of, seeds))
             private.after_backward(self._end_pass)
         if hasattr(autograd_node, "variable"):
             return self._accumulate(autograd_node.variable, args)
-        number = private.sequence_number(autograd_node)
-        if number not in self._functions:
-            index = bisect_right(self._numbers, number) - 1
-            self._functions[number] = FunctionTracingState(
-                self._makers[index] if index >= 0 else None
-            )
-        function = self._functions[number]
+        function = self._passes[pass_id].function(private.sequence_number(autograd_node))
         if not function.in_eval_subgraph:
             function.in_eval_subgraph = True
             leaves = (getattr(edge, "variable", None) for edge, _ in autograd_node.next_functions)
             self.note_outputs([value for leaf in leaves if (value := self._tensors.known(leaf))])
-        forward = function.forward
-        return forward and (self._repeated(number, forward, op) or forward)
+        return self._repeated(function, op) or function.forward
 
-    def _repeated(self, number: int, forward: Node, op: str) -> Node | None:
+    def _repeated(self, function: FunctionTracingState, op: str) -> Node | None:
         """The op that this one repeats, if the function runs forward code again with gradients."""
         frame = sys._getframe(2).f_back  # the code that called the op
-        if self._repeat is None or self._repeat[0] != number:
+        if self._repeat and self._repeat[0] is not function:
             self._repeat = None
-            if private.is_backward_engine(frame):
-                return None
-            if not torch.is_grad_enabled() and private.next_sequence_number() == self._next_number:
+        if frame is None or private.is_backward_engine(frame) or function.forward is None:
+            return None
+        has_gradients = torch.is_grad_enabled()
+        if self._repeat is None:
+            numbered = private.next_sequence_number() > self._numberings[get_ident()].next
+            if not (has_gradients or numbered):
                 return None  # a custom function's own backward
-            first = self._lines.start_of_checkpoint(forward)
-            self._repeat = number, Recomputation(self._recorder, self._lines, first)
-        return frame and self._repeat[1].original_of(op, frame)
+            first = self._lines.start_of_checkpoint(function.forward)
+            self._repeat = function, Recomputation(self._recorder, self._lines, first)
+        repeat = self._repeat[1]
+        # Without gradients, code that the forward pass did not run is the function's own again.
+        return repeat.original_of(op, frame) or (repeat.last if has_gradients else None)
 
     def note_outputs(self, leaves: list[Value]) -> None:
         """Say that the backward stage gives the gradients of these inputs and parameters."""
@@ -112,7 +130,7 @@ class Backward:
 
     def _end_pass(self) -> None:
         """Storing a first gradient is no op, so record one that does."""
-        receivers, self._receivers = self._receivers, {}
+        receivers, self._receivers, self._repeat = self._receivers, {}, None
         for leaf, forward in receivers.values():
             grad = private.grad_of(leaf)
             if grad is not None and self._recorder.recording:

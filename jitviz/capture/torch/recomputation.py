@@ -24,24 +24,24 @@ class Recomputation:
         self._recorder = recorder
         self._lines = lines
         self._next = first
-        self._last: Node | None = None
+        self.last: Node | None = None
 
     def original_of(self, op: str, frame: FrameType) -> Node | None:
         code_of = self._recorder.locator.code_of
         shown = (f for f in outwards(frame) if not (code_of(f).hidden or code_of(f).calls_module))
         lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in shown]
         candidates = self._lines.ops_from(lines[0], self._next) if lines else []
-        last = self._last
+        last = self.last
         depth = max((_shared(node.stack, lines) for node in candidates), default=0)
         depth_of_last = _shared(last.stack, lines) if last else 0
         if depth >= depth_of_last and candidates:
             best = [node for node in candidates if _shared(node.stack, lines) == depth]
             same_call = (n for n in best if n.scope is best[0].scope and n.stack is best[0].stack)
             if twin := next((node for node in same_call if node.op == op), None):
-                self._last, self._next = twin, twin.id + 1
+                self.last, self._next = twin, twin.id + 1
             elif depth > depth_of_last:
-                self._last, self._next = best[0], best[0].id
-        return self._last
+                self.last, self._next = best[0], best[0].id
+        return self.last if depth or depth_of_last else None
 
 
 class ForwardLines:

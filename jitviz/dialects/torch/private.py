@@ -34,8 +34,8 @@ def sequence_number(autograd_node: Any) -> int:
 
 
 def is_backward_engine(frame: Any) -> bool:
-    """Whether autograd itself is running below this frame, which is None on a device's thread."""
-    return frame is None or frame.f_code is torch.autograd.graph._engine_run_backward.__code__
+    """Whether autograd itself is running below this frame, and no Python function."""
+    return frame.f_code is torch.autograd.graph._engine_run_backward.__code__
 
 
 def after_backward(callback: Callable[[], None]) -> None:
