@@ -8,7 +8,11 @@ const outdir = fileURLToPath(new URL("../jitviz/views/static", import.meta.url))
 
 const { outputFiles } = await build({
   absWorkingDir: here,
-  entryPoints: { views: "src/index.ts", loader: "src/hosts/loader.ts" },
+  entryPoints: {
+    views: "src/index.ts",
+    loader: "src/hosts/loader.ts",
+    picture: "src/picture/index.ts",
+  },
   outdir,
   bundle: true,
   minify: true,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 import weakref
+from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -123,8 +124,16 @@ class Trace(Displayable):
     def to_dot(self) -> graphviz.Digraph:
         return import_module(_EXPORTS).to_dot(self)
 
-    def to_svg(self, path: FilePath) -> None:
-        import_module(_EXPORTS).to_svg(self, path)
+    def to_svg(
+        self,
+        path: FilePath,
+        *,
+        expand: str | Iterable[str] = (),
+        layers: bool = True,
+        plumbing: bool = False,
+    ) -> None:
+        """Draw the graph as its view opens. `expand` opens scopes too, by path or glob: `"h.0"`."""
+        import_module(_EXPORTS).to_svg(self, path, expand, layers, plumbing)
 
     def to_html(self, path: FilePath) -> None:
         """Write one interactive page that needs no kernel and no network."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import graphviz
 
 from jitviz.container import write_atomically
 from jitviz.views import stored
-from jitviz.views.dot import render_svg
+from jitviz.views.drawing import draw
 from jitviz.views.graph_table import GraphTable
 from jitviz.views.outline import Outline
 from jitviz.views.picture import to_digraph
@@ -18,17 +19,20 @@ from jitviz.views.trace_feed import TraceFeed
 if TYPE_CHECKING:
     from jitviz.capture.trace import Trace
 
-# Graphviz takes seconds for this many boxes, and minutes for a few times more.
-MOST_SVG_BOXES = 200
-
 
 def to_dot(trace: Trace) -> graphviz.Digraph:
     return to_digraph(Outline(GraphTable(trace.graph), most=len(trace.graph)))
 
 
-def to_svg(trace: Trace, path: str | os.PathLike[str]) -> None:
-    dot = to_digraph(Outline(GraphTable(trace.graph), MOST_SVG_BOXES))
-    write_atomically(path, render_svg(dot.source))
+def to_svg(
+    trace: Trace,
+    path: str | os.PathLike[str],
+    expand: str | Iterable[str],
+    layers: bool,
+    plumbing: bool,
+) -> None:
+    globs = expand if isinstance(expand, Iterable) and not isinstance(expand, str) else [expand]
+    write_atomically(path, draw(GraphTable(trace.graph), globs, layers, plumbing))
 
 
 def to_html(trace: Trace, path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from jitviz.ir import Frame, Origin, SourceFile, Stack
+from jitviz.views.statements import loops_at, statement_at
 
 # The user's files go whole, up to this length. Of others, only the lines around each frame do.
 LONGEST_WHOLE_FILE = 400
@@ -44,6 +45,10 @@ class SourceTable:
             file = self._file_row(frame.source)
             self._add_lines(frame.source, frame.line - CONTEXT_LINES, frame.line + CONTEXT_LINES)
             place = {"file": file, "line": frame.line, "function": clean(frame.function)}
+            if statement := statement_at(frame):
+                place["statement"] = statement._asdict()
+            if loops := loops_at(frame):
+                place["loops"] = loops
             self.frames.append(place | {"caller": caller})
         return self._frames[frame, caller]
 

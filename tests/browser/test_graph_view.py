@@ -11,7 +11,9 @@ import torch
 from playwright.sync_api import expect
 
 import jitviz as jv
+from examples import architectures
 from tests.browser.programs import flat_chain, scoped_chain, traced_stack
+from tests.views.pictures import Picture
 
 pytestmark = pytest.mark.browser
 
@@ -33,9 +35,9 @@ def test_opens_on_a_folded_overview_and_loads_nothing(show_offline, page):
     view = show_offline(traced_stack())
 
     names = view.locator(".jv-box .jv-name")
-    expect(names).to_have_text(["x", "addmm", "blocks.0–11", "addmm", "result"])
+    expect(names).to_have_text(["x", "embed", "blocks.0–11", "head", "result"])
     expect(view.locator(".jv-box[data-form=repeat]")).to_contain_text("×12")
-    expect(scope_box(view, "embed").locator(".jv-weight")).to_have_text(["weight8×3", "bias8"])
+    expect(scope_box(view, "embed")).to_contain_text("Linear 3→8")
     expect(view.locator(".jv-shape")).to_have_text(["5×3", "5×8", "5×8", "5×2"])
     assert [url for url in page.urls if not url.startswith(("file:", "data:"))] == []
 
@@ -85,6 +87,8 @@ def test_each_node_shows_its_own_literals(show_offline):
 
     view = show_offline(jv.trace(program, np.full((2, 5), 2.0)))
     texts = ["1", "1.0", "True", "-0.0", "0.5", "inf", str(2**60 + 1), "(0, 1::2)", "(1, 2::2)"]
+    view.get_by_role("button", name="How to draw").click()
+    view.get_by_label("Layers and variables").uncheck()
 
     for node, text in enumerate(texts, start=1):
         view.locator(f'.jv-box[data-node="{node}"]').dispatch_event("click")
@@ -179,7 +183,7 @@ def test_keyboard(show_offline, page):
     view.locator(".jv-box[data-form=input]").click()
 
     for key, name in [
-        ("ArrowDown", "addmm"),
+        ("ArrowDown", "embed"),
         ("ArrowDown", "blocks.0–11"),
         ("Enter", "blocks.0–11"),
         ("ArrowDown", "blocks.0"),
@@ -194,21 +198,42 @@ def test_keyboard(show_offline, page):
     expect(view.get_by_role("searchbox")).to_be_focused()
 
 
-def test_a_loop_whose_first_pass_differs_folds_from_its_top(show_offline):
+@pytest.mark.parametrize("name", ["unet", "lstm", "simulation"])
+def test_the_view_folds_as_its_pictures_do(show_offline, page, tmp_path, name):
+    trace = architectures.TRACES[name]()
+    trace.to_svg(tmp_path / "drawn.svg")
+    view = show_offline(trace)
+    view.get_by_role("button", name="How to draw").click()
+    with page.expect_download() as download:
+        view.get_by_role("button", name="Save as SVG").click()
+
+    for path in (tmp_path / "drawn.svg", download.value.path()):
+        first_words = [text.split()[0] for text in Picture(path.read_bytes()).texts]
+        expect(view.locator(".jv-box")).to_have_text(
+            [re.compile(f"^{re.escape(word)}") for word in first_words]
+        )
+
+
+def test_plumbing_and_ops_show_when_asked_for_or_selected(show_offline):
     def program(x):
-        for step in range(8):
-            x = np.sin(x)
-            if step == 0:
-                x = np.negative(x)
-            x = np.cos(x)
-            x = np.tanh(x)
-        return x
+        y = torch.tanh(x).flatten()
+        return layer(y)
 
-    view = show_offline(jv.trace(program, np.ones(2)))
+    layer = torch.nn.ReLU()
+    view = show_offline(jv.trace(program, torch.ones(2, 3)))
+    names = view.locator(".jv-box .jv-name")
+    expect(names).to_have_text(["x", "tanh", "layer", "result"])
 
-    names = ["x", "sin", "negative", "cos", "tanh", "loop", "result"]
-    expect(view.locator(".jv-box .jv-name")).to_have_text(names)
-    expect(view.locator(".jv-box[data-form=repeat]")).to_contain_text("sin, cos, tanh×7")
+    view.get_by_role("searchbox").fill("op:view")
+    view.get_by_role("option").first.click()
+    expect(view.locator(".jv-box.jv-current")).to_have_text("y =view")
+
+    view.get_by_role("button", name="How to draw").click()
+    expect(view.get_by_label("Plumbing")).to_be_checked()
+    view.get_by_label("Layers and variables").uncheck()
+    expect(names).to_have_text(["x", "tanh", "relu", "result", "view"])
+    view.get_by_label("Plumbing").uncheck()
+    expect(names).to_have_text(["x", "tanh", "relu", "result"])
 
 
 def test_markup_in_names_and_source_stays_text(show_offline):

@@ -99,7 +99,7 @@ def test_open_search_click_and_select_both_ways(notebook):
         "relus = [node.id for node in t.graph if 'relu' in node.op]\n"
         "jv.show(t).selection = [relus[4]]"
     )
-    expect(view.locator(".jv-box.jv-current")).to_have_text("relu")
+    expect(view.locator(".jv-box.jv-current .jv-name")).to_have_text("relu")
     expect(view.locator(".jv-crumbs")).to_contain_text("blocks.4")
 
     view.locator(".jv-box.jv-current").click()

@@ -78,7 +78,7 @@ def test_colour_by_a_measure(show_offline, measure, hottest, note):
 
     expect(box(view, hottest).locator(".jv-note")).to_have_text(re.compile(note))
     heat = "(box) => Number(box.style.getPropertyValue('--jv-heat'))"
-    assert box(view, hottest).evaluate(heat) > box(view, "getitem").evaluate(heat)
+    assert box(view, hottest).evaluate(heat) > box(view, "x").evaluate(heat)
 
 
 def test_magnitude_needs_statistics(show_offline):
@@ -108,10 +108,10 @@ def test_the_path_of_the_first_nan_is_drawn(show_offline):
 def test_stages_and_the_jump_between_them(show_offline):
     view = show_offline(traced_stack(1, backward=True))
     current = view.locator(".jv-box.jv-current .jv-name")
-    expect(view.locator(".jv-back").first).to_be_attached()
+    expect(view.locator("[data-form=backward]").first).to_be_attached()
 
     view.get_by_label("Stage").select_option("Forward")
-    expect(view.locator(".jv-back")).to_have_count(0)
+    expect(view.locator("[data-form=backward]")).to_have_count(0)
     view.get_by_role("searchbox").fill("op:relu")
     view.get_by_role("option").first.click()
     expect(current).to_have_text("relu")

@@ -3,6 +3,17 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from tests.views.pictures import Picture
+
+
+@pytest.fixture
+def draw(tmp_path):
+    def draw(trace, **options):
+        trace.to_svg(tmp_path / "graph.svg", **options)
+        return Picture((tmp_path / "graph.svg").read_bytes())
+
+    return draw
+
 
 @pytest.fixture
 def shell(tmp_path):

@@ -28,11 +28,10 @@ def test_dot_has_every_op_and_wire():
     assert [cluster.nodes() for cluster in parsed.subgraphs()] == [["n1", "n2"], ["n3", "n4"]]
 
 
-def test_weights_are_drawn_inside_their_op(tmp_path):
-    traced_stack(1).to_svg(tmp_path / "graph.svg")
-    texts = [" ".join(text.split()) for text in texts_in(tmp_path / "graph.svg")]
-    assert {"addmm", "weight 32×8", "bias 32"} <= set(texts)
-    assert "t" not in texts
+def test_weights_are_drawn_inside_their_op(draw):
+    picture = draw(traced_stack(1), layers=False, plumbing=True)
+    assert "addmm up · Linear weight 32×8 bias 32" in picture.texts
+    assert "t" not in picture.texts
 
 
 @pytest.mark.parametrize("name", ["<b>x</b>", 'a"b', "\\N\\", "&amp;", "]; {", "層", "<!-- x -->"])

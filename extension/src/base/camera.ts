@@ -50,6 +50,11 @@ export class Camera {
     return { x: -this.x / scale, y: -this.y / scale, width, height };
   }
 
+  /** Equal for as long as it stands still. */
+  get position(): string {
+    return `${this.x} ${this.y} ${this.scale}`;
+  }
+
   moveTo(x: number, y: number, scale = this.scale, smoothly = false): void {
     const from = this.world.style.transform;
     const to = `translate(${Math.round(x)}px, ${Math.round(y)}px) scale(${scale})`;
@@ -81,10 +86,11 @@ export class Camera {
     this.moveTo(clientWidth / 2 - x * scale, clientHeight / 2 - y * scale, scale, smoothly);
   }
 
-  /** Centres on `rect`, but no further than leaves the screen filled with `bounds`. */
+  /** Centres on `rect`, but no further than leaves most of the screen filled with `bounds`. */
   centreWithin(rect: Rect, bounds: Rect, scale: number, smoothly: boolean): void {
     const centre = (middle: number, start: number, size: number, pixels: number) => {
-      const reach = Math.min((pixels / 2 - MARGIN) / scale, size / 2);
+      const fits = size * scale <= pixels - 2 * MARGIN;
+      const reach = fits ? size / 2 : pixels / 4 / scale;
       return clamp(middle, start + reach, start + size - reach);
     };
     const { clientWidth, clientHeight } = this.viewport;

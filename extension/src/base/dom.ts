@@ -98,6 +98,7 @@ const ICONS = {
   fold: "M5 2l3 3.5L11 2M5 14l3-3.5 3 3.5M3 8h10",
   pane: "M2 3h12v10H2ZM10 3v10",
   expand: "M9 2h5v5M14 2 9.5 6.5M7 14H2V9M2 14l4.5-4.5",
+  settings: "M2 5h7m3 0h2M2 11h2m3 0h7M9 3.5h3v3H9ZM4 9.5h3v3H4Z",
   right: "m6 4 4 4-4 4",
   down: "m4 6 4 4 4-4",
   help: "M5.8 6a2.2 2.2 0 1 1 3.3 1.9C8.4 8.3 8 8.7 8 9.6M8 12.2v.1",

@@ -44,6 +44,9 @@ export function shortName(op: string): string {
   return name.replace(/^__(\w+)__$/, "$1") || op;
 }
 
+/** An op's short name without what only PyTorch's insides call it by. */
+export const plainName = (name: string) => name.replace(/_(with_indices|forward)$/, "");
+
 const known = new Map<string, Category>();
 
 export function categoryOf(op: string): Category {

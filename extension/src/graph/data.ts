@@ -53,11 +53,28 @@ export interface ScopeName {
   site: number;
 }
 
+/** The statement of the user's that holds a line. */
+export interface Statement {
+  /** Its first. */
+  line: number;
+  /** "" if it assigns none. */
+  variable: string;
+  /** What it assigns, or else all of it. */
+  text: string;
+  /** Whether the variable gets a collection, and so more than the last op gave. */
+  collects: boolean;
+  /** Whether it is like `total += x`, whose text holds its variable. */
+  updates: boolean;
+}
+
 export interface Frame {
   file: number;
   line: number;
   function: string;
   caller: number;
+  statement?: Statement;
+  /** The loops around it in its function, outermost first. */
+  loops?: [line: number, header: string][];
 }
 
 export interface SourceFile {
@@ -130,6 +147,8 @@ export class Graph {
   readonly links: number[] = [];
   readonly linkStart = [0];
   private numbers: string[] = [];
+  /** Where each node's numbers start, as far as that was asked for. */
+  private numberStart = [0];
   /** Weights, constants and views of them: these are drawn inside the nodes that read them. */
   readonly weights = new Set<number>();
   private learnt = new Set<number>();
@@ -181,8 +200,11 @@ export class Graph {
   }
 
   argumentsOf(node: number): Argument[] {
-    let first = 0;
-    for (let before = 0; before < node; before++) first += this.callOf(before).numbers ?? 0;
+    const { numberStart } = this;
+    for (let before = numberStart.length - 1; before < node; before++) {
+      numberStart.push(numberStart[before] + (this.callOf(before).numbers ?? 0));
+    }
+    const first = numberStart[node];
     const filled = (blank: string) => this.numbers[first + blank.charCodeAt(0) - FIRST_BLANK];
     return this.callOf(node).args.map(([name, text, arrays]) => [
       name,

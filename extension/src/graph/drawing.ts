@@ -6,7 +6,8 @@ import { type Emphasis, FED, FEEDS, ON_PATH, type Painter, SELECTED } from "./em
 import type { Face } from "./faces";
 import type { Item } from "./item";
 import type { Outline } from "./outline";
-import type { Edge, Scene, Shape } from "./scene";
+import type { Scene, Shape } from "./scene";
+import type { Edge } from "./wiring";
 
 interface Drawn {
   element: HTMLElement;
@@ -16,12 +17,13 @@ interface Drawn {
 }
 
 function header(face: Face, item: Item, open: boolean): HTMLElement {
-  const label = `${open ? "Fold" : "Open"} ${face.title}`;
+  const label = `${open ? "Fold" : "Open"} ${face.variable || face.title}`;
   const toggle = { title: label, "aria-label": label, tabindex: -1 };
   return h(
     "div.jv-head",
     item.isGroup && h("button.jv-toggle", toggle, icon(open ? "down" : "right")),
-    h("span.jv-name", face.title),
+    face.variable && h("span.jv-variable", `${face.variable} =`),
+    h("span.jv-name", { class: face.isCode ? "jv-code" : "" }, face.title),
     face.aside && h("span.jv-aside", face.aside),
     face.badges.map(({ text, tone }) => h("span.jv-badge", { class: tone }, text)),
   );
@@ -40,11 +42,6 @@ function body({ detail, rows, shares }: Face): HTMLElement[] {
   const share = ([category, ops]: Face["shares"][number]) =>
     h("span", { "data-category": category, style: `flex: ${ops}` });
   return shares.length ? [...lines, h("div.jv-shares", shares.map(share))] : lines;
-}
-
-function edgePath({ points }: Edge): string {
-  const { x, y } = points[points.length - 1];
-  return `${pathOf(points)}m-3 -5L${x} ${y}l3 -5`;
 }
 
 export class Drawing {
@@ -78,14 +75,16 @@ export class Drawing {
     this.wires = scene.edges.map((edge) => {
       const types = [...edge.types].slice(0, 8).map((type) => typeText(outline.graph.types[type]));
       const hint = types.join("\n") || "Reads memory that the other wrote";
-      return [edge, svg("path", { d: edgePath(edge), "data-kind": edge.kind }, svg("title", hint))];
+      return [
+        edge,
+        svg("path", { d: pathOf(edge.points), "data-kind": edge.kind }, svg("title", hint)),
+      ];
     });
-    const labels = scene.boxes
-      .filter((box) => box.label)
-      .map(({ x, y, width, height, label }) =>
-        svg("text.jv-shape", { x: x + width / 2 + 5, y: y + height + 13 }, label),
-      );
-    fill(this.wireLayer, this.wireGroups, labels);
+    const labels = scene.labels.map(({ x, y, text, centred }) =>
+      svg("text.jv-shape", { x, y, "text-anchor": centred && "middle" }, text),
+    );
+    const returns = scene.returns.map((points) => svg("path.jv-return", { d: pathOf(points) }));
+    fill(this.wireLayer, this.wireGroups, returns, labels);
   }
 
   decorate(outline: Outline, emphasis: Emphasis, current: Item | null, painter: Painter | null) {
@@ -152,7 +151,9 @@ export class Drawing {
     if (item.kind === "node") element.dataset.node = String(item.node);
     if (item.scope >= 0) element.dataset.scope = graph.describeScope(item.scope).path;
     const head = header(face, item, !!shape.inside);
-    head.title = [face.title, face.aside].filter(Boolean).join("  ");
+    head.title = [face.variable && `${face.variable} =`, face.title, face.aside]
+      .filter(Boolean)
+      .join("  ");
     // The toggle stays, or a growing group would lose the click that began on it.
     const toggle = element.querySelector(".jv-toggle");
     const oldHead = toggle?.parentElement;

@@ -2,7 +2,7 @@
 import type { Graph } from "./data";
 import type { Item } from "./item";
 import type { Outline } from "./outline";
-import type { Edge } from "./scene";
+import type { Edge } from "./wiring";
 
 /** How to colour a box: by `heat` from 0 to 1, or with a CSS `colour`. `note` is written on it. */
 export interface Paint {

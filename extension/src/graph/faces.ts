@@ -1,16 +1,22 @@
 /** What a box says, and how large that makes it. */
-import { formatCount, plural } from "../base/format";
-import type { Category } from "./categories";
+import { formatCount, formatInteger, plural, shorten } from "../base/format";
+import { type Category, categoryOf, plainName } from "./categories";
 import { type Graph, shapeText } from "./data";
 import type { Item } from "./item";
+import { layerOf, settingsOfOp } from "./layers";
 import type { Outline } from "./outline";
 import type { Summary } from "./summary";
+import { textWidth } from "./text";
 
 export interface Face {
   /** Decides its form: a node's kind, an item's, or `failed`. */
   form: string;
   category: Category | null;
+  /** The user's name for what it gives, which goes before the title. */
+  variable: string;
   title: string;
+  /** Whether the title is the user's code or follows a variable, and so is not bold. */
+  isCode: boolean;
   aside: string;
   badges: { text: string; tone: string }[];
   /** A second line. */
@@ -22,31 +28,14 @@ export interface Face {
 }
 
 export const HEADER_HEIGHT = 26;
-const ROW_HEIGHT = 15;
+export const ROW_HEIGHT = 15;
 const WIDEST_BOX = 300;
+const WIDEST_CODE = 380;
 const MOST_ROWS = 4;
+/** A layer whose name and settings have more letters than this gets a second line. */
+const LONGEST_LAYER_LINE = 26;
+const LONGEST_DETAIL = 40;
 const BY_IMPORTANCE: Category[] = ["product", "attention", "norm", "activation", "reduction"];
-
-const widths = new Map<string, number>();
-let ruler: { context: CanvasRenderingContext2D | null; family: string } | undefined;
-
-export function textWidth(text: string, font = "11px"): number {
-  ruler ??= {
-    context: document.createElement("canvas").getContext("2d"),
-    family:
-      getComputedStyle(document.body).getPropertyValue("--jp-ui-font-family") ||
-      "system-ui, sans-serif",
-  };
-  const key = `${font} ${text}`;
-  let width = widths.get(key);
-  if (width === undefined) {
-    if (ruler.context) ruler.context.font = `${font} ${ruler.family}`;
-    width = Math.ceil(ruler.context?.measureText(text).width ?? 0);
-    if (widths.size > 20_000) widths.clear();
-    widths.set(key, width);
-  }
-  return width;
-}
 
 /** An item's name, and a quieter word to go beside it. */
 export function namesOf(graph: Graph, item: Item): [string, string] {
@@ -92,15 +81,35 @@ function describeNode(face: Face, graph: Graph, item: Item, summary: Summary): v
   }
 }
 
+const mainCategory = ({ categories }: Summary) =>
+  BY_IMPORTANCE.find((category) => categories.has(category)) ?? "arithmetic";
+
+/** `conv1` and `Conv2d 3→64, 7×7, stride 2`. A number is no name, so there the class leads. */
+function describeLayer(face: Face, graph: Graph, item: Item, summary: Summary, settings: string) {
+  const { name, type } = graph.describeScope(item.scope);
+  const isNamed = /\D/.test(name) && name !== type;
+  const description = [isNamed && type, settings].filter(Boolean).join(" ");
+  face.title = isNamed ? name : type;
+  const isLong = isNamed && name.length + description.length > LONGEST_LAYER_LINE;
+  [face.aside, face.detail] = isLong ? ["", description] : [description, ""];
+  const byName = categoryOf(`module.${type}`);
+  const byOps = item.isGroup ? mainCategory(summary) : graph.callOf(item.node).category;
+  face.category = ["norm", "activation"].includes(byName) ? byName : byOps;
+  // The settings stand for its own weights, but not for an array from elsewhere.
+  const isForeign = (node: number) =>
+    !graph.titleOf(node).includes(".") && graph.typeOf(node)?.size;
+  face.rows = weightRows(graph, settings ? summary.weights.filter(isForeign) : summary.weights);
+}
+
 function describeGroup(face: Face, graph: Graph, item: Item, summary: Summary): void {
-  const { ops, parameters, guards, escapes, constants, categories, weights } = summary;
-  if (item.repeats)
-    face.badges.push({ text: `×${item.repeats.toLocaleString("en")}`, tone: "jv-times" });
-  if (guards) face.badges.push({ text: plural(guards, "guard"), tone: "jv-warn" });
-  if (escapes) face.badges.push({ text: plural(escapes, "escape"), tone: "jv-escape" });
+  const { ops, parameters, constants, categories, weights } = summary;
   // A layer with its own weights reads best as one op would.
-  if (item.kind === "scope" && item.levels === 1 && weights.length && weights.length <= MOST_ROWS) {
-    face.category = BY_IMPORTANCE.find((category) => categories.has(category)) ?? "arithmetic";
+  const isLayer = item.kind === "scope" && item.levels === 1 && weights.length > 0;
+  if (
+    (isLayer && weights.length <= MOST_ROWS) ||
+    (item.role === "statement" && !item.parts.some((part) => part.isGroup))
+  ) {
+    face.category = mainCategory(summary);
     face.rows = weightRows(graph, weights);
     return;
   }
@@ -109,49 +118,64 @@ function describeGroup(face: Face, graph: Graph, item: Item, summary: Summary): 
     parameters && `${formatCount(parameters)} params`,
     constants && plural(constants, "constant"),
   ];
-  face.detail = facts.filter(Boolean).join(" · ");
+  face.detail ||= facts.filter(Boolean).join(" · ");
   face.shares = [...categories].sort(([a], [b]) => a.localeCompare(b));
-}
-
-/** Whether an item is of the backward pass, where neither its group nor the stage shown says so. */
-export function startsBackward({ graph, order, stage }: Outline, { start, parent }: Item): boolean {
-  const isBackward = (at: number) => graph.callOf(order[at]).stage > 0;
-  if (!parent || stage !== null || !isBackward(start)) return false;
-  return !parent.parent || !isBackward(parent.start);
 }
 
 export function faceOf(outline: Outline, item: Item, open: boolean): Face {
   const { graph } = outline;
   const [title, aside] = namesOf(graph, item);
   const blank = { category: null, badges: [], detail: "", rows: [], shares: [] };
-  const face: Face = { ...blank, form: item.kind, title, aside };
+  const { variable } = item;
+  const isCode = !!variable || item.role === "statement";
+  const face: Face = { ...blank, form: item.kind, variable, title, isCode, aside };
   if (item.kind === "result") {
     const count = graph.results[item.node][1].length;
     return { ...face, aside: count > 1 ? plural(count, "array") : "" };
   }
-  if (startsBackward(outline, item)) face.badges.push({ text: "backward", tone: "jv-back" });
-  if (open) {
-    if (item.repeats)
-      face.badges.push({ text: `×${item.repeats.toLocaleString("en")}`, tone: "jv-times" });
-    return face;
-  }
+  if (item.role === "backward" || item.role === "statement") face.form = item.role;
+  if (item.repeats && item.role !== "rest")
+    face.badges.push({ text: `×${formatInteger(item.repeats)}`, tone: "jv-times" });
+  if (open) return face;
+  face.detail = shorten(item.detail, LONGEST_DETAIL);
   const summary = outline.summaryOf(item);
-  (item.isGroup ? describeGroup : describeNode)(face, graph, item, summary);
-  if (summary.failed) face.badges.push({ text: "raised", tone: "jv-bad" });
+  const { guards, escapes, failed } = summary;
+  if (item.isGroup && guards) face.badges.push({ text: plural(guards, "guard"), tone: "jv-warn" });
+  if (item.isGroup && escapes)
+    face.badges.push({ text: plural(escapes, "escape"), tone: "jv-escape" });
+  const settings = failed ? null : layerOf(outline, item);
+  if (settings !== null) describeLayer(face, graph, item, summary, settings);
+  else (item.isGroup ? describeGroup : describeNode)(face, graph, item, summary);
+  if (outline.look.layers && face.form === "op" && settings === null) {
+    const isStatement = item.role === "statement";
+    face.title = isStatement ? item.title : plainName(face.title);
+    if (!isStatement) face.aside ||= settingsOfOp(graph, item.node);
+  }
+  // A loop around one layer is that layer to its author.
+  const [only, ...others] = (item.role === "loop" && item.firstPasses?.[0]) || [];
+  const repeated = only && !others.length && layerOf(outline, only);
+  if (repeated) face.detail = `${graph.describeScope(only.scope).type} ${repeated}`;
+  if (failed) face.badges.push({ text: "raised", tone: "jv-bad" });
   return face;
 }
 
+export const titleFont = (face: Face) => (face.isCode ? "12px" : "600 12px");
+
 /** The width of the first line. The numbers here follow graph.css. */
-export function headerWidth(face: Face, isGroup: boolean): number {
+function headerWidth(face: Face, isGroup: boolean): number {
   const badges = face.badges.reduce((sum, { text }) => sum + textWidth(text, "600 10px") + 18, 0);
   const aside = face.aside ? textWidth(face.aside) + 6 : 0;
-  return textWidth(face.title, "600 12px") + aside + badges + (isGroup ? 38 : 23);
+  const variable = face.variable ? textWidth(`${face.variable} =`, "600 12px") + 6 : 0;
+  return variable + textWidth(face.title, titleFont(face)) + aside + badges + (isGroup ? 38 : 23);
 }
+
+export const frameTitleWidth = (face: Face) => Math.min(headerWidth(face, true), WIDEST_BOX);
 
 export function sizeOf(face: Face, isGroup: boolean): { width: number; height: number } {
   const lines = face.rows.map(({ name, shape }) => textWidth(`${name}${shape}`, "10px") + 36);
   if (face.detail) lines.push(textWidth(face.detail, "10px") + (isGroup ? 38 : 23));
-  const width = Math.min(Math.max(headerWidth(face, isGroup), 48, ...lines), WIDEST_BOX);
+  const widest = face.isCode ? WIDEST_CODE : WIDEST_BOX;
+  const width = Math.min(Math.max(headerWidth(face, isGroup), 48, ...lines), widest);
   const body = lines.length ? lines.length * ROW_HEIGHT + 5 : 0;
   // An even width puts the wire in its middle on a whole pixel.
   return { width: width + (width % 2), height: HEADER_HEIGHT + body };

@@ -1,10 +1,8 @@
 /** Which groups are open. The user's choices outlast the outlines of a growing graph. */
 import type { Item } from "./item";
+import { openAtFirst } from "./opening";
 import type { Outline } from "./outline";
 
-/** A scope that holds this share of the graph is a mere wrapper, and opens by itself. */
-const WRAPPER_SHARE = 0.6;
-const MOST_BOXES_AT_FIRST = 60;
 const MOST_BOXES_AT_ONCE = 600;
 
 export class Folds {
@@ -54,17 +52,7 @@ export class Folds {
   /** Works out what is open by default. With `keep`, nothing that was open closes. */
   settle(outline: Outline, keep: boolean, selected: Item | null): void {
     if (!keep) this.implied.clear();
-    let boxes = 0;
-    for (let group: Item | undefined = outline.root; group;) {
-      const children: Item[] = outline.children(group);
-      boxes += children.length;
-      if (group.parent && boxes > MOST_BOXES_AT_FIRST) break;
-      this.implied.add(group.key);
-      const least = outline.order.length * WRAPPER_SHARE;
-      const scopes = children.filter((child) => child.kind === "scope");
-      const isAlone = children.filter((child) => child.levels > 0).length === 1;
-      group = scopes.find((scope) => scope.length >= least || (isAlone && !scope.parent?.parent));
-    }
+    for (const group of openAtFirst(outline)) this.implied.add(group.key);
     // A repeat or chunk that forms around what the user is looking at must not hide it.
     const watched = [...this.choices].map(([key, { open, node }]) =>
       open ? outline.find(key, node) : undefined,

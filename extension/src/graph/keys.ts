@@ -29,15 +29,17 @@ function neighbour(pane: GraphPane, [across, down]: [number, number]): Shape | u
   const here = pane.current && shapes.get(pane.current.key);
   if (!here) return boxes.find((box) => pane.camera.shows(box)) ?? boxes[0];
   const { start, end } = here.item;
-  if (here.inside && across + down > 0) return boxes.find((box) => box.item.start === start);
+  if (here.inside && across + down > 0) return boxes.find((box) => box.item.start >= start);
   const wired = edges.flatMap(({ from, to }) => {
     if (down > 0 && from === here) return [to];
     return down < 0 && to === here ? [from] : [];
   });
   const distance = (box: Shape) => Math.abs(box.y - here.y) + Math.abs(box.x - here.x) / 4;
-  const next = (box: Shape) =>
-    across + down > 0 ? box.item.start === end : box.item.end === start;
-  return wired.sort((a, b) => distance(a) - distance(b))[0] ?? boxes.find(next);
+  const next =
+    across + down > 0
+      ? boxes.find((box) => box.item.start >= end)
+      : boxes.findLast((box) => box.item.end <= start);
+  return wired.sort((a, b) => distance(a) - distance(b))[0] ?? next;
 }
 
 /** Returns whether the key meant something. */

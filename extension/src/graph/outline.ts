@@ -1,17 +1,31 @@
 /** The tree of items over a graph. It is made anew whenever the graph grows. */
 import type { Graph } from "./data";
 import { fold } from "./folding";
-import { hashText, Item, mix } from "./item";
+import { gather, hashText, Item, mix } from "./item";
+import { findPlumbing, savedByAutograd } from "./plumbing";
 import { summarise, type Summary } from "./summary";
+
+/** How a graph is drawn. */
+export interface Look {
+  /** Whether a layer or a statement is one box under its own name, rather than its ops. */
+  layers: boolean;
+  /** Whether views, aliases, copies and casts get boxes. */
+  plumbing: boolean;
+}
+
+export const AS_WRITTEN: Look = { layers: true, plumbing: false };
+export const AS_RUN: Look = { layers: false, plumbing: true };
 
 export class Outline {
   readonly root = new Item("scope", "root", 0, 0);
-  /** The nodes that get a box, inputs first and then as they ran. An index here is a position. */
+  /** Inputs and then ops as they ran, without weights. An index here is a position. */
   readonly order: number[];
-  /** Of each node: its position, that of its first reader if it is a weight, or -1 if hidden. */
+  /** Of each node: its position, that of its first reader if it is a weight, or -1 if left out. */
   readonly position: Int32Array;
   /** Of each node, whether it is drawn inside its readers. */
   readonly absorbed: Uint8Array;
+  /** Of each node, whether it is plumbing that has a position but no box. */
+  readonly hidden: Uint8Array;
   private elapsed: Float64Array;
   private summaries = new Map<Item, Summary>();
   private members = new Map<Item, number[]>();
@@ -22,11 +36,20 @@ export class Outline {
   constructor(
     readonly graph: Graph,
     readonly stage: number | null = null,
-    running = false,
+    readonly running = false,
+    readonly look = AS_RUN,
   ) {
     this.position = new Int32Array(graph.size).fill(-1);
     this.absorbed = new Uint8Array(graph.size);
-    this.order = this.chooseNodes(running);
+    const isRead = new Uint8Array(graph.size);
+    for (let link = 0; link < graph.links.length; link++) isRead[graph.links[link]] = 1;
+    // A reader may be yet to come. In the end, a weight or view that nothing reads gets a box.
+    if (running) isRead.fill(1);
+    for (const weight of graph.weights) this.absorbed[weight] = isRead[weight];
+    this.hidden = look.plumbing
+      ? new Uint8Array(graph.size)
+      : findPlumbing(graph, this.absorbed, isRead);
+    this.order = this.chooseNodes();
     this.houseWeights();
     this.elapsed = new Float64Array(this.order.length + 1);
     for (let node = 0; node < graph.size; node++) {
@@ -38,7 +61,7 @@ export class Outline {
 
   children(item: Item): Item[] {
     if (item.isGroup && !item.folded) {
-      item.parts = fold(item, this.graph, this.order);
+      item.parts = fold(item, this);
       item.folded = true;
       for (const part of item.parts) part.parent = item;
     }
@@ -56,6 +79,21 @@ export class Outline {
 
   itemOf(node: number): Item | null {
     return this.position[node] >= 0 ? this.itemAt(this.position[node]) : null;
+  }
+
+  /** Whether a node is hidden plumbing, or a weight that only such reads. */
+  hides(node: number): boolean {
+    return this.position[node] >= 0 && !!this.hidden[this.order[this.position[node]]];
+  }
+
+  /** The node that a wire from this one starts at: itself, or what hidden plumbing passes on. */
+  sourceOf(node: number): number {
+    while (this.hidden[node]) node = this.graph.links[this.graph.linkStart[node]];
+    return node;
+  }
+
+  isBackward({ start }: Item): boolean {
+    return start < this.order.length && this.graph.callOf(this.order[start]).stage > 0;
   }
 
   /** The item with this key, which covers this node. */
@@ -112,12 +150,8 @@ export class Outline {
     return summary;
   }
 
-  private chooseNodes(running: boolean): number[] {
+  private chooseNodes(): number[] {
     const { graph, absorbed, stage } = this;
-    const isRead = new Uint8Array(graph.size);
-    for (let link = 0; link < graph.links.length; link++) isRead[graph.links[link]] = 1;
-    // A weight's reader may be yet to come. In the end, one that nothing reads gets a box.
-    for (const weight of graph.weights) absorbed[weight] = running ? 1 : isRead[weight];
     const inputs: number[] = [];
     const ops = new Array<number>(graph.size);
     let count = 0;
@@ -172,6 +206,7 @@ export class Outline {
         const group = open.pop() as Item;
         depths[group.scope] = 0;
         group.end = end;
+        if (!group.parts.length) continue;
         open[open.length - 1].parts.push(sealed(group, nameHashes[graph.scopeName[group.scope]]));
       }
     };
@@ -193,12 +228,14 @@ export class Outline {
         group.parts = [];
         depths[inner] = open.push(group);
       }
+      if (this.hidden[node]) continue;
       const leaf = new Item("node", node, at, at + 1);
       leaf.node = node;
       leaf.signature = isInput ? ~node : mix(opHashes[graph.call[node]], graph.stack[node]);
       open[open.length - 1].parts.push(leaf);
     }
     closeTo(1, order.length);
+    if (this.stage === null && graph.hasBackward) this.gatherBackward();
     root.end = order.length;
     graph.results.forEach(([name, values], index) => {
       if (!values.some(([node]) => this.position[node] >= 0)) return;
@@ -208,31 +245,33 @@ export class Outline {
       root.parts.push(result);
     });
   }
+
+  /** Each backward pass is one box beside the forward pass, which is what its author wrote. */
+  private gatherBackward(): void {
+    const { parts } = this.root;
+    this.root.parts = [];
+    for (let start = 0, end = 1; start < parts.length; start = end++) {
+      if (!this.isBackward(parts[start])) {
+        this.root.parts.push(parts[start]);
+        continue;
+      }
+      while (end < parts.length && this.isBackward(parts[end])) end++;
+      const pass = gather("run", "backward", parts.slice(start, end), "backward pass");
+      pass.role = "backward";
+      // The first of a loop makes the gradients that the others add to, and is alike for all that.
+      pass.signature = hashText(pass.title);
+      const isOfPass = (at: number) =>
+        this.order[at] >= 0 && !!this.graph.callOf(this.order[at]).stage;
+      while (pass.start && isOfPass(pass.start - 1)) pass.start--;
+      while (isOfPass(pass.end)) pass.end++;
+      this.root.parts.push(pass);
+    }
+  }
 }
 
 function isSorted(nodes: number[]): boolean {
   for (let at = 1; at < nodes.length; at++) if (nodes[at - 1] > nodes[at]) return false;
   return true;
-}
-
-/** Autograd keeps an op's output with a `detach` right after it, which is drawn as part of it. */
-function savedByAutograd(graph: Graph): Set<number> {
-  const detaches = graph.calls.map(({ op, stage }) => op === "aten.detach.default" && !stage);
-  if (!detaches.includes(true)) return new Set();
-  const followsSource = (node: number) => {
-    const [source] = graph.inputsOf(node);
-    const isOp = graph.callOf(source).kind === "op" && !graph.weights.has(source);
-    return isOp && node - source <= 3 && graph.stack[source] === graph.stack[node];
-  };
-  const saved = new Set(graph.where((node) => detaches[graph.call[node]] && followsSource(node)));
-  for (let node = 0; node < graph.size; node++) {
-    if (graph.callOf(node).stage) continue;
-    for (let link = graph.linkStart[node]; link < graph.linkStart[node + 1]; link++) {
-      saved.delete(graph.links[link]);
-    }
-  }
-  for (const [, values] of graph.results) for (const [node] of values) saved.delete(node);
-  return saved;
 }
 
 /**
@@ -241,7 +280,7 @@ function savedByAutograd(graph: Graph): Set<number> {
  */
 function sealed(group: Item, nameHash: number): Item {
   const [first] = group.parts;
-  if (group.parts.length === 1 && first.kind === "node" && first.scope < 0) {
+  if (group.length === 1 && first.kind === "node" && first.scope < 0) {
     first.scope = group.scope;
     first.signature = nameHash;
     first.levels = 1;

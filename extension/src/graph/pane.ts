@@ -10,7 +10,7 @@ import css from "./graph.css";
 import type { Item } from "./item";
 import { handleKey } from "./keys";
 import { Minimap } from "./minimap";
-import { Outline } from "./outline";
+import { AS_RUN, type Look, Outline } from "./outline";
 import { buildScene, type Scene, type Shape } from "./scene";
 
 export type { GraphUpdate, Painter };
@@ -26,6 +26,8 @@ const REST_FACTOR = 4;
 const isScope = (item: Item) => item.kind === "scope";
 
 export interface PaneOptions {
+  /** By default every op has a box under its own name. */
+  look?: Look;
   /** The user selected these nodes. */
   onSelect?(ids: number[]): void;
   /** The user opened or folded a group. */
@@ -43,6 +45,7 @@ export class GraphPane {
   /** The one item that the selection amounts to, if there is one. */
   current: Item | null = null;
   stage: number | null = null;
+  look: Look;
 
   private drawing = new Drawing();
   private viewport = h(
@@ -67,11 +70,13 @@ export class GraphPane {
   private path: number[] = [];
   private timer = 0;
   private restUntil = 0;
-  private awaitedReveal = false;
+  /** Where the camera went to show the selection. While it stays, a resize aims it again. */
+  private aimedAt: string | null = null;
   private resizes = new ResizeObserver(() => this.onResize());
 
   constructor(private options: PaneOptions = {}) {
     addStyle(css);
+    this.look = options.look ?? AS_RUN;
     this.element.append(zoomControls(this));
     this.resizes.observe(this.viewport);
     this.viewport.onclick = (event) => this.onClick(event);
@@ -115,6 +120,9 @@ export class GraphPane {
         this.setStage(1 - this.stage);
       }
     }
+    if (this.selection.length && this.selection.every((node) => this.outline.hides(node))) {
+      this.setLook({ ...this.look, plumbing: true });
+    }
     this.current = this.itemFor(this.selection);
     if (reveal && this.selection.length) this.reveal();
     else this.decorate();
@@ -130,6 +138,7 @@ export class GraphPane {
   choose(item: Item | null, reveal = true): void {
     this.current = item;
     this.selection = !item ? [] : item.kind === "node" ? [item.node] : this.outline.nodesOf(item);
+    this.aimedAt = null;
     if (item) this.camera.moved = true;
     if (item && reveal) this.reveal();
     else this.decorate();
@@ -207,6 +216,11 @@ export class GraphPane {
     this.rebuild();
   }
 
+  setLook(look: Look): void {
+    this.look = look;
+    this.rebuild();
+  }
+
   paint(painter: Painter | null): void {
     this.painter = painter;
     this.decorate();
@@ -252,14 +266,18 @@ export class GraphPane {
       first,
       positions.reduce((a, b) => Math.max(a, b)),
     );
-    const isWhole = item.parent && new Set(positions).size === item.length;
-    return isWhole ? item : null;
+    const chosen = new Set(positions);
+    if (!item.parent) return null;
+    for (let at = item.start; at < item.end; at++) {
+      if (!chosen.has(at) && !outline.hidden[outline.order[at]]) return null;
+    }
+    return item;
   }
 
   private rebuild(): void {
     const { current, outline: before } = this;
     const anchor = this.camera.moved ? this.nearestBox() : undefined;
-    this.outline = new Outline(this.graph, this.stage, this.running);
+    this.outline = new Outline(this.graph, this.stage, this.running, this.look);
     this.selection = this.selection.filter((node) => node < this.graph.size);
     const wasShown = !!current && this.scene.shapes.has(current.key);
     const same = current && this.outline.find(current.key, before.order[current.start]);
@@ -303,26 +321,41 @@ export class GraphPane {
     if (!camera.shows(edge)) camera.reveal(edge, false);
   }
 
-  private reveal(): void {
-    const { outline, camera, current } = this;
-    const shown = this.selection.filter((node) => outline.position[node] >= 0);
+  /** The items that are opened up to, to show the selection. */
+  private selectedItems(): Item[] {
+    const { outline, current } = this;
+    if (current) return [current];
+    const shown = this.selection.filter(
+      (node) => outline.position[node] >= 0 && !outline.hides(node),
+    );
     const few = shown.length <= MOST_EXPOSED ? shown : shown.slice(0, 1);
-    const items = current ? [current] : few.flatMap((node) => outline.itemOf(node) ?? []);
-    const hidden = items.filter((item) => !this.scene.shapes.has(item.key));
+    return few.flatMap((node) => outline.itemOf(node) ?? []);
+  }
+
+  private reveal(): void {
+    const { outline, camera } = this;
+    const items = this.selectedItems();
+    const isRedrawn = items.some((item) => !this.scene.shapes.has(item.key));
+    const isFirst = !camera.moved;
     for (const item of items) this.folds.expose(outline, item);
     camera.moved = true;
-    if (hidden.length) this.redraw();
+    if (isRedrawn) this.redraw();
     else this.decorate();
     const shape = items[0] && this.scene.shapes.get(items[0].key);
-    this.awaitedReveal = !this.viewport.clientWidth;
-    if (!shape || this.awaitedReveal) return;
-    const scale = Math.max(camera.scale, LEGIBLE);
+    if (!shape) return;
     const { x, y, width, height } = camera.visible;
     const isFar = Math.abs(shape.y - y - height / 2) > height || Math.abs(shape.x - x) > 2 * width;
-    if (!hidden.length && !isFar) camera.reveal(shape);
-    else if (this.fitsWhole()) camera.fit(this.scene);
-    else if (shape.inside) camera.fit(shape, LEGIBLE, !hidden.length);
-    else camera.centreWithin(shape, this.scene, scale, !hidden.length);
+    const isInSight = camera.shows(shape) && camera.scale >= SMALLEST_WHOLE;
+    if (isRedrawn || isFar || (isFirst && !isInSight)) this.aim(shape, !isRedrawn && !isFirst);
+    else if (!isFirst) camera.reveal(shape);
+    if (isFirst || isRedrawn || isFar) this.aimedAt = camera.position;
+  }
+
+  private aim(shape: Shape, smoothly: boolean): void {
+    const { camera, scene } = this;
+    if (this.fitsWhole()) camera.fit(scene);
+    else if (shape.inside) camera.fit(shape, LEGIBLE, smoothly);
+    else camera.centreWithin(shape, scene, Math.max(camera.scale, LEGIBLE), smoothly);
   }
 
   private decorate(): void {
@@ -351,9 +384,12 @@ export class GraphPane {
 
   private onResize(): void {
     if (!this.viewport.clientWidth) return;
-    if (this.awaitedReveal) {
-      this.frame();
-      this.reveal();
+    // A view gets its size late, and loses some to the notice of the very fault that it shows.
+    const [item] = this.aimedAt === this.camera.position ? this.selectedItems() : [];
+    const shape = item && this.scene.shapes.get(item.key);
+    if (shape) {
+      this.aim(shape, false);
+      this.aimedAt = this.camera.position;
     } else if (!this.camera.moved) this.frame();
     this.onMove();
   }

@@ -1,14 +1,20 @@
 /** Lays out what is open, one group at a time from the inside out, and wires it up. */
 import type { Rect } from "../base/camera";
-import { type Box, type Layout, layOut, type Point, type Terminal } from "../layout";
-import { shapeText } from "./data";
-import { type Face, faceOf, HEADER_HEIGHT, headerWidth, sizeOf, textWidth } from "./faces";
+import { layOut, layOutBent } from "../layout";
+import type { Box, Layout, Point, Terminal } from "../layout";
+import { type Face, faceOf, frameTitleWidth, HEADER_HEIGHT, sizeOf } from "./faces";
+import { findHourglass, type Hourglass } from "./hourglass";
 import type { Item } from "./item";
 import type { Outline } from "./outline";
+import { carriedBy } from "./statements";
+import { textWidth } from "./text";
+import { collectEdges, type Edge, labelOf, type Strand } from "./wiring";
 
 const PADDING = 14;
-const WIDEST_HEADER = 300;
-const MOST_PLAIN_RESULTS = 3;
+/** How far the sheets behind a repeat's box stick out, and a loop's arrow beyond them. */
+const SHEETS = 6;
+const RETURN_REACH = 18;
+const SKIP_SPACING = 12;
 
 /** A box, or the frame of an open group. */
 export interface Shape extends Rect {
@@ -21,18 +27,8 @@ export interface Shape extends Rect {
   inside: Inside | null;
   /** The shape of what it gives, written under it. */
   label: string;
-}
-
-/** All that flows from one box to another. */
-export interface Edge {
-  from: Shape;
-  to: Shape;
-  /** Node ids, in pairs: a source, then its reader, or -1 for a result. */
-  pairs: number[];
-  types: Set<number>;
-  /** `saved` is put by for the backward pass or a cache. `write` orders a read after a write. */
-  kind: "data" | "saved" | "write";
-  points: Point[];
+  /** Of a loop's box, the variables that go round. Null if nothing does. */
+  carried: string | null;
 }
 
 /** How the values of one box pass through an open group. Null is the group's own border. */
@@ -41,16 +37,30 @@ interface Passage {
   from: Shape | null;
   to: Map<Shape | null, number>;
   faint: boolean;
+  /** The shape of a skip, in the group where that turns towards its reader. */
+  label: string;
   /** Where it crosses the border, from the group's centre. */
   port: number;
 }
 
 interface Inside {
   children: Shape[];
-  passages: Map<Shape, Passage>;
+  passages: Map<Strand, Passage>;
+  /** Set if it is drawn as a U. */
+  hourglass?: Hourglass;
+  /** Whether it lies within a U, which lays out its boxes. */
+  isBand?: boolean;
   layout?: Layout;
   /** Of the layout, within the frame. */
   origin: Point;
+}
+
+/** The shape of what a wire carries. `y` is its baseline. */
+export interface Label {
+  x: number;
+  y: number;
+  text: string;
+  centred: boolean;
 }
 
 export interface Scene extends Rect {
@@ -59,6 +69,9 @@ export interface Scene extends Rect {
   /** In running order. */
   boxes: Shape[];
   edges: Edge[];
+  labels: Label[];
+  /** The arrows of loops. */
+  returns: Point[][];
   shapes: Map<Item["key"], Shape>;
 }
 
@@ -71,6 +84,7 @@ function collectShapes(outline: Outline, isOpen: (item: Item) => boolean): Shape
     const face = faceOf(outline, item, open);
     const shape: Shape = {
       ...{ item, face, parent, x: 0, y: 0, label: "", ...sizeOf(face, item.isGroup) },
+      carried: open ? null : carriedBy(item, outline),
       depth: parent ? parent.depth + 1 : 0,
       index: parent?.inside?.children.length ?? 0,
       inside: open ? { children: [], passages: new Map(), origin: { x: 0, y: 0 } } : null,
@@ -83,72 +97,68 @@ function collectShapes(outline: Outline, isOpen: (item: Item) => boolean): Shape
   return shapes;
 }
 
-function collectEdges(outline: Outline, boxes: Shape[]): Edge[] {
-  const { graph, order, position, absorbed } = outline;
-  const owner = new Int32Array(outline.root.end);
-  boxes.forEach(({ item }, index) => owner.fill(index, item.start, item.end));
-  const edges = new Map<number, Edge>();
-  const join = (source: number, reader: number, at: number, type: number | undefined) => {
-    const [from, to] = [owner[position[source]], owner[at]];
-    const key = from * boxes.length + to;
-    let edge = edges.get(key);
-    if (!edge) {
-      edge = {
-        from: boxes[from],
-        to: boxes[to],
-        pairs: [],
-        types: new Set(),
-        kind: "write",
-        points: [],
-      };
-      edges.set(key, edge);
-    }
-    edge.pairs.push(source, reader);
-    if (type === undefined) return;
-    edge.types.add(type);
-    const saved =
-      reader < 0
-        ? graph.results[boxes[to].item.node][1].length > MOST_PLAIN_RESULTS
-        : graph.callOf(source).stage < graph.callOf(reader).stage;
-    if (edge.kind !== "data") edge.kind = saved ? "saved" : "data";
-  };
-  order.forEach((node, at) => {
-    const first = graph.linkStart[node];
-    for (let link = first; link < graph.linkStart[node + 1]; link++) {
-      const source = graph.links[link];
-      if (absorbed[source] || position[source] < 0 || owner[position[source]] === owner[at])
-        continue;
-      join(source, node, at, graph.callOf(node).operands[link - first]?.[1]);
-    }
-  });
-  for (const { item } of boxes.filter((box) => box.item.kind === "result")) {
-    for (const [node, type] of graph.results[item.node][1]) {
-      if (position[node] >= 0) join(node, -1, item.start, type);
-    }
-  }
-  return [...edges.values()];
-}
-
 /** Each box is labelled with the largest thing that it gives its nearest reader. */
 function labelBoxes({ graph }: Outline, edges: Edge[]): void {
   const isData = (edge: Edge) => Number(edge.kind === "data");
-  for (const { from, types } of edges.toSorted((a, b) => isData(b) - isData(a))) {
-    if (from.label || !types.size) continue;
-    const given = [...types].map((type) => graph.types[type]);
-    from.label = shapeText(given.reduce((a, b) => (b.size >= a.size ? b : a)));
+  for (const edge of edges.toSorted((a, b) => isData(b) - isData(a))) {
+    if (edge.strand.skip || edge.from.parent?.inside?.hourglass) continue;
+    edge.from.label ||= labelOf(graph, edge);
   }
+}
+
+/** In a U, the boxes of all open groups are laid out as one row, and the frames go round them. */
+function bend({ graph }: Outline, group: Shape, inside: Inside, edges: Edge[]): void {
+  const hourglass = findHourglass(graph, group, edges);
+  if (!hourglass) return;
+  Object.assign(inside, { hourglass, children: hourglass.stages });
+  for (const frame of hourglass.frames) (frame.inside as Inside).isBand = true;
+  hourglass.stages.forEach((stage, index) =>
+    Object.assign(stage, { parent: group, depth: group.depth + 1, index }),
+  );
+}
+
+/** The arrow from a loop's box back into it. */
+function returnOf({ x, y, width, height }: Shape): Point[] {
+  const right = x + width + SHEETS;
+  return [
+    { x: right, y: y + height - 8 },
+    { x: right + RETURN_REACH, y: y + height / 2, turn: "across-down" },
+    { x: right - 3, y: y + 8, turn: "down-across" },
+  ];
+}
+
+function labelsOf({ graph }: Outline, boxes: Shape[], edges: Edge[]): Label[] {
+  const labels = new Map<string, Label>();
+  const add = (label: Label) => label.text && labels.set(`${label.x} ${label.y}`, label);
+  for (const { x, y, width, height, label: text, carried, face } of boxes) {
+    const beside = x + width + SHEETS + RETURN_REACH + 5;
+    add({ x: beside, y: y + height / 2 + 4, text: carried ?? "", centred: false });
+    add({
+      x: x + width / 2 + 5,
+      y: y + height + (face.form === "repeat" ? 15 : 13),
+      text,
+      centred: false,
+    });
+  }
+  for (const edge of edges) {
+    for (const { x, y, label } of edge.points.filter((point) => point.label)) {
+      const centred = label === "above";
+      add({ x: centred ? x : x + 5, y: centred ? y - 5 : y, text: labelOf(graph, edge), centred });
+    }
+  }
+  return [...labels.values()];
 }
 
 type Leg = [group: Shape, passage: Passage, target: number];
 
 /** An edge's way: out of the groups around its source, across, and into those around its end. */
-function legsOf(edge: Edge): Leg[] {
+function legsOf(edge: Edge, label: string): Leg[] {
   const leg = (group: Shape, from: Shape | null, to: Shape | null): Leg => {
     const { passages } = group.inside as Inside;
-    let passage = passages.get(edge.from);
+    let passage = passages.get(edge.strand);
     if (!passage) {
-      passage = { index: passages.size, from, to: new Map(), faint: true, port: 0 };
-      passages.set(edge.from, passage);
+      passage = { index: passages.size, from, to: new Map(), faint: true, label: "", port: 0 };
+      passages.set(edge.strand, passage);
     }
     passage.faint &&= edge.kind !== "data";
     if (!passage.to.has(to)) passage.to.set(to, passage.to.size);
@@ -165,13 +175,17 @@ function legsOf(edge: Edge): Leg[] {
       to = to.parent;
     }
   }
-  return [...outwards, leg(from.parent as Shape, from, to), ...inwards.reverse()];
+  const across = leg(from.parent as Shape, from, to);
+  if (edge.strand.skip) across[1].label = label;
+  return [...outwards, across, ...inwards.reverse()];
 }
 
 function arrange(group: Shape, inside: Inside): void {
-  const boxes: Box[] = inside.children.map(({ width, height, label }) => {
-    const overhang = label ? Math.max(0, textWidth(label, "10px") + 4 - width / 2) : 0;
-    return { width, height, overhang };
+  const boxes: Box[] = inside.children.map(({ width, height, label, carried, item }) => {
+    const under = label ? textWidth(label, "10px") + 4 - width / 2 : 0;
+    const beside = carried === null ? 0 : SHEETS + RETURN_REACH + 5 + textWidth(carried, "10px");
+    const abreast = group.item.role === "branches" && item.levels > 0;
+    return { width, height, overhang: Math.max(under, beside), abreast };
   });
   const ports = new Map<Passage, number>();
   const nets = [...inside.passages].map(([source, passage]) => {
@@ -181,15 +195,22 @@ function arrange(group: Shape, inside: Inside): void {
       return { box: boxes.push({ width: 0, height: 0, pin }) - 1 };
     };
     const targets = [...passage.to.keys()].map((child) => terminal(child, "bottom"));
-    return { source: terminal(passage.from, "top"), targets, faint: passage.faint };
+    const start = terminal(passage.from, "top");
+    if (source.skip && passage.from === source.from) {
+      start.offset = -source.skip * Math.min(SKIP_SPACING, source.from.width / 14);
+    }
+    const label = passage.label ? textWidth(passage.label, "10px") + 4 : 0;
+    return { source: start, targets, faint: passage.faint, label };
   });
-  const layout = (inside.layout = layOut(boxes, nets));
+  const { hourglass } = inside;
+  const layout = hourglass ? layOutBent(boxes, nets, hourglass.bend) : layOut(boxes, nets);
+  inside.layout = layout;
   if (!group.parent) {
     Object.assign(group, { width: layout.width, height: layout.height });
     return;
   }
   // Wires come in to the right of the title, never through it.
-  const header = Math.min(headerWidth(group.face, true), WIDEST_HEADER);
+  const header = frameTitleWidth(group.face);
   const entries = layout.corners.filter((_, index) => boxes[index].pin === "top");
   const firstEntry = entries.reduce((least, { x }) => Math.min(least, x), Infinity);
   const hasExit = boxes.some((box) => box.pin === "bottom");
@@ -209,17 +230,26 @@ export function buildScene(outline: Outline, isOpen: (item: Item) => boolean): S
   const [root] = shapes;
   const boxes = shapes.filter((shape) => !shape.inside);
   const edges = collectEdges(outline, boxes);
+  for (const shape of shapes) {
+    if (shape.inside && !shape.inside.isBand) bend(outline, shape, shape.inside, edges);
+  }
   labelBoxes(outline, edges);
-  const ways = edges.map(legsOf);
-  for (const shape of [...shapes].reverse()) if (shape.inside) arrange(shape, shape.inside);
+  const ways = edges.map((edge) => legsOf(edge, labelOf(outline.graph, edge)));
+  for (const shape of [...shapes].reverse()) {
+    if (shape.inside && !shape.inside.isBand) arrange(shape, shape.inside);
+  }
 
-  const within = (group: Shape, { x, y }: Point): Point => {
+  const within = (group: Shape, point: Point): Point => {
     const { origin } = group.inside as Inside;
-    return { x: group.x + origin.x + x, y: group.y + origin.y + y };
+    return { ...point, x: group.x + origin.x + point.x, y: group.y + origin.y + point.y };
   };
   for (const shape of shapes) {
-    const corner = shape.parent?.inside?.layout?.corners[shape.index];
-    if (shape.parent && corner) Object.assign(shape, within(shape.parent, corner));
+    const { parent, inside, index } = shape;
+    const corner = !inside?.isBand && parent?.inside?.layout?.corners[index];
+    if (parent && corner) Object.assign(shape, within(parent, corner));
+    inside?.layout?.frames?.forEach((rect, at) =>
+      Object.assign(inside.hourglass?.frames[at] as Shape, within(shape, rect)),
+    );
   }
   edges.forEach((edge, index) => {
     edge.points = ways[index].flatMap(([group, passage, target]) =>
@@ -228,6 +258,8 @@ export function buildScene(outline: Outline, isOpen: (item: Item) => boolean): S
   });
   return {
     ...{ x: 0, y: 0, width: root.width, height: root.height, boxes, edges },
+    returns: boxes.filter(({ carried }) => carried !== null).map(returnOf),
+    labels: labelsOf(outline, boxes, edges),
     frames: shapes.filter((shape) => shape.inside && shape.parent),
     shapes: new Map(shapes.map((shape) => [shape.item.key, shape])),
   };

@@ -23,7 +23,7 @@ interface Member {
 
 const isSolid = (vertex: Vertex) => !!vertex.box && !vertex.box.pin;
 export const leftExtent = (vertex: Vertex) => (vertex.box?.width ?? 0) / 2;
-export const rightExtent = (vertex: Vertex) => leftExtent(vertex) + (vertex.box?.overhang ?? 0);
+export const rightExtent = (vertex: Vertex) => leftExtent(vertex) + vertex.overhang;
 
 /** For each vertex, how much box lies on the heaviest path that reaches it from one side. */
 function pathWeights(rows: Vertex[][], neighbours: (vertex: Vertex) => Vertex[]) {

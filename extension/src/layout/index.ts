@@ -5,9 +5,11 @@
  */
 import { leftExtent, placeColumns, rightExtent } from "./columns";
 import { assignRows, orderRows } from "./rows";
-import type { Box, Layout, Link, Net, Point, Terminal, Vertex } from "./types";
+import type { Bend, Box, Layout, Link, Net, Point, Terminal, Vertex } from "./types";
 
-export type { Box, Layout, Net, Point, Terminal };
+export { layOutBent } from "./bent";
+export { pathOf } from "./paths";
+export type { Bend, Box, Layout, Net, Point, Terminal };
 
 /** A wire leaves its box straight for this long, beside its label. */
 const STUB = 14;
@@ -17,7 +19,7 @@ const ARRIVAL = 5;
 const ENTRY_SPACING = 14;
 
 function connect(nets: Net[], vertices: Vertex[], add: (row: number) => Vertex): Link[][][] {
-  return nets.map(({ source, targets, faint = false }) => {
+  return nets.map(({ source, targets, faint = false, label = 0 }) => {
     const start = vertices[source.box];
     const trunk: Link[] = [];
     const link = (depth: number, to: Vertex, offset?: number): Link => {
@@ -39,6 +41,7 @@ function connect(nets: Net[], vertices: Vertex[], add: (row: number) => Vertex):
       const depth = vertices[box].row - start.row - 1;
       while (trunk.length < depth)
         trunk.push(link(trunk.length, add(start.row + trunk.length + 1)));
+      if (trunk.length) trunk[0].to.overhang = label;
       return [...trunk.slice(0, depth), link(depth, vertices[box], offset)];
     });
   });
@@ -69,7 +72,8 @@ function gapBelow(row: Vertex[], next: Vertex[]): number {
 export function layOut(boxes: Box[], nets: Net[]): Layout {
   const rows: Vertex[][] = [];
   const add = (row: number, box: Box | null = null): Vertex => {
-    const vertex = { box, row, place: (rows[row] ??= []).length, x: 0, above: [], below: [] };
+    const place = (rows[row] ??= []).length;
+    const vertex = { box, row, place, overhang: box?.overhang ?? 0, x: 0, above: [], below: [] };
     rows[row].push(vertex);
     return vertex;
   };
@@ -95,8 +99,12 @@ export function layOut(boxes: Box[], nets: Net[]): Layout {
 
   const route = (chain: Link[]): Point[] => {
     const { from } = chain[0];
-    const points = [{ x: startOf(chain[0]), y: tops[from.row] + (from.box?.height ?? 0) }];
+    const points: Point[] = [{ x: startOf(chain[0]), y: tops[from.row] + (from.box?.height ?? 0) }];
     for (const link of chain) {
+      if (!link.from.box && link.from.overhang) {
+        const y = (tops[link.from.row] + bottoms[link.from.row]) / 2 + 4;
+        points.push({ x: startOf(link), y, label: "beside" });
+      }
       if (Math.abs(startOf(link) - endOf(link)) < 0.5) continue;
       const stub = rows[link.from.row][0].box?.pin ? 0 : STUB;
       points.push({ x: startOf(link), y: bottoms[link.from.row] + stub });
@@ -111,19 +119,4 @@ export function layOut(boxes: Box[], nets: Net[]): Layout {
     corners: vertices.map((vertex) => ({ x: vertex.x - leftExtent(vertex), y: tops[vertex.row] })),
     routes: chains.map((net) => net.map(route)),
   };
-}
-
-/** A route as an SVG path: straight down, with a smooth step wherever it moves sideways. */
-export function pathOf([first, ...rest]: Point[]): string {
-  let path = `M${first.x} ${first.y}`;
-  let last = first;
-  for (const point of rest) {
-    const middle = (last.y + point.y) / 2;
-    path +=
-      point.x === last.x
-        ? `V${point.y}`
-        : `C${last.x} ${middle} ${point.x} ${middle} ${point.x} ${point.y}`;
-    last = point;
-  }
-  return path;
 }

@@ -1,6 +1,10 @@
 export interface Point {
   x: number;
   y: number;
+  /** How a route gets here. By default it leaves and arrives upright. "Down" may be up. */
+  turn?: "across" | "down-across" | "across-down";
+  /** There is room for the wire's label here. */
+  label?: "above" | "beside";
 }
 
 export interface Box {
@@ -8,6 +12,8 @@ export interface Box {
   height: number;
   /** Room to keep free on the right, for a label. */
   overhang?: number;
+  /** Keeps it in the first row that it can have, beside its like. */
+  abreast?: boolean;
   /** A port, which sits on the top or bottom border of the whole drawing. */
   pin?: "top" | "bottom";
 }
@@ -24,6 +30,27 @@ export interface Net {
   targets: Terminal[];
   /** A net that should not decide what lines up. */
   faint?: boolean;
+  /** The width of a label to make room for, where the trunk first passes a row. */
+  label?: number;
+}
+
+/** Where a row of boxes bends into a U. All are indices of boxes. */
+export interface Bend {
+  /** The last box of the left side and the first of the right. At most one lies between. */
+  down: number;
+  up: number;
+  /** The two ends of each skip, outermost first. */
+  levels: [number, number][];
+  /** Outer ones first. None reaches round the bend. */
+  bands: Band[];
+}
+
+/** A frame around a stretch of boxes. */
+export interface Band {
+  first: number;
+  last: number;
+  /** The width of its title. */
+  title: number;
 }
 
 export interface Layout {
@@ -33,6 +60,8 @@ export interface Layout {
   corners: Point[];
   /** For each net, the route to each target. */
   routes: Point[][][];
+  /** The frame of each band. */
+  frames?: (Point & Box)[];
 }
 
 /** A box, or the point where a trunk crosses a row. */
@@ -41,6 +70,8 @@ export interface Vertex {
   row: number;
   /** Its place in the row, from the left. */
   place: number;
+  /** Room to keep free on its right. */
+  overhang: number;
   /** Of its centre. */
   x: number;
   above: Link[];

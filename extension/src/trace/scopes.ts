@@ -1,7 +1,7 @@
 /** The scope pane: the stack that is open now, an icicle of time, and the scope tree. */
 import { fill, h, icon, scrollWithin } from "../base/dom";
 import { formatCount, formatTime } from "../base/format";
-import { namesOf, startsBackward } from "../graph/faces";
+import { namesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
 import { Icicle } from "./icicle";
@@ -10,7 +10,7 @@ import type { Run } from "./run";
 const STACK_ROWS = 5;
 const DEEPEST_INDENT = 10;
 
-const isListed = (item: Item) => item.isGroup || item.scope >= 0;
+const isListed = (item: Item) => (item.isGroup && item.role !== "statement") || item.scope >= 0;
 
 export class Scopes {
   private stack = h("div.jv-stack", { "aria-label": "Open scopes" });
@@ -119,11 +119,7 @@ export class Scopes {
         unfolded === null
           ? h("span.jv-icon")
           : h("span.jv-twisty", icon(unfolded ? "down" : "right")),
-        h(
-          "span.jv-clip",
-          name,
-          h("span.jv-muted", times, startsBackward(outline, item) && " backward"),
-        ),
+        h("span.jv-clip", name, h("span.jv-muted", times)),
       ),
       h("span", ops < 1e4 ? ops.toLocaleString("en") : formatCount(ops)),
       h("span", parameters > 0 && formatCount(parameters)),

@@ -1,6 +1,8 @@
 /** The view of a trace: its graph, with search, colouring, and panes for details and scopes. */
 import { addStyle, h, iconButton } from "../base/dom";
 import type { Host, View } from "../base/view";
+import { LookMenu } from "../graph/look-menu";
+import { AS_WRITTEN } from "../graph/outline";
 import { type GraphUpdate, GraphPane } from "../graph/pane";
 import { type Measure, MEASURES, painterFor } from "./colouring";
 import { Details } from "./details";
@@ -17,6 +19,7 @@ const STAGES = { "Both passes": null, Forward: 0, Backward: 1 };
 
 export class TraceView implements View<TraceData> {
   readonly pane = new GraphPane({
+    look: AS_WRITTEN,
     onSelect: (ids) => this.onSelect(ids),
     onDraw: () => this.draw(),
   });
@@ -97,7 +100,11 @@ export class TraceView implements View<TraceData> {
   private toolbar(): HTMLElement {
     const { colour, stages, pane, root, side } = this;
     colour.append(...Object.entries(MEASURES).map(([value, name]) => h("option", { value }, name)));
-    colour.onchange = () => this.repaint();
+    colour.onchange = () => {
+      // A copy or cast may be the very thing that costs the most.
+      if (["time", "memory"].includes(colour.value)) pane.setLook({ ...pane.look, plumbing: true });
+      this.repaint();
+    };
     stages.append(...Object.keys(STAGES).map((name) => h("option", name)));
     stages.onchange = () => pane.setStage(STAGES[stages.value as keyof typeof STAGES]);
     const toggleSide = () => {
@@ -113,6 +120,7 @@ export class TraceView implements View<TraceData> {
       this.search.element,
       stages,
       colour,
+      new LookMenu(pane).element,
       iconButton("pane", "Show or hide the side pane", toggleSide),
       document.fullscreenEnabled && iconButton("expand", "Full screen", toggleFullScreen),
     );

@@ -1,0 +1,103 @@
+/** Names ops for the user's variables, and in a long stretch makes one box of each statement. */
+import { shorten } from "../base/format";
+import type { Graph, Statement } from "./data";
+import { gather, type Item } from "./item";
+import type { Outline } from "./outline";
+
+/** So few ops are clearest one by one. */
+const MOST_UNGROUPED_OPS = 8;
+/** More come from a loop or a library, which one line of text would hide. */
+const MOST_OPS_IN_A_STATEMENT = 30;
+const LONGEST_CARRIED = 24;
+
+/** One run of a statement. `place` tells it from those before and after. */
+interface Stretch {
+  place: string;
+  statement?: Statement;
+  parts: Item[];
+}
+
+const isLoose = ({ kind, scope }: Item) => kind === "node" && scope < 0;
+
+/** The innermost statement of the user's that ran a part, within the scope around that. */
+function statementOf(part: Item, graph: Graph): Omit<Stretch, "parts"> {
+  while (part.scope < 0 && part.isGroup) part = part.parts[0];
+  const isOp = part.scope < 0;
+  if (isOp && (graph.callOf(part.node).kind === "input" || graph.callOf(part.node).stage)) {
+    return { place: "" };
+  }
+  const { site } = graph.describeScope(
+    isOp ? graph.scope[part.node] : graph.scopeParent[part.scope],
+  );
+  let stack = isOp ? graph.stack[part.node] : graph.describeScope(part.scope).site;
+  for (; stack >= 0 && stack !== site; stack = graph.frames[stack].caller) {
+    const { statement, file, caller } = graph.frames[stack];
+    if (statement) return { place: `${file}:${statement.line}:${caller}`, statement };
+  }
+  return { place: "" };
+}
+
+function stretchesOf(parts: Item[], graph: Graph): Stretch[] {
+  const stretches: Stretch[] = [];
+  for (const part of parts) {
+    const found = statementOf(part, graph);
+    const last = stretches.at(-1);
+    if (last?.place === found.place) last.parts.push(part);
+    else stretches.push({ ...found, parts: [part] });
+  }
+  return stretches;
+}
+
+function boxOf(statement: Statement, parts: Item[]): Item {
+  const item = parts.length > 1 ? gather("run", "statement", parts) : parts[0];
+  item.variable = statement.updates ? "" : statement.variable;
+  item.title = statement.text;
+  item.role = "statement";
+  return item;
+}
+
+export function foldStatements(parts: Item[], outline: Outline): Item[] {
+  const { graph, look, running, order } = outline;
+  if (!look.layers) return parts;
+  const isOp = (part: Item) => isLoose(part) && graph.callOf(part.node).kind === "op";
+  const isLong = parts.filter(isOp).length > MOST_UNGROUPED_OPS;
+  return stretchesOf(parts, graph).flatMap(({ statement, parts }) => {
+    const last = parts[parts.length - 1];
+    const isUnfinished = running && last.end === order.length;
+    if (!statement || isUnfinished || graph.notes.get(last.node)?.error) return parts;
+    const { variable, text, collects } = statement;
+    // `optimiser.step()` is one step to its caller, however many loops it has inside.
+    const isInnerLoop = (part: Item) => part.role === "loop" && part.title === text;
+    if (parts.some(isInnerLoop) && parts.every((part) => isLoose(part) || isInnerLoop(part))) {
+      return parts.length > 1 ? [boxOf(statement, parts)] : parts;
+    }
+    if (!isOp(last)) return parts;
+    const isPlain = parts.every(isLoose) && parts.length <= MOST_OPS_IN_A_STATEMENT;
+    if (isLong && isPlain && !collects && (variable || parts.length > 1))
+      return [boxOf(statement, parts)];
+    // In `a, b = …` the last op may have given either.
+    const isWhole = !variable.includes(",") || graph.callOf(last.node).outputs.length > 1;
+    if (!collects && isWhole) last.variable = variable;
+    return parts;
+  });
+}
+
+/** The variables that one pass of a loop hands to the next: "" if unnamed, and null if none. */
+export function carriedBy({ role, firstPasses }: Item, outline: Outline): string | null {
+  if ((role !== "loop" && role !== "rest") || !outline.look.layers || !firstPasses) return null;
+  const { graph, order, position } = outline;
+  const [first, second] = firstPasses;
+  const read = order
+    .slice(second[0].start, second[second.length - 1].end)
+    .flatMap((node) => graph.inputsOf(node))
+    .filter((node) => !outline.absorbed[node])
+    .map((node) => position[outline.sourceOf(node)]);
+  const givers = first.filter(
+    ({ start, end }) =>
+      read.some((at) => start <= at && at < end) && graph.callOf(order[start]).kind === "op",
+  );
+  const names = givers.flatMap(
+    (part) => statementOf(part, graph).statement?.variable.replace(/\[.*/, "") || [],
+  );
+  return givers.length ? shorten([...new Set(names)].join(", "), LONGEST_CARRIED) : null;
+}
