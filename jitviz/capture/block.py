@@ -86,6 +86,8 @@ class Tracing:
                 session.survey.scan(item, name, follow=False)
             elif dialect.name == "torch":
                 session.survey.name(item, name)
+            else:
+                session.survey.note_generators(item, name)
 
     def _input(self, obj: Any, name: str | None) -> Any:
         assert self._session is not None

@@ -16,9 +16,8 @@ from jitviz.capture.session import Session, globs_of
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.trace import Trace
 from jitviz.dialects import arrays_in
-from jitviz.dialects.numpy.ops import numpy_random_state, python_random_state
 from jitviz.errors import UsageError
-from jitviz.ir import Graph, Node
+from jitviz.ir import Graph
 from jitviz.ir.tree import Branch
 from jitviz.runtime.objects import is_module
 
@@ -119,25 +118,16 @@ def _run(session: Session, target: _Target, call: Args, results: list[Any]) -> N
         if can_be_followed(function.__code__, function.__globals__):
             recorder.followed.add(package_of(function.__globals__))
     session.intercept_names()
-    python_state, numpy_state = python_random_state(), numpy_random_state()
     result = target.fn(*args, **kwargs)
     results.append(result)
     if not recorder.recording:
         return
-    if python_random_state() != python_state:
-        recorder.guard("python.random_state", (), python_state)
-    if numpy_random_state() != numpy_state and not any(map(_draws_from_numpy, graph.nodes)):
-        recorder.guard("python.numpy_random_state", (), numpy_state)
     recorder.loans.settle(list(recorder.loans.open))
     # The updates come first, as in a replay, since the result may share objects with them.
     graph.updates = session.flattener.updates()
     graph.result = session.flattener.returned(result)
     returned = list(result.values()) if isinstance(result, dict) else result
     session.trace.state.var_flags[0][1].extend(map(VariableFlags.of, arrays_in(returned)))
-
-
-def _draws_from_numpy(node: Node) -> bool:
-    return node.op.rpartition(".")[0] == "numpy.random"
 
 
 def _enter_arguments(session: Session, call: Args) -> tuple[list[Any], dict[str, Any]]:

@@ -58,6 +58,10 @@ class Locator:
         """The code that was called in the trace, and has led to an op."""
         return [code.code for code in self._codes.values() if code.routes]
 
+    def is_outer(self, frame: FrameType) -> bool:
+        """Whether the frame was running before the trace began."""
+        return frame in self._outer
+
     def close(self) -> None:
         self._reader.is_open = False
         if self._root is not None:

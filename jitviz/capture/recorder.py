@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
+from jitviz.capture.draws import Stream
 from jitviz.capture.loans import Loans
 from jitviz.capture.locator import Locator
 from jitviz.capture.observer import Observer
@@ -99,6 +100,7 @@ class Recorder:
         # Set by the session, and by the library's capture.
         self.numpy: Any = None
         self.torch: Any = None
+        self.streams: dict[str, Stream] = {}  # the global generators, by library
         self.take_input: Callable[[Any], Any] | None = None  # in a block
         self.offer_input: Callable[[Any, str, bool], Any] | None = None  # in a cell
         self.how_to_follow = "pass it in as an argument"

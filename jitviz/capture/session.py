@@ -9,6 +9,8 @@ from importlib import import_module
 from types import FrameType
 from typing import Any
 
+from jitviz.capture import seeding
+from jitviz.capture.draws import NumpyStream, PythonStream
 from jitviz.capture.failure import record_failure
 from jitviz.capture.flatten import Flattener
 from jitviz.capture.locator import Locator
@@ -80,6 +82,8 @@ class Session:
             recorder.owner.enter()
         cleanup.callback(discard, THREAD.started, recorder)
         THREAD.started.append(recorder)
+        recorder.streams |= {"python": PythonStream(recorder), "numpy": NumpyStream(recorder)}
+        seeding.PATCH.use(cleanup)
         root, self._root = self._root, None
         self.numpy.start(cleanup, root)
         when_imported("torch", self._start_torch, cleanup)
@@ -138,6 +142,9 @@ class Session:
         recorder.loans.settle(list(recorder.loans.open))
         if recorder.torch:
             recorder.torch.backward.finish()
+            recorder.torch.tensors.generators.settle()
+        for stream in recorder.streams.values():
+            stream.settle()
         inputs = {id(array): value for value, array in self._inputs.items()}
         homeless = self.survey.conclude(self.flattener, inputs)
         self.trace._surroundings = self.survey.surroundings

@@ -12,7 +12,7 @@ from jitviz.capture.python_state.reach import CONSTRUCTORS, names_in
 from jitviz.capture.python_state.reads import Reads
 from jitviz.capture.python_state.verdict import Verdict
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects import dialect_of, plain
+from jitviz.dialects import Wrapper, dialect_of, plain
 from jitviz.dialects.numpy import is_generator
 from jitviz.ir import Kind, Origin, Value
 from jitviz.ir.files import is_users_class, origin_of
@@ -88,6 +88,14 @@ class Survey:
         """
         self._scan(_Find(root, None, own and not is_module(root), follow, path))
 
+    def note_generators(self, obj: Any, label: str) -> None:
+        """Watch the generators in something that a replay does not look at again."""
+        if type(obj) not in PRIMITIVES and not issubclass(type(obj), Wrapper):
+            for generator in hidden.generators_in(obj):
+                if id(generator) not in self._found.generators:
+                    state = hidden.state_of(generator)
+                    self._found.generators[id(generator)] = (generator, label, state)
+
     def note_argument(self, obj: Any, path: str) -> None:
         """An argument may bring code along: it is a function, or has methods."""
         if type(obj) is FunctionType or type(obj) in WRAPPERS or is_namespace(obj):
@@ -116,6 +124,8 @@ class Survey:
             if contents is None:
                 if followed and parent:
                     self._note_opaque(obj, parent)
+                else:
+                    self.note_generators(obj, parent.label if parent else path)
                 continue
             label = "" if type(obj) is FunctionType else parent.label if parent else path
             if not followed and (is_module(obj) or attribute("param_groups") in contents):
@@ -212,6 +222,8 @@ class Survey:
             self._swap(slot, stand_in)
         elif follow:
             self._note_opaque(array, slot)
+        else:
+            self.note_generators(array, slot.label)
 
     def _swap(self, slot: Slot | None, item: Any) -> None:
         """Put `item` in, rebuilding the tuples around it."""

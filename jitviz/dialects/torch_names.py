@@ -7,7 +7,7 @@ UNDISPATCHED = (
     *("torch.from_numpy", "torch.as_tensor", "torch.tensor", "torch.asarray"),
     *("torch.manual_seed", "torch.get_rng_state", "torch.set_rng_state", "torch.set_generator"),
     *("torch.set_data", "torch.set_storage", "torch.assign"),
-    *("torch.set_grad", "torch.accumulate_grad", "torch.has_grad"),
+    *("torch.set_grad", "torch.accumulate_grad", "torch.has_grad", "torch.random_state"),
 )
 
 _ARRAY_OP = re.compile(r"(aten|prims|quantized)\.(\w+)\.\w+", re.ASCII)

@@ -24,6 +24,10 @@ _STATE_GUARDS = {
         "the traced code drew from Python's random module, which would give other numbers now",
         "Draw with NumPy or PyTorch, whose draws are recorded.",
     ),
+    "torch.random_state": (
+        "PyTorch's generator was used out of the trace's sight, and would give other numbers now",
+        "Draw with PyTorch's own ops, in the thread that is traced.",
+    ),
     "python.numpy_random_state": (
         "a library drew from np.random, which would give other numbers now",
         "Draw in your own code, whose draws are recorded, or give the library a seed.",

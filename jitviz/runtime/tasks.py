@@ -134,7 +134,7 @@ def _values_of(node: Node) -> Iterator[Value]:
 
 
 def _touches_hidden_state(node: Node) -> bool:
-    if node.op.startswith(("numpy.random.", "torch.")):
+    if node.op.startswith(("numpy.random.", "torch.")) or node.op.endswith("random_state"):
         return True
     if node.kind is not Kind.OP or node.op in RUNTIME_OPS or library_of_op(node.op) != "torch":
         return False

@@ -79,6 +79,8 @@ def apply(
                 recorder.observer.see_read(len(recorder.graph), value, array)
     draws = op.startswith("numpy.random.")
     state = DIALECT.random_state("cpu") if draws and op.count(".") == 2 else None
+    if state is not None:
+        recorder.streams["numpy"].settle()
     start = perf_counter_ns()
     try:
         result = function(*passed, **passed_kwargs)
@@ -86,6 +88,8 @@ def apply(
         recorder.failure(op, recorded, recorded_kwargs, operands, error)
         raise
     time_ns = perf_counter_ns() - start
+    if state is not None:
+        recorder.streams["numpy"].mark()
     if result is NotImplemented:
         return result
     arrays = _outputs_of(op, result)

@@ -23,6 +23,8 @@ class Findings:
     opaque: dict[Holder, list[Any]] = field(default_factory=lambda: defaultdict(list))
     # An object with state, the opaque object that it is or lies in, and how it was.
     hidden: dict[int, tuple[Any, Any, object]] = field(default_factory=dict)
+    # Those that a block's variables lead to: a generator, its label, and how it was.
+    generators: dict[int, tuple[Any, str, object]] = field(default_factory=dict)
     swapped_in: dict[Value, Slot] = field(default_factory=dict)  # where NumPy parameters live
     stand_ins: dict[Slot, int] = field(default_factory=dict)  # the id of what was put there
 

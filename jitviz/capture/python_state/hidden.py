@@ -56,7 +56,7 @@ def state_of(obj: Any) -> object:
         return object()  # it has no state to read, and any use moves it on
     if is_generator(obj):
         dialect = dialect_of(obj)
-        return dialect.digest(obj) if dialect else content_digest(obj) or object()
+        return dialect.digest(obj) if dialect else content_digest(obj)
     if len(obj) > MAX_COMPARED_ITEMS:
         return len(obj)
     if isinstance(obj, dict):

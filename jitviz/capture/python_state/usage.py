@@ -5,7 +5,7 @@ Each function recognises a use that is known to be harmless. Any other use is a 
 
 from collections import deque
 from collections.abc import Iterator
-from types import CodeType
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,15 +53,17 @@ def item_loads(load: Load, container: Any, key: Any) -> list[Load] | None:
     """The loads of one item of the container that `load` gets. None if it goes out of sight."""
     if not load.step.users:
         return None
+    # These have no methods that could read an attribute.
+    is_bare = type(key) is Attribute and type(container) in (SimpleNamespace, FunctionType)
     loads = []
     for step, user in uses_of(load):
         places = [index for index, operand in enumerate(user.operands) if step in operand]
         is_store = user.op in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR") and places == [1]
         if (is_store and _is_standard(container, "__setitem__", user)) or _adds(user, container):
             continue
-        if type(key) is Attribute and user.op == "LOAD_ATTR" and not user.argument.startswith("__"):
+        if is_bare and user.op == "LOAD_ATTR" and not user.argument.startswith("__"):
             is_match = user.argument == key.name
-        elif type(key) is Attribute and user.is_call and places == [0]:
+        elif is_bare and user.is_call and places == [0]:
             continue  # calling a function does not read its attributes
         elif user.op == "BINARY_SUBSCR" and places == [0] and isinstance(container, _CONTAINERS):
             index = resolve(user.operands[1], lambda step: UNKNOWN)

@@ -16,7 +16,7 @@ from jitviz.capture.python_state.reads import Reads
 from jitviz.capture.python_state.set_up import is_set_up
 from jitviz.capture.python_state.usage import is_counting, is_filled_first
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects import dialect_of
+from jitviz.dialects import dialect_named, dialect_of
 from jitviz.ir import Form, Kind, Node, Value
 from jitviz.ir.tree import Attribute, tree_values
 from jitviz.runtime.contents import (
@@ -63,6 +63,7 @@ class Verdict:
         for slot, hooks in self._new_hooks:  # or else each call adds some more
             slot.holder.expected[slot.key] = hooks if self._has_set_up else self._old(slot)
         self._check_hidden_state()
+        self._check_generators()
         self._expect_aliases()
         self._expect_lookups()
         return self._place_arrays(inputs)
@@ -234,6 +235,17 @@ class Verdict:
                 mend = ": pass it as an argument" if dialect_of(obj) and obj is owner else ""
                 what = f"{label}, an untraced {type(owner).__name__}"
                 self._recorder.obstruct(f"the call reads and changes {what}{mend}")
+
+    def _check_generators(self) -> None:
+        recorder = self._recorder
+        for generator, label, was in self._found.generators.values():
+            if dialect_of(generator) is dialect_named("numpy"):
+                is_recorded = recorder.numpy.entered(generator) is not None
+            else:
+                is_recorded = id(generator) in self._found.tensors
+            if not is_recorded and not same_state(was, hidden.state_of(generator)):
+                mend = ": draw from t.input(generator)" if dialect_of(generator) else ""
+                recorder.obstruct(f"the draws from {label} were not recorded{mend}")
 
     def _reads_hidden_state(self, obj: Any, owner: Any) -> bool:
         loads = self._reads.loads_of_object(owner)

@@ -11,6 +11,7 @@ from torch import Tensor
 from jitviz.capture.patches import Cleanup, SharedPatch, when_imported
 from jitviz.capture.recorder import Output, Recorder
 from jitviz.capture.torch.backward import Backward
+from jitviz.capture.torch.generators import TorchStream
 from jitviz.capture.torch.tensors import Tensors
 from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import DIALECT, is_dense, is_generator, private
@@ -47,6 +48,9 @@ class RecordingMode(private.TorchDispatchMode):
         self.recorder = recorder
         self.tensors = Tensors(recorder)
         self.backward = Backward(recorder, self.tensors)
+        # While a call takes an optimiser's numbers: puts their values into an op's arguments.
+        self.find_numbers: Callable[..., Any] | None = None
+        recorder.streams["torch"] = TorchStream(recorder)
 
     def start(self, cleanup: Cleanup) -> None:
         when_imported("torch._dynamo", lambda: _RUN_EAGERLY.use(cleanup), cleanup)
@@ -105,6 +109,8 @@ class RecordingMode(private.TorchDispatchMode):
             for value in operands:
                 if value not in writes:
                     tensors.check_filled(value, sources[value])
+        if self.find_numbers:
+            recorded, named = self.find_numbers(recorded, named, operands)
         start = perf_counter_ns()
         try:
             result = op(*args, **kwargs)
@@ -128,6 +134,7 @@ class RecordingMode(private.TorchDispatchMode):
         self.backward.note_op(node)
         if random_state is not None:
             recorder.recall.random_states[node.id] = random_state
+            recorder.streams["torch"].mark()
         if facts.allocates and node.outputs[0].type.form is _ARRAY and result.numel():
             tensors.unfilled[node.outputs[0]] = result.stride()
         if facts.dynamic:
@@ -144,7 +151,9 @@ class RecordingMode(private.TorchDispatchMode):
         if facts.draws(args):
             generators = tuple(value for value in operands if value.type.form is Form.GENERATOR)
             writes += generators
-            random_state = None if generators else _random_state(operands, kwargs)
+            if not generators:
+                recorder.streams["torch"].settle()
+                random_state = _random_state(operands, kwargs)
         recorder.prepare(operands, writes)
         if recorder.observer:
             for value in filter(recorder.is_stale, operands):
@@ -187,7 +196,7 @@ class RecordingMode(private.TorchDispatchMode):
                 return list(item)
             return [self._convert(part, sources) for part in item]
         elif is_generator(item):
-            value = self.tensors.generator_value(item)
+            value = self.tensors.generators.value_of(item)
         elif isinstance(item, torch.UntypedStorage):
             value = self.tensors.storage_value(item)
             item = torch.empty(0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from jitviz.capture.recorder import Recorder
+from jitviz.capture.torch.generators import Generators
 from jitviz.dialects.torch import (
     DIALECT,
     bytes_of,
@@ -28,7 +29,7 @@ class Tensors:
         # All by id. The weak reference tells an entry from that of an earlier object there.
         self.values: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self._buffers: dict[int, tuple[weakref.ref[Any], Value]] = {}
-        self._generators: dict[int, tuple[Any, Value, str]] = {}
+        self.generators = Generators(recorder)
         self._labels: dict[int, tuple[weakref.ref[Any], str]] = {}
         self.unfilled: dict[Value, tuple[int, ...]] = {}  # from `empty`, with their strides
         self.grad_owners: dict[int, weakref.ref[Any]] = {}
@@ -37,7 +38,7 @@ class Tensors:
         """Say what a tensor or generator around the call is called."""
         if not is_generator(tensor):
             self._labels[id(tensor)] = (weakref.ref(tensor), label)
-        elif private.generator_address(tensor) not in self._generators:
+        elif not self.generators.knows(tensor):
             self.enter(tensor, Kind.CONSTANT, label)
 
     def known(self, tensor: Any) -> Value | None:
@@ -109,7 +110,7 @@ class Tensors:
     def bind(self, tensor: Any, value: Value) -> None:
         form = value.type.form
         if form is _GENERATOR:
-            self._note_draw(tensor, value)
+            self.generators.bind(tensor, value)
             return
         self.values[id(tensor)] = (weakref.ref(tensor), value)
         if value.base is None and form is _ARRAY:
@@ -167,24 +168,3 @@ class Tensors:
             value = self._recorder.constant(bytes_of(storage))
             self.bind_storage(storage, value)
         return value
-
-    def generator_value(self, generator: torch.Generator) -> Value:
-        """The user's own generator is held by reference. One made on the way is baked in."""
-        address = private.generator_address(generator)
-        if address not in self._generators:
-            return self._recorder.constant(generator)
-        _, value, digest = self._generators[address]
-        if digest == DIALECT.digest(generator):
-            return value
-        operands = (value, self._recorder.constant(generator))  # it was seeded again
-        outputs = [(generator, value.type, value.buffer)]
-        self._recorder.prepare(operands, (value,))
-        node: Node = self._recorder.record(
-            "torch.set_generator", operands, NO_KWARGS, operands, outputs, writes=(value,)
-        )
-        return node.outputs[0]
-
-    def _note_draw(self, generator: torch.Generator, value: Value) -> None:
-        if value.buffer in self._recorder.recall.originals:
-            entry = (generator, value, DIALECT.digest(generator))
-            self._generators[private.generator_address(generator)] = entry

@@ -18,6 +18,7 @@ from jitviz.capture.patches import (
 )
 from jitviz.capture.recorder import THREAD
 from jitviz.capture.text import is_showing
+from jitviz.capture.torch import step_numbers
 from jitviz.capture.torch.bridge import (
     CONVERTERS,
     LEGACY_CONSTRUCTORS,
@@ -120,7 +121,13 @@ def _random_state_function(name: str) -> Function:
         args = (*args, *kwargs.values())  # each takes at most one
         if name == "manual_seed":
             args = tuple(map(int, args))
-        return _record(f"torch.{name}", args, partial(run_unseen, args))
+        streams = [mode.recorder.streams["torch"] for mode in recording_modes()]
+        for stream in streams:
+            stream.settle()
+        result = _record(f"torch.{name}", args, partial(run_unseen, args))
+        for stream in streams:
+            stream.mark()
+        return result
 
     return stand_in
 
@@ -234,6 +241,7 @@ def _patch(undo: Cleanup) -> None:
         set_class(undo, module, cls)
     for name, member in _tensor_members().items():
         set_attribute(undo, torch.Tensor, name, member)
+    step_numbers.patch(undo)
 
 
 _PATCH = SharedPatch(_patch)

@@ -67,13 +67,23 @@ def _method(name: str) -> Function:
 
 
 def python_random_state() -> int:
-    return hash(random.getstate()[1])
+    _, words, gaussian = random.getstate()
+    return hash(words if gaussian is None else (words, gaussian))
+
+
+def _set_python_random_state(words: np.ndarray, gaussian: float | None) -> None:
+    random.setstate((random.Random.VERSION, tuple(words.tolist()), gaussian))
+
+
+def _set_numpy_random_state(generator: np.random.RandomState) -> None:
+    np.random.set_state(generator.get_state(legacy=False))
 
 
 def numpy_random_state() -> int:
     """Each bit generator has a state of its own, made of numbers and arrays of them."""
     state: Any = np.random.get_state(legacy=False)
-    return hash(tuple(tuple(np.ravel(part).tolist()) for part in state["state"].values()))
+    parts = tuple(tuple(np.ravel(part).tolist()) for part in state["state"].values())
+    return hash((parts, state["gauss"]) if state["has_gauss"] else parts)
 
 
 def _set_flat(array: Any, index: Any, items: Any) -> None:
@@ -117,6 +127,8 @@ def _array_ops() -> dict[str, Function]:
         "python.round": round,
         "python.random_state": python_random_state,
         "python.numpy_random_state": numpy_random_state,
+        "python.set_random_state": _set_python_random_state,
+        "python.set_numpy_random_state": _set_numpy_random_state,
         "python.ndim": lambda array: array.ndim,
         "python.shape": lambda array: tuple(array.shape),
         # They only mark where tasks start and are awaited.

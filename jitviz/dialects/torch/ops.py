@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import torch
+import xxhash
 
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch_names import is_torch_array_op
@@ -117,6 +118,12 @@ def _seed(seed: int) -> None:
     torch.manual_seed(seed)
 
 
+def global_random_state() -> str:
+    with private.hidden_from_modes():
+        state = private.TensorBase.numpy(torch.default_generator.get_state())
+    return xxhash.xxh3_64_hexdigest(state.data)
+
+
 def _by_lookup(name: str) -> Callable[..., Any]:
     # Looked up at each call, so that a trace around a replay sees it.
     return lambda *args, **kwargs: getattr(torch, name)(*args, **kwargs)
@@ -126,6 +133,7 @@ _UNDISPATCHED: dict[str, Callable[..., Any]] = {
     **{f"torch.{name}": _by_lookup(name) for name in ("from_numpy", "as_tensor", "tensor")},
     **{f"torch.{name}": _by_lookup(name) for name in ("asarray", "get_rng_state", "set_rng_state")},
     "torch.manual_seed": _seed,
+    "torch.random_state": global_random_state,
     "torch.set_generator": lambda generator, source: generator.set_state(source.get_state()),
     "torch.set_data": _set_data,
     "torch.set_storage": _set_storage,

@@ -1,6 +1,7 @@
 """Every private PyTorch name that jitviz uses. Each has a test in test_torch_private.py."""
 
 import re
+import sys
 from collections.abc import Callable, Mapping
 from types import CodeType, FrameType
 from typing import Any
@@ -17,6 +18,8 @@ variable_functions: Any = torch._VF
 
 # `data_ptr`, which older releases have alone, would make a copy-on-write tensor copy itself.
 address_of: Callable[[Any], int] = getattr(TensorBase, "const_data_ptr", TensorBase.data_ptr)
+
+foreach_mul: Callable[..., Any] = torch._foreach_mul
 
 hidden_from_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
 modes_disabled: Callable[[], Any] = _python_dispatch._disable_current_modes
@@ -198,6 +201,12 @@ def graph_break_site(translator: Any, error: Exception) -> tuple[str, int, str]:
     if stack:
         return stack[-1].filename, stack[-1].lineno or 0, stack[-1].name
     return translator.f_code.co_filename, translator.lineno, translator.f_code.co_name
+
+
+def optimiser_number_readers() -> list[tuple[Any, str]]:
+    """The module and name of the function through which each optimiser reads its step count."""
+    names = ("adam", "adamax", "adagrad", "nadam", "radam")
+    return [(sys.modules[f"torch.optim.{name}"], "_get_value") for name in names]
 
 
 def global_module_hooks(*, backward: bool) -> tuple[Any, ...]:
