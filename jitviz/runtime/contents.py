@@ -5,8 +5,11 @@ import sys
 from collections import deque
 from enum import Enum
 from functools import cached_property, lru_cache, partial
+from pathlib import PurePath
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from jitviz.dialects import Wrapper, plain
 from jitviz.ir import Origin
@@ -21,6 +24,7 @@ from jitviz.runtime.objects import (
 )
 
 ABSENT: Any = object()
+_VALUES = (frozenset, range, CodeType, PurePath, np.number, np.bool_, np.dtype)
 
 CODE = attribute("<code>")  # a function's, which reloading its module may replace
 # The keys under which a module holds its hooks, as a tuple.
@@ -183,7 +187,7 @@ def class_member(cls: type, name: str) -> Any:
 
 
 def same_state(was: Any, now: Any) -> bool:
-    """Whether code would do the same with either. None of the user's code runs to find out."""
+    """Whether code would do the same with either. Most objects must be identical."""
     if was is now:
         return True
     was, now = plain(was), plain(now)
@@ -194,8 +198,5 @@ def same_state(was: Any, now: Any) -> bool:
         return len(was) == len(now) and all(map(same_state, was, now))
     if is_primitive(was):
         return same_primitive(was, now)
-    is_value = kind in (frozenset, range, CodeType) or kind.__module__ in _VALUE_MODULES
-    return is_value and kind.__hash__ is not None and kind.__name__ != "Tensor" and bool(was == now)
-
-
-_VALUE_MODULES = ("numpy", "numpy.dtypes", "torch", "pathlib", "datetime", "fractions", "decimal")
+    is_device = (kind.__module__, kind.__name__) == ("torch", "device")
+    return (is_device or issubclass(kind, _VALUES)) and bool(was == now)

@@ -109,3 +109,24 @@ def test_the_frame_below_a_backward_op_is_the_engines():
     with Frames():
         x.sin().backward()
     assert not found[0] and found[-1]
+
+
+def test_hooks_outside_modules_are_listed():
+    with torch.nn.modules.module.register_module_forward_hook(print):
+        assert private.global_module_hooks(backward=True) == (print,)
+    weight = torch.ones(1, requires_grad=True)
+    assert private.gradient_settings(weight) == (True,)
+    weight.register_hook(abs)
+    weight.register_post_accumulate_grad_hook(len)
+    assert private.gradient_settings(weight) == (True, abs, len)
+
+
+def test_optimisers_read_their_step_count_as_a_number():
+    for module, name in private.optimiser_number_readers():
+        assert getattr(module, name)(torch.tensor(2.0)).hex() == (2.0).hex()
+    assert private.foreach_mul([torch.ones(1)], [3.0])[0] == 3
+
+
+def test_a_packed_weight_names_its_class():
+    packed = torch.ops.quantized.linear_prepack_fp16(torch.ones(2, 2), None)
+    assert private.script_class_name(packed) == "LinearPackedParamsBase"

@@ -7,6 +7,7 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.capture import recorder
+from jitviz.dialects.torch.fingerprints import DeviceFingerprint
 from jitviz.dialects.torch.stats import pending_stats
 from tests.compare import assert_same, seed
 
@@ -97,3 +98,57 @@ def test_stats_for_a_device_wait_until_they_are_fetched():
 def test_unknown_nodes_are_refused():
     with pytest.raises(jv.JitvizError, match="no node 9"):
         jv.trace(abs, np.ones(2)).value(9)
+
+
+LAYOUTS = {
+    "channels last": lambda: torch.randn(4, 3, 3, 3).to(memory_format=torch.channels_last),
+    "large channels last": lambda: torch.randn(99, 99, 3, 3).to(memory_format=torch.channels_last),
+    "transposed": lambda: torch.randn(300, 400).T,
+    "with gaps": lambda: torch.randn(300, 800)[:, ::2],
+    "bfloat16": lambda: torch.randn(600, 400).bfloat16().T,
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("fused", [False, True])
+def test_an_update_that_no_version_counts_is_noticed(layout, fused):
+    weight = nn.Parameter(LAYOUTS[layout]())
+    trace = jv.trace(lambda: weight * 2)
+    assert_same(trace.value(1), trace.result.detach())
+    if fused and layout != "with gaps":
+        weight.grad = torch.ones_like(weight)
+        torch.optim.AdamW([weight], lr=0.1, fused=True).step()
+    else:
+        weight.data -= 0.1
+    with pytest.raises(jv.ReplayError, match="weight has changed"):
+        trace.value(1)
+
+
+@pytest.mark.parametrize("shape", [(2000, 64), (100, 3072), (90_000, 2), (1100, 1024)])
+def test_an_update_of_one_row_is_noticed(shape):
+    table = torch.zeros(shape)
+    for row in np.random.default_rng(0).integers(len(table), size=5):
+        trace = jv.trace(lambda: table[:2] * 2)
+        table.data[row] -= 0.5
+        with pytest.raises(jv.ReplayError, match="table has changed"):
+            trace.value(1)
+
+
+@pytest.mark.parametrize("convert", [torch.Tensor.to_sparse, torch.Tensor.to_sparse_csr])
+def test_a_changed_sparse_weight_is_noticed(convert):
+    weight = convert(torch.eye(3))
+    trace = jv.trace(lambda x: weight @ x, torch.ones(3, 1))
+    assert_same(trace.value(2), trace.result)
+    weight.values().data.mul_(2)
+    with pytest.raises(jv.ReplayError, match="weight has changed"):
+        trace.value(2)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16, torch.int8])
+def test_a_devices_fingerprint_shows_one_changed_element(dtype):
+    weight = torch.ones(300, 400, dtype=dtype)
+    before = DeviceFingerprint(weight)
+    assert before == DeviceFingerprint(weight)
+    weight[17, 23] = 3
+    assert before != DeviceFingerprint(weight)
+    DeviceFingerprint(weight.to("meta"))  # reading it would raise

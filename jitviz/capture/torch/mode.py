@@ -197,6 +197,9 @@ class RecordingMode(private.TorchDispatchMode):
             return [self._convert(part, sources) for part in item]
         elif is_generator(item):
             value = self.tensors.generators.value_of(item)
+        elif isinstance(item, torch.ScriptObject):
+            call = self.tensors.unpack(item)
+            return map_leaves(call, lambda leaf: self._convert(leaf, sources)) if call else item
         elif isinstance(item, torch.UntypedStorage):
             value = self.tensors.storage_value(item)
             item = torch.empty(0)

@@ -1,6 +1,7 @@
 """Which value each live tensor is. Tensors are held weakly, and never changed."""
 
 import weakref
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,13 +15,16 @@ from jitviz.dialects.torch import (
     bytes_of,
     dense_layout,
     dense_type,
+    inner_tensors,
     is_dense,
     is_generator,
     private,
 )
+from jitviz.dialects.torch.packing import unpacked
 from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value
 
 _ARRAY, _GENERATOR, _CONSTANT = Form.ARRAY, Form.GENERATOR, Kind.CONSTANT
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Tensors:
@@ -31,6 +35,9 @@ class Tensors:
         self._buffers: dict[int, tuple[weakref.ref[Any], Value]] = {}
         self.generators = Generators(recorder)
         self._labels: dict[int, tuple[weakref.ref[Any], str]] = {}
+        # By a packed object's hash, which is its address: it, and the call that packs it.
+        self._packed: dict[int, tuple[Any, Any]] = {}
+        self._packed_names: Counter[str] = Counter()
         self.unfilled: dict[Value, tuple[int, ...]] = {}  # from `empty`, with their strides
         self.grad_owners: dict[int, weakref.ref[Any]] = {}
 
@@ -38,6 +45,9 @@ class Tensors:
         """Say what a tensor or generator around the call is called."""
         if not is_generator(tensor):
             self._labels[id(tensor)] = (weakref.ref(tensor), label)
+            if type(tensor) not in _PLAIN:
+                for part, inner in inner_tensors(tensor).items():
+                    self.name(inner, f"{label}.{part}")
         elif not self.generators.knows(tensor):
             self.enter(tensor, Kind.CONSTANT, label)
 
@@ -160,6 +170,24 @@ class Tensors:
                 whole = whole.as_strided(shape, strides, 0)
             recorder.loans.record_write(buffer, whole)
             recorder.met_unseen_code = True
+
+    def unpack(self, packed: torch.ScriptObject) -> tuple[Any, ...] | None:
+        """A quantised layer's weights, named after its scope, in the call that packs them."""
+
+        def name(tensor: Tensor, role: str) -> Tensor:
+            named = self._labels.get(id(tensor))
+            if named is None or named[0]() is not tensor:
+                scope, _ = self._recorder.location or self._recorder.locator.locate()
+                label = f"{scope.path}.{role}".lstrip(".")
+                earlier = self._packed_names[label]
+                self._packed_names[label] += 1
+                self.name(tensor, f"{label}_{earlier}" if earlier else label)
+            return tensor
+
+        if hash(packed) not in self._packed:
+            with private.modes_disabled():
+                self._packed[hash(packed)] = (packed, unpacked(packed, name))
+        return self._packed[hash(packed)][1]
 
     def storage_value(self, storage: torch.UntypedStorage) -> Value:
         """A value whose tensor has this storage."""

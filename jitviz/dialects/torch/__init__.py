@@ -1,6 +1,5 @@
 """The PyTorch dialect."""
 
-import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -13,6 +12,7 @@ from torch import Tensor
 
 from jitviz.dialects.base import Dialect
 from jitviz.dialects.torch import private
+from jitviz.dialects.torch.fingerprints import dense_fingerprint, memory_of
 from jitviz.dialects.torch.ops import function_of
 from jitviz.dialects.torch.private import TensorBase, address_of, hidden_from_modes
 from jitviz.dialects.torch.stats import dense_stats
@@ -23,13 +23,6 @@ _LITERAL_TYPES = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _WIDENED = {torch.bfloat16: torch.float32, torch.complex32: torch.complex64}
 
-# A weight up to this many bytes is fingerprinted whole, and a larger one by this many samples.
-_WHOLE_BYTES, _SAMPLES = 16384, 127
-
-_READ_ONLY = 0x100  # PyBUF_READ
-_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
 _ARRAY = Form.ARRAY
 _layout = lru_cache(maxsize=4096)(Layout)
 
@@ -69,6 +62,23 @@ def _densified(tensor: Tensor) -> Tensor:
     if tensor.is_nested:
         return torch.nested.to_padded_tensor(tensor, 0)
     return tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
+
+
+def inner_tensors(tensor: Any) -> dict[str, Tensor]:
+    """Those that a subclass is made of, such as a quantised weight's integers and scales."""
+    names = tensor.__tensor_flatten__()[0] if hasattr(type(tensor), "__tensor_flatten__") else ()
+    return {name: getattr(tensor, name) for name in names}
+
+
+def _parts_of(tensor: Any) -> list[Tensor]:
+    """The tensors that hold the data of one that is not dense."""
+    if type(tensor) not in _PLAIN_TYPES:
+        return list(inner_tensors(tensor).values())
+    if tensor.layout is torch.sparse_coo:
+        return [tensor.detach()._values()]
+    if tensor.is_quantized:
+        return [bytes_of(tensor.untyped_storage())]
+    return [] if tensor.is_mkldnn else [tensor.detach().values()]
 
 
 def bytes_of(storage: torch.UntypedStorage) -> Tensor:
@@ -151,23 +161,19 @@ class TorchDialect(Dialect):
                 dense: Any = (
                     _densified(array.detach()).resolve_conj().resolve_neg().cpu().contiguous()
                 )
-            # Not `numpy()`, which would forbid resizing the storage ever after.
-            digest.update(_memory_at(address_of(dense), dense.nbytes, _READ_ONLY))
+            digest.update(memory_of(dense))
         return digest.hexdigest()
 
     def fingerprint(self, array: Any) -> object:
-        """The version counter misses writes through `.data`, so some bytes are sampled too."""
         if is_generator(array):
             return self.digest(array)
-        if not is_dense(array):
-            return private.version_of(array)
-        address, sample = address_of(array), 0
-        if array.is_cpu and array.is_contiguous():
-            memory = _memory_at(address, array.nbytes, _READ_ONLY)
-            if len(memory) > _WHOLE_BYTES:
-                memory = memory[:: len(memory) // _SAMPLES | 1].tobytes()
-            sample = xxhash.xxh3_64_intdigest(memory)
-        return hash((private.version_of(array), address, sample))
+        version = private.version_of(array)
+        if is_dense(array) and array.is_cpu and array.is_contiguous():
+            return version, address_of(array), dense_fingerprint(array)
+        with hidden_from_modes():
+            if is_dense(array):
+                return version, address_of(array), dense_fingerprint(array)
+            return version, *map(self.fingerprint, _parts_of(array))
 
     def stats(self, array: Any) -> Stats | Callable[[], Stats] | None:
         if is_generator(array) or array.is_meta:

@@ -9,6 +9,7 @@ import torch
 import xxhash
 
 from jitviz.dialects.torch import private
+from jitviz.dialects.torch.packing import packing, takes_packed
 from jitviz.dialects.torch_names import is_torch_array_op
 from jitviz.errors import ReplayError
 from jitviz.ir import Node
@@ -159,4 +160,4 @@ def function_of(node: Node) -> Callable[..., Any]:
     # This kernel returns the workspace of its backward pass only while gradients are on.
     if node.op == "aten.mkldnn_rnn_layer.default" and len(node.outputs) == 4:
         return _with_workspace(function)
-    return function
+    return packing(function) if takes_packed(node.op) else function

@@ -209,6 +209,10 @@ def optimiser_number_readers() -> list[tuple[Any, str]]:
     return [(sys.modules[f"torch.optim.{name}"], "_get_value") for name in names]
 
 
+def script_class_name(script_object: Any) -> str:
+    return script_object._type().name()
+
+
 def global_module_hooks(*, backward: bool) -> tuple[Any, ...]:
     """The hooks that run for every module."""
     registry = torch.nn.modules.module
