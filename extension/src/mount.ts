@@ -1,4 +1,5 @@
 import { addStyle, h } from "./base/dom";
+import { keepKeys } from "./base/keyboard";
 import theme from "./base/theme.css";
 import type { Host, View } from "./base/view";
 import { VIEWS } from "./registry";
@@ -6,11 +7,8 @@ import { VIEWS } from "./registry";
 /** Shows a view in `parent`. A view that fails shows its error in place. */
 export function mount(kind: string, parent: HTMLElement, host: Host): View {
   addStyle(theme);
-  const root = h("div.jv-root", {
-    "data-kind": kind,
-    // Keeps JupyterLab from taking the view's keys as notebook commands.
-    "data-lm-suppress-shortcuts": "true",
-  });
+  const root = h("div.jv-root", { "data-kind": kind });
+  keepKeys(root);
   parent.append(root);
   const failure = h("div.jv-notice.jv-bad", { role: "alert" });
   const guarded = (action: () => void) => {

@@ -16,6 +16,7 @@ from jitviz.capture.marks import ActiveCall, Mark, Reader, mark_of, still_runnin
 from jitviz.capture.module_scopes import ModuleScopes, WeightNames
 from jitviz.ir import Graph, Origin, Scope, ScopeKind, SourceFile, Stack
 from jitviz.ir.files import source_file
+from jitviz.ir.timed import path_of
 from jitviz.runtime.objects import is_module
 
 _FUNCTION = ScopeKind.FUNCTION
@@ -122,7 +123,7 @@ class Locator:
     def code_of(self, frame: FrameType) -> Code:
         code = self._codes.get(id(frame.f_code))
         if code is None:
-            path = frame.f_code.co_filename
+            path = path_of(frame.f_code)
             if path not in self._sources:
                 self._sources[path] = source_file(path)
             code = self._codes[id(frame.f_code)] = Code(frame.f_code, self._sources[path])

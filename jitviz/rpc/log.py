@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from jitviz.ir import Frame, Origin, Stack
 from jitviz.ir.files import origin_of, source_file
+from jitviz.ir.timed import path_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +61,7 @@ def calling_site() -> Site | None:
     frame: Any = sys._getframe(1)
     while frame is not None and origin_of(frame.f_code.co_filename) is not Origin.USER:
         frame = frame.f_back
-    return frame and (frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+    return frame and (path_of(frame.f_code), frame.f_lineno, frame.f_code.co_name)
 
 
 class CallLog:

@@ -74,6 +74,7 @@ class TrieCache(Displayable):
         self._clock = 1
         self._walked = 0  # the ops of the steps that have ended
         self._inserted = 0
+        self._was_cleared = False
         self._first_miss: TrieNode | None = None  # of this step
         self._last_end: TrieNode | None = None
         self._stamp = object()  # marks the arrays that this step has met
@@ -165,6 +166,7 @@ class TrieCache(Displayable):
         root._children, root._newest = {}, None
         self._leaves, self._ends, self._first_miss, self._last_end = {}, {}, None, None
         self._size = self._walked = self._inserted = 0
+        self._was_cleared = True
 
     def dump_to_dot_file(self, path: str | os.PathLike[str]) -> None:
         """Write the trie as `torch._lazy.ir_cache.dump` does."""

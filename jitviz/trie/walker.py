@@ -10,6 +10,7 @@ from typing import Any
 from jitviz.errors import JitvizWarning
 from jitviz.ir import Frame, Origin, SourceFile, Stack
 from jitviz.ir.files import OWN_FOLDER, origin_of, source_file
+from jitviz.ir.timed import path_of
 from jitviz.trie.cache import THREAD, TrieCache, TrieNode
 from jitviz.trie.op import Key, TrieOp
 
@@ -71,7 +72,7 @@ def stack_from(frame: FrameType | None) -> Stack | None:
 
 
 def frame_at(code: CodeType, line: int) -> Frame:
-    return Frame(_source_of(code.co_filename, code), line, code.co_name)
+    return Frame(_source_of(path_of(code), code), line, code.co_name)
 
 
 @lru_cache(maxsize=256)

@@ -59,8 +59,10 @@ class Cell:
         running = shell.displayhook.exec_result
         number = (running and running.execution_count) or shell.execution_count
         # As a comment, the magic's line leaves the text valid for tools that parse it.
-        shown = f"# %%{magic} {line}".rstrip() + self.source
-        self.filename = shell.compile.cache(shown, number)
+        heading = f"# %%{magic} {line}".rstrip()
+        shown = heading + self.source
+        # The file is named after the text as typed, from which the browser finds the cell.
+        self.filename = shell.compile.cache(shown, number, raw_code=f"{heading}\n{body}")
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if may_await and shell.autoawait else 0
         try:
             parsed = shell.compile.ast_parse(self.source, self.filename)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # How many ops a snapshot lists, in all and for one run. The view asks for the others.
 _LISTED_OPS, _PAGE = 1600, 200
+_OPS_IN_A_BOX = 4
 _MOST_INPUTS = 12
 _MOST_FINDINGS = 30
 _CONTEXT_LINES = 3
@@ -67,6 +68,7 @@ class TrieFeed(Feed):
 
     def __init__(self, cache: TrieCache) -> None:
         self.cache = cache
+        self._opened: list[int] = []  # a run's id for each time that more branches were asked for
 
     @property
     def running(self) -> bool:
@@ -75,10 +77,13 @@ class TrieFeed(Feed):
 
     def version(self) -> object:
         cache = self.cache
-        return cache._walked, cache.current.unique_id, len(cache), cache.evicted, cache.limit
+        sizes = len(cache), cache.evicted, cache.limit, len(self._opened)
+        return cache._walked, cache.current.unique_id, sizes
 
     def read(self, cursor: Any = None) -> tuple[Data, None]:
-        return self._snapshot(Folded(self.cache), _Sites()), None
+        folded = Folded(self.cache)
+        folded.add_spares(self._opened)
+        return self._snapshot(folded, _Sites()), None
 
     def overview(self) -> Data:
         return self._snapshot(Folded(self.cache, _PICTURE_RUNS), _Sites())
@@ -119,6 +124,10 @@ class TrieFeed(Feed):
         nodes = straight_from(first)[start : start + _PAGE] if first else []
         return {"ops": _rows(nodes, sites), "sites": sites.table}
 
+    def on_more(self, run: int) -> None:
+        """From now on, send more of the branches that follow this run."""
+        self._opened.append(run)
+
     def on_clear(self) -> None:
         self.cache.clear()
 
@@ -127,7 +136,7 @@ class TrieFeed(Feed):
 
     def _snapshot(self, folded: Folded, sites: _Sites) -> Data:
         cache, current = self.cache, self.cache.current
-        listed = min(_PAGE, _LISTED_OPS // len(folded.runs))
+        listed = min(_PAGE, max(_LISTED_OPS // len(folded.runs), _OPS_IN_A_BOX))
         cursor = folded.place_of(current) or (folded.runs[0], False)
         newest = cache._last_end and folded.place_of(cache._last_end)
         return {
@@ -154,6 +163,7 @@ class TrieFeed(Feed):
             "count": len(run.nodes),
             "ranges": run.id_ranges(),
             "branches": run.branches,
+            "spare": run.is_spare,
             "ends": bool(last._ended),
             "ops": _rows(run.nodes[:listed], sites),
             "last": _rows([last], sites)[0],
@@ -185,6 +195,7 @@ class WatchFeed(TrieFeed):
         floats = list(stepper.changing.values())[:_MOST_FINDINGS]
         watch = {
             "steps": len(stepper.log),
+            "cleared": self.cache._was_cleared,
             "verdict": report.verdict(stepper, running)._asdict(),
             "timeline": timeline(stepper, folded),
             "findings": [
@@ -197,5 +208,7 @@ class WatchFeed(TrieFeed):
             "floats": [report.float_note(change) for change in floats],
             "floatAdvice": report.FLOAT_ADVICE,
         }
+        hits, misses = stepper.totals()
         news = {"title": "Watch", "live": self.watch._running, "watch": watch}
+        news |= {"hits": hits, "misses": misses}
         return super()._snapshot(folded, sites) | news

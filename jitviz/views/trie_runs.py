@@ -6,13 +6,16 @@ The loop may change the trie while this reads it, so nothing here counts on what
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
+from typing import Any
 
 from jitviz.trie.cache import TrieCache, TrieNode
 
 MOST_RUNS = 80
 MOST_BRANCHES = 3
+MORE_BRANCHES = 8
 
 
 @dataclass(slots=True, eq=False)
@@ -23,6 +26,7 @@ class Run:
     parent: Run | None
     branches: int = 0  # of its last node
     shown: int = 0
+    is_spare: bool = False  # held back until its parent is opened
 
     @property
     def id(self) -> int:
@@ -63,11 +67,37 @@ class Folded:
         self.runs: list[Run] = []
         self._by_last: dict[TrieNode, Run] = {}
         self._found: dict[TrieNode, tuple[Run, bool] | None] = {}
-        pending: deque[tuple[TrieNode, Run | None, bool]] = deque([(cache.root, None, True)])
+        self._firsts: set[TrieNode] = set()
+        self._grow(deque([(cache.root, None, True)]), most_runs)
+
+    def add_spares(self, opened: Iterable[int]) -> None:
+        """Add branches that the view holds back until a click: some anywhere, more where asked.
+
+        They go with the snapshot, so that they open during a cell, and with no kernel.
+        """
+        for run in self.runs.copy():
+            if len(self.runs) < 2 * MOST_RUNS:
+                self._add_branches(run)
+        for run_id in opened:
+            if asked := next((run for run in self.runs if run.id == run_id), None):
+                self._add_branches(asked)
+
+    def _add_branches(self, parent: Run) -> None:
+        children = list(parent.nodes[-1]._children.values())
+        unlisted = (child for child in reversed(children) if child not in self._firsts)
+        pending = deque((child, parent, False) for child in islice(unlisted, MORE_BRANCHES))
+        first = len(self.runs)
+        self._grow(pending, first + MORE_BRANCHES * MOST_BRANCHES)
+        for run in self.runs[first:]:
+            run.is_spare = run.parent is parent
+
+    def _grow(self, pending: deque[Any], most_runs: int) -> None:
+        """`pending` has each run's first node, its parent, and whether the newest step ran it."""
         while pending and len(self.runs) < most_runs:
             first, parent, is_newest = pending.popleft()
             run = Run(straight_from(first) if parent else [first], parent)
             self.runs.append(run)
+            self._firsts.add(first)
             self._by_last[run.nodes[-1]] = run
             if parent:
                 parent.shown += 1

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import logging
 import operator
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import anywidget
@@ -18,6 +20,7 @@ from IPython.display import display
 
 from jitviz.errors import JitvizError, UsageError
 from jitviz.views import pump
+from jitviz.views.displays import DISPLAYS, running_cell
 from jitviz.views.feed import Data, Feed
 from jitviz.views.stored import STORED_MIME, front_end, static_output
 
@@ -55,9 +58,13 @@ class LiveView(anywidget.AnyWidget):
         self._version: object = None
         self._sequence = 0
         self._cells: dict[str, object] = {}  # the run of each cell that made or shows this view
+        self._output: tuple[object, Data] | None = None  # the feed's state, and its static output
+        self._published: object = None  # the feed's state when its outputs were last written
         super().__init__(_esm=front_end("loader.js"), _kind=feed.kind, _bundle=_Bundle.reference())
         self.on_msg(self._receive)
         _open_views.append(self)
+        DISPLAYS.add(self.model_id)
+        _follow_cells(get_ipython())
         self._claim_cell()
         self._refresh()
 
@@ -67,6 +74,7 @@ class LiveView(anywidget.AnyWidget):
         pump.stop(self._poll)
         if self in _open_views:
             _open_views.remove(self)
+        DISPLAYS.remove(self.model_id)
         with self._lock:
             super().close()
         self.layout.close()
@@ -77,14 +85,39 @@ class LiveView(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         self._refresh()
-        with self._lock:
-            output = static_output(self._feed)
         if self.comm is None:
-            return output, {}
+            return self._static_output(), {}
         self._claim_cell()
+        self._output = None  # not every change has a version: a name may have changed
+        if not DISPLAYS.has_any(self.model_id):
+            self._published = self._state()
+        return self._output_bundle()
+
+    def _state(self) -> tuple[bool, object]:
+        # Read in this order, the last change is not missed.
+        return self._feed.running, self._feed.version()
+
+    def _static_output(self) -> Data:
+        with self._lock:
+            state = self._state()
+            if self._output is None or self._output[0] != state:
+                self._output = state, static_output(self._feed)
+            return self._output[1]
+
+    def _output_bundle(self) -> tuple[Data, Data]:
+        """The data and metadata of an output that shows this view as it is now."""
+        output = self._static_output()
         self._stored = output.get(STORED_MIME)
-        widget, metadata = super()._repr_mimebundle_(**kwargs) or ({}, {})
+        widget, metadata = super()._repr_mimebundle_() or ({}, {})
         return widget | output, metadata
+
+    def _update_outputs(self) -> None:
+        if self.comm is None:
+            return
+        self._refresh()
+        if DISPLAYS.has_any(self.model_id) and (state := self._state()) != self._published:
+            DISPLAYS.update(self.model_id, *self._output_bundle())
+            self._published = state
 
     @traitlets.validate("selection")
     def _check_selection(self, proposal: Any) -> list[int]:
@@ -104,9 +137,7 @@ class LiveView(anywidget.AnyWidget):
         with self._lock:
             if self.comm is None:
                 return False
-            # Read in this order, the last change is sent before polling stops.
-            running = self._feed.running
-            version = (running, self._feed.version())
+            running, _ = version = self._state()
             if version != self._version or self._is_behind():
                 fresh = self._cursor is None
                 data, cursor = self._feed.read(self._cursor)
@@ -138,11 +169,8 @@ class LiveView(anywidget.AnyWidget):
 
     def _claim_cell(self) -> None:
         """Close the views that only an earlier run of the running cell showed."""
-        shell = get_ipython()
-        result = shell.displayhook.exec_result if shell else None
-        if result is None:
+        if (run := running_cell()) is None:
             return
-        run = result.info
         cell = run.cell_id or run.raw_cell
         self._cells[cell] = run
         for view in list(_open_views):
@@ -160,12 +188,31 @@ def open_view_of(obj: object) -> LiveView | None:
     return None
 
 
+def open_views() -> dict[str, LiveView]:
+    """By their widgets' model ids. Any thread may ask."""
+    return {comm.comm_id: view for view in _open_views.copy() if (comm := view.comm)}
+
+
+@lru_cache(maxsize=1)
+def _follow_cells(shell: Any) -> None:
+    if shell is not None:
+        DISPLAYS.follow(shell)
+        shell.events.register("post_run_cell", _update_all_outputs)
+
+
+def _update_all_outputs(_result: object) -> None:
+    for view in _open_views.copy():
+        try:
+            view._update_outputs()
+        except Exception:
+            logging.getLogger("jitviz").exception("a view's saved output is out of date")
+
+
 @contextmanager
 def displayed(view: LiveView) -> Iterator[None]:
     """Show `view` during the block, then give its output the final picture and data."""
-    handle = display(view, display_id=True)
+    display(view, display_id=DISPLAYS.new_id(view.model_id))
     try:
         yield
     finally:
-        if handle is not None:
-            handle.update(view)
+        view._update_outputs()

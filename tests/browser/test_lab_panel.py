@@ -151,6 +151,33 @@ def test_the_panel_keeps_nothing_alive(notebook):
     expect(panel.locator(".jv-lab-row")).to_have_count(1)
 
 
+def test_a_tab_lets_go_of_a_deleted_variable_and_follows_its_next_object(notebook):
+    panel, tab = open_panel(notebook.page), shown_tab(notebook.page)
+    notebook.run("t = jv.trace(np.sin, np.ones(2))\nt")
+    row(panel, "t").click()
+    expect(tab.locator(".jv-world")).to_contain_text("sin")
+
+    notebook.run("del t")
+    expect(tab).to_have_text("The kernel has no t to show. Run the cell that makes it.")
+    notebook.run("t = jv.trace(np.tanh, np.ones(2))")
+    expect(tab.locator(".jv-world")).to_contain_text("tanh")
+
+
+@pytest.mark.parametrize("head", ["%%watch w\nif True:", "with jv.watch() as w:"])
+def test_a_cell_that_runs_again_replaces_its_watch_in_the_panel(notebook, head):
+    panel = open_panel(notebook.page)
+    notebook.run("runs, kept = iter(range(1, 5)), []")
+    cell = notebook.add(
+        f"{head}\n    for _ in w.each(range(next(runs))):\n        -jv.lazy.array(1.0)\n"
+        "kept = kept or [w]\nw"
+    )
+    for _ in range(4):
+        notebook.run(cell)
+
+    expect(row(panel, "w")).to_contain_text("4 steps")
+    expect(panel.locator(".jv-lab-row .jv-title")).to_have_text(["w", "kept[0]"])
+
+
 def test_the_panel_and_tabs_follow_a_restart(notebook):
     page, panel = notebook.page, open_panel(notebook.page)
     notebook.run("t = jv.trace(np.sin, np.ones(2))\nlost = jv.trace(np.exp, np.ones(2))")

@@ -165,6 +165,14 @@ def test_the_palette_opens_a_file_of_any_name(home, page):
     expect(page.locator(".jv-lab-tab .jv-root[data-kind=trie]")).to_contain_text("aten")
 
 
+def test_a_mistyped_path_is_told(home, page):
+    run_from_palette(page, "Open a Trace or ONNX File")
+    page.locator(".jp-Dialog input").fill("modle.onnx")
+    page.keyboard.press("Enter")
+
+    expect(page.locator(".jp-Dialog")).to_contain_text("Cannot open modle.onnx. There is no such")
+
+
 def test_a_bad_file_is_refused_with_its_cause(home, page):
     jv.trace(np.sin, np.ones(2)).save(home / "cut.jvt")
     (home / "cut.jvt").write_bytes((home / "cut.jvt").read_bytes()[:-20])

@@ -68,6 +68,57 @@ def test_it_finds_a_cell_under_another_magic_and_from_a_saved_trace(notebook):
     assert active_cell(notebook) == 1
 
 
+def test_it_finds_code_under_time_in_the_cell_that_holds_it(notebook):
+    page = notebook.page
+    notebook.run(f"%%time\n{MODEL}")
+    notebook.run("%%time\n\n\ndef model_2(x):\n    return np.log(x)")
+    view = notebook.run(
+        "%%time\nx = np.ones(2)\n%time half = lambda x: np.sqrt(x)\n"
+        "jv.trace(lambda x: np.exp(half(model(x))), x)"
+    )
+
+    for op, cell, line in [
+        ("tanh", 1, "return np.tanh(x)"),
+        ("sqrt", 3, "%time half = lambda x: np.sqrt(x)"),
+        ("exp", 3, "jv.trace(lambda x: np.exp(half(model(x))), x)"),
+    ]:
+        go_to_source(view, op)
+        expect_selected(page, line)
+        assert active_cell(notebook) == cell
+        expect(view.locator(".jv-marked")).to_contain_text(f"np.{op}(")
+    expect(page.locator(".jp-toast-message")).to_have_count(0)
+
+
+def test_it_finds_a_watched_cell_that_holds_a_line_magic(notebook):
+    view = notebook.run(
+        "%%watch\n%env WATCHED=1\nfor size in (2, 3):\n"
+        "    y = np.sin(jv.lazy.array(np.ones(size)))\n    jv.mark_step()"
+    )
+    notebook.page.evaluate(f"{PANEL}.model.cells.get(1).executionCount = null")
+
+    view.locator(".jv-trie-fork").click()
+    view.get_by_title("Go to source").click()
+
+    expect_selected(notebook.page, "y = np.sin(jv.lazy.array(np.ones(size)))")
+    assert active_cell(notebook) == 1
+
+
+def test_it_opens_a_librarys_file_at_the_line_from_the_lowered_view(notebook):
+    view = notebook.run(
+        "import torch\nfrom transformers.pytorch_utils import Conv1D\n"
+        "jv.lower(jv.trace(Conv1D(2, 2), torch.ones(1, 2)))"
+    )
+
+    view.locator(".jv-handle", has_text="addmm").click()
+    line = view.locator(".jv-line.jv-marked").first
+    expect(line).to_contain_text("torch.addmm")
+    view.get_by_role("button", name="Go to source").click()
+
+    opened = notebook.page.locator(".cm-line:visible", has_text="torch.addmm")
+    expect(opened).to_be_in_viewport()
+    expect_selected(notebook.page, opened.inner_text().strip())
+
+
 def test_it_opens_a_file_at_the_line(notebook, lab):
     (lab.files / "mon modèle").mkdir()
     source = "import numpy as np\n" + "# filler\n" * 200 + MODEL

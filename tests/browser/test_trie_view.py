@@ -50,9 +50,34 @@ def test_hit_counters_rise_while_the_cell_runs(notebook, lab):
     with notebook.page.expect_download() as download:
         view.get_by_role("button", name="Export DOT").click()
     assert download.value.path().read_text().count('[label="numpy.tanh, ') == 2
+    hits = notebook.evaluate("int(w.steps().hits.sum())")
     view.get_by_role("button", name="Clear").click()
     expect(view.locator("[data-counter=nodes]")).to_have_text("0 nodes")
     assert notebook.evaluate("len(w.cache)") == 0
+    expect(view).to_contain_text("The trie was cleared")
+    expect(view.locator("[data-counter=hits]")).to_contain_text(f"{hits:,} hit")
+    assert f"{hits:,} hit" in notebook.evaluate("repr(w)")
+
+
+def test_a_forks_other_branches_open_with_no_kernel_and_all_of_them_with_one(
+    notebook, show_offline
+):
+    loop = (
+        "with jv.watch() as w:\n    for size in w.each(range(1, 16)):\n"
+        "        -jv.lazy.array(np.ones(size))\n"
+    )
+    view = notebook.run(loop + "w")
+    for hidden in (12, 4):
+        expect(view.locator(".jv-trie-run")).to_have_count(15 - hidden)
+        view.get_by_role("button", name=f"{hidden} more", exact=True).dispatch_event("click")
+    expect(view.locator(".jv-trie-run")).to_have_count(15)
+    expect(view.locator(".jv-trie-keys mark")).to_have_text([str(size) for size in range(1, 16)])
+
+    exec(loop.replace("16", "5"), names := {"jv": jv, "np": np})
+    view = show_offline(names["w"])
+    view.get_by_role("button", name="1 more", exact=True).click()
+    expect(view.locator(".jv-trie-run")).to_have_count(4)
+    expect(view.locator(".jv-trie-stub")).to_have_count(0)
 
 
 def test_a_threads_cache_follows_later_cells_and_lists_all_its_ops(notebook):

@@ -213,9 +213,9 @@ def lazy_backward(graph, inputs):
 def test_compiling_is_not_control_flow(backend):
     layer = nn.Linear(4, 4)
     compiled, x = torch.compile(lambda x: layer(x).relu(), backend=backend), torch.ones(8, 4)
-    with jv.watch() as w:
+    with jv.watch() as outer, jv.watch() as inner:
         for _ in range(3):
             layer.zero_grad()
             compiled(x).sum().backward()
             jv.mark_step()
-    assert w.steps().new.tolist() == [True, False, False]
+    assert outer.steps().new.tolist() == inner.steps().new.tolist() == [True, False, False]

@@ -4,6 +4,8 @@ import type { Notebook } from "@jupyterlab/notebook";
 import type { SourcePlace } from "../base/view";
 
 const IPYKERNEL_SEED = 0xc70f6907;
+const CELL_MAGIC = /^%%(\w+)\s*(.*)/;
+const TIMED_LINE = /%time[ \t]+(.*\S)/;
 
 /** ipykernel names a cell's file after the 32-bit MurmurHash2 of its text. */
 function murmur2(text: string): number {
@@ -42,13 +44,19 @@ function filesOf(text: string): Map<string, Run> {
   const files = new Map<string, Run>();
   const add = (code: string, start: number) => files.set(`${murmur2(code)}.py`, { text, start });
   add(text, start);
-  const magic = /^%%(\w+)\s*(.*)/.exec(lines[start]);
-  if (magic) {
-    const rest = lines.slice(start + 1);
+  // One cell magic may stand under another.
+  for (let at = start, magic; (magic = CELL_MAGIC.exec(lines[at] ?? ""));) {
+    const rest = lines.slice(at + 1);
     const body = rest.join("\n").replace(/\n?$/, "\n");
-    // As `jitviz.views.cell` compiles a body, and as magics like %%capture do.
-    add(`${`# %%${magic[1]} ${magic[2]}`.trimEnd()}\n${body}`, start);
-    add(body, start + 1 + leadingBlanks(rest));
+    // As `jitviz.views.cell` compiles a body, as magics like %%capture do, and `jitviz.ir.timed`.
+    add(`${`# %%${magic[1]} ${magic[2]}`.trimEnd()}\n${body}`, at);
+    at += 1 + leadingBlanks(rest);
+    add(body, at);
+    add(body.trimEnd(), at);
+  }
+  for (const [at, line] of lines.entries()) {
+    const timed = TIMED_LINE.exec(line);
+    if (timed) add(timed[1], at);
   }
   return files;
 }

@@ -1,13 +1,21 @@
 /** The palette's commands. */
 import type { JupyterFrontEnd } from "@jupyterlab/application";
-import { type ICommandPalette, InputDialog, Notification } from "@jupyterlab/apputils";
+import {
+  type ICommandPalette,
+  InputDialog,
+  Notification,
+  showErrorMessage,
+} from "@jupyterlab/apputils";
 import type { INotebookTracker } from "@jupyterlab/notebook";
+import type { ServerConnection } from "@jupyterlab/services";
 import { Link } from "./link";
 import { viewsOf } from "./output-tab";
 import type { SidePanel } from "./panel";
 import type { Listing, Row } from "./rows";
 import type { Tabs, Target } from "./tabs";
 import { FACTORY } from "./viewer";
+
+const NO_SUCH_FILE = "There is no such file. A path starts at the file browser's root.";
 
 export function targetOf({ name, key, title }: Row): Target {
   return { name, key, label: name ?? title };
@@ -58,6 +66,16 @@ export function addCommands(
       placeholder: "models/model.onnx",
       okLabel: "Open",
     });
-    if (value) await app.commands.execute("docmanager:open", { path: value, factory: FACTORY });
+    const path = value?.trim();
+    if (!path) return;
+    try {
+      const { type } = await app.serviceManager.contents.get(path, { content: false });
+      if (type === "directory") throw new Error("It is a folder.");
+      await app.commands.execute("docmanager:open", { path, factory: FACTORY });
+    } catch (error) {
+      const isMissing = (error as ServerConnection.ResponseError).response?.status === 404;
+      const cause = isMissing ? NO_SUCH_FILE : (error as Error).message;
+      await showErrorMessage("Open in jitviz", `Cannot open ${path}. ${cause}`);
+    }
   });
 }

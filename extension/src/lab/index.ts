@@ -12,6 +12,7 @@ import { Link } from "./link";
 import { notebookAround, renderOutputsOf } from "./output";
 import { viewsOf } from "./output-tab";
 import { SidePanel } from "./panel";
+import { OutputRefresher } from "./refresher";
 import { Sources } from "./source";
 import { Tab, Tabs } from "./tabs";
 import { addViewer, FACTORY, type Viewer } from "./viewer";
@@ -58,7 +59,7 @@ const tabs: JupyterFrontEndPlugin<Tabs> = {
 
 const outputs: JupyterFrontEndPlugin<void> = {
   id: "jitviz:outputs",
-  description: "Shows the views that a notebook has saved, with no kernel.",
+  description: "Keeps views up to date in their outputs, and shows those with no kernel.",
   autoStart: true,
   requires: [ITabs],
   activate(app, tabs: Tabs) {
@@ -69,8 +70,10 @@ const outputs: JupyterFrontEndPlugin<void> = {
       }
     };
     app.docRegistry.addWidgetExtension("Notebook", {
-      createNew: (notebook: NotebookPanel) =>
-        renderOutputsOf(notebook, (output) => openTab(notebook, output)),
+      createNew(notebook: NotebookPanel) {
+        renderOutputsOf(notebook, (output) => openTab(notebook, output));
+        return new OutputRefresher(notebook);
+      },
     });
   },
 };

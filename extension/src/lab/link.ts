@@ -6,7 +6,7 @@ import { type Kernel, KernelMessage } from "@jupyterlab/services";
 import { Signal } from "@lumino/signaling";
 
 const REQUEST = "jitviz_request";
-const PROTOCOL = 1;
+const PROTOCOL = 2;
 const MARKER = "jitviz";
 /** A kernel that was replaced behind our back never answers. */
 const PROBE_MS = 5_000;

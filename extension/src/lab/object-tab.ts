@@ -53,6 +53,8 @@ export class ObjectTab extends Widget implements Polled {
     if (this.isDisposed) return false;
     if (!reading) {
       this.showLack("absent");
+      this.view?.dispose();
+      this.view = null;
       return false;
     }
     this.lack?.remove();

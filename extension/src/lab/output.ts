@@ -14,6 +14,10 @@ const RECHECK_MS = 500;
 
 const notebooks = new WeakMap<Element, NotebookPanel>();
 
+export function widgetIdOf(output: IRenderMime.IMimeModel): string | undefined {
+  return (output.data[WIDGET_MIME] as { model_id?: string } | undefined)?.model_id;
+}
+
 export function notebookAround(element: Element): NotebookPanel | undefined {
   return notebooks.get(element.closest(".jv-lab-output") ?? element);
 }
@@ -43,8 +47,7 @@ export class OutputView extends Panel implements IRenderMime.IRenderer {
   async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
     clearTimeout(this.timer);
     this.model = model;
-    const widget = model.data[WIDGET_MIME] as { model_id?: string } | undefined;
-    const id = model.trusted ? widget?.model_id : undefined;
+    const id = model.trusted ? widgetIdOf(model) : undefined;
     if (id && id === this.live?.id) return;
     if (id && this.notebook.sessionContext.session?.kernel?.hasComm(id)) {
       return this.showWidget(id, model);

@@ -12,15 +12,20 @@ import { askServer } from "./server";
 
 type HasEditor = Widget & { editor: CodeEditor.IEditor };
 
+/** CodeMirror's takes options that JupyterLab's interface does not list. */
+interface Editor extends CodeEditor.IEditor {
+  revealPosition(position: CodeEditor.IPosition, options?: ScrollIntoViewOptions): void;
+}
+
 const warn = (text: string) => Notification.warning(text, { autoClose: 8000 });
 
-function selectLine(editor: CodeEditor.IEditor, wanted: number): void {
+function selectLine(editor: Editor, wanted: number, block: "center" | "nearest"): void {
   const line = Math.min(Math.max(wanted, 0), editor.lineCount - 1);
   const text = editor.getLine(line) ?? "";
   const start = { line, column: text.length - text.trimStart().length };
   editor.focus();
   editor.setSelection({ start, end: { line, column: text.length } });
-  editor.revealPosition(start);
+  editor.revealPosition(start, { block });
 }
 
 export class Sources {
@@ -75,7 +80,7 @@ export class Sources {
     await content.scrollToCell(cell, "auto").catch(() => null);
     await cell.ready;
     content.mode = "edit";
-    if (cell.editor) selectLine(cell.editor, line);
+    if (cell.editor) selectLine(cell.editor, line, "nearest");
   }
 
   private async showFile(place: SourcePlace): Promise<boolean> {
@@ -89,7 +94,7 @@ export class Sources {
       { path, factory: "Editor" },
     );
     await opened?.revealed;
-    if (opened) selectLine(opened.content.editor, place.line - 1);
+    if (opened) selectLine(opened.content.editor, place.line - 1, "center");
     return true;
   }
 
@@ -103,13 +108,15 @@ export class Sources {
       const label = place.title.split("/").at(-1);
       const args = { content, label, mimeType: "text/x-python", extension: "py" };
       copy = (await this.app.commands.execute("code-viewer:open", args)) as HasEditor;
+      copy.addClass("jv-lab-copy");
       this.copies.set(content, copy);
       copy.disposed.connect(() => this.copies.delete(content));
     }
     const tab = copy.parent as MainAreaWidget;
     this.app.shell.activateById(tab.id);
     await tab.revealed;
-    selectLine(copy.editor, place.line - 1);
+    await new Promise(requestAnimationFrame); // until the tab has its size, no line has a place
+    selectLine(copy.editor, place.line - 1, "center");
     return true;
   }
 }

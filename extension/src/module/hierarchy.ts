@@ -70,9 +70,7 @@ export class Hierarchy {
       lines.push(this.rows[row].weights.map((weight) => weightLine(weight, depth + 1)));
       for (const child of [...this.children[row]].reverse()) pending.push([child, depth + 1]);
     }
-    const hadFocus = this.element.contains(document.activeElement);
     fill(this.element, lines);
-    if (hadFocus) this.element.querySelector<HTMLElement>(".jv-selected")?.focus();
   }
 
   private line(row: number, depth: number): HTMLElement {

@@ -54,6 +54,7 @@ export class TraceView implements View<TraceData> {
     const body = h("div.jv-body", this.pane.element, this.side);
     this.element = h(
       "div.jv-trace",
+      { tabindex: -1 },
       this.toolbar(),
       this.status.notices,
       body,

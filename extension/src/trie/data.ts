@@ -15,6 +15,8 @@ export interface Run {
   ranges: [first: number, last: number][];
   /** The successors of its last node, shown or not. */
   branches: number;
+  /** Held back until the user asks for more of its parent's branches. */
+  spare?: boolean;
   /** Whether a step has ended at its last node. */
   ends: boolean;
   /** The first of its ops. */
@@ -58,6 +60,7 @@ export interface Finding {
 
 export interface WatchData {
   steps: number;
+  cleared?: boolean;
   verdict: { state: string; text: string };
   timeline: Bar[];
   findings: Finding[];

@@ -13,7 +13,7 @@ const PILL = 22;
 const MOST_ROWS = 4;
 const READABLE_SCALE = 0.62;
 
-export type Choice = { kind: "run" | "fork"; run: number };
+export type Choice = { kind: "run" | "fork" | "more"; run: number };
 
 export interface Emphasis {
   choice: Choice | null;
@@ -154,12 +154,14 @@ export class Tree {
         fill(pill, `fork: ${plural(run.branches + Number(run.ends), "way")}`);
       }
       if (box.stub) {
+        const more: Choice = { kind: "more", run: run.id };
         const isLit = !!path?.hidden && path.run === run.id;
-        const stub = put(`stub ${run.id}`, box.stub, "jv-trie-pill jv-trie-stub", fork, {
+        const stub = put(`stub ${run.id}`, box.stub, "jv-trie-pill jv-trie-stub", more, {
           lit: isLit,
           cursor: atCursor && cursor.hidden,
         });
         fill(stub, `${(run.branches - childrenOf(data, run).length).toLocaleString("en")} more`);
+        stub.title = "Show more branches";
         edges.push(edge(box, box.stub, 0, isLit));
       }
     }

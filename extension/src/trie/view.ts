@@ -12,6 +12,7 @@ import {
   type TrieData,
 } from "./data";
 import { clauses, findingsPane, forkPane, runPane, type SitedOp, source, stepPane } from "./panes";
+import { forksAbove, withoutSpares } from "./spares";
 import { barOf, Timeline } from "./timeline";
 import { type Choice, Tree } from "./tree";
 import css from "./trie.css";
@@ -27,7 +28,11 @@ const TONES: Record<string, string> = {
 const sited = (ops: Op[], sites: Site[]) => ops.map((op): SitedOp => [op, sites[op[3] ?? -1]]);
 
 export class TrieView implements View<TrieData> {
+  /** All that the feed sent, and what of it is shown. */
+  private sent: TrieData | null = null;
   private data: TrieData | null = null;
+  /** The runs whose spare branches show. */
+  private opened = new Set<number>();
   /** The selected node. A fork is its last node before the branches. */
   private selected: { id: number; asFork: boolean } | null = null;
   private step: number | null = null;
@@ -40,7 +45,12 @@ export class TrieView implements View<TrieData> {
   private timeline = new Timeline((step) => this.chooseStep(step));
   private counters = h("span.jv-trie-counters");
   private verdict = h("div.jv-notice");
-  private problem = h("div.jv-notice.jv-bad", { role: "alert", hidden: true });
+  private problem = h("div.jv-notice", { role: "alert", hidden: true });
+  private cleared = h(
+    "div.jv-notice",
+    { hidden: true },
+    "The trie was cleared. The counts, the verdict and the timeline still cover every step.",
+  );
   private side = h("aside.jv-trie-side");
   private buttons = [
     h("button.jv-button", { onclick: () => this.attempt(this.exportDot()) }, "Export DOT"),
@@ -59,13 +69,15 @@ export class TrieView implements View<TrieData> {
       h("div.jv-toolbar", this.counters, h("span.jv-spacer"), host.request && this.buttons),
       this.problem,
       this.verdict,
+      this.cleared,
       h("div.jv-trie-body", this.tree.element, this.side),
       this.timeline.element,
     );
   }
 
   update(data: TrieData): void {
-    this.data = data;
+    this.sent = data;
+    this.open([]);
     this.fetched = null; // its counters are out of date
     this.draw();
   }
@@ -74,6 +86,7 @@ export class TrieView implements View<TrieData> {
     if (ids[0] === this.selected?.id) return;
     this.selected = ids.length ? { id: ids[0], asFork: true } : null;
     this.step = this.finding = null;
+    if (this.sent) this.open(forksAbove(this.sent, runHolding(this.sent, ids[0])?.id));
     this.draw();
     if (this.choice) this.tree.reveal(this.choice.run);
   }
@@ -105,9 +118,23 @@ export class TrieView implements View<TrieData> {
     this.draw();
   }
 
+  private open(runs: number[]): void {
+    for (const run of runs) this.opened.add(run);
+    this.data = this.sent && withoutSpares(this.sent, this.opened);
+  }
+
+  private showMore(run: number): void {
+    const before = this.data?.runs.length;
+    this.open([run]);
+    if (this.data?.runs.length !== before) return;
+    if (this.host.request && this.connected) this.attempt(this.host.request("more", { run }));
+    else this.tell("The other branches were not saved with this view.");
+  }
+
   private choose(choice: Choice | null): void {
+    if (choice?.kind === "more") this.showMore(choice.run);
     const run = this.data?.runs.find((other) => other.id === choice?.run);
-    const asFork = choice?.kind === "fork" || run?.id === 0;
+    const asFork = choice?.kind !== "run" || run?.id === 0;
     this.step = this.finding = null;
     this.side.scrollTop = 0;
     this.select(asFork ? run?.last[0] : run?.id, asFork);
@@ -115,12 +142,13 @@ export class TrieView implements View<TrieData> {
 
   /** Lights the step's path, and shows the fork where `node` leaves the others. */
   private chooseStep(step: number | null, finding: Finding | null = null): void {
-    const { data } = this;
+    const { sent: data } = this;
     if (!data) return;
     const node = finding?.node ?? -1;
     const holder = runHolding(data, node);
     const fork = data.runs.find((run) => run.id === (holder?.id === node ? holder.parent : -1));
     const end = barOf(data.watch?.timeline ?? [], step)?.end;
+    this.open([...forksAbove(data, holder?.id), ...forksAbove(data, end?.run)]);
     [this.step, this.finding, this.side.scrollTop] = [step, finding, 0];
     this.select(fork?.last[0], true);
     this.tree.reveal(holder?.id ?? end?.run ?? -1);
@@ -133,6 +161,7 @@ export class TrieView implements View<TrieData> {
     const bar = barOf(watch?.timeline ?? [], this.step);
     this.drawCounters(data);
     this.verdict.hidden = this.timeline.element.hidden = !watch;
+    this.cleared.hidden = !watch?.cleared;
     if (watch) {
       this.verdict.className = `jv-notice jv-trie-verdict ${TONES[watch.verdict.state] ?? ""}`;
       this.verdict.textContent = watch.verdict.text;
@@ -207,10 +236,16 @@ export class TrieView implements View<TrieData> {
   }
 
   private attempt(action: Promise<unknown> | undefined): void {
-    this.problem.hidden = true;
-    action?.catch((error: unknown) => {
-      this.problem.textContent = String(error);
-      this.problem.hidden = false;
-    });
+    this.tell(action && this.data?.live ? "This waits for the cell to end." : "");
+    action?.then(
+      () => this.tell(""),
+      (error: unknown) => this.tell(String(error), true),
+    );
+  }
+
+  private tell(text: string, isFailure = false): void {
+    this.problem.textContent = text;
+    this.problem.hidden = !text;
+    this.problem.classList.toggle("jv-bad", isFailure);
   }
 }

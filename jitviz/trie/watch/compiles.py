@@ -11,6 +11,7 @@ from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch import private
 from jitviz.ir import Frame, Origin
 from jitviz.ir.files import source_file
+from jitviz.ir.timed import path_of
 from jitviz.trie.cache import THREAD
 from jitviz.trie.walker import stack_from
 from jitviz.trie.watch.compile_log import CompileEvent, Fallback
@@ -46,7 +47,7 @@ def _event(
 ) -> CompileEvent:
     """Its site is where the function starts or resumes; for a library's, the user's call."""
     name, line = private.resumed_function(code) or (code.co_name, code.co_firstlineno)
-    site = Frame(source_file(code.co_filename), line, name)
+    site = Frame(source_file(path_of(code)), line, name)
     stack = stack_from(calling)
     caller = (stack.user_site or stack.site) if stack else None
     if site.source.origin is Origin.USER and not is_generated(site):

@@ -209,7 +209,7 @@ def all_findings(stepper: Stepper) -> list[Finding]:
 
 def report(stepper: Stepper, running: bool) -> str:
     log, cache = stepper.log, stepper.cache
-    hits, misses = sum(log.hits), sum(log.misses)
+    hits, misses = stepper.totals()
     counts = ((len(log), "step", "s"), (hits, "hit", "s"), (misses, "miss", "es"))
     head = ", ".join(f"{count:,} {noun}{ending * (count != 1)}" for count, noun, ending in counts)
     evicted = f", {cache.evicted:,} nodes evicted" if cache.evicted else ""

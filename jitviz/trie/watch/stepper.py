@@ -76,6 +76,10 @@ class Stepper(Walker):
     def has_work(self) -> bool:
         return self.ops > 0 or self.compiles.is_step_busy
 
+    def totals(self) -> tuple[int, int]:
+        """The hits and misses of all steps, the running one too. Clearing the trie leaves them."""
+        return sum(self.log.hits) + self.hits, sum(self.log.misses) + self.misses
+
     def begin_step(self) -> None:
         self.hits = self.misses = 0
         self.compiles.begin_step()

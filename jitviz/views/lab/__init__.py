@@ -4,4 +4,4 @@
 REQUEST = "jitviz_request"
 REPLY = "jitviz_reply"
 # Goes up when a request or reply changes: the kernel and JupyterLab may be installed apart.
-PROTOCOL = 1
+PROTOCOL = 2

@@ -19,7 +19,7 @@ import msgspec
 from jitviz.errors import JitvizError, UsageError
 from jitviz.views import pump
 from jitviz.views.feed import Data
-from jitviz.views.lab import PROTOCOL, REPLY, REQUEST
+from jitviz.views.lab import PROTOCOL, REPLY, REQUEST, reruns
 
 _MARKER = "jitviz"
 
@@ -33,6 +33,7 @@ def serve() -> None:
     kernel = kernel_class.instance()
     kernel.control_handlers[REQUEST] = partial(_handle, kernel, _looking)
     kernel.shell_handlers[REQUEST] = partial(_handle, kernel, _acting)
+    reruns.follow_cells(kernel.shell)
     # A comm that is never opened. The extension sees it in `comm_info`, and only then asks.
     marker = comm.create_comm(target_name=_MARKER, primary=False)
     comm.get_comm_manager().register_comm(marker)
@@ -52,9 +53,17 @@ def _tabs() -> Any:
 
 def _looking() -> dict[str, Callable[..., Any]]:
     from jitviz.views.lab.listing import listing
+    from jitviz.views.lab.outputs import changed_outputs, running_outputs
 
-    tabs = {"read": _tabs().read, "close": _tabs().close}
-    return tabs | {"list": listing, "source": _source, "cancel": _cancel}
+    return {
+        "list": listing,
+        "read": _tabs().read,
+        "close": _tabs().close,
+        "outputs": changed_outputs,
+        "running": running_outputs,
+        "source": _source,
+        "cancel": _cancel,
+    }
 
 
 def _acting() -> dict[str, Callable[..., Any]]:

@@ -27,6 +27,8 @@ def listing() -> Data:
     rows = []
     counts: Counter[str] = Counter()
     for item in sorted(find_all(), key=lambda item: not item.names):
+        if item.is_outdated and not item.names:
+            continue
         if counts[item.kind] >= MOST_ROWS and not getattr(item.obj, "running", False):
             counts[item.kind] += 1
         elif row := _row(item):
@@ -79,7 +81,9 @@ def _cache(cache: TrieCache) -> Data:
 
 
 def _watch(watch: Watch) -> Data:
-    counters = {"step": len(watch._stepper.log)} | _cache(watch.cache)["counters"]
+    hits, misses = watch._stepper.totals()
+    counters = {"step": len(watch._stepper.log), "node": len(watch.cache)}
+    counters |= {"hit": hits, "miss": misses}
     return {"title": "Watch", "state": "running" if watch._running else None, "counters": counters}
 
 

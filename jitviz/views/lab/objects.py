@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from IPython import get_ipython
 
 from jitviz.display import living
+from jitviz.views.lab.reruns import is_outdated
 from jitviz.views.registry import FEEDS
 from jitviz.views.source_table import clean
 
@@ -27,6 +28,7 @@ class Found(NamedTuple):
     kind: str  # its class's entry in FEEDS
     key: str
     names: list[str]
+    is_outdated: bool  # its cell has run again
 
 
 @contextmanager
@@ -48,15 +50,15 @@ def find_all() -> list[Found]:
     for number, obj in reversed(objects.items()):
         kind = _kind_of(obj)
         if kind and (id(obj) in names or not (kind in _PARTS or id(obj) in held)):
-            found.append(Found(obj, kind, f"{_PROCESS}-{number}", names.get(id(obj), [])))
+            key = f"{_PROCESS}-{number}"
+            found.append(Found(obj, kind, key, names.get(id(obj), []), is_outdated(number)))
     return found
 
 
 def find(name: str | None, key: str | None) -> Found | None:
-    """What `name` holds now, or else the object with that key."""
-    found = find_all()
-    named = (item for item in found if name in item.names)
-    return next(named, None) or next((item for item in found if item.key == key), None)
+    """What `name` holds now; with no name, the object with that key."""
+    matches = (item for item in find_all() if (name in item.names if name else item.key == key))
+    return next(matches, None)
 
 
 def variable_of(obj: object) -> str:

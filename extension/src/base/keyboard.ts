@@ -1,0 +1,86 @@
+/** Once a view is clicked, keys are its own: none may run a cell, or restart the kernel. */
+
+const FOCUSABLE = "button, input, select, summary, a[href], [tabindex]";
+
+/** An element and its ancestors in the view, outermost first, each with its place in its parent. */
+type Trail = { element: Element; index: number }[];
+
+export function keepKeys(root: HTMLElement): void {
+  // The notebook's keys are bound to `:focus`, so a mark on an ancestor would come too late.
+  root.addEventListener("focusin", ({ target }) => {
+    (target as Element).setAttribute("data-lm-suppress-shortcuts", "true");
+  });
+  // Or a click on plain text would give the focus to the cell around the view.
+  root.tabIndex = -1;
+  root.addEventListener("keydown", passToApplication);
+  keepFocus(root);
+}
+
+/** Sent from the page's body, a key can save or open the palette, but meets no cell's command. */
+function passToApplication(event: KeyboardEvent): void {
+  if (event.defaultPrevented || !(event.ctrlKey || event.metaKey)) return;
+  if (!document.body.dispatchEvent(new KeyboardEvent(event.type, event))) event.preventDefault();
+}
+
+/** A redraw may remove, hide or disable the element that has the focus. Another then takes it. */
+function keepFocus(root: HTMLElement): void {
+  let trail: Trail = [];
+  /** It holds the focus until the user's own choice is back, as a button is after its work. */
+  let heir: HTMLElement | null = null;
+  const restore = () => {
+    const chosen = trail.at(-1)?.element;
+    const active = document.activeElement;
+    if (!chosen || ![document.body, chosen, heir].includes(active)) return;
+    const held = heir ?? chosen;
+    if (active === document.body && held.isConnected && isUsable(held)) return; // the user left
+    const next = heirOf(trail, root);
+    if (next !== active) (heir = next).focus({ preventScroll: true });
+  };
+  const changes = new MutationObserver(restore);
+  root.addEventListener("focusin", ({ target }) => {
+    if (target === heir) return;
+    [trail, heir] = [trailOf(target as Element, root), null];
+    changes.observe(root, {
+      subtree: true,
+      childList: true,
+      attributeFilter: ["disabled", "hidden"],
+    });
+  });
+  root.addEventListener("focusout", () => {
+    // Whether the user left, or the element did, shows only once the redraw is over.
+    setTimeout(() => {
+      restore();
+      if (root.contains(document.activeElement)) return;
+      [trail, heir] = [[], null];
+      changes.disconnect();
+    });
+  });
+}
+
+const isUsable = (element: Element) => !element.matches(":disabled") && element.checkVisibility();
+
+function trailOf(target: Element, root: Element): Trail {
+  const trail: Trail = [];
+  for (let element = target; element !== root && element.parentElement;) {
+    trail.unshift({ element, index: [...element.parentElement.children].indexOf(element) });
+    element = element.parentElement;
+  }
+  return trail;
+}
+
+/** The same control, drawn anew; or else what is around its place. */
+function heirOf(trail: Trail, root: HTMLElement): HTMLElement {
+  let heir = root;
+  let at: Element | undefined = root;
+  for (const { element, index } of trail) {
+    const survives: boolean = element.parentElement === at;
+    at = survives ? element : at.children[index];
+    if (!at || !isUsable(at)) break;
+    // Another control in its place would take a key that was not meant for it.
+    const isSame = survives || (at.tagName === element.tagName && nameOf(at) === nameOf(element));
+    if (isSame && at.matches(FOCUSABLE)) heir = at as HTMLElement;
+  }
+  return heir;
+}
+
+const nameOf = (element: Element) => element.ariaLabel ?? element.textContent;
