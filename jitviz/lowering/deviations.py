@@ -31,7 +31,7 @@ class Deviation:
 
     found: np.ndarray
     wanted: np.ndarray
-    places: np.ndarray | None  # None if the sizes differ
+    places: np.ndarray | None  # None if the shapes differ
     precision: float
 
     def __str__(self) -> str:

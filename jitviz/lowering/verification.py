@@ -46,7 +46,7 @@ def _deviations(
 ) -> tuple[dict[Value, Deviation], set[Value]]:
     """Where kernels differ from the source, and every value that was measured."""
     source, run = _SourceValues(program, executable, inputs), executable.start(inputs)
-    precisions = precisions_of(program.graph)
+    precisions, results = precisions_of(program.graph), set(program.graph.outputs)
     found: dict[Value, Deviation] = {}
     measured: set[Value] = set()
     for position, kernel in enumerate(executable.kernels):
@@ -62,6 +62,8 @@ def _deviations(
             # An imported model may be quantised already, and its kernels round as they please.
             if kernel.precision == "fp32" and id(made[value]) not in deviating:
                 deviation = deviation_of(made[value], array, precisions[value.node])
+                if value in results and np.shape(made[value]) != array.shape:
+                    deviation = Deviation(np.asarray(made[value]), array, None, 0)
                 if deviation:
                     found[value] = deviation
                     deviating.add(id(made[value]))

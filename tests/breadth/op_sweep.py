@@ -22,12 +22,14 @@ UNINITIALISED = re.compile(r"empty|resize_")
 # An integer is a length or a number of steps to these.
 COUNTING = re.compile(r"bincount|one_hot|polynomial|space")
 # PyTorch's own answer is an accident of its kernel.
-UNDEFINED = {("mode", "NaN")}
+UNDEFINED = re.compile(r"mode NaN|grid_sample.* large")
+# Under any dispatch mode PyTorch also computes the vectors, which changes the values' last bits.
+SPECTRAL = re.compile(r"svdvals|eigvals|linalg\.(cond|norm|matrix_norm)|norm\.nuc")
 RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 # Their kernels are right to 1e-6, which is every digit in the negative tail.
 APPROXIMATED = re.compile(r"gelu|silu|\.glu|tanhshrink")
 # A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
-WEIGHING = re.compile(r"conv|interpolate|upsample|stft|fft|margin_loss")
+WEIGHING = re.compile(r"conv|interpolate|upsample|grid_sample|stft|fft|margin_loss")
 SUMMING = re.compile(r"_norm|_mean|_backward|gelu")
 
 
@@ -151,6 +153,7 @@ def difference(found, wanted, case, *, exact):
     found, wanted = pytree.tree_leaves(found), pytree.tree_leaves(wanted)
     if len(found) != len(wanted):
         return f"{len(found)} results for {len(wanted)}"
+    may_round = not exact or SPECTRAL.search(case.op.full_name)
     for position, (a, b) in enumerate(zip(found, wanted, strict=True)):
         if not torch.is_tensor(b):
             if a != b and (a == a or b == b) and (exact or abs(a - b) > 1e-5 * abs(b)):
@@ -162,7 +165,7 @@ def difference(found, wanted, case, *, exact):
             if b.is_complex():
                 a, b = (torch.view_as_real(x).flatten() for x in (a, b))
             wrong = (a != b) & ((a == a) | (b == b))
-            if not exact and b.is_floating_point() and wrong.any():
+            if may_round and b.is_floating_point() and wrong.any():
                 wrong &= ~is_near(a, b, case, is_poisoned=not all(map(is_finite, wanted)))
             elif not exact and wrong.any() and breaks_ties(found, wanted, position, case):
                 continue
@@ -280,6 +283,6 @@ def sweep(name, folder):
             outcomes["files"].hold(loaded, cases, kind)
     low, left = lowered(cases, outcomes["lowering"])
     for kind in kinds if left else ():
-        if (name, kind) not in UNDEFINED:
+        if not UNDEFINED.search(f"{name} {kind}"):
             outcomes["lowering"].hold(low, left, kind, exact=False)
     return outcomes

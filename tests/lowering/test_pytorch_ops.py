@@ -41,6 +41,7 @@ def test_functions_keep_their_digits_at_the_extremes():
             (x.log1p(), x.expm1(), x.sigmoid(), x.sigmoid().log(), functional.logsigmoid(x)),
             functional.binary_cross_entropy_with_logits(x, target, reduction="none"),
             (x.erfc(), functional.elu(x), x.clone().expm1_(), x.sign(), x.clamp(min=0)),
+            (x.lgamma(), x.digamma(), x.logit(0.1), x.view(4, -1).double().log_softmax(1)),
             (x.log10().floor(), torch.log2(x, out=torch.empty_like(x)).ceil()),
         )
 
@@ -112,6 +113,7 @@ def test_options_that_change_an_op():
         return (
             functional.avg_pool2d(x, 2, divisor_override=1),
             functional.avg_pool2d(x, 3, 2, 1, ceil_mode=True, divisor_override=5),
+            functional.grid_sample(x, x[..., :2] * 1e9, padding_mode="border", align_corners=True),
             functional.avg_pool3d(x, 2, padding=1, divisor_override=3),
             torch.var_mean(x, 1, correction=0),
         )
@@ -166,6 +168,15 @@ def test_norms_in_training_use_and_update_the_batchs_statistics():
         )
 
     assert_lowers_rightly(norms, randn(4, 3, 5), randn(4, 3, 5, seed=1) * 3 + 2, atol=1e-5)
+
+
+def test_the_gradient_of_a_weighted_loss():
+    def gradient(x):
+        x, weight = x.detach().requires_grad_(), torch.tensor([1.0, 2.0, 5.0])
+        loss = functional.cross_entropy(x, torch.tensor([2, -100, 0, 1]), weight)
+        return loss.detach(), torch.autograd.grad(loss, x)
+
+    assert_lowers_rightly(gradient, randn(4, 3), randn(4, 3, seed=1), atol=1e-6)
 
 
 def test_a_query_that_may_see_no_key_gives_zeros():

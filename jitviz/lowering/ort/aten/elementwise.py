@@ -11,6 +11,7 @@ from torch.nn import functional
 from jitviz.lowering.ort.aten.rules import is_integral, promoted, rule
 
 _ERFC_TAIL, _ERFC_TERMS = 2.0, 40
+_GAMMA_SHIFT = 16
 
 
 def _floats(x: Tensor) -> Tensor:
@@ -91,6 +92,22 @@ def _lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     return torch.where(is_early, start, end) + share * (end - start)
 
 
+@rule("linspace")
+def _linspace(start: Any, end: Any, steps: int, **options: Any) -> Tensor:
+    """The exporter gives one step no axis."""
+    if steps != 1:
+        return NotImplemented
+    first = start if isinstance(start, Tensor) else torch.tensor(start)
+    return first.to(options.get("dtype") or torch.float32, copy=True).reshape(1)
+
+
+@rule("logspace")
+def _logspace(start: Any, end: Any, steps: int, base: float = 10, **options: Any) -> Tensor:
+    if steps != 1:
+        return NotImplemented
+    return (base ** _linspace(start, end, 1)).to(options.get("dtype") or torch.float32)
+
+
 @rule("hypot")
 def _hypot(a: Tensor, b: Tensor) -> Tensor:
     a, b = (x.abs() for x in promoted(a, b))
@@ -129,6 +146,41 @@ def _erfc(x: Tensor) -> Tensor:
         fraction = x + term / 2 / fraction
     tail = (-x * x).exp() / (fraction * math.sqrt(math.pi))
     return torch.where(x > _ERFC_TAIL, tail, 1 - x.erf())
+
+
+@rule("logit")
+def _logit(x: Tensor, eps: float | None = None) -> Tensor:
+    x = _floats(x)
+    if eps is not None and eps >= 0:
+        x = torch.where(x < eps, eps, x.masked_fill(x > 1 - eps, 1 - eps))
+    return (x / (1 - x)).log()
+
+
+@rule("lgamma")
+def _lgamma(given: Tensor) -> Tensor:
+    """Stirling's series, further up where it converges. Euler's reflection serves x < 0."""
+    x = given.double()
+    steps = x.abs()[..., None] + torch.arange(_GAMMA_SHIFT)
+    z = x.abs() + _GAMMA_SHIFT
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / z**2) / z**2) / z**2) / z
+    value = (z - 0.5) * z.log() - z + math.log(2 * math.pi) / 2 + series - steps.log().sum(-1)
+    reflected = (math.pi / (x * (math.pi * (x - x.round())).sin()).abs()).log() - value
+    value = torch.where(x < 0, reflected, value).masked_fill((x == 1) | (x == 2), 0)
+    return value.masked_fill(x.isinf(), math.inf).to(_floats(given).dtype)
+
+
+@rule("digamma")
+def _digamma(given: Tensor) -> Tensor:
+    """The slope of each part of `_lgamma`."""
+    x = given.double()
+    start = torch.where(x < 0, 1 - x, x)
+    steps, z = start[..., None] + torch.arange(_GAMMA_SHIFT), start + _GAMMA_SHIFT
+    series = (1 / 12 - (1 / 120 - (1 / 252 - 1 / 240 / z**2) / z**2) / z**2) / z**2
+    value = z.log() - 0.5 / z - series - steps.reciprocal().sum(-1)
+    angle = math.pi * (x - x.round())
+    reflected = (value - math.pi * angle.cos() / angle.sin()).masked_fill(angle == 0, math.nan)
+    value = torch.where(x == 0, -x.reciprocal(), torch.where(x < 0, reflected, value))
+    return value.to(_floats(given).dtype)
 
 
 @rule("elu")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from jitviz.lowering.ort.aten.rules import also_on_scalars, is_integral, rule
+from jitviz.lowering.ort.aten.rules import also_on_scalars, axes_of, is_integral, rule
 
 
 @rule("embedding")
@@ -19,6 +19,12 @@ def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     x, mask = (part.flatten() for part in torch.broadcast_tensors(x, mask))
     return x.index_select(0, mask.nonzero().flatten())
+
+
+@rule("squeeze.dims", "squeeze_copy.dims")
+def _squeeze(x: Tensor, dims: list[int]) -> Tensor:
+    axes = axes_of(x, dims) if dims else []
+    return x.reshape([n for axis, n in enumerate(x.shape) if n != 1 or axis not in axes])
 
 
 @rule("take")
@@ -47,8 +53,6 @@ def _neutral(reduce: str, x: Tensor) -> Any:
         return int(reduce == "prod")
     if x.is_floating_point():
         return -torch.inf if reduce == "amax" else torch.inf
-    if x.dtype is torch.bool:
-        return reduce == "amin"
     return torch.iinfo(x.dtype).min if reduce == "amax" else torch.iinfo(x.dtype).max
 
 
@@ -61,6 +65,9 @@ def _scatter_reduce(
         return x.clone()
     index, source = _with_an_axis(index), _with_an_axis(source)
     source = source[tuple(map(slice, index.shape))]  # ONNX takes none that is larger
+    if x.dtype is torch.bool and reduce != "sum":
+        parts = (x.int(), dim, index, source.int(), reduce)
+        return _scatter_reduce(*parts, include_self=include_self).bool()
     if not include_self:
         x = x.scatter(dim, index, torch.full_like(source, _neutral(reduce, x)))
     if reduce == "sum":

@@ -25,14 +25,25 @@ def _relu(x: Tensor) -> Tensor:
     return x * (x > 0) if is_integral(x) else NotImplemented
 
 
-@rule("sum", "nansum")
+@rule("sum")
 def _sum(x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     dtype = dtype or (torch.int64 if is_integral(x) else x.dtype)
     is_safe = x.dtype in _NARROW and dtype is torch.int64
     if dtype.is_floating_point or dtype.is_complex or is_safe or not x.numel():
         return NotImplemented
-    x = x if is_integral(x) else x.masked_fill(x.isnan(), 0)
     return in_rows(x.to(dtype).long(), dim, keepdim).cumsum(-1)[..., -1].to(dtype)
+
+
+def _total(x: Tensor, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    exact = _sum(x, dim, keepdim, dtype=dtype)
+    if exact is NotImplemented:
+        return in_rows(x, dim, keepdim).sum(-1, dtype=dtype)
+    return exact
+
+
+@rule("nansum")
+def _nansum(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return _total(x if is_integral(x) else x.masked_fill(x.isnan(), 0), *args, **kwargs)
 
 
 @rule("prod")
@@ -78,7 +89,4 @@ def _addmm(x: Tensor, a: Tensor, b: Tensor, *, beta: Any = 1, alpha: Any = 1) ->
 
 @rule("trace")
 def _trace(x: Tensor) -> Tensor:
-    steps = torch.arange(min(x.shape))
-    diagonal = x[steps, steps]
-    exact = _sum(diagonal)
-    return diagonal.sum() if exact is NotImplemented else exact
+    return _total(x.diagonal())

@@ -119,6 +119,14 @@ def searchsorted(
 rule("bucketize")(lambda x, edges, **options: searchsorted(edges, x, **options))
 
 
+@rule("repeat_interleave.Tensor")
+def _repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
+    if output_size is None:
+        return NotImplemented
+    places = searchsorted(repeats.cumsum(0), torch.arange(output_size), right=True)
+    return places.to(repeats.dtype)
+
+
 @rule("isin")
 def _isin(x: Any, table: Any, *, assume_unique: bool = False, invert: bool = False) -> Tensor:
     x, table = promoted(x, table)

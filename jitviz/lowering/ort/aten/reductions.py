@@ -1,12 +1,16 @@
-"""Float reductions, scans and distances."""
+"""Float reductions, scans, losses and distances."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from jitviz.lowering.ort.aten.elementwise import logaddexp
+from jitviz.lowering.ort.aten.indexing import take
 from jitviz.lowering.ort.aten.rules import Axes, axes_of, in_rows, is_integral, rule, scan
+
+_UNREDUCED, _MEAN = 0, 1
 
 rule("_is_all_true")(torch.all)
 rule("_is_any_true")(torch.any)
@@ -32,8 +36,10 @@ def _aminmax(x: Tensor, *, dim: Axes = None, keepdim: bool = False) -> tuple[Ten
 def _var_mean(
     x: Tensor, dim: Axes = None, *, correction: float | None = None, keepdim: bool = False
 ) -> Any:
-    if x.is_complex() or not x.numel():
+    if x.is_complex():
         return NotImplemented
+    if not x.numel():
+        return [x.new_full(in_rows(x, dim, keepdim).shape[:-1], torch.nan) for _ in range(2)]
     rows = x if x.dim() else x[None]
     axes = axes_of(rows, dim)
     mean = rows.mean(axes, keepdim=True)
@@ -49,6 +55,15 @@ def _std_mean(*args: Any, **kwargs: Any) -> Any:
     return both if both is NotImplemented else (both[0].sqrt(), both[1])
 
 
+def _first_of(both: Any, *args: Any, **kwargs: Any) -> Tensor:
+    result = both(*args, **kwargs)
+    return result if result is NotImplemented else result[0]
+
+
+rule("var.correction")(partial(_first_of, _var_mean))
+rule("std.correction")(partial(_first_of, _std_mean))
+
+
 @rule("linalg_vector_norm")
 def _norm(
     x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None
@@ -61,6 +76,37 @@ def _norm(
     if abs(ord) == torch.inf or sizes.shape[-1] == 1:
         return sizes.amax(-1) if ord > 0 else sizes.amin(-1)
     return (sizes**ord).sum(-1) ** (1 / ord)
+
+
+@rule("_log_softmax")
+def _log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    """The float64 kernels pass over NaN."""
+    if x.dtype is not torch.float64:
+        return NotImplemented
+    shifted = x - amax(x, dim, True)
+    return shifted - shifted.exp().sum(axes_of(x, dim), True).log() if x.dim() else shifted
+
+
+@rule("_softmax")
+def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    return _log_softmax(x, dim).exp() if x.dtype is torch.float64 else NotImplemented
+
+
+@rule("nll_loss_forward", "nll_loss2d_forward")
+def _nll_loss(
+    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
+) -> tuple[Tensor, Tensor]:
+    """With the total weight, by which the gradient divides. The exporter makes that up."""
+    axis, is_ignored = min(x.dim() - 1, 1), target == ignore_index
+    classes = target.long().masked_fill(is_ignored, 0)
+    classes = classes.masked_fill(classes < 0, -x.shape[axis] - 1)  # fails, as in PyTorch
+    picked = x.gather(axis, classes.reshape(1) if not axis else classes[:, None]).view(target.shape)
+    weights = torch.ones_like(picked) if weight is None else take(weight, classes)
+    losses = (-picked * weights).masked_fill(is_ignored, 0)
+    total = weights.masked_fill(is_ignored, 0).sum()
+    if reduction == _UNREDUCED:
+        return losses, total * (not axis)
+    return losses.sum() / (total if reduction == _MEAN else 1), total
 
 
 @rule("cumprod")

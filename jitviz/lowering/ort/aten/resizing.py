@@ -1,4 +1,7 @@
-"""`interpolate`. The exporter goes by the sizes, also where a rounded size hides the true scale."""
+"""`interpolate` and `grid_sample`.
+
+The exporter resizes by the sizes alone, also where a rounded size hides the true scale.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +14,9 @@ from torch import Tensor
 from jitviz.lowering.ort.aten.rules import is_integral, rule
 
 _SMALL_IMAGE = 128  # its kernel takes a size that is kept or doubled as the scale
+_BILINEAR, _BICUBIC = 0, 2
+_ZEROS, _REFLECTION = 0, 2
+_FAR = 6e4  # off any image, and finite in fp16
 
 Filter = Callable[[np.ndarray], np.ndarray]
 Taps = tuple[np.ndarray, np.ndarray]  # for each new position: the old ones, and their weights
@@ -50,6 +56,8 @@ def _taps(weigh: Filter, reach: int, smooths: bool, old: int, new: int, step: fl
     """Antialiasing widens the filter, and leaves out what lies beyond the edge."""
     stretch = max(step, 1) if smooths else 1
     centres = (np.arange(new)[:, None] + 0.5) * step - 0.5
+    if reach == 1 and not smooths:
+        centres = centres.clip(0)
     reach = math.ceil(reach * stretch)
     places = np.floor(centres).astype(np.int64) + np.arange(1 - reach, reach + 1)
     weights = weigh(np.abs(places - centres) / stretch)
@@ -92,3 +100,17 @@ for _rank, _name in enumerate(("linear", "bilinear", "trilinear"), 1):
 rule("upsample_bicubic2d.default")(partial(_filtered, partial(_cubic, -0.75), 2, False))
 rule("_upsample_bilinear2d_aa.default")(partial(_filtered, _triangle, 1, True))
 rule("_upsample_bicubic2d_aa.default")(partial(_filtered, partial(_cubic, -0.5), 2, True))
+
+
+@rule("grid_sampler_2d", "grid_sampler_3d")
+def _grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    """The kernel takes a coordinate that is NaN or infinite as -1, and loses one that is huge."""
+    is_lost = ~grid.isfinite().all(-1)
+    if padding == _ZEROS:
+        grid = grid.masked_fill(~grid.isfinite(), _FAR)
+    elif padding == _REFLECTION:
+        grid = grid.masked_fill(grid.abs() > _FAR, -1)
+    result = torch.grid_sampler(x, grid.clamp(-_FAR, _FAR), mode, padding, align_corners)
+    if mode == _BICUBIC or (mode, padding) == (_BILINEAR, _ZEROS):
+        return result.masked_fill(is_lost[:, None], torch.nan)
+    return result
