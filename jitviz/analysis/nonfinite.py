@@ -73,12 +73,14 @@ def _results(graph: Graph, causes: Causes) -> list[Value]:
         if nodes[value.node].writes and nodes[value.buffer.node].kind is not Kind.OP
     ]
     returns_arrays = bool(results)
+    # The code caught any earlier error.
+    failure = next((node for node in reversed(nodes) if node.error), None)
     for node in nodes:
         number = node.kind is Kind.GUARD and isinstance(node.expected, float | complex)
         if (
             (number and not cmath.isfinite(node.expected))
             or (node.kind is Kind.ESCAPE and not returns_arrays)
-            or (node.error and graph.result is None)
+            or (node is failure and graph.result is None)
         ):
             results += node.operands
     if graph.result is None:

@@ -200,6 +200,15 @@ def flow_of(code: CodeType) -> Flow:
     return Flow(code)
 
 
+@lru_cache(maxsize=256)
+def loops_of(code: CodeType) -> list[tuple[int, int]]:
+    """The first and last offset of each loop."""
+    steps = dis.get_instructions(code)
+    # The jump without an interrupt is how an `await` or a handler goes on, and is no loop.
+    jumps = (step for step in steps if "BACKWARD" in step.opname and "NO_" not in step.opname)
+    return [(step.argval, step.offset) for step in jumps]
+
+
 def running_step(frame: FrameType) -> Step | None:
     return flow_of(frame.f_code).at.get(frame.f_lasti)
 

@@ -10,13 +10,14 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import FrameType, TracebackType
 from typing import Any, NamedTuple
 
+from jitviz.capture.aftermath import may_be_rebound, temporary_of
 from jitviz.capture.bytecode import Operand, Step, flow_of
-from jitviz.capture.frames import Code
+from jitviz.capture.frames import Code, receiver_of
 from jitviz.capture.marks import ActiveCall
 from jitviz.capture.operands import UNKNOWN, resolve, variables_in
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import dialect_of, plain
-from jitviz.ir import Node, Origin, Scope, Stack, Value
+from jitviz.ir import Kind, Origin, Scope, Stack, Value
 from jitviz.ir.node import values_in
 from jitviz.runtime.objects import PRIMITIVES, is_module
 
@@ -53,6 +54,12 @@ class _Call(NamedTuple):
     def operands(self) -> list[Value]:
         return list(values_in((self.args, self.kwargs)))
 
+    @property
+    def is_telling(self) -> bool:
+        """Whether it has arrays, or is an array library's and had some that are now unknown."""
+        is_unknown = any(item is ... for item in (*self.args, *self.kwargs.values()))
+        return bool(self.operands) or (is_unknown and self.op.startswith(("torch.", "numpy.")))
+
 
 def record_failure(recorder: Recorder, error: BaseException) -> None:
     """See to it that the last node with an error is the one that ended the run."""
@@ -63,7 +70,7 @@ def record_failure(recorder: Recorder, error: BaseException) -> None:
     call = None
     if levels and isinstance(error, Exception):
         calls = _Suspects(recorder, levels).calls()
-        call = next((call for call in calls if call.operands), None)
+        call = next((call for call in calls if call.is_telling), None)
     in_a_call = any(level.call.caller for level in levels) and isinstance(error, Exception)
     if call is None and (caught_one or (in_a_call and len(recorder.graph))):
         call = _Call(_RAISE, (), {})
@@ -116,7 +123,15 @@ class _Suspects:
                 named = (frame for frame in frames if "<locals>" not in frame.f_code.co_qualname)
                 frame = next(named, level.entry.tb_frame)
                 name = _name_in(frame.f_globals.get("__name__"), frame.f_code.co_qualname)
-                yield self._call(name, *_arguments_of(frame))
+                call = self._call(name, *_arguments_of(frame))
+                if any(self._was_made_in(level, value) for value in call.operands):
+                    # It has assigned to a parameter, so only its caller knows the argument.
+                    call = (caller and self._instruction(caller)) or _Call(name, (...,), {})
+                yield call
+
+    def _was_made_in(self, level: _Level, value: Value) -> bool:
+        node = self._recorder.graph.nodes[value.node]
+        return node.id >= level.call.first_node and node.kind is Kind.OP
 
     def _instruction(self, level: _Level) -> _Call | None:
         """An operator, or a call of compiled code, which has no frame of its own."""
@@ -158,22 +173,16 @@ class _Suspects:
             if step.op == "BUILD_SLICE":
                 return slice(*parts)
             return parts if step.op == "BUILD_LIST" else tuple(parts)
-        found = resolve(operand, variables_in(level.entry.tb_frame))
-        node = self._last_node_of(level, step) if found is UNKNOWN else None
-        if node is not None:
-            return node.outputs[0] if len(node.outputs) == 1 else UNKNOWN
-        return found
+        entry = level.entry
+        variables = variables_in(entry.tb_frame)
 
-    def _last_node_of(self, level: _Level, step: Step) -> Node | None:
-        steps = flow_of(level.code.code).at
-        stacks = {stack for at, stack in level.call.route.stacks.items() if steps.get(at) is step}
-        for node in reversed(self._recorder.graph.nodes if stacks else ()):
-            stack = node.stack if node.outputs and node.operands else None
-            while stack is not None and stack not in stacks:
-                stack = stack.caller
-            if stack is not None:
-                return node
-        return None
+        def unchanged(load: Step) -> Any:
+            return UNKNOWN if may_be_rebound(load, entry) else variables(load)
+
+        found = resolve(operand, unchanged)
+        if found is UNKNOWN:
+            return temporary_of(step, entry, level.call, self._recorder) or UNKNOWN
+        return found
 
     def _call(self, op: str, args: Any, kwargs: dict[str, Any]) -> _Call:
         shown = {name: self._shown(item) for name, item in kwargs.items() if item is not None}
@@ -206,8 +215,9 @@ def _arguments_of(frame: FrameType) -> tuple[list[Any], dict[str, Any]]:
     rest = variables.get(next(extras)) if code.co_flags & CO_VARARGS else ()
     more = variables.get(next(extras)) if code.co_flags & CO_VARKEYWORDS else {}
     kwargs = {name: variables[name] for name in code.co_varnames[:count] if name in variables}
-    if not dialect_of(kwargs.get("self")):
-        kwargs.pop("self", None)
+    receiver = receiver_of(frame)
+    if receiver is not None and not dialect_of(receiver):
+        del kwargs[code.co_varnames[0]]
     args = []
     while kwargs and dialect_of(next(iter(kwargs.values()))):
         args.append(kwargs.pop(next(iter(kwargs))))

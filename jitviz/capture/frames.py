@@ -49,9 +49,7 @@ class Code:
         )
         special = name.startswith("__") and name != "__call__"
         internal = source.origin is Origin.FRAMEWORK and name != "forward"
-        self.is_method = code.co_varnames[: min(code.co_argcount, 1)] == ("self",) and not (
-            special or internal
-        )
+        self.is_method = may_be_method(code) and not (special or internal)
 
 
 class Route:
@@ -77,6 +75,36 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def may_be_method(code: CodeType) -> bool:
+    in_class = _class_name_of(code) not in ("", "<locals>")
+    return bool(code.co_argcount) and (in_class or code.co_varnames[0] == "self")
+
+
+def receiver_of(frame: FrameType) -> Any:
+    """The object whose method is running, whatever the method calls it. Otherwise None."""
+    code = frame.f_code
+    if not may_be_method(code):
+        return None
+    name, owner = code.co_varnames[0], _class_name_of(code)
+    first = frame.f_locals.get(name)
+    # A static method's first argument is of another class.
+    is_own = name == "self" or any(base.__name__ == owner for base in type(first).__mro__)
+    return first if is_own else None
+
+
+def is_overridden_by(frame: FrameType, caller: FrameType) -> bool:
+    """Whether a subclass's method goes on in its base's, as with `super().forward(x)`."""
+    code, calling = frame.f_code, caller.f_code
+    if code.co_name != calling.co_name or code is calling:
+        return False
+    receiver = receiver_of(frame)
+    return receiver is not None and receiver is receiver_of(caller)
+
+
+def _class_name_of(code: CodeType) -> str:
+    return code.co_qualname.rpartition(".")[0].rpartition(".")[2]
 
 
 def in_contextlib(frame: FrameType) -> bool:

@@ -9,9 +9,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from types import CodeType, FrameType, TracebackType
-from typing import Any
+from typing import Any, NamedTuple
 
-from jitviz.capture.frames import Code, Route, in_contextlib, outwards
+from jitviz.capture.frames import (
+    Code,
+    Route,
+    in_contextlib,
+    is_overridden_by,
+    outwards,
+    receiver_of,
+)
 from jitviz.capture.marks import ActiveCall, Mark, Reader, mark_of, still_running, unmark
 from jitviz.capture.module_scopes import ModuleScopes, WeightNames
 from jitviz.ir import Graph, Origin, Scope, ScopeKind, SourceFile, Stack
@@ -20,6 +27,14 @@ from jitviz.ir.timed import path_of
 from jitviz.runtime.objects import is_module
 
 _FUNCTION = ScopeKind.FUNCTION
+
+
+class Checkpoint(NamedTuple):
+    """A call of PyTorch's `checkpoint`."""
+
+    first_node: int
+    site: Stack | None
+    function_id: int
 
 
 class Locator:
@@ -31,8 +46,7 @@ class Locator:
     def __init__(
         self, graph: Graph, root: FrameType, named: list[Scope], weights: WeightNames | None = None
     ) -> None:
-        # For each call of `checkpoint`: its first node's id, and where it was called.
-        self.checkpoints: list[tuple[int, Stack | None]] = []
+        self.checkpoints: list[Checkpoint] = []
         self._graph = graph
         self._named = named
         self._reader = Reader()
@@ -129,6 +143,15 @@ class Locator:
             code = self._codes[id(frame.f_code)] = Code(frame.f_code, self._sources[path])
         return code
 
+    def instruction_of(self, stack: Stack) -> tuple[CodeType, int] | None:
+        """The code and offset that the innermost frame of a recorded stack was running."""
+        for code in self._codes.values():
+            route = code.routes.get(stack.caller)
+            for at, found in route.stacks.items() if route and not code.calls_module else ():
+                if found is stack:
+                    return code.code, at
+        return None
+
     def _innermost(self, scope: Scope) -> Scope:
         return max([scope, *self._named[-1:]], key=lambda scope: scope.id)
 
@@ -190,26 +213,27 @@ class Locator:
             scope, inside = modules.enter_module(frame, caller, scope, inside, stack, True)
         elif above.code and above.code.calls_module:
             pass  # that module's `forward`, or a hook
-        elif code.is_method and is_module(frame.f_locals.get("self")):
+        elif code.is_method and is_module(receiver_of(frame)):
             scope, inside = modules.enter_module(frame, caller, scope, inside, stack, False)
         elif code.is_checkpoint:
-            self.checkpoints.append((len(self._graph), stack))
+            function = frame.f_locals.get("function")
+            self.checkpoints.append(Checkpoint(len(self._graph), stack, id(function)))
         elif (
             code.is_scope
             and not (inside and inside.in_module)
             and not (code.resumable and in_contextlib(caller))
         ):
             if code.is_method:
-                part = frame.f_locals.get("self")
-                inside = modules.enter_object(part, caller, scope, inside, stack)
+                inside = modules.enter_object(receiver_of(frame), caller, scope, inside, stack)
             if inside and inside.scope.id > scope.id:
                 scope = inside.scope
             elif scope.parent is None and id(code.code) in self._root_codes:
                 self._root_codes.discard(id(code.code))
-            else:
+            elif not (code.is_method and is_overridden_by(frame, caller)):
                 scope = self._graph.add_scope(scope, code.name, _FUNCTION, "", stack)
         untraced = frame.f_trace is None
-        return ActiveCall(route, scope, inside, id(frame), parent, caller.f_lasti, untraced)
+        first = earlier.first_node if earlier else len(self._graph.nodes)
+        return ActiveCall(route, scope, inside, id(frame), parent, caller.f_lasti, untraced, first)
 
     def _may_have_lost_marks(self) -> bool:
         root = self._root

@@ -6,13 +6,12 @@ kept in the frame's `f_trace`, which ends with it. Debuggers and coverage tools 
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Sequence
-from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
 
-from jitviz.capture.frames import Route
+from jitviz.capture.bytecode import loops_of
+from jitviz.capture.frames import Route, receiver_of
 from jitviz.capture.module_scopes import Inside
 from jitviz.ir import Scope
 
@@ -20,7 +19,10 @@ from jitviz.ir import Scope
 class ActiveCall:
     """One running call, which `caller` made at the instruction `called_at`."""
 
-    __slots__ = ("called_at", "caller", "frame_id", "inside", "route", "scope", "untraced")
+    __slots__ = (
+        *("called_at", "caller", "first_node", "frame_id"),
+        *("inside", "route", "scope", "untraced"),
+    )
 
     def __init__(
         self,
@@ -31,6 +33,7 @@ class ActiveCall:
         caller: ActiveCall | None = None,
         called_at: int = 0,
         untraced: bool = False,
+        first_node: int = 0,
     ) -> None:
         self.route = route
         self.scope = scope
@@ -39,6 +42,7 @@ class ActiveCall:
         self.caller = caller
         self.called_at = called_at
         self.untraced = untraced  # no tool was following it
+        self.first_node = first_node  # the id of the first node that it made
 
 
 class Reader:
@@ -121,16 +125,8 @@ def _may_be(call: ActiveCall, frame: FrameType) -> bool:
     if call.route.code is None or call.route.code.code is not frame.f_code:
         return False
     entered = call.inside is not call.caller.inside and call.inside
-    return not entered or entered.part is frame.f_locals.get("self")
+    return not entered or entered.part is receiver_of(frame)
 
 
 def _leads_to(code: CodeType, start: int, end: int) -> bool:
-    return start < end or any(top <= end and start <= bottom for top, bottom in _loops_of(code))
-
-
-@lru_cache(maxsize=256)
-def _loops_of(code: CodeType) -> list[tuple[int, int]]:
-    steps = dis.get_instructions(code)
-    # The jump without an interrupt is how an `await` or a handler goes on, and is no loop.
-    jumps = (step for step in steps if "BACKWARD" in step.opname and "NO_" not in step.opname)
-    return [(step.argval, step.offset) for step in jumps]
+    return start < end or any(top <= end and start <= bottom for top, bottom in loops_of(code))

@@ -7,7 +7,7 @@ from types import FrameType
 from typing import Any, Protocol
 
 from jitviz.capture.bytecode import is_users_frame, running_step
-from jitviz.capture.frames import outwards, variables_of
+from jitviz.capture.frames import outwards, receiver_of, variables_of
 from jitviz.capture.operands import resolve, variables_in
 from jitviz.capture.part_names import PartNames
 from jitviz.ir import Graph, Scope, ScopeKind, Stack
@@ -69,7 +69,7 @@ class ModuleScopes:
         called: bool,
     ) -> tuple[Scope, Inside]:
         """Enter a module's method, or with `called`, `Module.__call__`."""
-        module = frame.f_locals["self"]
+        module = receiver_of(frame)
         awaits_call = not called and frame.f_code.co_name == "__call__"
         if inside is None and module is self.root:
             return scope, Inside(module, scope, None, True, awaits_call)
@@ -82,7 +82,7 @@ class ModuleScopes:
         else:
             held = self._name_inside(module, inside, caller) if inside else None
             known = held or self._path_of(module) or self._variable_of(module, frame)
-            name = known or type(module).__name__
+            name = known or self._sliced_from(module, inside, caller) or type(module).__name__
             is_submodule = held and inside and inside.in_module
             if self._weights and (called or known) and not is_submodule:
                 self._weights.see_module(module, name)
@@ -96,9 +96,13 @@ class ModuleScopes:
         if inside is None and part is self.root and part is not None:
             return Inside(part, scope, None, False, False)
         path = self._path_of(part)
-        if not path or (inside and any(outer.part is part for outer in inside.lineage())):
+        # A named tuple is made anew around its stand-ins, so only its holder knows it.
+        is_part = path or isinstance(part, tuple)
+        if not is_part or (inside and any(outer.part is part for outer in inside.lineage())):
             return inside
         name = (inside and self._name_inside(part, inside, caller)) or path
+        if not name:
+            return inside
         return Inside(part, self._add_scope(part, name, scope, inside, stack), inside, False, False)
 
     def _add_scope(
@@ -125,10 +129,20 @@ class ModuleScopes:
         added_since = PartNames(inside.part, depth=2).of(part)
         return added_since[-1] if added_since else None
 
+    def _sliced_from(self, module: Any, inside: Inside | None, caller: FrameType) -> str | None:
+        """`features`, for the `Sequential` that `features[:4]` makes of the same layers."""
+        for key, child in module.named_children():
+            held = self._name_inside(child, inside, caller) if inside else self._path_of(child)
+            holder, _, own_key = (held or "").rpartition(".")
+            if holder and own_key == key and key.isdigit():
+                return holder
+        return None
+
     def _variable_of(self, module: Any, start: FrameType) -> str | None:
         for frame in filter(is_users_frame, outwards(start)):
+            receiver = frame.f_code.co_varnames[0] if receiver_of(frame) is not None else "self"
             variables = variables_of(frame).items()
-            named = [pair for pair in variables if pair[0] != "self" and pair[0].isidentifier()]
+            named = [pair for pair in variables if pair[0] != receiver and pair[0].isidentifier()]
             # In `for layer in layers`, the list tells the layers apart and the variable does not.
             for name, item in named:
                 if type(item) in (list, tuple, dict) and (keys := PartNames(item, 1).of(module)):

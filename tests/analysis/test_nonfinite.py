@@ -1,5 +1,6 @@
 """Each program marks the line that must be blamed."""
 
+import contextlib
 import linecache
 
 import numpy as np
@@ -260,6 +261,18 @@ def test_a_run_that_raised_is_searched_from_where_it_stopped():
     with pytest.raises(AssertionError):
         jv.trace(checked, torch.asarray(X), stats=True)
     assert "# blame" in text_of(jv.last_trace().first_nonfinite())
+
+
+def test_what_a_caught_op_read_is_no_result_of_a_run_that_failed_later():
+    def fails(x):
+        logs = x.log()
+        with contextlib.suppress(RuntimeError):
+            logs.reshape(7, 11)
+        torch.where(x > 0, logs, 0.0).view(7, 11)
+
+    with pytest.raises(RuntimeError, match="invalid for input"):
+        jv.trace(fails, torch.asarray(X), stats=True)
+    assert jv.last_trace().first_nonfinite() is None
 
 
 def test_a_block_may_leave_masks_and_discarded_values_alive():

@@ -95,3 +95,16 @@ def test_a_function_that_sets_off_a_repeat_keeps_its_own_forward_op():
     nodes = jv.trace(step, torch.ones(2, requires_grad=True)).graph.nodes
     products = [node for node in nodes if node.stage and node.op == "aten.mul.Tensor"]
     assert [nodes[node.forward].op for node in products] == ["aten.mul.Tensor", "aten.exp.default"]
+
+
+def test_a_checkpoint_that_repeats_for_an_inner_one_keeps_its_layers():
+    again = partial(checkpoint, use_reentrant=False, early_stop=False)
+    net = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(4)))
+
+    def step(x):
+        hidden = again(lambda x: again(net[1], net[0](x)), x)
+        net[3](net[2](hidden)).sum().backward()
+
+    trace = jv.trace(step, torch.randn(2, 4, requires_grad=True))
+    repeats = [n.scope.path for n in trace.graph if n.stage and n.op == "aten.tanh.default"]
+    assert repeats == ["net.0.1", "net.1.1", "net.1.1"]

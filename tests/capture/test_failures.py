@@ -163,3 +163,88 @@ def test_an_error_that_cannot_be_described_still_gets_through():
     with pytest.raises(Unprintable):
         jv.trace(fn, np.ones(2))
     assert not jv.last_trace().running
+
+
+def unrelated_last_op(x):
+    kept = x.sum(0)
+    x.t()
+    return kept
+
+
+def transposed(x):
+    x.sum()
+    result = x.t()
+    return result  # noqa: RET504
+
+
+def converts_only_at_first(x):
+    for dtype, rule in ((torch.float64, "ij->i"), (torch.float32, "i->")):
+        torch.einsum(rule, x.to(dtype))
+
+
+def copies_only_at_first(x):
+    for item, rule in ((x.t(), "ij->ij"), (x, "i->")):
+        x.sum()
+        torch.einsum(rule, item.contiguous())
+
+
+def fails_in_a_loop(x):
+    for item in (x.t(), x):
+        torch.einsum("ij,jk", item.t(), x.t())
+
+
+def rebinds_afterwards(x):
+    try:
+        with torch.no_grad():
+            torch.softmax(x, "last")
+    finally:
+        x = x.sum()
+
+
+def rebinds_only_if_it_works(x):
+    with torch.no_grad():
+        x = torch.softmax(x, "last")
+    x = x.sum()
+
+
+@pytest.mark.parametrize(
+    ("fn", "op", "shapes"),
+    [
+        (lambda x: torch.einsum("ijk", unrelated_last_op(x)), "torch.einsum", [(4,)]),
+        (lambda x: torch.einsum("ijk", transposed(x)), "torch.einsum", [(4, 3)]),
+        (lambda x: torch.softmax(unrelated_last_op(x), "last"), "torch.softmax", []),
+        (lambda x: torch.softmax(transposed(x), "last"), "torch.softmax", [(4, 3)]),
+        (lambda x: torch.softmax(torch.ones(5), "last"), "torch.softmax", [(5,)]),
+        (converts_only_at_first, "torch.einsum", [(3, 4)]),
+        (copies_only_at_first, "torch.einsum", [(3, 4)]),
+        (fails_in_a_loop, "torch.einsum", [(4, 3), (4, 3)]),
+        (rebinds_afterwards, "torch.softmax", []),
+        (rebinds_only_if_it_works, "torch.softmax", [(3, 4)]),
+    ],
+)
+def test_an_operand_is_the_true_one_or_unknown(fn, op, shapes):
+    node = failure_of(fn, torch.ones(3, 4))
+    assert (node.op, shapes_of(node)) == (op, shapes)
+    assert all(value.type.dtype == "float32" for value in node.operands)
+
+
+def test_a_compiled_call_in_a_loop_does_not_take_an_earlier_turns_temporary():
+    def loop(x):
+        for item, dim in ((x.t(), 0), (x, "last")):
+            torch.softmax(item.contiguous(), dim)
+
+    node = failure_of(loop, torch.ones(3, 4))
+    assert (node.op, node.args) == ("torch.softmax", (..., "last"))
+
+
+def test_a_parameter_that_the_library_has_reassigned_is_not_the_argument():
+    def attend(x):  # it gives unbatched inputs a batch, and then checks their width
+        return F.multi_head_attention_forward(x, x, x, 6, 2, *[None] * 4, False, 0.0, None, None)
+
+    def attend_by_name(x):
+        return F.multi_head_attention_forward(
+            x, x, x, 6, 2, None, None, None, None, False, 0.0, None, None
+        )
+
+    assert set(shapes_of(failure_of(attend, torch.ones(3, 4)))) <= {(3, 4)}
+    assert set(shapes_of(failure_of(attend_by_name, torch.ones(3, 4)))) == {(3, 4)}

@@ -1,5 +1,7 @@
 """A part's scope says where it was called from, in the words that name its weights."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 import torch
@@ -186,3 +188,54 @@ def test_modules_in_a_plain_object():
 
 def test_an_object_that_the_call_makes_is_no_part():
     assert scopes_of(lambda x: Rectifier()(x), np.ones(2)) == ["Rectifier"]
+
+
+def test_a_method_need_not_call_its_object_self():
+    class Dense:
+        def __init__(this):
+            this.w = np.ones((2, 2))
+
+        def __call__(this, x):
+            return x @ this.w
+
+        @staticmethod
+        def scaled(part, x):
+            return -x
+
+    class Squashed(Dense):
+        def __call__(this, x):
+            return np.tanh(super().__call__(x))
+
+    class Gain(NamedTuple):
+        w: np.ndarray
+
+        def apply(self, x):
+            return x * self.w
+
+    class Net:
+        def __init__(net):
+            net.layers, net.gain = [Dense(), Squashed()], Gain(np.ones(2))
+
+        def __call__(net, x):
+            first, second = net.layers
+            return Dense.scaled(net.gain, net.gain.apply(second(first(x))))
+
+    trace = jv.trace(Net(), np.ones(2))
+    assert_named_as_weights(trace, ["layers[0]", "layers[1]"])
+    paths = [node.scope.path for node in trace.graph if node.kind == "op"]
+    assert paths == ["layers[0]", "layers[1]", "layers[1]", "gain", "scaled"]
+
+
+def test_the_layers_of_a_sliced_sequential_keep_their_names():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.features = nn.Sequential(*(nn.Linear(2, 2, bias=False) for _ in range(3)))
+
+        def forward(self, x):
+            return self.features[1:](self.features[:1](x))
+
+    net = Net()
+    assert_named_as_weights(jv.trace(net, ROW), ["features.0", "features.1", "features.2"])
+    trace = jv.trace(lambda x: net.features[1:](x), ROW)
+    assert_named_as_weights(trace, ["net.features.1", "net.features.2"])

@@ -169,3 +169,14 @@ def test_set_up_in_the_first_step_is_not_blamed_on_a_branch():
             unrolled(1)
             jv.mark_step()
     assert w.divergences().after.tolist() == [""]
+
+
+def test_an_if_is_not_blamed_for_a_conditional_expression_inside_it():
+    with jv.watch() as w:
+        for step in w.each(range(4)):
+            x = torch.ones(2)
+            if x.sum() > 0:
+                x = x.exp() if step == 3 else x
+            x.cos()
+
+    assert list(w.divergences().after.str[:23]) == ["one of the 2 conditions"]

@@ -219,3 +219,30 @@ def test_compiling_is_not_control_flow(backend):
             compiled(x).sum().backward()
             jv.mark_step()
     assert outer.steps().new.tolist() == inner.steps().new.tolist() == [True, False, False]
+
+
+def test_a_newer_graph_that_takes_over_an_old_size_is_no_control_flow():
+    layer = nn.Linear(4, 4)
+    compiled = torch.compile(layer, backend="aot_eager")
+    with jv.watch() as w:
+        for size in w.each([8, 8, 5, 8]):
+            layer.zero_grad()
+            compiled(torch.ones(size, 4)).sum().backward()
+
+    assert list(w.divergences().cause) == ["shape", "recompile"]
+    with pytest.raises(AssertionError, match="another of the graphs"):
+        w.assert_stable(after=3)
+
+
+def test_a_suppressed_error_of_the_back_end_is_a_fallback():
+    def broken(graph, inputs):
+        raise OSError("no compiler\nat all")
+
+    compiled = torch.compile(scaled, backend=broken)
+    with torch._dynamo.config.patch(suppress_errors=True), jv.watch() as w:
+        for x in w.each([torch.ones(2)] * 4):
+            compiled(x)
+
+    assert "torch.compile failed, and fell back to eager for scaled" in str(w)
+    with pytest.raises(AssertionError, match=r"steps 0 to 3, compile error.*OSError: no compiler;"):
+        w.assert_stable()

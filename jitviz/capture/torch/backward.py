@@ -97,13 +97,17 @@ class Backward:
         if frame is None or private.is_backward_engine(frame) or function.forward is None:
             return None
         has_gradients = torch.is_grad_enabled()
-        if self._repeat is None:
+        # To repeat a checkpoint inside another, PyTorch first repeats the outer one for its inputs.
+        function_id = private.recomputed_function_id(frame)
+        if self._repeat and function_id in (None, self._repeat[1].function_id):
+            repeat = self._repeat[1]
+        else:
             numbered = private.next_sequence_number() > self._numberings[get_ident()].next
             if not (has_gradients or numbered):
                 return None  # a custom function's own backward
-            first = self._lines.start_of_checkpoint(function.forward)
-            self._repeat = function, Recomputation(self._recorder, self._lines, first)
-        repeat = self._repeat[1]
+            first = self._lines.start_of_checkpoint(function.forward, function_id)
+            repeat = Recomputation(self._recorder, self._lines, first, function_id)
+            self._repeat = function, repeat
         # Without gradients, code that the forward pass did not run is the function's own again.
         return repeat.original_of(op, frame) or (repeat.last if has_gradients else None)
 

@@ -20,7 +20,10 @@ class Recomputation:
     The ops themselves may differ, since a reentrant checkpoint first ran without gradients.
     """
 
-    def __init__(self, recorder: Recorder, lines: "ForwardLines", first: int) -> None:
+    def __init__(
+        self, recorder: Recorder, lines: "ForwardLines", first: int, function_id: int | None
+    ) -> None:
+        self.function_id = function_id
         self._recorder = recorder
         self._lines = lines
         self._next = first
@@ -61,15 +64,19 @@ class ForwardLines:
         start = bisect_left(self._ids[line], first)
         return [self._nodes[index] for index in self._ids[line][start : start + _LOOK_AHEAD]]
 
-    def start_of_checkpoint(self, node: Node) -> int:
-        """The first id in the innermost call of `checkpoint` around `node`, or else its own."""
+    def start_of_checkpoint(self, node: Node, function_id: int | None) -> int:
+        """The first id in a call of `checkpoint` around `node`, or else its own.
+
+        The call is the one that ran the function with this id, or else the innermost.
+        """
         callers, stack = set(), node.stack
         while stack is not None:
             stack = stack.caller
             callers.add(stack)
-        count = bisect_right(self._checkpoints, node.id, key=lambda checkpoint: checkpoint[0])
-        earlier = (self._checkpoints[index] for index in reversed(range(count)))
-        return next((first for first, site in earlier if site in callers), node.id)
+        count = bisect_right(self._checkpoints, node.id, key=lambda call: call.first_node)
+        around = [call for call in self._checkpoints[:count] if call.site in callers]
+        around = [call for call in around if call.function_id == function_id] or around
+        return around[-1].first_node if around else node.id
 
 
 def _shared(stack: Stack | None, lines: list[_Line]) -> int:

@@ -36,6 +36,16 @@ def sequence_number(autograd_node: Any) -> int:
     return autograd_node._sequence_nr()
 
 
+def recomputed_function_id(frame: FrameType | None) -> int | None:
+    """The id of the function that a checkpoint without reentry is running again, around `frame`."""
+    while frame is not None and not is_backward_engine(frame):
+        is_torch = frame.f_globals.get("__name__") == "torch.utils.checkpoint"
+        if is_torch and frame.f_code.co_name == "recompute_fn":
+            return id(frame.f_locals["fn"])
+        frame = frame.f_back
+    return None
+
+
 def is_backward_engine(frame: Any) -> bool:
     """Whether autograd itself is running below this frame, and no Python function."""
     return frame.f_code is torch.autograd.graph._engine_run_backward.__code__
@@ -122,6 +132,16 @@ def exceeded_limit(call: Mapping[str, Any]) -> str | None:
 
 def raises_at_limit(call: Mapping[str, Any]) -> bool:
     return call["one_graph"] or torch._dynamo.config.fail_on_recompile_limit_hit
+
+
+def suppressed_error(call: Mapping[str, Any], error: Exception) -> str:
+    """The first line of a back end's error, if Dynamo will run the frame eagerly and not raise."""
+    dynamo = torch._dynamo
+    is_suppressed = dynamo.config.suppress_errors and not call["one_graph"]
+    if not (is_suppressed and isinstance(error, dynamo.exc.BackendCompilerFailed)):
+        return ""
+    cause = error.inner_exception
+    return f"the back end raised {type(cause).__name__}: {cause}".partition("\n")[0]
 
 
 def guard_failure(entry: Any, call: Mapping[str, Any]) -> str:

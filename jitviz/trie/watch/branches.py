@@ -168,11 +168,14 @@ def _explaining(
     if fewer[call] and loops:
         return loops[-1:]
     is_optional = op.op.startswith(_OPTIONAL)
+    inline = [held for held in around if held.clause.kind == INLINE]
     for kind in (BRANCH, EXIT):
         if found := [held for held in suspects if held.clause.kind == kind]:
             is_one_call = len({lines for _, lines in found[0].calls}) == 1
-            return [] if is_optional and is_one_call else found
-    if inline := [held for held in around if held.clause.kind == INLINE]:
+            # `if rare: x = f(x)`, alone in another `if`, explains the same ops as that one.
+            rivals = [held for held in inline if held.calls == found[0].calls]
+            return [] if is_optional and is_one_call else found + rivals
+    if inline:
         return [] if is_optional else inline[-1:]
     # The outermost loop that holds every op of the step is the watched one.
     return [held for held in loops if held is not around[0] or len(held.calls) < len(more)][-1:]

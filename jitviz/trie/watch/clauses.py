@@ -44,15 +44,16 @@ def _parse(text: str) -> ast.AST:
 @lru_cache(maxsize=1024)
 def _clauses_around(text: str, line: int) -> list[Clause]:
     found: list[Clause] = []
-    node: ast.AST | None = _parse(text)
-    while node is not None:
+    waiting = [_parse(text)]
+    while waiting:
+        node = waiting.pop()
         if isinstance(node, _FUNCTIONS) and line > node.lineno:
             found.clear()
         for clause in _clauses_of(node):
             # An `elif` is met again as an `if` of its own.
             if line in clause.body and clause[:3] not in [known[:3] for known in found]:
                 found.append(clause)
-        node = next((child for child in ast.iter_child_nodes(node) if line in _span(child)), None)
+        waiting += [child for child in ast.iter_child_nodes(node) if line in _span(child)][::-1]
     return found
 
 

@@ -23,12 +23,13 @@ class CompileEvent(NamedTuple):
 
 @dataclass(slots=True)
 class Fallback:
-    """A function that has reached a recompile limit, so that calls with no graph run eagerly."""
+    """A function that is compiled no more, so that calls with no graph run eagerly."""
 
     event: CompileEvent
     limit: str  # "recompile_limit (8)"; empty if it was reached before the watch
     graphs: int
     steps: array[int] = field(default_factory=lambda: array("q"))  # in which it ran eagerly
+    error: str = ""  # the back end's, if that was the cause and no limit
 
     def ran_in(self, step: int) -> bool:
         return bool(self.steps) and self.steps[-1] == step

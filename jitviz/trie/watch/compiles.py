@@ -61,21 +61,30 @@ def _event(
 
 
 def _note_compile(stepper: Stepper, call: Mapping[str, Any]) -> Callable[[Any], None]:
-    """Call before Dynamo compiles a frame. Call the result with what Dynamo made of it."""
+    """Call before Dynamo compiles a frame. Call the result with what Dynamo made, or raised."""
     log, step, code = stepper.compiles, len(stepper.log), call["code"]
     entries, limit = call["cache_entries_for_reasons"], private.exceeded_limit(call)
     reason = reason_for(call, log.new_graphs) if entries else ""
     event = _event(step, code, call["locals"], reason, sys._getframe())
     log.is_step_busy = True
-    if limit and not private.raises_at_limit(call):
+
+    def fall_back(error: str = "") -> None:
         log.past_limit[id(code)] = code, len(entries)
-        fallback = log.fallbacks.setdefault(id(code), Fallback(event, limit, len(entries)))
+        first = Fallback(event, limit or "", len(entries), error=error)
+        fallback = log.fallbacks.setdefault(id(code), first)
         if not fallback.ran_in(step):
             fallback.steps.append(step)
+
+    if limit and not private.raises_at_limit(call):
+        fall_back()
     elif entries and not limit:
         log.recompiles.append(event)
 
     def note_result(result: Any) -> None:
+        if isinstance(result, Exception):
+            if error := private.suppressed_error(call, result):
+                fall_back(error)
+            return
         log.new_graphs.add(call["compile_id"])
         if not entries and result.guarded_code is not None:
             log.first_compiles.append(event)
@@ -101,7 +110,12 @@ def _listen(undo: Cleanup) -> None:
     def report_compile(*args: Any, **kwargs: Any) -> Any:
         call = signature.bind(*args, **kwargs).arguments
         listeners = [_note_compile(stepper, call) for stepper in THREAD.steppers]
-        result = compile_frame(*args, **kwargs)
+        try:
+            result = compile_frame(*args, **kwargs)
+        except Exception as error:
+            for note_result in listeners:
+                note_result(error)
+            raise
         for note_result in listeners:
             note_result(result)
         return result

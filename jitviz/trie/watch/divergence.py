@@ -13,6 +13,7 @@ from jitviz.trie.op import STEP_INPUT, TrieOp
 from jitviz.trie.watch import differences as causes
 from jitviz.trie.watch import mends
 from jitviz.trie.watch.branches import Read, decision, line_of
+from jitviz.trie.watch.compile_log import CompileLog
 from jitviz.trie.watch.differences import (
     Difference,
     difference,
@@ -79,11 +80,8 @@ def place_of(stack: Stack | None) -> str:
     return f", at {line_of(stack.site)}{called}"
 
 
-def explain(step: int, cache: TrieCache, read: Read | None, replaced_graph: bool) -> Divergence:
-    """Why the step that ends at the cursor is new.
-
-    `replaced_graph` tells that it ran a recompiled graph, or eager code in place of a graph.
-    """
+def explain(step: int, cache: TrieCache, read: Read | None, compiles: CompileLog) -> Divergence:
+    """Why the step that ends at the cursor is new."""
     miss, end = cache._first_miss, cache._current
     fork = (miss and miss._parent) or end
     others = [node for node in _recent(fork) if node is not miss]
@@ -98,6 +96,7 @@ def explain(step: int, cache: TrieCache, read: Read | None, replaced_graph: bool
         others.sort(key=lambda node: distance(node._op, miss._op))
         sides = [miss._op, others[0]._op]
         found = difference(others[0]._op, miss._op)
+    replaced_graph = compiles.has_replaced_a_graph(step)
     if replaced_graph and found.cause == causes.CONTROL_FLOW and any(map(_is_compiled, sides)):
         found = found._replace(cause=causes.RECOMPILE)
     op, node = sides[0], (miss or end).unique_id
@@ -109,6 +108,10 @@ def explain(step: int, cache: TrieCache, read: Read | None, replaced_graph: bool
         own = [node._op for node in path[fork._depth :]]
         other = [node._op for node in _onwards(others[0] if others else None)]
         result.after = decision(before, read, own, other)
+        if compiles.recompiles and not result.after and all(map(_is_compiled, sides)):
+            # The newest graph that fits wins, also for inputs that an older one ran.
+            result.cause, result.mend = causes.RECOMPILE, ""
+            result.note = "torch.compile chose another of the graphs that it has compiled"
     elif others and found.cause in (causes.SCALAR, causes.SHAPE):
         _follow(result, list(_pairs(others[0], path[fork._depth :])))
         if found.cause == causes.SHAPE and (maker := _shaped_by_data(op, sides[1], before)):

@@ -60,8 +60,9 @@ def verdict(stepper: Stepper, running: bool) -> Verdict:
     if fallbacks := list(stepper.compiles.fallbacks.values()):
         events = [fallback.event for fallback in fallbacks]
         names = ", ".join(dict.fromkeys(f"{e.function} ({line_of(e.site)})" for e in events))
-        text = f"torch.compile reached its recompile limit, and fell back to eager for {names}."
-        return Verdict("fell back", text)
+        whys = ("failed" if item.error else "reached its recompile limit" for item in fallbacks)
+        why = " or ".join(dict.fromkeys(whys))
+        return Verdict("fell back", f"torch.compile {why}, and fell back to eager for {names}.")
     if not stepper.marked and (stepper.ops > _SUSPECT_OPS or not running):
         return Verdict("unmarked", f"No step was marked. {MARK_HINT}")
     if count < 2:
@@ -162,6 +163,10 @@ def compile_findings(cause: str, events: Iterable[CompileEvent]) -> list[Finding
 
 def fallback_finding(fallback: Fallback) -> Finding:
     event, count = fallback.event, fallback.graphs
+    if fallback.error:
+        text = f"{_where(event)}: {fallback.error}; it runs eagerly"
+        mend = "Turn torch._dynamo.config.suppress_errors off to see the whole error."
+        return Finding("compile error", list(fallback.steps), text, mend, event.site)
     graphs = f"none of its {count:,} graphs" if count > 1 else "no graph"
     reached = fallback.limit or "its limit before this watch"
     text = f"{_where(event)}: reached {reached}; a call that fits {graphs} runs eagerly"
@@ -192,7 +197,12 @@ def findings_of(stepper: Stepper, after: int = 0) -> list[Finding]:
     log = stepper.compiles
     fallbacks = [item for item in list(log.fallbacks.values()) if item.steps]
     # A divergence that a recompile caused is told once, by the recompile.
-    divergences = [item for item in list(stepper.divergences) if item.cause != RECOMPILE]
+    told = {event.step for event in list(log.recompiles)}.union(*(item.steps for item in fallbacks))
+    divergences = [
+        item
+        for item in list(stepper.divergences)
+        if item.cause != RECOMPILE or item.step not in told
+    ]
     late = max(after, 1)
     return [
         *map(fallback_finding, fallbacks),

@@ -94,8 +94,7 @@ class Stepper(Walker):
         new = self.misses > 0 or not end._ended
         try:
             if new and number:
-                replaced = self.compiles.has_replaced_a_graph(number)
-                self.divergences.append(explain(number, cache, self._read, replaced))
+                self.divergences.append(explain(number, cache, self._read, self.compiles))
             self.log.append(self.hits, self.misses, time_ns, new, end.unique_id)
         finally:
             end._ended = cache._clock  # the root too, where a step has no ops
