@@ -9,18 +9,21 @@ from jitviz.analysis.masks import harmed_nodes, masked_nodes
 from jitviz.errors import UsageError
 from jitviz.ir import Graph, Kind
 from jitviz.views import values
-from jitviz.views.dot import render_svg
+from jitviz.views.drawing import draw
 from jitviz.views.feed import Data, Feed
 from jitviz.views.graph_table import Cursor, GraphTable, shortened_error
 from jitviz.views.outline import MOST_CHUNKS, Outline
-from jitviz.views.picture import to_digraph, to_graph
+from jitviz.views.picture import to_graph
 from jitviz.views.source_table import clean
 
 if TYPE_CHECKING:
     from jitviz.capture.trace import Trace
 
+# An output's picture is drawn while the user waits, at some 20 µs a node. Past this, its overview is.
+MOST_DRAWN_NODES = 12_000
+PICTURE_LETTERS = 55_000
 PICTURE_BOXES = 24
-# More wires than this are slow to lay out, and too many bytes for an output.
+# More wires than this are too many bytes for an output.
 PICTURE_WIRES = 80
 # A larger graph cannot fit in a notebook's output, so it is not worth packing to see.
 MOST_STORED_NODES = 30_000
@@ -51,10 +54,12 @@ class GraphFeed(Feed):
     def picture(self) -> str | None:
         if not len(self.graph):
             return None
+        if len(self.graph) <= MOST_DRAWN_NODES and len(picture := draw(self.table)) < PICTURE_LETTERS:
+            return picture
         outline = self._folded()
         if len(outline.wires()) > PICTURE_WIRES:
             outline = Outline(self.table, MOST_CHUNKS)
-        return render_svg(to_digraph(outline).source)
+        return draw(GraphTable(to_graph(outline)))
 
     def stored(self) -> Data | None:
         return self.read()[0] if len(self.graph) <= MOST_STORED_NODES else None

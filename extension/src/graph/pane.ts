@@ -194,7 +194,10 @@ export class GraphPane {
       (this.camera.scale < LEGIBLE || this.camera.scaleFor(shape) < this.camera.scale)
     ) {
       this.camera.fit(shape, LEGIBLE, true);
-    } else this.camera.reveal(shape);
+    } else {
+      const { x, width } = this.scene;
+      this.camera.reveal(width < this.camera.visible.width ? { ...shape, x, width } : shape);
+    }
   }
 
   fit(item = this.outline.root): void {

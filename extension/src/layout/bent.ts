@@ -9,7 +9,7 @@ const GUTTER = 110;
 const LANE_GAP = 9;
 const PORT_GAP = 14;
 /** What a band's frame leaves free around its boxes. Their labels lie above and below. */
-const RIM = { side: 12, top: 28, bottom: 8 };
+const RIM = { side: 12, top: 30, bottom: 8 };
 const LABEL_HEIGHT = 12;
 
 const covers = ({ first, last }: Band, at: number) => first <= at && at <= last;
@@ -20,10 +20,8 @@ function rimsOf(at: number, { bands, up }: Bend, within?: Band): { above: number
   const [starts, ends] = (["first", "last"] as const).map(
     (end) => inner.filter((band) => band[end] === at).length,
   );
-  const label = ends ? LABEL_HEIGHT : 0;
-  return at < up
-    ? { above: starts * RIM.top, below: ends * RIM.bottom + label }
-    : { above: ends * RIM.top + label / 2, below: starts * RIM.bottom };
+  const [over, under] = at < up ? [starts, ends] : [ends, starts];
+  return { above: over * RIM.top, below: under && under * RIM.bottom + LABEL_HEIGHT };
 }
 
 /** How far each band reaches left and right of its column's middle. Its title ends before the wire. */
