@@ -3,7 +3,7 @@ BIN := .venv/bin
 EXTENSION := .venv/share/jupyter/labextensions/jitviz
 FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs
 
-.PHONY: setup lab test breadth test-oldest lint bench dist chromium
+.PHONY: setup lab test breadth test-oldest lint bench gallery dist chromium
 
 setup: .venv/.dev .venv/.front-end
 
@@ -32,6 +32,9 @@ lint: setup
 
 bench: setup chromium
 	$(BIN)/python -m benchmarks
+
+gallery: setup
+	$(BIN)/python -m examples.gallery
 
 dist: .venv/.dev
 	$(BIN)/python -m build

@@ -54,3 +54,11 @@ def test_the_public_names_are_those_promised_and_documented(name):
     for member in module.__all__:
         assert getattr(module, member) is not None
         assert re.search(rf"\b{member}\b", reference), member
+
+
+def test_the_gallerys_script_draws_the_pictures_that_it_shows(tmp_path):
+    from examples.gallery import draw_all
+
+    draw_all(tmp_path)
+    shown = re.findall(r"images/gallery/(\w+\.svg)", (ROOT / "docs" / "gallery.md").read_text())
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(shown)

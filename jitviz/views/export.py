@@ -12,7 +12,6 @@ from jitviz.container import write_atomically
 from jitviz.views import stored
 from jitviz.views.drawing import draw
 from jitviz.views.graph_table import GraphTable
-from jitviz.views.outline import Outline
 from jitviz.views.picture import to_digraph
 from jitviz.views.trace_feed import TraceFeed
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def to_dot(trace: Trace) -> graphviz.Digraph:
-    return to_digraph(Outline(GraphTable(trace.graph), most=len(trace.graph)))
+    return to_digraph(GraphTable(trace.graph))
 
 
 def to_svg(

@@ -1,4 +1,4 @@
-"""A graph folded to a given number of boxes, for static pictures."""
+"""A graph folded to a given number of boxes, to stand for one that is too large to keep."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""An outline as DOT, and as a small graph of its own."""
+"""A graph as DOT, and an outline as a small graph of its own."""
 
 import graphviz
 import numpy as np
@@ -6,13 +6,13 @@ import numpy as np
 from jitviz.ir import NO_KWARGS, ArrayType, Graph, Kind, Node, ScopeKind, Value
 from jitviz.ir.printing import format_argument
 from jitviz.views.dot import printable
+from jitviz.views.graph_table import GraphTable
 from jitviz.views.outline import Outline, Part, short_name
 
 FONT = "Helvetica"
 MUTED = "#6b7280"
 MOST_WEIGHT_ROWS = 4
 # Fill and border.
-PLAIN = ("#ffffff", "#b4b9c2")
 WEIGHTED = ("#dce7f9", "#8fb2ed")
 FAILED = ("#fadedf", "#e5484d")
 KIND_COLOURS = {
@@ -41,12 +41,6 @@ def _group_title(part: Part) -> str:
 
 
 def _box(outline: Outline, part: Part) -> dict[str, str]:
-    if not part.is_node:
-        count = f"{len(part.nodes):,} op{'s' * (len(part.nodes) > 1)}"
-        type_name = part.scope.type_name if part.is_scope else ""
-        label = _label(_group_title(part), " · ".join(filter(None, [type_name, count])))
-        fill, border = FAILED if outline.graph.nodes[part.nodes[-1]].error else PLAIN
-        return {"label": label, "fillcolor": fill, "color": border}
     node = outline.graph.nodes[part.nodes[0]]
     details = [
         f"{short_name(weight).rpartition('.')[2]}  {_shape_text(weight.outputs[0].type)}"
@@ -63,7 +57,9 @@ def _box(outline: Outline, part: Part) -> dict[str, str]:
     return {"label": label, "fillcolor": fill, "color": border, "tooltip": _label(node.op)}
 
 
-def to_digraph(outline: Outline) -> graphviz.Digraph:
+def to_digraph(table: GraphTable) -> graphviz.Digraph:
+    """Every op, in clusters by scope."""
+    outline = Outline(table, most=len(table.graph))
     dot = graphviz.Digraph(
         "trace",
         graph_attr={"fontname": FONT, "fontsize": "10", "ranksep": "0.16", "nodesep": "0.2"}

@@ -19,8 +19,6 @@ from jitviz.views.source_table import clean
 if TYPE_CHECKING:
     from jitviz.capture.trace import Trace
 
-# An output's picture is drawn while the user waits, at some 20 µs a node. Past this, its overview is.
-MOST_DRAWN_NODES = 12_000
 PICTURE_LETTERS = 55_000
 PICTURE_BOXES = 24
 # More wires than this are too many bytes for an output.
@@ -40,6 +38,7 @@ class GraphFeed(Feed):
         self.graph = graph
         self.table = GraphTable(graph)
         self._outline: Outline | None = None
+        self._picture: tuple[int, str | None] = 0, None  # at that many nodes
 
     def version(self) -> object:
         return len(self.graph)
@@ -52,14 +51,9 @@ class GraphFeed(Feed):
         return repr(self.graph)
 
     def picture(self) -> str | None:
-        if not len(self.graph):
-            return None
-        if len(self.graph) <= MOST_DRAWN_NODES and len(picture := draw(self.table)) < PICTURE_LETTERS:
-            return picture
-        outline = self._folded()
-        if len(outline.wires()) > PICTURE_WIRES:
-            outline = Outline(self.table, MOST_CHUNKS)
-        return draw(GraphTable(to_graph(outline)))
+        if self._picture[0] != (size := len(self.graph)):
+            self._picture = size, self._draw()
+        return self._picture[1]
 
     def stored(self) -> Data | None:
         return self.read()[0] if len(self.graph) <= MOST_STORED_NODES else None
@@ -71,6 +65,17 @@ class GraphFeed(Feed):
     def check_selection(self, ids: list[int]) -> None:
         for node_id in (min(ids), max(ids)) if ids else ():
             self.graph.node(node_id)
+
+    def _draw(self) -> str:
+        """The view as it opens, or else its overview."""
+        if len(self.graph) <= MOST_STORED_NODES:
+            picture = draw(self.table)
+            if len(picture) <= PICTURE_LETTERS:
+                return picture
+        outline = self._folded()
+        if len(outline.wires()) > PICTURE_WIRES:
+            outline = Outline(self.table, MOST_CHUNKS)
+        return draw(GraphTable(to_graph(outline)))
 
     def _folded(self) -> Outline:
         if self._outline is None or self._outline.size != len(self.graph):

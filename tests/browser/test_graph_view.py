@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 import jitviz as jv
 from examples import architectures
 from tests.browser.programs import flat_chain, scoped_chain, traced_stack
-from tests.views.pictures import Picture
+from tests.views.pictures import Box, Picture
 
 pytestmark = pytest.mark.browser
 
@@ -342,3 +342,37 @@ def test_a_large_graph_draws_few_boxes(show_offline, make):
 
     expect(view.locator(".jv-box.jv-current")).to_be_in_viewport()
     assert view.locator(".jv-box").count() < 300
+
+
+def test_a_graph_opens_with_its_fault_in_the_middle_at_any_size(show_offline, page):
+    model = architectures.UNet()
+    model.merges[1][3].weight.data[0] = float("nan")
+    page.set_viewport_size({"width": 300, "height": 260})
+    view = show_offline(jv.trace(model, torch.ones(2, 3, 32, 32), stats=True))
+    expect(view.locator(".jv-birth")).to_be_attached()
+
+    is_central = """() => {
+        const box = document.querySelector('.jv-birth').getBoundingClientRect();
+        const port = document.querySelector('.jv-viewport').getBoundingClientRect();
+        return [['x', 'width'], ['y', 'height']].every(([at, size]) =>
+            Math.abs(box[at] + box[size] / 2 - port[at] - port[size] / 2) < port[size] / 3);
+    }"""
+    for width, height in [(1000, 560), (420, 700)]:
+        page.set_viewport_size({"width": width, "height": height})
+        page.wait_for_function(is_central)
+
+
+@pytest.mark.parametrize("width", [380, 620, 930])
+def test_the_toolbar_and_status_fit_a_narrow_tab(show_offline, page, width):
+    page.set_viewport_size({"width": width, "height": 600})
+    view = show_offline(architectures.lstm())
+    view.get_by_role("searchbox").fill("op:sigmoid_")
+    view.get_by_role("option").nth(5).click()
+
+    parts = view.locator(":is(.jv-toolbar, .jv-status) > :visible").all()
+    places = [part.bounding_box() for part in parts]
+    boxes = [Box("", p["x"], p["y"], p["x"] + p["width"], p["y"] + p["height"]) for p in places]
+    assert not [(a, b) for a, b in itertools.combinations(boxes, 2) if a.overlaps(b)]
+    assert all(Box("", 0, 0, width, 600).encloses(box) for box in boxes)
+    expect(view.locator(".jv-crumbs button").last).to_be_in_viewport(ratio=0.9)
+    expect(view.locator(".jv-box.jv-current")).to_be_in_viewport(ratio=0.9)

@@ -1,6 +1,7 @@
 import base64
 import gzip
 import json
+import re
 
 import ipywidgets
 import numpy as np
@@ -61,7 +62,7 @@ def test_an_output_stays_under_200_kb(make, size):
     output, _ = make(size)._repr_mimebundle_()
 
     assert len(json.dumps(output, indent=1)) < 200_000
-    assert " ops</text>" in output["image/svg+xml"]
+    assert re.search(r"\d (ops|nodes\))</text>", output["image/svg+xml"])
     stored = stored_in(output)
     assert len(stored["graph"]["call"]) > size or "overview" in stored["notices"][0]
 

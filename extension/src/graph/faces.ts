@@ -29,8 +29,7 @@ export interface Face {
 
 export const HEADER_HEIGHT = 26;
 export const ROW_HEIGHT = 15;
-const WIDEST_BOX = 300;
-const WIDEST_CODE = 380;
+const WIDEST_BOX = 340;
 const MOST_ROWS = 4;
 /** A layer whose name and settings have more letters than this gets a second line. */
 const LONGEST_LAYER_LINE = 26;
@@ -44,6 +43,10 @@ export function namesOf(graph: Graph, item: Item): [string, string] {
   const { name, type } = graph.describeScope(item.scope);
   return name && name !== type ? [name, type] : [type || "scope", ""];
 }
+
+/** `×12`, or "" where it is no repeat or its name has the count. */
+export const timesOf = ({ repeats, role }: Item) =>
+  repeats && role !== "rest" ? `×${formatInteger(repeats)}` : "";
 
 function weightRows(graph: Graph, weights: number[]): Face["rows"] {
   const elements = (node: number) => graph.typeOf(node)?.size ?? 0;
@@ -134,8 +137,7 @@ export function faceOf(outline: Outline, item: Item, open: boolean): Face {
     return { ...face, aside: count > 1 ? plural(count, "array") : "" };
   }
   if (item.role === "backward" || item.role === "statement") face.form = item.role;
-  if (item.repeats && item.role !== "rest")
-    face.badges.push({ text: `×${formatInteger(item.repeats)}`, tone: "jv-times" });
+  if (timesOf(item)) face.badges.push({ text: timesOf(item), tone: "jv-times" });
   if (open) return face;
   face.detail = shorten(item.detail, LONGEST_DETAIL);
   const summary = outline.summaryOf(item);
@@ -174,8 +176,7 @@ export const frameTitleWidth = (face: Face) => Math.min(headerWidth(face, true),
 export function sizeOf(face: Face, isGroup: boolean): { width: number; height: number } {
   const lines = face.rows.map(({ name, shape }) => textWidth(`${name}${shape}`, "10px") + 36);
   if (face.detail) lines.push(textWidth(face.detail, "10px") + (isGroup ? 38 : 23));
-  const widest = face.isCode ? WIDEST_CODE : WIDEST_BOX;
-  const width = Math.min(Math.max(headerWidth(face, isGroup), 48, ...lines), widest);
+  const width = Math.min(Math.max(headerWidth(face, isGroup), 48, ...lines), WIDEST_BOX);
   const body = lines.length ? lines.length * ROW_HEIGHT + 5 : 0;
   // An even width puts the wire in its middle on a whole pixel.
   return { width: width + (width % 2), height: HEADER_HEIGHT + body };

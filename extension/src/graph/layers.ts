@@ -96,7 +96,9 @@ function settingsOfProduct(graph: Graph, node: number): string {
   const { name, operands } = graph.callOf(node);
   if (!/^(addmm|mm|bmm|matmul|linear)$/.test(name)) return "";
   const at = name === "addmm" ? 2 : 1;
-  if (!graph.weights.has(graph.inputsOf(node)[at])) return "";
+  // The weights of a layer that was made while tracing come from ops.
+  const isLinear = graph.describeScope(graph.scope[node]).type === "Linear";
+  if (!operands[at] || !(isLinear || graph.weights.has(graph.inputsOf(node)[at]))) return "";
   const sizes = shapeOf(graph, operands[at][1]).slice(-2);
   return sizes.length < 2 ? "" : (name === "linear" ? sizes.reverse() : sizes).join("→");
 }

@@ -18,7 +18,7 @@ export type { GraphUpdate, Painter };
 /** Below this scale, text is too small to read. */
 const LEGIBLE = 0.85;
 /** It is worth going down to this scale to see everything at once. */
-const SMALLEST_WHOLE = 0.68;
+const SMALLEST_WHOLE = 0.65;
 const MOST_EXPOSED = 8;
 /** After redrawing a growing graph, the page gets this many times as long to itself. */
 const REST_FACTOR = 4;

@@ -9,6 +9,8 @@ const MOST_UNGROUPED_OPS = 8;
 /** More come from a loop or a library, which one line of text would hide. */
 const MOST_OPS_IN_A_STATEMENT = 30;
 const LONGEST_CARRIED = 24;
+/** A box says `sqrt(x)`, as the box of that op alone would. */
+const LIBRARY_PREFIX = /(?<![\w.])(np|numpy|torch|F)\.(?=\w+\()/g;
 
 /** One run of a statement. `place` tells it from those before and after. */
 interface Stretch {
@@ -51,7 +53,7 @@ function stretchesOf(parts: Item[], graph: Graph): Stretch[] {
 function boxOf(statement: Statement, parts: Item[]): Item {
   const item = parts.length > 1 ? gather("run", "statement", parts) : parts[0];
   item.variable = statement.updates ? "" : statement.variable;
-  item.title = statement.text;
+  item.title = statement.text.replace(LIBRARY_PREFIX, "");
   item.role = "statement";
   return item;
 }
@@ -59,7 +61,11 @@ function boxOf(statement: Statement, parts: Item[]): Item {
 export function foldStatements(parts: Item[], outline: Outline): Item[] {
   const { graph, look, running, order } = outline;
   if (!look.layers) return parts;
-  const isOp = (part: Item) => isLoose(part) && graph.callOf(part.node).kind === "op";
+  const isOp = (part: Item) => {
+    const call = isLoose(part) ? graph.callOf(part.node) : undefined;
+    // In the overview of a large graph, one such node stands for many lines.
+    return call?.kind === "op" && !call.op.startsWith("group.");
+  };
   const isLong = parts.filter(isOp).length > MOST_UNGROUPED_OPS;
   return stretchesOf(parts, graph).flatMap(({ statement, parts }) => {
     const last = parts[parts.length - 1];

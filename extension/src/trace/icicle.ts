@@ -1,7 +1,7 @@
 /** Where the time went: each row divides the one above. */
 import { fill, h } from "../base/dom";
 import { formatTime } from "../base/format";
-import { namesOf } from "../graph/faces";
+import { namesOf, timesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
 import type { Outline } from "../graph/outline";
 import type { GraphPane } from "../graph/pane";
@@ -54,7 +54,7 @@ export class Icicle {
     for (const { item, left, row } of pending) {
       const time = outline.timeOf(item);
       const [name] = namesOf(graph, item);
-      const label = item.repeats ? `${name} ×${item.repeats}` : name;
+      const label = `${name} ${timesOf(item)}`.trim();
       const bar = h("div", time / total > ROOM_FOR_TEXT && label, {
         title: `${label}: ${formatTime(time)}. Double-click to zoom ${row ? "in" : "out"}.`,
         class: item === current ? "jv-selected" : item.isGroup ? "jv-group" : "",

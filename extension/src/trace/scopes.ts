@@ -1,7 +1,7 @@
 /** The scope pane: the stack that is open now, an icicle of time, and the scope tree. */
 import { fill, h, icon, scrollWithin } from "../base/dom";
 import { formatCount, formatTime } from "../base/format";
-import { namesOf } from "../graph/faces";
+import { namesOf, timesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
 import { Icicle } from "./icicle";
@@ -102,7 +102,7 @@ export class Scopes {
     const { ops, parameters } = outline.summaryOf(item);
     const time = outline.timeOf(item);
     const share = (100 * time) / (outline.timeOf(outline.root) || 1);
-    const times = item.repeats > 0 && ` ×${item.repeats.toLocaleString("en")}`;
+    const times = timesOf(item) && ` ${timesOf(item)}`;
     const row = h(
       "div.jv-scope.jv-row",
       { role: "treeitem", "aria-level": depth + 1, "aria-selected": String(selected) },
