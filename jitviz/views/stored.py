@@ -37,7 +37,12 @@ def static_output(feed: Feed) -> dict[str, Any]:
     """The parts of a MIME bundle that outlive the kernel, within `OUTPUT_BYTES`."""
     output: dict[str, Any] = {"text/plain": feed.summary()}
     room = OUTPUT_BYTES
-    if picture := feed.picture():
+    try:
+        picture = feed.picture()
+    except Exception as error:  # the view itself is worth more than its picture
+        picture = None
+        output["text/plain"] += f"\nNo picture could be drawn: {error!r}"
+    if picture:
         # A notebook file spends a dozen bytes on each line of a string.
         picture = picture.replace("\n", " ")
         size = len(msgspec.json.encode(picture))

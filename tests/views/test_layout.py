@@ -84,6 +84,7 @@ def test_branches_are_side_by_side(draw, make, names):
 
     assert len(branches) == len(names)
     assert len({box.top for box in branches}) == 1
+    assert branches == sorted(branches, key=lambda box: box.left)
 
 
 @pytest.mark.parametrize("name", architectures.TRACES)

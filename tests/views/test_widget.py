@@ -2,6 +2,7 @@ import base64
 import gzip
 import json
 import re
+import sys
 
 import ipywidgets
 import numpy as np
@@ -93,6 +94,14 @@ def test_what_packs_badly_still_has_a_picture_within_200_kb(make):
 
     assert len(json.dumps(output, indent=1)) < 200_000
     assert "</text>" in output["image/svg+xml"]
+
+
+def test_a_view_shows_though_its_picture_cannot_be_drawn(monkeypatch):
+    monkeypatch.setitem(sys.modules, "quickjs", None)
+    output, _ = jv.trace(np.sin, np.ones(2))._repr_mimebundle_()
+
+    assert STORED_MIME in output
+    assert re.search("No picture could be drawn.*quickjs", output["text/plain"])
 
 
 def test_a_closed_view_still_has_its_picture():

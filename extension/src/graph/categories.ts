@@ -20,7 +20,12 @@ const PATTERNS: [Category, RegExp][] = [
   ["attention", /attention|softmax|transformer/],
   ["norm", /(batch|layer|group|instance|rms|weight|lp)norm|^lrn$/],
   ["product", /conv(olution|\dd|transpose|integer|olve|$)|matmul|gemm|lstm|^gru|rnn|fft/],
-  ["product", words("(add|b|badd|addb|int)?m[mv] linear v?dot tensordot einsum outer inner kron")],
+  [
+    "product",
+    words(
+      "(add|b|badd|addb|int|grouped|scaled)?m[mv] linear v?dot tensordot einsum outer inner kron",
+    ),
+  ],
   ["product", words("(linalg)?(solve|inv|svd|qr|eigh?|cholesky|lstsq) matvec vecdot vecmat")],
   ["activation", /(r|g|s|c|^)elu6?$|silu|sigmoid|tanh$|swish|mish|softplus|^threshold|^glu$/],
   ["reduction", /pool|reduce|loss|entropy|norm$|accumulate/],

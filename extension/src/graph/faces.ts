@@ -87,6 +87,10 @@ function describeNode(face: Face, graph: Graph, item: Item, summary: Summary): v
 const mainCategory = ({ categories }: Summary) =>
   BY_IMPORTANCE.find((category) => categories.has(category)) ?? "arithmetic";
 
+/** A norm or activation that is written out in simple ops is known by its name alone. */
+const categoryOfClass = (type: string) =>
+  (["norm", "activation"] as const).find((category) => category === categoryOf(`module.${type}`));
+
 /** `conv1` and `Conv2d 3→64, 7×7, stride 2`. A number is no name, so there the class leads. */
 function describeLayer(face: Face, graph: Graph, item: Item, summary: Summary, settings: string) {
   const { name, type } = graph.describeScope(item.scope);
@@ -95,9 +99,8 @@ function describeLayer(face: Face, graph: Graph, item: Item, summary: Summary, s
   face.title = isNamed ? name : type;
   const isLong = isNamed && name.length + description.length > LONGEST_LAYER_LINE;
   [face.aside, face.detail] = isLong ? ["", description] : [description, ""];
-  const byName = categoryOf(`module.${type}`);
   const byOps = item.isGroup ? mainCategory(summary) : graph.callOf(item.node).category;
-  face.category = ["norm", "activation"].includes(byName) ? byName : byOps;
+  face.category = categoryOfClass(type) ?? byOps;
   // The settings stand for its own weights, but not for an array from elsewhere.
   const isForeign = (node: number) =>
     !graph.titleOf(node).includes(".") && graph.typeOf(node)?.size;
@@ -112,7 +115,8 @@ function describeGroup(face: Face, graph: Graph, item: Item, summary: Summary): 
     (isLayer && weights.length <= MOST_ROWS) ||
     (item.role === "statement" && !item.parts.some((part) => part.isGroup))
   ) {
-    face.category = mainCategory(summary);
+    const type = isLayer ? graph.describeScope(item.scope).type : "";
+    face.category = categoryOfClass(type) ?? mainCategory(summary);
     face.rows = weightRows(graph, weights);
     return;
   }

@@ -70,8 +70,11 @@ function sortRow(row: Vertex[], downwards: boolean, swapsTies: boolean): void {
   // Vertices with nothing on that side keep their places.
   const tie = swapsTies ? -1 : 1;
   const sorted = [...keys].sort((a, b) => b[1] - a[1] || tie * (b[0].place - a[0].place));
+  const turn = (vertex: Vertex) => vertex.box?.abreast ?? 0;
+  const inTurn = row.filter(turn).sort((a, b) => turn(b) - turn(a));
   row.forEach((vertex, place) => {
-    row[place] = (keys.has(vertex) && sorted.pop()?.[0]) || vertex;
+    const next = (keys.has(vertex) && sorted.pop()?.[0]) || vertex;
+    row[place] = (turn(next) && inTurn.pop()) || next;
     row[place].place = place;
   });
 }

@@ -12,8 +12,8 @@ export interface Box {
   height: number;
   /** Room to keep free on the right, for a label. */
   overhang?: number;
-  /** Keeps it in the first row that it can have, beside its like. */
-  abreast?: boolean;
+  /** Keeps it in the first row that it can have, with its like in this order, from 1. */
+  abreast?: number;
   /** A port, which sits on the top or bottom border of the whole drawing. */
   pin?: "top" | "bottom";
 }
