@@ -22,6 +22,8 @@ _TOLERANCE, _LONG_SUM_TOLERANCE = 1e-3, 0.05
 _UNDERFLOW, _MASK = 1e-37, -1e37
 _SAMPLED = 1024  # elements that give an array's typical size
 _TRIALS = 6  # pairs of opposite sign, so that a value on an edge falls to both sides
+# A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
+_WEIGHING = re.compile(r"convol|upsample|grid_sampler|fft")
 _RANKING = re.compile(r"sort|topk|partition|kthvalue|median|mode|max|min", re.IGNORECASE)
 
 
@@ -159,6 +161,8 @@ def _is_explained(
     strays = [deviation.elements(other) for other in others if other.size == deviation.wanted.size]
     # At the edge of overflow or of a domain, anything may come out.
     on_edge = np.any([np.isfinite(stray) != np.isfinite(wanted) for stray in strays], axis=0)
+    if _WEIGHING.search(node.op) and not all(np.isfinite(array).all() for array in operands):
+        on_edge = on_edge | ~np.isfinite(found) | ~np.isfinite(wanted)
     spread = np.max([np.zeros_like(wanted), *(np.abs(stray - wanted) for stray in strays)], axis=0)
     error = np.abs(found - wanted)
     if deviation.wanted.dtype.kind != "f":
@@ -176,7 +180,8 @@ def _is_explained(
 def _slack(deviation: Deviation, operands: list[np.ndarray]) -> np.ndarray:
     """What approximations lose in the tails, as `gelu` does, and what long sums lose."""
     floats = [array for array in operands if array.dtype.kind == "f"]
-    largest = max((float(np.nanmax(np.abs(array), initial=0)) for array in floats), default=0)
+    sizes = (float(np.nanmax(np.abs(array), initial=0)) for array in floats or operands)
+    largest = max(sizes, default=0)
     terms = max((array.size for array in floats), default=0) / deviation.wanted.size
     relative = min(terms * _SINGLE / 2, _LONG_SUM_TOLERANCE)
     return 16 * _SINGLE * min(largest, 1) + relative * np.abs(deviation.elements(deviation.wanted))

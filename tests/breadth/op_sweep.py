@@ -13,6 +13,8 @@ from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 from torch.utils import _pytree as pytree
 
 import jitviz as jv
+from jitviz.lowering import Untranslatable
+from jitviz.lowering.verification import SourceFailed, verify
 
 OPS = {op.full_name: op for op in op_db}
 STAGES = ("trace", "replay", "files", "lowering")
@@ -22,9 +24,9 @@ UNINITIALISED = re.compile(r"empty|resize_")
 # An integer is a length or a number of steps to these.
 COUNTING = re.compile(r"bincount|one_hot|polynomial|space")
 # PyTorch's own answer is an accident of its kernel.
-UNDEFINED = re.compile(r"mode NaN|grid_sample.* large")
+UNDEFINED = [("mode", "NaN")]
 # Under any dispatch mode PyTorch also computes the vectors, which changes the values' last bits.
-SPECTRAL = re.compile(r"svdvals|eigvals|linalg\.(cond|norm|matrix_norm)|norm\.nuc")
+SPECTRAL = re.compile(r"svdvals|eigvals|linalg\.(cond|norm|matrix_norm|matrix_rank)|norm\.nuc")
 RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 # Their kernels are right to 1e-6, which is every digit in the negative tail.
 APPROXIMATED = re.compile(r"gelu|silu|\.glu|tanhshrink")
@@ -87,6 +89,8 @@ class Case:
         for position, tensor in enumerate(made):
             if tensor.layout is not torch.strided or 0 in tensor.stride():
                 continue
+            if position and "grid_sample" in self.op.name and kind in ("NaN", "infinity", "large"):
+                continue  # what such a coordinate means differs among PyTorch's own kernels
             if kind in changes and tensor.is_floating_point():
                 # In turn, so that NaN also meets a number.
                 tensor.copy_(
@@ -188,7 +192,7 @@ def is_near(a, b, case, is_poisoned):
     both_broken = ~a.isfinite() & ~b.isfinite() & (a != -b)
     is_close = b.isfinite() & ((a - b).abs() <= tolerance * (b.abs() + scale) + floor)
     if is_poisoned and WEIGHING.search(case.op.name):
-        return is_close | ~a.isfinite()
+        return is_close | ~a.isfinite() | ~b.isfinite() & ~a.isfinite().all()
     return is_close | both_broken if SUMMING.search(case.op.name) else is_close
 
 
@@ -210,7 +214,7 @@ def breaks_ties(found, wanted, position, case):
 class Outcome:
     """What became of one op in one stage."""
 
-    right: int = 0
+    right: int = 0  # an op on no elements proves little, and does not count
     refused: list = field(default_factory=list)
     wrong: list = field(default_factory=list)
 
@@ -219,7 +223,8 @@ class Outcome:
         return "wrong" if self.wrong else "right" if self.right else "refused"
 
     def hold(self, function, cases, kind=None, *, exact=True):
-        """Call what stands for `together(cases)`, and hold it to that."""
+        """Call what stands for `together(cases)`, and say whether it gives the same."""
+        wrong_before = len(self.wrong)
         kinds = [kind if kind is None or eager(case, kind) else None for case in cases]
         results = []
         for call in (together(cases), function):
@@ -229,15 +234,16 @@ class Outcome:
                 results.append(zip(call(inputs), inputs, strict=True))
             except (jv.ReplayError, jv.BackendError) as error:
                 self.refused.append(f"{kind or 'ordinary'}: {str(error).splitlines()[0]}")
-                return
+                return False
             except Exception as error:
                 self.wrong.append(f"{kind or 'ordinary'}: raised {error!r}")
-                return
+                return False
         for case, wanted, found in zip(cases, *results, strict=True):
             if text := difference(found, wanted, case, exact=exact):
                 self.wrong.append(f"{kind or 'ordinary'}: {text} in {case}")
             else:
-                self.right += 1
+                self.right += any(map(torch.numel, case.tensors)) or not case.tensors
+        return len(self.wrong) == wrong_before
 
 
 def traced(cases, kind=None):
@@ -258,6 +264,19 @@ def lowered(cases, outcome):
     return None, []
 
 
+def false_alarms(low, cases, kind):
+    """What the check in `jv.lower` would have refused, had these values been the traced ones."""
+    method = low._method()
+    inputs = [case.inputs(kind if eager(case, kind) else None) for case in cases]
+    try:
+        verify(method.source.program, method.executable, method.bind((inputs,), {}).numpy_inputs())
+    except SourceFailed:
+        return []
+    except Untranslatable as error:
+        return [f"{kind}: a right lowering is refused: {error}"]
+    return []
+
+
 def sweep(name, folder):
     """Each stage's outcome. All but the first are traced on ordinary values only."""
     cases = cases_of(OPS[name])
@@ -265,7 +284,9 @@ def sweep(name, folder):
     if not cases:
         return {}
     kinds = [None, *FLOATS, *INTEGERS, *(ELEMENTWISE_FLOATS if cases[0].is_elementwise else ())]
-    for kind in kinds[:3]:
+    # On the other path, a decomposition of infinities does not converge.
+    few = kinds[: 1 if SPECTRAL.search(name) else 3]
+    for kind in few:
         outcomes["trace"].hold(
             lambda inputs: jv.trace(together(cases), (inputs,)).result, cases, kind
         )
@@ -279,10 +300,10 @@ def sweep(name, folder):
     except jv.JitvizError as error:
         outcomes["files"].refused.append(str(error))
     else:
-        for kind in kinds[:3]:
+        for kind in few:
             outcomes["files"].hold(loaded, cases, kind)
     low, left = lowered(cases, outcomes["lowering"])
-    for kind in kinds if left else ():
-        if not UNDEFINED.search(f"{name} {kind}"):
-            outcomes["lowering"].hold(low, left, kind, exact=False)
+    for kind in [kind for kind in kinds if left and (name, kind) not in UNDEFINED]:
+        if outcomes["lowering"].hold(low, left, kind, exact=False) and kind:
+            outcomes["lowering"].wrong += false_alarms(low, left, kind)
     return outcomes

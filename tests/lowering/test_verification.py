@@ -89,6 +89,16 @@ def test_ill_conditioned_ops_and_ties_are_no_reason_to_refuse(seed):
     assert "unchecked" not in repr(jv.lower(jv.trace(touchy_numpy, x.numpy())))
 
 
+def test_a_model_that_is_full_of_nan_lowers():
+    def layers(x):
+        wide = functional.interpolate(x, 9, mode="linear", align_corners=True)
+        return functional.conv1d(wide, x[:, :, :3], padding=1).softmax(-1).argmax(-1), wide.amax(2)
+
+    x = randn(2, 2, 5)
+    x[0, 0, 0], x[1, 1, 3] = torch.nan, torch.inf
+    assert jv.lower(jv.trace(layers, x))(x)[1].isnan().any()
+
+
 def test_an_input_that_changed_since_the_trace_is_no_reason_to_refuse():
     x = torch.tensor([1.0, -1.0, 2.0])
     trace = jv.trace(lambda x: x[x > 0].view(2, 1) * 2, x)

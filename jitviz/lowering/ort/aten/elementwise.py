@@ -138,14 +138,31 @@ rule("log2")(partial(_logarithm, 2.0))
 rule("log10")(partial(_logarithm, 10.0))
 
 
-@rule("erfc")
-def _erfc(x: Tensor) -> Tensor:
-    """`1 - erf` gives 0 in the tail, where Laplace's continued fraction converges."""
-    x = fraction = _floats(x)
+def _erfcx_tail(x: Tensor) -> Tensor:
+    """Laplace's continued fraction for `exp(x * x) * erfc(x)`."""
+    fraction = x
     for term in range(_ERFC_TERMS // (1 if x.dtype is torch.float64 else 4), 0, -1):
         fraction = x + term / 2 / fraction
-    tail = (-x * x).exp() / (fraction * math.sqrt(math.pi))
-    return torch.where(x > _ERFC_TAIL, tail, 1 - x.erf())
+    return (fraction * math.sqrt(math.pi)).reciprocal()
+
+
+@rule("erfc")
+def _erfc(x: Tensor) -> Tensor:
+    """`1 - erf` gives 0 in the tail."""
+    x = _floats(x)
+    return torch.where(x > _ERFC_TAIL, (-x * x).exp() * _erfcx_tail(x), 1 - x.erf())
+
+
+@rule("special_erfcx")
+def _erfcx(x: Tensor) -> Tensor:
+    x = _floats(x)
+    return torch.where(x > _ERFC_TAIL, _erfcx_tail(x), (x * x).exp() * (1 - x.erf()))
+
+
+@rule("special_log_ndtr")
+def _log_ndtr(x: Tensor) -> Tensor:
+    z = _floats(x) * math.sqrt(0.5)
+    return torch.where(z < 0, (_erfcx(-z) / 2).log() - z * z, (_erfc(z) / -2).log1p())
 
 
 @rule("logit")

@@ -68,8 +68,10 @@ rule("std.correction")(partial(_first_of, _std_mean))
 def _norm(
     x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    if x.is_complex() or not x.numel() or (x.dim() and ord in (1, 2)):
+    if x.is_complex() or not x.numel():
         return NotImplemented
+    if x.dim() and ord in (1, 2):  # with no axes named, the exporter forgets `keepdim`
+        return torch.linalg.vector_norm(x, ord, axes_of(x, dim), keepdim, dtype=dtype)
     sizes = in_rows(x.to(dtype or x.dtype).abs(), dim, keepdim)
     if ord == 0:
         return (sizes != 0).to(sizes.dtype).sum(-1)
