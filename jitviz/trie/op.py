@@ -41,6 +41,7 @@ class TrieOp(Node):
     key: Key = field(default=(), repr=False)
     parameters: tuple[str, ...] = field(default=(), repr=False)  # the names of `args`
     floats: Any = field(default=None, repr=False)  # its scalar inputs when it last ran
+    answers: tuple[bool, ...] = field(default=(), repr=False)  # that it has given to Python
     reuses: Tally = field(init=False, repr=False)
 
     def __post_init__(self) -> None:

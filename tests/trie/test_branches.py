@@ -1,5 +1,7 @@
 """Which `if` or loop a watch names when the ops of two steps differ."""
 
+import contextlib
+
 import pytest
 import torch
 
@@ -175,8 +177,53 @@ def test_an_if_is_not_blamed_for_a_conditional_expression_inside_it():
     with jv.watch() as w:
         for step in w.each(range(4)):
             x = torch.ones(2)
-            if x.sum() > 0:
+            if ALWAYS:
                 x = x.exp() if step == 3 else x
             x.cos()
 
     assert list(w.divergences().after.str[:23]) == ["one of the 2 conditions"]
+
+
+def picks_a_function(step):
+    if X.sum() > 0:
+        [torch.nn.Identity(), torch.exp][step == 3](X)
+    X.cos()
+
+
+def gives_up(step):
+    if X.sum() > 0:
+        with contextlib.suppress(ZeroDivisionError):
+            X.mul(1 / (step - 3))
+    X.cos()
+
+
+def has_two_tests(step):
+    if X.sum() > 0 and step == 3:
+        X.exp()
+    X.cos()
+
+
+def has_an_inner_if(step):
+    if X.sum() > 0:  # noqa: SIM102
+        if step == 3:
+            X.exp()
+    X.cos()
+
+
+@pytest.mark.parametrize(
+    ("step", "named"),
+    [
+        (picks_a_function, ""),
+        (gives_up, ""),
+        (has_two_tests, "the branch at"),
+        (has_an_inner_if, "`if step == 3:`"),
+    ],
+)
+def test_a_tensors_truth_that_never_changed_is_not_blamed(step, named):
+    with jv.watch() as w:
+        for number in w.each(range(4)):
+            step(number)
+
+    (after,) = w.divergences().after.fillna("")
+    assert named in after if named else not after
+    assert ".item()" not in after

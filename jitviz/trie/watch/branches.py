@@ -1,7 +1,8 @@
 """What decided a change of control flow: the `if` or the loop, and the read of data before it.
 
-A watch sees ops and their lines, and not the outcome of a condition. So it names an `if` only when
-two steps' ops show that one went in and the other did not, and no other `if` explains that too.
+A watch sees ops and their lines, but a condition's outcome only if that is a tensor's truth. So it
+names an `if` only when two steps' ops show that one went in and the other did not, and no other
+`if` explains that too.
 """
 
 from __future__ import annotations
@@ -66,6 +67,10 @@ def decision(
 ) -> str:
     """`own` and `other` are the ops of two steps after `before`, which they share."""
     deciders = _deciders(before, own, other)
+    if before and len(before[-1].answers) == 1 and (stack := before[-1].stack) and stack.site:
+        # Both steps have just got the same answer, so the `if` that asked went the same way.
+        asked = [held for held in deciders if held.is_tested_at(stack.site)]
+        deciders = [held for held in deciders if not (held in asked and held.clause.is_one_test)]
     if len(deciders) > 1:
         line = deciders[-1].frame
         return f"one of the {len(deciders)} conditions that lead to {line_of(line)}"
@@ -92,6 +97,8 @@ def _last_read(before: Sequence[TrieOp], lazy_read: Read | None) -> Read | None:
     guard = next(guards, None)
     if guard is None or (lazy_read and lazy_read.position > guard.id):
         return lazy_read
+    if len(guard.answers) == 1:
+        return None
     what = ".item()" if guard.op.startswith(_ITEMS) else short_name(guard.op)
     return Read(guard.id, what, guard.stack)
 

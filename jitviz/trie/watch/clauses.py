@@ -25,6 +25,7 @@ class Clause(NamedTuple):
     body: range  # the lines that it decides
     names: frozenset[str]  # the variables that its condition reads
     statement: int  # the first line of the statement, which the arms of an if-elif-else share
+    is_one_test: bool = False  # whether its condition has no `and`, `or` or `if` of its own
 
 
 def clauses_around(frame: Frame) -> list[Clause]:
@@ -68,7 +69,8 @@ def _clause(kind: str, test: ast.AST, body: range, statement: int) -> Clause:
     names = frozenset(name.id for name in ast.walk(test) if isinstance(name, ast.Name))
     header = _span(test)
     is_inline = kind == BRANCH and body.start < header.stop
-    return Clause(INLINE if is_inline else kind, header, body, names, statement)
+    is_one_test = not any(isinstance(part, ast.BoolOp | ast.IfExp) for part in ast.walk(test))
+    return Clause(INLINE if is_inline else kind, header, body, names, statement, is_one_test)
 
 
 def _arms(statement: ast.If) -> Iterator[Clause]:

@@ -101,7 +101,7 @@ class WatchMode(private.TorchDispatchMode):
             key = (*key, *zip(kwargs, self._parts(kwargs.values(), floats), strict=True))
         position = cache._current._depth
         added = None
-        if stepper.find(key, floats) is None:
+        if (hit := stepper.find(key, floats)) is None:
             # A loader's ops are never in the trie, so only a miss can be one.
             if self._skips_loaders and _is_loading(sys._getframe()):
                 self._forget_inputs(inputs, (args, dict(kwargs)))
@@ -116,8 +116,10 @@ class WatchMode(private.TorchDispatchMode):
             for index, item in enumerate(result):
                 if isinstance(item, _Tensor):
                     self._places[id(item)] = ref(item), (position, index)
-        elif added is not None and type(result) in _READS:
-            added.kind = Kind.GUARD
+        elif type(result) in _READS and (read := hit._op if hit is not None else added):
+            read.kind = Kind.GUARD
+            if type(result) is bool and result not in read.answers:
+                read.answers += (result,)
         return result
 
     def _parts(self, arguments: Any, floats: list[float]) -> list[Any]:
