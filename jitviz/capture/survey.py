@@ -12,7 +12,7 @@ from jitviz.capture.python_state.reach import CONSTRUCTORS, names_in
 from jitviz.capture.python_state.reads import Reads
 from jitviz.capture.python_state.verdict import Verdict
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects import Wrapper, dialect_of, plain
+from jitviz.dialects import Wrapper, dialect_of, per_class, plain
 from jitviz.dialects.numpy import is_generator
 from jitviz.ir import Kind, Origin, Value
 from jitviz.ir.files import is_users_class, origin_of
@@ -189,7 +189,7 @@ class Survey:
                 self.namespaces.append(obj.__globals__)
             elif not followed:
                 return None
-        elif is_namespace(obj) and not followed:
+        elif (is_namespace(obj) and not followed) or _is_compilers(type(obj)):
             return None
         is_long = issubclass(type(obj), (list, tuple, dict)) and len(obj) > MAX_ITEMS
         return None if is_long else contents_of(obj)
@@ -260,6 +260,12 @@ class Survey:
             holder.contents = _NOTHING
         self._found = Findings()
         self._in_tuples.clear()
+
+
+@per_class
+def _is_compilers(cls: type) -> bool:
+    """Dynamo's bookkeeping around a compiled module, which runs eagerly here."""
+    return str(cls.__module__).startswith("torch._dynamo") and not hasattr(cls, "forward")
 
 
 def _awaited(namespace: Any, name: str) -> str | type | None:

@@ -77,6 +77,8 @@ class Surroundings:
             if substitutes:
                 obj = substitutes.get(id(holder.obj), obj)
             contents = contents_of(obj) if type(obj) is type(holder.obj) else None
+            if contents is None and type(obj) is list and holder.length is None:
+                contents = {}  # a log that has grown past what is looked into
             is_code = type(obj) is FunctionType or isinstance(obj, type)
             if contents is None or (is_code and obj is not holder.obj):
                 name = holder.parent.label if holder.parent else holder.path

@@ -1,5 +1,6 @@
 """State that the call changes: a replay is right or refuses, however the code spells the read."""
 
+import random
 import sys
 import textwrap
 import threading
@@ -143,6 +144,7 @@ READ = [
     "default.append(1); return x * len(default)",
     "named['n'] += 1; return x * named['n']",
     "return tally_read(x)",
+    "q, i = self.queue, 0; q[i] = 7; i = 1; y = x * q[i]; q[i] = 9; return y",
 ]
 
 UNREAD = [
@@ -165,6 +167,7 @@ UNREAD = [
     "log.append(x); default.append(x); return x * 2",
     "box.n += 1; box.last = x; return x * box.by",
     "return tally(x) * 2",
+    "self.shared += 1; y = x * self.shared; self.shared -= 1; return y",
     "if self.mask is None:;     self.mask = xp.ones(2); return x * self.mask",
     "if self.mask is None or len(self.mask) < 2:;     self.build(); return x * self.mask",
     "if not hasattr(self, 'pe'):;     t = xp.arange(2);     self.pe = t * t; return x + self.pe",
@@ -194,6 +197,71 @@ def test_changed_state_that_cannot_matter_replays(xp, lines):
         assert_same(trace(x), twin(x))
         assert_same(model(x), twin(x))
     assert "__getattribute__" not in vars(type(model))
+
+
+SEEDS = 120
+PLACES = ["self.n", "calls", "closed", "table['n']", "box.n", "Model.shared", "self.stats['n']"]
+STATEMENTS = [
+    *("{a} += 1", "{a} = 2", "{a} = {b} + 1", "{a} = 1 - {a}", "{a} = 0", "x = x * ({a} + 2)"),
+    *("if {a}:;     x = x + 1", "if not {a}:;     {a} = 1"),
+    "if not {a}:;     {a} = 1;     {b} = 3",
+    *("for _ in range({a} % 3):;     {b} = 5", "self.log.append({a})", "x = x + len(self.log)"),
+    *("if self.last is None:;     self.last = x * {a}", "self.last = x + {a}"),
+    *("x = x if self.last is None else x + self.last", "self.masked()", "self.mask = None"),
+    "if self.mask is None:;     self.build();     {a} += 1",
+]
+
+
+def random_program(seed):
+    choose = random.Random(seed)
+    places = choose.sample(PLACES, 2)
+    statements = choose.choices(STATEMENTS, k=choose.randint(2, 5))
+    lines = [line.format(a=choose.choice(places), b=choose.choice(places)) for line in statements]
+    return "; ".join([*lines, "return x * 1"])
+
+
+def test_random_programs_replay_rightly_or_refuse():
+    replayed = 0
+    for seed in range(SEEDS):
+        lines = random_program(seed)
+        model, twin = model_of(np, lines), model_of(np, lines)
+        first, *others = inputs(np)
+        for _ in range(seed % 2):
+            model(first), twin(first)
+        trace = jv.trace(model, first)
+        twin(first)
+        try:
+            for x in others:
+                assert (trace(x) == twin(x)).all(), lines
+        except jv.ReplayError:
+            continue
+        replayed += 1
+    assert replayed > SEEDS / 3
+
+
+def test_a_log_may_grow_between_replays():
+    model = model_of(np, "self.log.append(1.0); return x * 2")
+    trace = jv.trace(model, np.ones(2))
+    model.log += [2.0] * 1000
+    assert_same(trace(np.ones(2)), np.full(2, 2.0))
+
+
+def test_a_buffer_that_is_stored_first_replays():
+    class Model(torch.nn.Module):
+        def forward(self, x):
+            self.scores = x * 2
+            return self.scores + 1
+
+    model = Model()
+    model.register_buffer("scores", None)
+    assert_same(jv.trace(model, torch.ones(2))(torch.zeros(2)), torch.ones(2))
+
+
+def test_a_compiled_module_replays():
+    net, x = torch.nn.Linear(2, 2), torch.ones(2)
+    compiled = torch.compile(net, backend="eager")
+    trace = jv.trace(compiled, x)
+    assert_same(compiled(-x), trace(-x))
 
 
 def test_a_read_in_another_thread_counts():

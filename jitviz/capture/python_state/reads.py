@@ -125,6 +125,8 @@ class Reads:
             load = Load(code, flow_of(code).at.get(offset, _UNSEEN_STEP))
             if fetched == name:
                 sees_old = got in old_ids or not is_known
+                if got == id(ABSENT) and slot.key in slot.holder.contents:
+                    sees_old = not follows_a_store(load)  # a buffer, which `__getattr__` finds
                 found.append([load._replace(may_see_old=sees_old)])
             elif (load.step.op, load.step.argument) == ("LOAD_ATTR", "__dict__"):
                 found.append(item_loads(load, {}, name))

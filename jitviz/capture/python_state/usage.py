@@ -129,10 +129,22 @@ def _is_same_expression(one: Operand, other: Operand) -> bool:
 def follows_a_store(load: Load) -> bool:
     """Whether its own code has always assigned the place by then: `last = x; return last * 2`."""
     steps = flow_of(load.code).steps
-    return any(
-        _stores_back(step, load.step) and always_precedes(load.code, step, load.step)
+    stores = [step for step in steps if _stores_back(step, load.step)]
+    stores = [step for step in stores if always_precedes(load.code, step, load.step)]
+    # In `h[i] = x; i -= 1; h[i]`, the same expression is another place.
+    names = set(_names_under(load.step))
+    return bool(stores) and not any(
+        step.op.startswith("STORE_") and step.argument in names and step.offset > stores[-1].offset
         for step in steps
     )
+
+
+def _names_under(step: Step) -> Iterator[str]:
+    for operand in step.operands:
+        for maker in operand:
+            if maker.op != "LOAD_CONST":
+                yield maker.argument
+                yield from _names_under(maker)
 
 
 def always_precedes(code: CodeType, first: Step, second: Step) -> bool:

@@ -30,7 +30,7 @@ from jitviz.runtime.contents import (
     length_of,
     same_state,
 )
-from jitviz.runtime.objects import attribute, is_module
+from jitviz.runtime.objects import attribute, is_module, is_primitive
 from jitviz.runtime.surroundings import Holder, Probe, Slot, Surroundings
 
 _TORCH = "jitviz.dialects.torch.private"
@@ -151,6 +151,9 @@ class Verdict:
             self._new_hooks += [(slot, new)] * self._matters(key)
             return
         if type(holder.obj) is FunctionType and key.name.startswith("<import"):
+            return
+        if old is ABSENT and is_primitive(new) and same_state(self._inherited(slot), new):
+            holder.expected[key] = new  # it ends as the class has it, as after `+= 1` and `-= 1`
             return
         tree = None if new is ABSENT else self._flattener.result(new)
         values = [value for _, value in tree_values(tree)]

@@ -74,8 +74,9 @@ class _Pending:
         self._matched: list[bool] = []  # for each op of the call
 
     def substitute(self, args: Any, kwargs: Mapping[str, Any], operands: list[Value]) -> Any:
-        arrived: list[Any] = []
-        map_leaves((args, dict(kwargs)), lambda leaf: type(leaf) is float and arrived.append(leaf))
+        leaves: list[Any] = []
+        map_leaves((args, dict(kwargs)), leaves.append)
+        arrived = [leaf for leaf in leaves if type(leaf) is float]
         is_match = arrived == [getattr(leaf, "number", leaf) for leaf in self._given]
         self._matched.append(is_match)
         if not is_match:

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import private
-from jitviz.ir import map_leaves
 
 _PACKERS = (
     *("linear_prepack", "linear_prepack_fp16", "embedding_bag_prepack"),
@@ -66,8 +66,7 @@ def packing(function: Callable[..., Any]) -> Callable[..., Any]:
     def prepared(position: int, item: Any) -> Any:
         if not any(map(_is_packing, item if type(item) is list else [item])):
             return item
-        tensors: list[Tensor] = []
-        map_leaves(item, lambda leaf: isinstance(leaf, Tensor) and tensors.append(leaf))
+        tensors = arrays_in(item)
         marks: list[object] = [(id(tensor), private.version_of(tensor)) for tensor in tensors]
         if position not in last or last[position][1] != marks:
             last[position] = (tensors, marks, _pack(item))
