@@ -5,6 +5,7 @@
 """
 
 import json
+import re
 from collections import Counter
 from dataclasses import asdict
 from importlib import import_module
@@ -16,6 +17,18 @@ pytestmark = [pytest.mark.breadth, pytest.mark.filterwarnings("ignore")]
 
 RESULTS = Path(__file__).parents[2] / "build" / "op_db"
 SWEEP = "tests.breadth.op_sweep"
+# Only these may be refused by lowering. Every other op must lower.
+MAY_BE_REFUSED = re.compile(
+    # Draws, and results that are uninitialised, complex, sparse or no arrays
+    r"rand|bernoulli|cauchy|exponential|geometric|normal\b|multinomial|uniform|rrelu|fractional"
+    r"|empty|resize|as_strided\.partial|complex|^c(double|float|half)|polar|fft\.|stft|sparse"
+    r"|allclose|broadcast_shapes"
+    # Factorisations
+    r"|linalg\.|cholesky|^lu|qr|svd|lowrank|pinverse|logdet|nuc|matrix_exp|triangular_solve"
+    # Special functions and other rarities
+    r"|special\.|igamma|polygamma|^i0|gcd|lcm|frexp|nextafter|histogram|hash|nonzero_static"
+    r"|segment_reduce|ctc_loss|chunked"
+)
 
 
 def pytest_generate_tests(metafunc):
@@ -32,6 +45,8 @@ def test_op(name, tmp_path):
     saved = {stage: {"verdict": item.verdict, **asdict(item)} for stage, item in outcomes.items()}
     path.write_text(json.dumps(saved, indent=1))
     assert not {stage: item.wrong for stage, item in outcomes.items() if item.wrong}
+    if outcomes and not MAY_BE_REFUSED.search(name):
+        assert outcomes["lowering"].right, outcomes["lowering"].refused
 
 
 if __name__ == "__main__":

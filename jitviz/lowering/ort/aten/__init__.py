@@ -9,6 +9,7 @@ from jitviz.lowering.ort.aten import (
     ordering,
     reductions,
     resizing,
+    special,
     windows,
 )
 from jitviz.lowering.ort.aten.fused import Padded
@@ -25,5 +26,6 @@ __all__ = [
     "ordering",
     "reductions",
     "resizing",
+    "special",
     "windows",
 ]

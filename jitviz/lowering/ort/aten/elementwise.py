@@ -8,14 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from jitviz.lowering.ort.aten.rules import is_integral, promoted, rule
-
-_ERFC_TAIL, _ERFC_TERMS = 2.0, 40
-_GAMMA_SHIFT = 16
-
-
-def _floats(x: Tensor) -> Tensor:
-    return x.float() if is_integral(x) else x
+from jitviz.lowering.ort.aten.rules import as_floats, is_integral, promoted, rule
 
 
 @rule("signbit")
@@ -77,7 +70,7 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
 def _angle(x: Tensor) -> Tensor:
     if x.is_complex():
         return _atan2(x.imag, x.real)
-    x = _floats(x)
+    x = as_floats(x)
     return torch.where(x.isnan(), x, (x < 0).to(x.dtype) * math.pi)
 
 
@@ -129,7 +122,7 @@ def _logarithm(base: float, x: Tensor) -> Tensor:
     """A power of the base gives a whole number, which `floor` and `ceil` rely on."""
     if x.is_complex():
         return NotImplemented
-    rough = _floats(x).log() / math.log(base)
+    rough = as_floats(x).log() / math.log(base)
     whole = rough.round()
     return torch.where(base**whole == x, whole, rough)
 
@@ -138,66 +131,12 @@ rule("log2")(partial(_logarithm, 2.0))
 rule("log10")(partial(_logarithm, 10.0))
 
 
-def _erfcx_tail(x: Tensor) -> Tensor:
-    """Laplace's continued fraction for `exp(x * x) * erfc(x)`."""
-    fraction = x
-    for term in range(_ERFC_TERMS // (1 if x.dtype is torch.float64 else 4), 0, -1):
-        fraction = x + term / 2 / fraction
-    return (fraction * math.sqrt(math.pi)).reciprocal()
-
-
-@rule("erfc")
-def _erfc(x: Tensor) -> Tensor:
-    """`1 - erf` gives 0 in the tail."""
-    x = _floats(x)
-    return torch.where(x > _ERFC_TAIL, (-x * x).exp() * _erfcx_tail(x), 1 - x.erf())
-
-
-@rule("special_erfcx")
-def _erfcx(x: Tensor) -> Tensor:
-    x = _floats(x)
-    return torch.where(x > _ERFC_TAIL, _erfcx_tail(x), (x * x).exp() * (1 - x.erf()))
-
-
-@rule("special_log_ndtr")
-def _log_ndtr(x: Tensor) -> Tensor:
-    z = _floats(x) * math.sqrt(0.5)
-    return torch.where(z < 0, (_erfcx(-z) / 2).log() - z * z, (_erfc(z) / -2).log1p())
-
-
 @rule("logit")
 def _logit(x: Tensor, eps: float | None = None) -> Tensor:
-    x = _floats(x)
+    x = as_floats(x)
     if eps is not None and eps >= 0:
         x = torch.where(x < eps, eps, x.masked_fill(x > 1 - eps, 1 - eps))
     return (x / (1 - x)).log()
-
-
-@rule("lgamma")
-def _lgamma(given: Tensor) -> Tensor:
-    """Stirling's series, further up where it converges. Euler's reflection serves x < 0."""
-    x = given.double()
-    steps = x.abs()[..., None] + torch.arange(_GAMMA_SHIFT)
-    z = x.abs() + _GAMMA_SHIFT
-    series = (1 / 12 - (1 / 360 - (1 / 1260 - 1 / 1680 / z**2) / z**2) / z**2) / z
-    value = (z - 0.5) * z.log() - z + math.log(2 * math.pi) / 2 + series - steps.log().sum(-1)
-    reflected = (math.pi / (x * (math.pi * (x - x.round())).sin()).abs()).log() - value
-    value = torch.where(x < 0, reflected, value).masked_fill((x == 1) | (x == 2), 0)
-    return value.masked_fill(x.isinf(), math.inf).to(_floats(given).dtype)
-
-
-@rule("digamma")
-def _digamma(given: Tensor) -> Tensor:
-    """The slope of each part of `_lgamma`."""
-    x = given.double()
-    start = torch.where(x < 0, 1 - x, x)
-    steps, z = start[..., None] + torch.arange(_GAMMA_SHIFT), start + _GAMMA_SHIFT
-    series = (1 / 12 - (1 / 120 - (1 / 252 - 1 / 240 / z**2) / z**2) / z**2) / z**2
-    value = z.log() - 0.5 / z - series - steps.reciprocal().sum(-1)
-    angle = math.pi * (x - x.round())
-    reflected = (value - math.pi * angle.cos() / angle.sin()).masked_fill(angle == 0, math.nan)
-    value = torch.where(x == 0, -x.reciprocal(), torch.where(x < 0, reflected, value))
-    return value.to(_floats(given).dtype)
 
 
 @rule("elu")

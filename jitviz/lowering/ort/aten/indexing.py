@@ -44,6 +44,30 @@ def _unique_along(x: Tensor, dim: int, *_: Any) -> Any:
     return torch.ops.aten.unique_dim.default(x, dim, True, True, True)
 
 
+@rule("unique_consecutive")
+def _unique_runs(
+    x: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    if dim is not None or not x.numel() or not x.dim():
+        return NotImplemented
+    flat, steps = x.flatten(), torch.arange(x.numel())
+    is_first = (flat != flat.roll(1)) | (steps == 0)
+    starts = is_first.nonzero().flatten()
+    ends = ((flat != flat.roll(-1)) | (steps == len(flat) - 1)).nonzero().flatten()
+    torch._check(starts.shape[0] == ends.shape[0])
+    inverse = (is_first.cumsum(0) - 1).view(x.shape) if return_inverse else steps[:0]
+    return flat.index_select(0, starts), inverse, ends - starts + 1 if return_counts else steps[:0]
+
+
+@rule("bincount")
+def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    if weights is None:
+        return NotImplemented
+    weights = weights if weights.dtype is torch.float32 else weights.double()
+    bins = torch.zeros_like(x.bincount(minlength=minlength), dtype=weights.dtype)
+    return bins.scatter_add(0, x.long(), weights)
+
+
 def _with_an_axis(x: Tensor) -> Tensor:
     return x if x.dim() else x[None]
 

@@ -65,6 +65,10 @@ def is_integral(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex())
 
 
+def as_floats(x: Tensor) -> Tensor:
+    return x.float() if is_integral(x) else x
+
+
 def promoted(a: Any, b: Any, *, to_float: bool = False) -> tuple[Tensor, Tensor]:
     """Two tensors or numbers, as tensors of the dtype in which an op would combine them."""
     dtype = torch.result_type(a, b)
