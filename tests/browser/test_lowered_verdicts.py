@@ -45,7 +45,7 @@ def test_a_fit_mends_every_sample_and_the_view_says_which_is_in_use(notebook):
 
     button(view, "Fit to").click()
     expect(button(view, "After")).to_have_attribute("aria-pressed", "true")
-    expect(verdict).to_contain_text("on the worst of all 2 samples")
+    expect(verdict).to_contain_text("worst of 2 samples")
     code = view.locator(".jv-python code").inner_text()
     assert notebook.evaluate(f"error_of({code})") <= 0.01
 
@@ -102,3 +102,17 @@ def test_a_value_that_was_fused_away_claims_no_error(notebook):
     row(view, product).click()
     expect(values).to_contain_text("Fused away")
     expect(values).not_to_contain_text("off by")
+
+
+def test_a_kernel_that_fails_shows_its_line(notebook):
+    view = notebook.run(
+        "def look_up(table, ids):\n"
+        "    doubled = table * 2\n"
+        "    return doubled[ids]\n"
+        "low = jv.lower(jv.trace(look_up, (np.ones(3), np.array([1]))))\n"
+        "low.debug(np.ones(3), np.array([9]))"
+    )
+    button(view, "Resume").click()
+    expect(view.get_by_role("alert").locator("summary")).to_contain_text("doubled[ids]  <--- HERE")
+    expect(view.get_by_role("status")).to_contain_text("Failed in")
+    expect_lines(view, [3])

@@ -68,3 +68,10 @@ export function listing(lines: [number, string][], options: ListingOptions): HTM
   if (first) shown.observe(element);
   return element;
 }
+
+/** Goes beside a library's listing: the user's own line, which led there. */
+export function yourLine(place: string, text: string, onclick: () => void): HTMLElement {
+  addStyle(css);
+  const label = h("span.jv-muted.jv-clip", `Your line, ${place}`);
+  return h("button.jv-your-line", { onclick, title: text }, label, h("span.jv-mono.jv-clip", text));
+}

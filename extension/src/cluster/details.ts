@@ -1,7 +1,7 @@
 /** One call, decoded; and for a failed one, its error and the line to blame. */
 import { type Child, fill, h } from "../base/dom";
 import { formatBytes, formatTime } from "../base/format";
-import { listing } from "../base/listing";
+import { listing, yourLine } from "../base/listing";
 import type { Host } from "../base/view";
 import { type Call, hostOf, type Place, TONES } from "./data";
 
@@ -46,12 +46,7 @@ function ownLine({ blame, site }: Call, show: (place: Place) => void): Child {
   const place = blame[0].own === false && (blame.find(({ own }) => own) ?? site);
   if (!place) return null;
   const text = place.lines.find(([line]) => line === place.line)?.[1].trim();
-  return h(
-    "button.jv-own-line",
-    { onclick: () => show(place), title: text },
-    h("span.jv-muted", `Your line, ${nameOf(place)}`),
-    h("span.jv-mono.jv-clip", text),
-  );
+  return yourLine(nameOf(place), text ?? "", () => show(place));
 }
 
 function blame(call: Call, host: Host): Child {

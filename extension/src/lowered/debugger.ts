@@ -4,6 +4,7 @@ import type { Context } from "./context";
 import type { DebuggerState } from "./data";
 import { Focus, type Kernel } from "./lowering";
 import { TOLERANCE } from "./measures";
+import { sampleText } from "./samples";
 
 const MOVES = [
   ["resume", "Resume", "Run to the next breakpoint", "M4.5 3v10l8-5Z"],
@@ -96,7 +97,7 @@ export class DebuggerBar {
   private sample({ sample }: DebuggerState): string {
     const count = this.context.verdict.samples?.count ?? 0;
     if (!sample || (count < 2 && sample.number !== null)) return "";
-    return sample.number === null ? " on an earlier sample" : ` on sample ${sample.number}`;
+    return ` on ${sampleText(sample)}`;
   }
 
   private describe(at: DebuggerState): Child {

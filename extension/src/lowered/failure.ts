@@ -1,13 +1,14 @@
-/** Why a request failed, in one line that opens to the whole error. */
+/** Why a request failed, and on which line. The whole error is folded below. */
 import { fill, h } from "../base/dom";
 
 export class Failure {
   readonly element = h("div.jv-notice.jv-bad.jv-failure", { role: "alert", hidden: true });
 
-  /** The panes below show the line of a kernel that failed, so its traceback starts folded. */
   show(message: string): void {
     const [first, ...rest] = message.trim().split("\n");
-    const whole = h("details", h("summary", first), h("pre.jv-mono", rest.join("\n").trim()));
+    const blamed = rest.find((line) => line.endsWith("<--- HERE"));
+    const gist = [first, blamed && h("div.jv-mono", blamed.trim())];
+    const whole = h("details", h("summary", gist), h("div.jv-mono", rest.join("\n").trim()));
     const dismiss = h("button.jv-link", { onclick: () => this.hide() }, "Dismiss");
     fill(this.element, rest.length ? whole : h("span", first), dismiss);
     this.element.hidden = false;

@@ -33,9 +33,11 @@ export class Inspector {
     const many = isKernel ? kernels[0].name : plural(handles.length, "handle");
     fill(
       this.head,
-      h("b.jv-clip", { title: leading.op }, handles.length > 1 ? many : leading.name),
-      handles.length === 1 && h("span.jv-muted", `handle ${leading.id}`),
-      h("span.jv-spacer"),
+      h(
+        "div.jv-chosen-name",
+        h("b.jv-clip", { title: leading.op }, handles.length > 1 ? many : leading.name),
+        handles.length === 1 && h("span.jv-muted", `handle ${leading.id}`),
+      ),
       this.keepButton(),
     );
     const { scrollTop } = this.body;

@@ -36,7 +36,7 @@ function errorAxis(kernels: Kernel[]): Axis {
   // The few kernels that are all but exact would squash the rest against the top.
   const least = Math.floor((logs[Math.floor(logs.length / 10)] ?? 0) - 0.3);
   const bottom = Math.min(Math.max(least, top - MOST_DECADES), top - 1);
-  const ceiling = errors.includes(Infinity) ? TOP + 11 : TOP;
+  const ceiling = errors.includes(Infinity) ? TOP + 13 : TOP;
   const y = (error: number) =>
     error === Infinity
       ? TOP
@@ -66,7 +66,7 @@ export class Plot {
   readonly element = h(
     "section.jv-plot",
     { "aria-label": "Running order" },
-    h("div.jv-column-head", this.title, this.legend, h("span.jv-spacer"), this.readout),
+    h("div.jv-column-head", this.title, this.legend, this.readout),
     this.canvas,
   );
   private axis: Axis | null = null;

@@ -1,21 +1,19 @@
 /** The choice of sample, and words for which samples a number is of. */
 import { fill, h } from "../base/dom";
+import { plural } from "../base/format";
 import type { Context } from "./context";
 import { errorOf, type Group, type Output, type Samples } from "./data";
 import { formatError } from "./measures";
 
 const [ALL, SOME, FORGET] = ["all", "some", "forget"];
 
-/** `sample 3`, `all 20 samples`, `2 of 20 samples` */
-export function groupText({ count, number }: Group, total: number): string {
-  if (number !== null) return `sample ${number}`;
-  const [some, all] = [count, total].map((each) => each.toLocaleString("en"));
-  if (count === 1 && total <= 1) return "an earlier sample";
-  return count > total
-    ? `${some} samples`
-    : count < total
-      ? `${some} of ${all} samples`
-      : `all ${all} samples`;
+export function sampleText({ number }: Group): string {
+  return number === null ? "an earlier sample" : `sample ${number}`;
+}
+
+/** Those that a fit would use: `all 20 samples`, `2 of 20 samples` */
+export function measuredText({ measured, count }: Samples): string {
+  return `${measured < count ? `${measured.toLocaleString("en")} of` : "all"} ${plural(count, "sample")}`;
 }
 
 export function outputText([sent]: Output): string {
@@ -54,13 +52,14 @@ export class SampleMenu {
     this.list(verdict.samples);
   }
 
-  private list({ listed, count, measured, inUse }: Samples): void {
+  private list(samples: Samples): void {
+    const { listed, count, measured, inUse } = samples;
     const option = (value: string, text: string) => h("option", { value }, capitalised(text));
     const alone = listed.find(({ number }) => number === inUse.number);
     const isSome = !alone && inUse.count < measured;
     fill(
       this.element,
-      measured > 1 && option(ALL, groupText({ count: measured, number: null }, count)),
+      measured > 1 && option(ALL, measuredText(samples)),
       isSome && option(SOME, `the last ${inUse.count.toLocaleString("en")} samples`),
       listed.map(({ key, number, output }) =>
         option(key, `sample ${number}${key === alone?.key ? "" : `: ${outputText(output)}`}`),

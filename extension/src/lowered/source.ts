@@ -1,7 +1,8 @@
 /** The source, with the selection's lines marked and a gutter for breakpoints. */
 import { fill, h, scrollWithin } from "../base/dom";
-import { listing } from "../base/listing";
+import { listing, yourLine } from "../base/listing";
 import type { Frame } from "../graph/data";
+import { onBrowse } from "./browsing";
 import type { Context } from "./context";
 import { Focus, type Handle, kernelsOf, type Lowering, timeOf } from "./lowering";
 import { mainKernels } from "./measures";
@@ -22,23 +23,28 @@ export class SourceColumn {
   private open = h("button.jv-link", { onclick: () => this.goToSource() }, "Go to source");
   private text = h("div.jv-column-body");
   private stack = h("div.jv-callers", { "aria-label": "Call stack" });
+  private depth = h("summary");
+  private calls = h("details.jv-call-stack", { hidden: true }, this.depth, this.stack);
+  private own = h("div");
   readonly element = h(
     "section.jv-column.jv-source-column",
     { "aria-label": "Source" },
     h("div.jv-column-head", h("b", "Source"), this.files, h("span.jv-spacer"), this.open),
+    this.own,
     this.text,
-    this.stack,
+    this.calls,
   );
   private lines: Line[] = [];
   private shown: { lowering: Lowering; file: number } | null = null;
   private place = { file: -1, line: 0 };
   /** A selection made by a click on a line, which stays where it is. */
   private picked: Focus | null = null;
-  private isRevealed = true;
+  private isPinned = false;
   private resizes = new ResizeObserver(() => this.reveal());
 
   constructor(private context: Context) {
     this.resizes.observe(this.text);
+    onBrowse(this.text, () => (this.isPinned = false));
     this.open.hidden = !context.host.openSource;
     this.files.onchange = () => {
       const file = Number(this.files.value);
@@ -62,16 +68,25 @@ export class SourceColumn {
 
   showFocus(): void {
     const { focus, lowering } = this.context;
-    const frames = focus.leading?.frames.slice(0, MOST_FRAMES) ?? [];
+    const { graph } = lowering;
+    const all = focus.leading?.frames ?? [];
+    const frames = all.slice(0, MOST_FRAMES);
+    const own = all.find(({ file }) => graph.files[file].own);
+    const placeOf = (frame: Frame) => graph.placeOf(frame).replace(/.*[/\\]/, "");
+    fill(
+      this.own,
+      own && own !== all[0] && yourLine(placeOf(own), graph.textOf(own), () => this.show(own)),
+    );
     const caller = (frame: Frame) =>
       h(
         "button.jv-pair.jv-row",
         { onclick: () => this.show(frame), title: `in ${frame.function}` },
-        h("span.jv-clip", lowering.graph.textOf(frame) || frame.function),
-        h("span.jv-muted", lowering.graph.placeOf(frame).replace(/.*[/\\]/, "")),
+        h("span.jv-clip", graph.textOf(frame) || frame.function),
+        h("span.jv-muted", placeOf(frame)),
       );
     fill(this.stack, frames.map(caller));
-    this.stack.hidden = frames.length < 2;
+    fill(this.depth, `Call stack, ${all.length} deep`);
+    this.calls.hidden = frames.length < 2;
     if (focus !== this.picked && frames.length) this.show(frames[0]);
   }
 
@@ -114,16 +129,15 @@ export class SourceColumn {
     this.files.value = String(file);
     if (this.shown?.lowering !== lowering || this.shown.file !== file) this.list(file);
     this.shown = { lowering, file };
-    this.isRevealed = false;
+    this.isPinned = true;
     this.reveal();
     this.draw();
   }
 
-  /** It waits until the listing is on the page. */
+  /** Until the user takes over, the line stays in sight as the page settles. */
   private reveal(): void {
     const row = this.text.querySelector(`[data-line="${this.place.line}"]`);
-    if (this.isRevealed || !row?.parentElement?.clientHeight) return;
-    this.isRevealed = true;
+    if (!this.isPinned || !row?.parentElement?.clientHeight) return;
     const [outer, inner] = [row.parentElement, row].map((box) => box.getBoundingClientRect());
     const isNearEdge = inner.top < outer.top + CONTEXT || inner.bottom > outer.bottom - CONTEXT;
     if (isNearEdge) scrollWithin(row.parentElement, row, true);

@@ -1,13 +1,14 @@
 /** The handle table. Only the rows in sight are on the page. */
 import { type Child, fill, h, icon } from "../base/dom";
 import { formatTime } from "../base/format";
+import { onBrowse } from "./browsing";
 import type { Context } from "./context";
 import { Focus, type Handle, type Lowering, timeOf } from "./lowering";
 import { formatError, precisionColour } from "./measures";
 
 const ROW_HEIGHT = 22;
 const SPARE_ROWS = 4;
-const NARROW = 620;
+const NARROW = 660;
 
 interface Column {
   title: string;
@@ -26,7 +27,7 @@ function errorColumn(title: string, key: "own" | "error", hint: string): Column 
   return {
     title,
     hint,
-    width: key === "own" ? "68px" : "56px",
+    width: key === "own" ? "72px" : "62px",
     isMeasure: true,
     key: ({ accuracy }) => Math.min(accuracy?.[key] ?? -1, Number.MAX_VALUE),
     cell: ({ accuracy }, { scale }) =>
@@ -42,7 +43,7 @@ function errorColumn(title: string, key: "own" | "error", hint: string): Column 
 }
 
 const COLUMNS: Column[] = [
-  { title: "Handle", width: "52px", key: ({ id }) => id },
+  { title: "Handle", width: "56px", key: ({ id }) => id },
   { title: "Op", width: "minmax(60px, 0.9fr)", key: ({ name }) => name },
   {
     title: "Scope",
@@ -82,7 +83,7 @@ const COLUMNS: Column[] = [
   {
     title: "Time",
     hint: "Of its kernels, which fused handles share",
-    width: "60px",
+    width: "56px",
     isMeasure: true,
     key: ({ kernels }) => timeOf(kernels) ?? -1,
     cell: ({ kernels }) => [timeOf(kernels) ?? []].flat().map(formatTime),
@@ -114,7 +115,7 @@ export class HandleTable {
       h("b", "Handles"),
       this.count,
       h("span.jv-spacer"),
-      h("label.jv-check", this.everything, "Folded and removed too"),
+      h("label.jv-check", { title: "Folded and removed handles too" }, this.everything, "Show all"),
       h("label.jv-field.jv-filter", icon("search"), this.filter),
     ),
     this.scroller,
@@ -125,14 +126,17 @@ export class HandleTable {
   private rows = new Map<number, HTMLElement>();
   private anchor: Handle | undefined;
   private picked: Focus | null = null;
-  private awaited: Handle | undefined;
+  /** Until the user takes over, it stays in sight as the page settles. */
+  private pinned: Handle | undefined;
   private resizes = new ResizeObserver(() => this.columns.length && this.draw());
 
   constructor(private context: Context) {
     this.resizes.observe(this.scroller);
     this.scroller.onscroll = () => this.drawRows();
     this.scroller.onkeydown = (event) => this.onKey(event);
+    onBrowse(this.element, () => (this.pinned = undefined));
     this.filter.oninput = () => {
+      this.pinned = undefined;
       this.scroller.scrollTop = 0;
       this.draw();
     };
@@ -141,7 +145,7 @@ export class HandleTable {
 
   showFocus(): void {
     const { focus } = this.context;
-    if (focus !== this.picked) this.anchor = this.awaited = focus.leading;
+    if (focus !== this.picked) this.anchor = this.pinned = focus.leading;
   }
 
   draw(): void {
@@ -175,6 +179,7 @@ export class HandleTable {
       this.drawHeader();
     }
     this.sheet.style.height = `${this.listed.length * ROW_HEIGHT}px`;
+    if (this.pinned && this.scroller.clientHeight) this.reveal(this.pinned, true);
     this.drawRows();
   }
 
@@ -207,10 +212,6 @@ export class HandleTable {
   private drawRows(): void {
     const { scroller, listed } = this;
     if (!this.columns.length) return;
-    if (this.awaited && scroller.clientHeight) {
-      this.reveal(this.awaited, true);
-      this.awaited = undefined;
-    }
     const first = Math.max(Math.floor(scroller.scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
     const count = Math.ceil(scroller.clientHeight / ROW_HEIGHT) + 2 * SPARE_ROWS;
     const stale = this.rows;
@@ -261,6 +262,8 @@ export class HandleTable {
     if (top < 0 || (top >= scroller.scrollTop && top <= scroller.scrollTop + room)) return;
     const above = centre ? Math.floor(room / 2 / ROW_HEIGHT) * ROW_HEIGHT : room;
     scroller.scrollTop = !centre && top < scroller.scrollTop ? top : top - above;
+    // The browser's own event comes a frame later, by when a host may have moved the list.
+    scroller.dispatchEvent(new Event("scroll"));
   }
 
   private onClick(handle: Handle, { shiftKey, ctrlKey, metaKey }: MouseEvent): void {

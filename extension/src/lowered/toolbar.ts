@@ -4,7 +4,7 @@ import { plural } from "../base/format";
 import type { Context } from "./context";
 import { toleranceField } from "./debugger";
 import { type Measure, MEASURES } from "./measures";
-import { groupText, SampleMenu } from "./samples";
+import { measuredText, SampleMenu } from "./samples";
 
 const FIT = "Find a few handles to keep in fp32";
 
@@ -15,7 +15,7 @@ export interface ToolbarOptions {
 
 export class Toolbar {
   private title = h("span.jv-title");
-  private about = h("span.jv-muted.jv-clip");
+  private about = h("span.jv-muted");
   private methods = h("select.jv-field", { "aria-label": "Method", title: "Method" });
   private samples: SampleMenu;
   private activity = h("span.jv-badge.jv-live.jv-activity");
@@ -53,8 +53,8 @@ export class Toolbar {
     this.element = h(
       "div.jv-toolbar",
       [this.title, this.about, methods, this.activity, h("span.jv-spacer")],
-      [this.samples.element, this.actions, colour],
-      iconButton("expand", "Full screen", options.onFullScreen),
+      [this.samples.element, this.actions],
+      h("span.jv-actions", colour, iconButton("expand", "Full screen", options.onFullScreen)),
     );
   }
 
@@ -80,10 +80,8 @@ export class Toolbar {
     }
     this.colour.value = scale.measure;
     this.samples.draw();
-    const { measured = 0, count = 0 } = verdict.samples ?? {};
-    const fitted =
-      measured > 1 ? `, for ${groupText({ count: measured, number: null }, count)}` : "";
-    this.fit.title = FIT + fitted;
+    const { samples } = verdict;
+    this.fit.title = samples && samples.count > 1 ? `${FIT}, for ${measuredText(samples)}` : FIT;
     this.actions.hidden = !canRun;
     for (const button of [this.compare, this.profile, this.fit]) button.disabled = !!activity;
     this.fitting.hidden = structure.precision === "fp32";

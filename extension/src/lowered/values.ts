@@ -53,7 +53,7 @@ function table({ source, lowered, worst, error, isWorkedOut }: Values): HTMLElem
       error !== 0 &&
       h(
         "tr",
-        h("th.jv-clip", `Worst, [${worst.index.join(", ")}]`),
+        h("th", `Worst, [${worst.index.join(", ")}]`),
         h("td", worst.lowered),
         h("td", worst.source),
       ),

@@ -5,7 +5,7 @@ import type { Context } from "./context";
 import { type Choice, errorOf, type MethodVerdict, type Output } from "./data";
 import { Focus, type Kernel } from "./lowering";
 import { formatError, TOLERANCE, toneOf } from "./measures";
-import { groupText, outputText } from "./samples";
+import { outputText, sampleText } from "./samples";
 
 const TRIALS = { width: 120, height: 20, decades: 4 };
 const COPIED_MS = 1500;
@@ -15,6 +15,10 @@ function outputBadge(output: Output): Child {
   if (sent === undefined) return null;
   const look = { class: toneOf(errorOf(sent)), title: "The relative error of the worst output" };
   return h("span.jv-badge.jv-output", look, `Output ${outputText(output)}`);
+}
+
+function spaced(part: Child): Child {
+  return Array.isArray(part) ? part.map(spaced) : part && [part, " "];
 }
 
 function worstSample({ samples }: MethodVerdict) {
@@ -60,7 +64,7 @@ export class VerdictBar {
     else if (variant?.shown) parts = [badge, this.change(variant)];
     else if (fit) parts = [badge, this.fitted(fit)];
     else parts = [badge, this.finding()];
-    fill(this.words, parts, !running && [this.worseSample(), this.worseMethods()]);
+    fill(this.words, spaced([parts, !running && [this.worseSample(), this.worseMethods()]]));
     fill(this.changes, this.switcher());
     this.sentence.hidden = !this.sentence.textContent;
     this.python.hidden = !choice;
@@ -71,8 +75,10 @@ export class VerdictBar {
     const { samples, output } = this.context.verdict;
     if (!samples || !output.length || (samples.count < 2 && samples.judged.number !== null))
       return null;
-    const lead = samples.judged.count > 1 ? "on the worst of" : "on";
-    return h("span.jv-muted", `${lead} ${groupText(samples.judged, samples.count)}`);
+    const { judged, count } = samples;
+    const among = count > judged.count ? `, out of ${count.toLocaleString("en")}` : "";
+    const worst = `worst of ${plural(judged.count, "sample")}${among}`;
+    return h("span.jv-muted", `(${judged.count > 1 ? worst : `on ${sampleText(judged)}`})`);
   }
 
   /** A good badge must not hide a fault that is known elsewhere. */

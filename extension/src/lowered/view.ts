@@ -3,6 +3,7 @@ import { addStyle, fill, h } from "../base/dom";
 import { plural } from "../base/format";
 import type { Host, View } from "../base/view";
 import traceCss from "../trace/trace.css";
+import { Columns } from "./columns";
 import type { Context } from "./context";
 import type { DebuggerState, LoweredData, MethodVerdict, State, Structure, Target } from "./data";
 import { DebuggerBar, kernelAt } from "./debugger";
@@ -40,6 +41,7 @@ export class LoweredView implements View<LoweredData>, Context {
   private source: SourceColumn;
   private traced = new TracedColumn(this);
   private lowered = new LoweredColumn(this);
+  private columns: Columns;
   private plot = new Plot(this);
   private table = new HandleTable(this);
   private inspector = new Inspector(this);
@@ -62,6 +64,11 @@ export class LoweredView implements View<LoweredData>, Context {
     addStyle(traceCss);
     addStyle(css);
     this.source = new SourceColumn(this);
+    this.columns = new Columns([
+      ["Source", this.source.element],
+      ["Traced", this.traced.element],
+      ["Lowered", this.lowered.element],
+    ]);
     this.toolbar = new Toolbar(this, {
       onMeasure: (measure) => {
         this.measure = measure;
@@ -79,7 +86,7 @@ export class LoweredView implements View<LoweredData>, Context {
         this.debuggerBar.element,
         this.failure.element,
       ],
-      h("div.jv-columns", this.source.element, this.traced.element, this.lowered.element),
+      this.columns.element,
       h(
         "div.jv-lower-half",
         h("div.jv-measured", this.plot.element, this.table.element),
@@ -142,7 +149,8 @@ export class LoweredView implements View<LoweredData>, Context {
     this.followMeasure(before);
     const wasMeasuring = before?.running && before.running !== "profile";
     const ended = !state.running && (wasMeasuring || differ(state.rows, before?.rows));
-    if (hasMoved && state.debugger && this.isFollowing) this.follow(state.debugger);
+    if (hasMoved && state.debugger && (this.isFollowing || state.debugger.reason === "error"))
+      this.follow(state.debugger);
     else if (hasMoved && state.debugger && !this.selection.length)
       this.show(this.stop(state.debugger));
     else if (!this.selection.length && (ended || !before || (isOpened && !structure)))
@@ -246,6 +254,7 @@ export class LoweredView implements View<LoweredData>, Context {
     this.scale = new Scale(this.lowering, "kind");
     this.focus = new Focus(this.lowering.find(this.focus.ids));
     this.source.load();
+    this.columns.load();
     this.toolbar.load(index);
   }
 
