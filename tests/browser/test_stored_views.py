@@ -15,6 +15,7 @@ SHOWN = {
     "stored-1-diff": ["sin", "cos", "added"],
     "stored-1-module": ["Net", "forward", "matmul"],
     "stored-1-lowered": ["first comes from", "square", "fp16", "self.weight"],
+    "stored-1-lowered-2": ["worst of 2 samples", "first comes from", "All 2 samples"],
     "stored-1-trie": ["3 steps", "numpy.tanh", "fork"],
     "stored-1-cluster": ["numpy.add", "done"],
 }

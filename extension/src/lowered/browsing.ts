@@ -1,6 +1,6 @@
-/** Hears of the user's own moves in a list. A `scroll` event may as well be the host's doing. */
-export function onBrowse(list: HTMLElement, listener: () => void): void {
+/** Hears of the user's own moves in a pane. A `scroll` event may as well be the host's doing. */
+export function onBrowse(pane: HTMLElement, listener: () => void): void {
   for (const type of ["wheel", "pointerdown", "keydown"]) {
-    list.addEventListener(type, listener, { passive: true });
+    pane.addEventListener(type, listener, { passive: true, capture: true });
   }
 }

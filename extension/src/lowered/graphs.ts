@@ -2,6 +2,7 @@
 import { h } from "../base/dom";
 import type { Item } from "../graph/item";
 import { GraphPane, type GraphUpdate } from "../graph/pane";
+import { onBrowse } from "./browsing";
 import type { Context } from "./context";
 import { Focus, type Handle, type Kernel, kernelsOf, timeOf } from "./lowering";
 import { mainKernels } from "./measures";
@@ -14,7 +15,8 @@ abstract class GraphColumn {
 
   readonly element: HTMLElement;
   private picked: Focus | null = null;
-  private isCentred = true;
+  /** Until the user takes over, the selection stays in the middle as the pane is resized. */
+  private isPinned = false;
   private resizes = new ResizeObserver(() => this.centre());
   private marks = new Map<string, Set<number>>();
 
@@ -25,6 +27,7 @@ abstract class GraphColumn {
     const head = h("div.jv-column-head", h("b", title), this.pane.breadcrumbs.element);
     this.resizes.observe(this.pane.element);
     this.element = h("section.jv-column", { "aria-label": title }, head, this.pane.element);
+    onBrowse(this.element, () => (this.isPinned = false));
   }
 
   protected abstract focusOn(nodes: number[]): Focus;
@@ -46,7 +49,7 @@ abstract class GraphColumn {
     const { focus } = this.context;
     if (focus === this.picked) return;
     this.pane.select(this.nodesOf(focus));
-    this.isCentred = false;
+    this.isPinned = true;
     this.centre();
   }
 
@@ -77,8 +80,7 @@ abstract class GraphColumn {
   /** The panes are small, so a selection at the edge of one would show no neighbours. */
   private centre(): void {
     const { camera, scene, outline, selection, current, element } = this.pane;
-    if (this.isCentred || !element.clientWidth) return;
-    this.isCentred = true;
+    if (!this.isPinned || !element.clientWidth) return;
     const items = current ? [current] : selection.flatMap((node) => outline.itemOf(node) ?? []);
     const shapes = items.flatMap(({ key }) => scene.shapes.get(key) ?? []);
     if (!shapes.length || camera.shows(scene)) return;

@@ -8,7 +8,7 @@ import { formatError, precisionColour } from "./measures";
 
 const ROW_HEIGHT = 22;
 const SPARE_ROWS = 4;
-const NARROW = 660;
+const [NARROW, WIDE] = [380, 660];
 
 interface Column {
   title: string;
@@ -19,8 +19,8 @@ interface Column {
   key(handle: Handle, lowering: Lowering): string | number;
   cell?(handle: Handle, context: Context): Child;
   isShown?(lowering: Lowering): boolean;
-  /** It gives way in a narrow table. */
-  isSpare?: boolean;
+  /** It gives way in a table narrower than this. */
+  leastWidth?: number;
 }
 
 function errorColumn(title: string, key: "own" | "error", hint: string): Column {
@@ -47,6 +47,7 @@ const COLUMNS: Column[] = [
   { title: "Op", width: "minmax(60px, 0.9fr)", key: ({ name }) => name },
   {
     title: "Scope",
+    leastWidth: NARROW,
     width: "minmax(60px, 2.2fr)",
     key: ({ scope }) => scope,
     cell: ({ scope }) => h("span.jv-tail", h("bdi", scope)),
@@ -54,7 +55,7 @@ const COLUMNS: Column[] = [
   },
   {
     title: "Line",
-    isSpare: true,
+    leastWidth: WIDE,
     width: "minmax(40px, 1.25fr)",
     key: (handle, lowering) => lowering.placeOf(handle),
     cell: (handle, { lowering }) => h("span.jv-tail", h("bdi", lowering.placeOf(handle))),
@@ -62,7 +63,7 @@ const COLUMNS: Column[] = [
   },
   {
     title: "Kernel",
-    isSpare: true,
+    leastWidth: WIDE,
     width: "minmax(70px, 1.25fr)",
     key: ({ kernels, fate }) => kernels[0]?.name ?? fate,
     cell: ({ kernels: [first, ...more], fate }) =>
@@ -72,7 +73,7 @@ const COLUMNS: Column[] = [
   },
   {
     title: "Precision",
-    isSpare: true,
+    leastWidth: WIDE,
     width: "60px",
     key: ({ kernels }) => kernels[0]?.precision ?? "",
     cell: ({ kernels: [first] }) => first && precisionLabel(first.precision),
@@ -170,9 +171,9 @@ export class HandleTable {
       .map(({ handle }) => handle);
     const total = lowering.handles.size.toLocaleString("en");
     fill(this.count, `${this.listed.length.toLocaleString("en")} of ${total}`);
-    const isNarrow = this.scroller.offsetWidth < NARROW;
     const columns = COLUMNS.filter(
-      ({ isShown, isSpare }) => !(isSpare && isNarrow) && (isShown?.(lowering) ?? true),
+      ({ isShown, leastWidth = 0 }) =>
+        this.scroller.offsetWidth >= leastWidth && (isShown?.(lowering) ?? true),
     );
     if (columns.length !== this.columns.length || columns.some((c, at) => c !== this.columns[at])) {
       this.columns = columns;
