@@ -57,7 +57,7 @@ class LiveView(anywidget.AnyWidget):
         self._cursor: Any = None
         self._version: object = None
         self._sequence = 0
-        self._cells: dict[str, object] = {}  # the run of each cell that made or shows this view
+        self._cells: dict[object, object] = {}  # the run of each cell that made or shows this view
         self._output: tuple[object, Data] | None = None  # the feed's state, and its static output
         self._published: object = None  # the feed's state when its outputs were last written
         super().__init__(_esm=front_end("loader.js"), _kind=feed.kind, _bundle=_Bundle.reference())

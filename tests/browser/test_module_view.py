@@ -70,3 +70,15 @@ def test_a_plain_objects_names_stay_text_offline(show_offline):
     view = show_offline(jv.trace_module(Plain(), {"forward": np.ones(3)}))
     expect(view.get_by_role("tree", name="Hierarchy")).to_contain_text("tables['<b>bold</b>']")
     expect(view.locator(".jv-method-graph")).to_contain_text("multiply")
+
+
+def test_a_narrow_view_gives_the_graph_its_whole_width(show_offline, page):
+    page.set_viewport_size({"width": 500, "height": 700})
+    view = show_offline(jv.trace_module(Looping(), {"forward": torch.ones(2)}))
+    tree = view.get_by_role("tree", name="Hierarchy")
+    expect(view.get_by_role("tab", name="forward")).to_be_visible()
+    expect(tree).to_be_hidden()
+    assert view.locator(".jv-viewport").bounding_box()["width"] > 450
+
+    view.get_by_role("button", name="Hierarchy").click()
+    expect(tree).to_contain_text("spare")

@@ -89,6 +89,16 @@ def test_a_threads_cache_follows_later_cells_and_lists_all_its_ops(notebook):
     expect(view.locator(".jv-trie-ops td.jv-mono")).to_have_count(250)
 
 
+def test_a_narrow_view_cuts_no_counter(show_offline, page):
+    with jv.watch() as w:
+        for _ in w.each(range(1200)):
+            -jv.lazy.array(1.0)
+    page.set_viewport_size({"width": 360, "height": 600})
+    view = show_offline(w)
+    for counter in ("steps", "hits", "misses", "nodes"):
+        expect(view.locator(f"[data-counter={counter}]")).to_be_in_viewport(ratio=1)
+
+
 def test_choosing_a_step_lights_its_path(show_offline):
     x = jv.lazy.array([1.0])
     with jv.watch() as w:

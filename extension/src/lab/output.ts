@@ -49,15 +49,19 @@ export class OutputView extends Panel implements IRenderMime.IRenderer {
     this.model = model;
     const id = model.trusted ? widgetIdOf(model) : undefined;
     if (id && id === this.live?.id) return;
-    if (id && this.notebook.sessionContext.session?.kernel?.hasComm(id)) {
-      return this.showWidget(id, model);
-    }
+    const kernel = this.notebook.sessionContext.session?.kernel;
+    if (id && kernel?.hasComm(id)) return this.showWidget(id, model);
+    // A page that was reloaded hears nothing of the kernel's state until the cell has ended.
+    const advice =
+      id && kernel?.status === "unknown"
+        ? "The kernel has yet to answer: a cell may still be running."
+        : "Run the cell for a live view.";
+    this.caption.textContent = `As saved in the notebook. ${advice}`;
     if (id) this.timer = setTimeout(() => void this.renderModel(model), RECHECK_MS);
     const stored = model.data[STORED_MIME] as unknown as Stored;
     if (this.shown === (stored?.data ?? "")) return;
     this.dropWidget();
     this.shown = stored?.data ?? "";
-    this.caption.textContent = "As saved in the notebook. Run the cell for a live view.";
     this.savedHolder.show();
     return this.saved.show(stored);
   }

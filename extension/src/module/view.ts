@@ -29,6 +29,11 @@ export class ModuleView implements View<ModuleData> {
   private title = h("div.jv-toolbar");
   private list = h("div.jv-methods", { role: "tablist", "aria-label": "Methods" });
   private hierarchy = new Hierarchy((row) => this.selectSubmodule(row));
+  private toggle: HTMLElement = h(
+    "button.jv-button.jv-hierarchy-toggle",
+    { "aria-expanded": "false", onclick: () => this.toggleHierarchy() },
+    "Hierarchy",
+  );
   private stage = h("div.jv-method-graphs");
   private element: HTMLElement;
 
@@ -63,6 +68,7 @@ export class ModuleView implements View<ModuleData> {
       h("span.jv-title", modules[0].type),
       h("span.jv-spacer"),
       count > 0 && h("span.jv-muted", `${formatCount(count)} parameter${count > 1 ? "s" : ""}`),
+      this.toggle,
     );
     for (const [index, { view }] of this.graphs) view.update(methods[index].trace, true);
     if (methods.length) {
@@ -89,6 +95,10 @@ export class ModuleView implements View<ModuleData> {
   dispose(): void {
     for (const { view } of this.graphs.values()) view.dispose();
     this.element.remove();
+  }
+
+  private toggleHierarchy(): void {
+    this.toggle.ariaExpanded = String(this.toggle.ariaExpanded !== "true");
   }
 
   private open(index: number): void {

@@ -182,7 +182,7 @@ export class TrieView implements View<TrieData> {
     fill(
       this.counters,
       h("span.jv-title", data.title),
-      data.live && h("span.jv-badge.jv-live", this.connected ? "running" : "kernel gone"),
+      data.live && h("span.jv-badge.jv-live", this.connected ? "running" : "was running"),
       watch && counter("steps", plural(watch.steps, "step")),
       counter("hits", plural(hits, "hit")),
       counter("misses", `${misses.toLocaleString("en")} ${misses === 1 ? "miss" : "misses"}`),

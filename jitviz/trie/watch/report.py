@@ -182,7 +182,9 @@ def fallback_finding(fallback: Fallback) -> Finding:
 
 def float_note(change: ChangingFloat) -> str:
     times = f"{change.steps:,} steps" if change.steps > 1 else f"step {change.last_step}"
-    values = f"last from {change.was:.6g} to {change.now:.6g}"
+    texts = ((f"{change.was:.{digits}g}", f"{change.now:.{digits}g}") for digits in range(6, 18))
+    was, now = next((pair for pair in texts if pair[0] != pair[1]), (change.was, change.now))
+    values = f"last from {was} to {now}"
     return f"{change.argument} changed in {times}, {values}{place_of(change.stack)}"
 
 
