@@ -31,7 +31,7 @@ RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 # Their kernels are right to 1e-6, which is every digit in the negative tail.
 APPROXIMATED = re.compile(r"gelu|silu|\.glu|tanhshrink")
 # A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
-WEIGHING = re.compile(r"conv|interpolate|upsample|grid_sample|stft|fft|margin_loss")
+WEIGHING = re.compile(r"conv|interpolate|upsample|grid_sample|stft|fft")
 SUMMING = re.compile(r"_norm|_mean|_backward|gelu")
 
 

@@ -1,4 +1,4 @@
-"""Float reductions, scans, losses and distances."""
+"""Float reductions, scans and distances."""
 
 from functools import partial
 from typing import Any
@@ -7,10 +7,7 @@ import torch
 from torch import Tensor
 
 from jitviz.lowering.ort.aten.elementwise import logaddexp
-from jitviz.lowering.ort.aten.indexing import take
 from jitviz.lowering.ort.aten.rules import Axes, axes_of, in_rows, is_integral, rule, scan
-
-_UNREDUCED, _MEAN = 0, 1
 
 rule("_is_all_true")(torch.all)
 rule("_is_any_true")(torch.any)
@@ -92,23 +89,6 @@ def _log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
 @rule("_softmax")
 def _softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
     return _log_softmax(x, dim).exp() if x.dtype is torch.float64 else NotImplemented
-
-
-@rule("nll_loss_forward", "nll_loss2d_forward")
-def _nll_loss(
-    x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignore_index: int
-) -> tuple[Tensor, Tensor]:
-    """With the total weight, by which the gradient divides. The exporter makes that up."""
-    axis, is_ignored = min(x.dim() - 1, 1), target == ignore_index
-    classes = target.long().masked_fill(is_ignored, 0)
-    classes = classes.masked_fill(classes < 0, -x.shape[axis] - 1)  # fails, as in PyTorch
-    picked = x.gather(axis, classes.reshape(1) if not axis else classes[:, None]).view(target.shape)
-    weights = torch.ones_like(picked) if weight is None else take(weight, classes)
-    losses = (-picked * weights).masked_fill(is_ignored, 0)
-    total = weights.masked_fill(is_ignored, 0).sum()
-    if reduction == _UNREDUCED:
-        return losses, total * (not axis)
-    return losses.sum() / (total if reduction == _MEAN else 1), total
 
 
 @rule("cumprod")
