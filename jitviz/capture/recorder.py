@@ -17,6 +17,7 @@ from jitviz.capture.loans import Loans
 from jitviz.capture.locator import Locator
 from jitviz.capture.observer import Observer
 from jitviz.capture.ownership import task_owner
+from jitviz.capture.patches import Cleanup
 from jitviz.capture.state import TracingState
 from jitviz.dialects import dialect_named, dialect_of, plain
 from jitviz.ir import (
@@ -105,6 +106,7 @@ class Recorder:
         self.offer_input: Callable[[Any, str, bool], Any] | None = None  # in a cell
         self.how_to_follow = "pass it in as an argument"
         self.plain_array_source = ""  # the first library call that gave the user's code one
+        self.cleanup = Cleanup()  # run when the trace ends
         self.screens = sys.stdout, sys.stderr  # before the traced code could redirect them
         self.followed: set[str] = set()  # the packages that are traced as the user's own code is
         self.met_unseen_code = False  # if so, its results may depend on any input

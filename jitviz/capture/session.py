@@ -17,7 +17,7 @@ from jitviz.capture.locator import Locator
 from jitviz.capture.notices import note_unseen_ops
 from jitviz.capture.numpy import creation
 from jitviz.capture.numpy.capture import NumpyCapture
-from jitviz.capture.patches import Cleanup, SharedPatch, discard, when_imported
+from jitviz.capture.patches import SharedPatch, discard, when_imported
 from jitviz.capture.recorder import THREAD, Recorder
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.survey import Survey
@@ -56,7 +56,7 @@ class Session:
         self.flattener = Flattener(self.recorder, self.survey.has_seen)
         # What `backward=True` puts in place of an input tensor.
         self.substitute: Callable[[Any, Value], Any] = lambda tensor, value: tensor
-        self._cleanup = Cleanup()
+        self._cleanup = self.recorder.cleanup
         self._root: FrameType | None = root
         self._inputs: dict[Value, Any] = {}
         self._namespaces: dict[int, dict[str, Any]] = {}

@@ -9,7 +9,6 @@ import builtins
 import inspect
 import io
 import logging
-import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -27,7 +26,7 @@ from jitviz.capture.operands import (
     resolve,
     variables_in,
 )
-from jitviz.capture.recorder import THREAD
+from jitviz.capture.streams import is_only_written
 from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
 
@@ -123,12 +122,12 @@ class _Reader:
 
     def _call_only_shows(self, call: Step, maker: Step | None, inner: CodeType | None) -> bool:
         callee = call.operands[0]
-        function, keywords = self._function_of(callee), keywords_of(call, self._variables)
+        function, keywords = self._function_of(callee), keywords_of(call, self._keyword)
         while type(function) is partial and keywords is not None:
             keywords = function.keywords | keywords
             function = function.func
         if function is builtins.print or _package_of_function(function) in ("pprint", "rich"):
-            if keywords is None or not _is_screen(_stream_of(function, call, keywords)):
+            if keywords is None or not is_only_written(_stream_of(function, call, keywords)):
                 return False
             if function is builtins.print:
                 return True
@@ -168,6 +167,12 @@ class _Reader:
         holders = (name for name, item in bound.arguments.items() if _holds(item, maker))
         return all(map(reader.variable_is_shown, holders))
 
+    def _keyword(self, step: Step) -> Any:
+        """A buffer that is made for one call, as in `file=StringIO()`, is as good as the screen."""
+        if step.is_call and len(step.users) == 1 and self._resolve(step.operands[0]) is io.StringIO:
+            return sys.__stdout__
+        return self._variables(step)
+
     def _function_of(self, callee: Operand) -> Any:
         """It also knows the methods of what has just been made, as in `getLogger().info`."""
         owner = callee[0].operands[0] if len(callee) == 1 and callee[0].op == "LOAD_ATTR" else ()
@@ -187,7 +192,7 @@ class _Reader:
 
 def _shows(function: Any) -> bool:
     writes = type(function) in (MethodType, BuiltinFunctionType) and function.__name__ == "write"
-    if writes and _is_screen(function.__self__):
+    if writes and is_only_written(function.__self__):
         return True
     shows = function is warnings.warn or _package_of_function(function) in _SHOWING_PACKAGES
     return shows or _full_name(function) in _TITLES
@@ -201,16 +206,6 @@ def _stream_of(function: Any, call: Step, keywords: dict[str, Any]) -> Any:
     if _full_name(function) == "pprint.pprint" and len(call.operands) - len(call.keywords) > 2:
         return UNKNOWN
     return next((stream for stream in given if stream is not None), sys.stdout)
-
-
-def _is_screen(stream: Any) -> bool:
-    """Whether the program cannot read back what is written here, as it can after a redirection."""
-    screens: list[Any] = [sys.__stdout__, sys.__stderr__]
-    screens += THREAD.started[0].screens if THREAD.started else (sys.stdout, sys.stderr)
-    is_file = type(stream) is io.TextIOWrapper
-    return any(stream is screen for screen in screens) or (
-        is_file and getattr(stream, "name", None) == os.devnull
-    )
 
 
 def _full_name(function: Any) -> str:

@@ -65,6 +65,9 @@ SHOWN = [
     "print(*[x, x], sep='-')",
     "relay(x, file=sys.stderr)",
     "print(x, file=null)",
+    "print(x, file=io.StringIO())",
+    "file = io.StringIO(); print(x, file=file); print(x.sum(), file=file)",
+    "with redirect_stdout(io.StringIO()): print(x)",
     "pprint.pprint(x)",
     "line = 'x:'; line += f'{x}'; print(line)",
     "logging.LoggerAdapter(logger).info(f'{x}')",
@@ -88,6 +91,7 @@ READ_BACK = [
     "file = io.StringIO(); relay(x.sum(), file=file); k = len(file.getvalue())",
     "file = io.StringIO(); pprint.pprint(x.sum(), file); k = len(file.getvalue())",
     "file = io.StringIO(); with redirect_stdout(file): print(x); k = len(file.getvalue())",
+    "print(x, file=(file := io.StringIO())); file.seek(0); k = len(next(file))",
     "file = TemporaryFile('w+'); print(x, file=file); k = file.tell(); file.close()",
     "k = len(re.compile('0').sub('', str(x)))",
     "pattern = re.compile('0'); k = len(pattern.sub('', str(x)))",
@@ -119,6 +123,6 @@ def test_text_that_is_read_back_is_refused_whatever_its_reader_is_called(body, s
 
     function = function_of(body, info=info, log=SimpleNamespace(info=info))
     trace = jv.trace(function, samples[0])
-    assert_same(trace(samples[0]), function(samples[0]))
+    assert_same(trace.result, function(samples[0]))
     with pytest.raises(jv.ReplayError, match=r"text\.py"):
         trace(samples[1])
