@@ -9,6 +9,7 @@ from jitviz.analysis.causes import CountedCauses, Nature
 from jitviz.ir import Graph, Node, Stats, Value
 
 _WEAKEST_MASK = -9_000.0  # models mask with -1e4, -1e9 or their dtype's least number
+_CAST_INFINITIES = (-(2**31), -(2**63))  # what `-inf` becomes as an integer
 _LEAST_LEAD = 100  # how much larger than every positive number beside it a mask is
 
 
@@ -40,7 +41,9 @@ def masked_nodes(graph: Graph, stats: Mapping[Value, Stats]) -> list[int]:
 
 def _starts_mask(node: Node, stats: Stats) -> bool:
     """The number is written in the call, or comes in with an array that has nothing above 0."""
+    if stats.min in _CAST_INFINITIES:
+        return True
     if not node.operands and stats.max in (0, stats.min):
         return True
     numbers = (leaf for leaf in leaves((node.args, dict(node.kwargs))) if isinstance(leaf, Real))
-    return any(math.isclose(abs(float(number)), -stats.min, rel_tol=0.02) for number in numbers)
+    return any(math.isclose(float(number), stats.min, rel_tol=0.02) for number in numbers)
