@@ -257,7 +257,7 @@ def test_odd_text_stays_text_in_inputs_source_errors_and_diffs(show_offline, pag
         "def program(given, fails):\n"
         f"    y = -given[next(iter(given))]  # {text}\n"
         "    if fails:\n"
-        "        raise ValueError(*given)\n"
+        f"        raise ValueError(*given)  # {text}\n"
         "    return dict.fromkeys(given, +y)\n",
         encoding="utf-8",
     )

@@ -51,12 +51,14 @@ def test_the_value_table_pages_through_any_slice(notebook):
     view.get_by_label("Next rows").click()
     shows(0, 8, 4)
     view.get_by_label("Axis 0").fill("2")
-    view.get_by_label("Axis 0").press("Enter")
     shows(2, 8, 4)
     expect(view.get_by_label("Axis 0")).to_be_focused()
+    view.get_by_label("First row").fill("1")
+    shows(2, 1, 4)
+    notebook.page.keyboard.type("2")
+    shows(2, 12, 4)
 
     view.get_by_label("Across").select_option(index=0)
     view.get_by_label("Axis 2").fill("7")
-    view.get_by_label("Axis 2").press("Enter")
     first_row = view.locator(".jv-numbers tr").nth(1).locator("td")
     expect(first_row).to_have_text(["1.00001", "1.00021", "1.00041"])  # x[:, 0, 7]

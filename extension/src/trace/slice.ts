@@ -82,12 +82,9 @@ export function stepper(label: string, at: number, length: number, go: (to: numb
   input.value = String(at);
   input.ariaLabel = label;
   input.title = `${label}, from 0 to ${length - 1}`;
-  const commit = () => {
+  input.oninput = () => {
     if (input.value) go(Math.min(Math.max(Math.trunc(+input.value), 0), length - 1));
   };
-  input.onchange = commit;
-  // JupyterLab cancels Enter, so the browser reports no change.
-  input.onkeydown = ({ key }) => void (key === "Enter" && commit());
   return input;
 }
 

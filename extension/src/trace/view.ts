@@ -169,6 +169,9 @@ export class TraceView implements View<TraceData> {
   private openAtFault(): void {
     const { run } = this.data;
     const fault = run?.error ? failurePoint(this.pane.graph) : (run?.nonfinite?.slice(0, 1) ?? []);
+    // No op is to blame for an interrupt, but the user wants to see how far the run got.
+    const last = this.pane.graph.size - 1;
+    if (!fault.length && last >= 0 && run?.error?.startsWith("KeyboardInterrupt")) fault.push(last);
     if (this.openedAtFault || !fault.length) return;
     this.openedAtFault = true;
     if (!this.pane.selection.length) this.pane.pick(fault);
