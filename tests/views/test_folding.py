@@ -112,6 +112,39 @@ def test_a_loop_whose_first_pass_differs_folds_from_its_top(draw):
     assert texts == ["x", "sin", "negative", "cos", "tanh", loop, "result"]
 
 
+def test_a_loop_over_the_same_numbered_modules_is_a_loop(draw):
+    cell1, cell2 = nn.GRUCell(3, 3), nn.GRUCell(3, 3)
+
+    def stacked(xs):
+        low = high = None
+        for x in xs:
+            low = cell1(x, low)
+            high = cell2(low, high)
+        return high
+
+    picture = draw(jv.trace(stacked, torch.ones(6, 2, 3)))
+    assert picture.texts[:4] == ["xs", "unbind", "cell1 GRUCell 3→3", "cell2 GRUCell 3→3"]
+    assert picture.box("5 more passes")
+
+
+def test_experts_fold_though_some_got_no_token(draw):
+    class Sparse(architectures.MixtureOfExperts):
+        def forward(self, x, chosen):
+            out = torch.zeros_like(x)
+            for number, expert in enumerate(self.experts):
+                mine = chosen == number
+                if mine.any():
+                    out[mine] = expert(x[mine])
+            return out
+
+    picture = draw(jv.trace(Sparse(experts=5), (torch.ones(4, 16), torch.tensor([1, 1, 3, 4]))))
+
+    experts = [picture.box(f"experts.{number}") for number in (1, 3, 4)]
+    assert [frame.text for frame in picture.frames] == ["experts.1, 3, 4 ×5"]
+    assert len({box.top for box in experts}) == 1
+    picture.check_geometry()
+
+
 def test_like_blocks_are_named_for_their_modules(draw):
     assert draw(architectures.graph_network()).box("rounds.0–2 MessagePassing ×3")
     picture = draw(architectures.translator())

@@ -41,6 +41,8 @@ export function namesOf(graph: Graph, item: Item): [string, string] {
   if (item.scope === 0) return [graph.name || "graph", ""];
   if (item.scope < 0) return [item.title || graph.titleOf(item.node), item.aside];
   const { name, type } = graph.describeScope(item.scope);
+  // The parts of a `Sequential` have only numbers for names.
+  if (type && /^\d+$/.test(name)) return [type, name];
   return name && name !== type ? [name, type] : [type || "scope", ""];
 }
 

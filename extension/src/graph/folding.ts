@@ -6,6 +6,7 @@ import { namePasses } from "./naming";
 import type { Outline } from "./outline";
 import { feeds, foldRepeats } from "./repeats";
 import { foldStatements } from "./statements";
+import { foldUnevenLoops } from "./uneven";
 
 /** Users want to see their own ops, and seldom a library's. */
 const FEWEST_LOOSE_OPS = { own: 9, library: 3 };
@@ -70,6 +71,7 @@ function chunk(parts: Item[], noun: string, offset: number, most: number): Item[
 }
 
 function foldSteps(parts: Item[], outline: Outline): Item[] {
+  parts = foldUnevenLoops(parts, outline);
   // A second round finds the loop around an inner loop.
   for (let round = 0, before = Infinity; round < 2 && parts.length < before; round++) {
     before = parts.length;
@@ -105,19 +107,22 @@ function foldLoop(loop: Item, outline: Outline): Item[] {
 
 /** Branches often add to one total in turn. With that in their boxes they would look like a chain. */
 function detachTotals(passes: Item[], outline: Outline): Item[] {
-  const own = passes[1].parts.findIndex((part) => feeds(outline, passes[0], part));
+  const isFull = (pass: Item) => pass.parts.some(({ scope }) => scope >= 0);
+  const [first, second] = passes.filter(isFull);
+  const own = second.parts.findIndex((part) => feeds(outline, first, part));
   if (own < 1) return passes;
-  return passes.flatMap((pass) => {
-    const total = pass.parts.splice(own);
-    pass.end = pass.parts[own - 1].end;
-    return [own > 1 ? pass : pass.parts[0], ...foldSteps(total, outline)];
+  const totals = passes.map((pass) => pass.parts.splice(own));
+  namePasses(passes, outline.graph);
+  return passes.flatMap((pass, at) => {
+    pass.end = pass.parts[pass.parts.length - 1].end;
+    return [own > 1 ? pass : pass.parts[0], ...foldSteps(totals[at], outline)];
   });
 }
 
 function foldPasses(repeat: Item, outline: Outline): Item[] {
   if (repeat.role === "loop" && repeat.repeats > 2) return foldLoop(repeat, outline);
   const passes = passesOf(repeat, outline.graph);
-  if (repeat.role === "branches" && passes.length <= MOST_BRANCHES && passes !== repeat.parts) {
+  if (repeat.role === "branches" && passes.length <= MOST_BRANCHES && passes[0].role === "pass") {
     return detachTotals(passes, outline);
   }
   return chunk(passes, "passes", repeat.role === "rest" ? 1 : 0, MOST_CHILDREN);

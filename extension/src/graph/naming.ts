@@ -114,10 +114,15 @@ function nameByModules(item: Item, ranges: string[], unit: Item[], graph: Graph)
   else [item.title, item.detail] = [listed(ranges, ", ", 2), contents];
 }
 
-export function nameRepeat(repeat: Item, graph: Graph): void {
-  const unit = repeat.parts.slice(0, repeat.parts.length / repeat.repeats);
+/** `parts` is what all its passes hold, and `unit` what a typical one does. */
+export function nameRepeat(
+  repeat: Item,
+  graph: Graph,
+  parts = repeat.parts,
+  unit = parts.slice(0, parts.length / repeat.repeats),
+): void {
   if (repeat.role !== "loop") {
-    const names = modulesOf(repeat.parts, graph);
+    const names = modulesOf(parts, graph);
     return nameByModules(repeat, rangesOf(names, numberingOf(names)), unit, graph);
   }
   const contents = listed(contentsOf(unit, graph));

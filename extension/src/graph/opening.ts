@@ -10,8 +10,9 @@ const MOST_BOXES = 60;
 /** A model is opened level by level for as long as it has no more boxes than this. */
 const MOST_BOXES_IN_DETAIL = 16;
 
-const hasBody = ({ repeats, firstPasses }: Item) =>
-  repeats > 2 && (firstPasses?.[0].length ?? 0) > 1;
+/** Whether it is a loop that has more to show than its box says. */
+const hasBody = ({ role, repeats, firstPasses }: Item) =>
+  role === "loop" && repeats > 2 && (firstPasses?.[0].length ?? 0) > 1;
 
 function wrapperIn(group: Item, outline: Outline, least: number): Item | undefined {
   const children = outline.children(group).filter(({ role }) => role !== "backward");
@@ -62,9 +63,11 @@ export function openAtFirst(outline: Outline): Item[] {
     )
       break;
     const branches = boxes.filter(({ role }) => role === "branches");
+    const loops = boxes.filter((box) => hasBody(box) && !open.some(hasBody));
     opened =
       tryToOpen(branches, MOST_BOXES / 2) ||
-      tryToOpen(outermostModels(boxes, outline), MOST_BOXES_IN_DETAIL);
+      tryToOpen(outermostModels(boxes, outline), MOST_BOXES_IN_DETAIL) ||
+      tryToOpen(loops, MOST_BOXES_IN_DETAIL);
   }
   return open;
 }

@@ -1,17 +1,25 @@
 /** Finds like things in a row: the blocks of a model, and the passes of a loop. */
 import type { Graph } from "./data";
 import { gatherRepeat, type Item, type Role } from "./item";
-import { areNumberedInTurn, framesAt, modulesOf, nameRepeat, numberingOf } from "./naming";
+import { layerOf } from "./layers";
+import { areNumberedInTurn, framesAt, modulesOf, nameRepeat } from "./naming";
 import type { Outline } from "./outline";
 
-const FEWEST_REPEATED_OPS = 12;
+export const FEWEST_REPEATED_OPS = 12;
 const LONGEST_PERIOD = 400;
 const PERIODS_TRIED = 6;
 /** A `Sequential` of no more layers than this is clearest as it was written. */
-const MOST_LISTED_LAYERS = 16;
+const MOST_LISTED_LAYERS = 48;
+
+interface Repeat {
+  period: number;
+  count: number;
+  /** Where the likeness ends, which may be within a period. */
+  end: number;
+}
 
 /** The period and count of the repeat at `start` that covers the most. */
-function longestRepeat(signatures: Int32Array, next: Int32Array, start: number) {
+function longestRepeat(signatures: Int32Array, next: Int32Array, start: number): Repeat {
   const best = { period: 1, count: 1, end: start + 1 };
   let again = next[start];
   for (let tried = 0; tried < PERIODS_TRIED && again > 0; tried++, again = next[again]) {
@@ -28,6 +36,16 @@ function longestRepeat(signatures: Int32Array, next: Int32Array, start: number) 
     if (end === signatures.length) break;
   }
   return best;
+}
+
+/** After how many periods the same modules come again: 2 in `cell1, cell2, cell1, cell2`. Else 1. */
+function roundOf(parts: Item[], start: number, { period, count }: Repeat, graph: Graph): number {
+  if (count < 4) return 1;
+  const namesAt = (pass: number) =>
+    modulesOf(parts.slice(start + pass * period, start + (pass + 1) * period), graph).join();
+  const first = namesAt(0);
+  for (let pass = 1; pass <= count / 2; pass++) if (namesAt(pass) === first) return pass;
+  return 1;
 }
 
 /**
@@ -60,25 +78,36 @@ export function feeds({ graph, order }: Outline, earlier: Item, later: Item): bo
   return false;
 }
 
-function roleOf(parts: Item[], period: number, outline: Outline): Role {
-  const { graph } = outline;
-  const scopes = parts.slice(0, 2 * period).filter((part) => part.scope >= 0);
-  const numbering = numberingOf(modulesOf(scopes, graph));
-  const own = scopes.filter((part) => numbering.has(graph.describeScope(part.scope).name));
-  if (own.length < 2) return "loop";
-  const half = own.length >> 1;
-  const isChain = own.slice(half).some((later) => feeds(outline, own[half - 1], later));
-  return isChain ? "blocks" : "branches";
+/** The role of a repeat whose first two passes have these modules of their own. */
+export function roleOfStages(first: Item[], second: Item[], outline: Outline): Role {
+  const last = first[first.length - 1];
+  return second.some((later) => feeds(outline, last, later)) ? "blocks" : "branches";
 }
 
-function isWorthFolding(parts: Item[], period: number, siblings: number, graph: Graph): boolean {
+function roleOf([first, second]: Item[][], outline: Outline): Role {
+  const { graph } = outline;
+  const namesOf = (pass: Item[]) => new Set(modulesOf(pass, graph));
+  const own = (pass: Item[], others: Set<string>) =>
+    pass.filter(({ scope }) => scope >= 0 && !others.has(graph.describeScope(scope).name));
+  const [earlier, later] = [own(first, namesOf(second)), own(second, namesOf(first))];
+  return earlier.length && later.length ? roleOfStages(earlier, later, outline) : "loop";
+}
+
+function isWorthFolding(
+  parts: Item[],
+  period: number,
+  siblings: number,
+  outline: Outline,
+): boolean {
+  const { graph } = outline;
   const [first, last] = [parts[0], parts[parts.length - 1]];
   if (last.end - first.start < FEWEST_REPEATED_OPS) return false;
   const isLayer = ({ levels, scope }: Item) =>
     levels === 1 && scope >= 0 && /^\d+$/.test(graph.describeScope(scope).name);
   if (siblings <= MOST_LISTED_LAYERS && parts.every(isLayer)) return false;
   if (parts.length > 2 * period) return true;
-  return period === 1 && first.levels > 0 && areNumberedInTurn(modulesOf(parts, graph));
+  if (period > 1 || !first.levels || !areNumberedInTurn(modulesOf(parts, graph))) return false;
+  return layerOf(outline, first) === null && roleOf([[first], [last]], outline) !== "branches";
 }
 
 export function foldRepeats(parts: Item[], outline: Outline): Item[] {
@@ -94,8 +123,8 @@ export function foldRepeats(parts: Item[], outline: Outline): Item[] {
   const folded: Item[] = [];
   for (let start = 0; start < parts.length;) {
     const repeat = longestRepeat(signatures, next, start);
-    const { period } = repeat;
-    let { count } = repeat;
+    const period = repeat.period * roundOf(parts, start, repeat, graph);
+    let count = Math.floor((repeat.end - start) / period);
     if (period > 1 && count > 3 && !graph.callOf(order[parts[start].start]).stage) {
       const shift = topOfLoop(parts.slice(start, start + period), graph);
       folded.push(...parts.slice(start, (start += shift)));
@@ -103,9 +132,9 @@ export function foldRepeats(parts: Item[], outline: Outline): Item[] {
     }
     const end = start + period * count;
     const repeated = count > 1 ? parts.slice(start, end) : null;
-    if (repeated && isWorthFolding(repeated, period, parts.length, graph)) {
+    if (repeated && isWorthFolding(repeated, period, parts.length, outline)) {
       const item = gatherRepeat("repeat", repeated, period);
-      item.role = roleOf(repeated, period, outline);
+      item.role = roleOf(item.firstPasses ?? [], outline);
       nameRepeat(item, graph);
       folded.push(item);
       start = end;

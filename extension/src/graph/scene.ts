@@ -184,7 +184,8 @@ function arrange(group: Shape, inside: Inside): void {
   const boxes: Box[] = inside.children.map(({ width, height, label, carried, item, index }) => {
     const under = label ? textWidth(label, "10px") + 4 - width / 2 : 0;
     const beside = carried === null ? 0 : SHEETS + RETURN_REACH + 5 + textWidth(carried, "10px");
-    const abreast = group.item.role === "branches" && item.levels > 0 ? index + 1 : 0;
+    const abreast =
+      group.item.role === "branches" && (item.levels || item.role === "pass") ? index + 1 : 0;
     return { width, height, overhang: Math.max(under, beside), abreast };
   });
   const ports = new Map<Passage, number>();

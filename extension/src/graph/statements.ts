@@ -35,6 +35,7 @@ function statementOf(part: Item, graph: Graph): Omit<Stretch, "parts"> {
   for (; stack >= 0 && stack !== site; stack = graph.frames[stack].caller) {
     const { statement, file, caller } = graph.frames[stack];
     if (statement) return { place: `${file}:${statement.line}:${caller}`, statement };
+    if (graph.files[file].own) break;
   }
   return { place: "" };
 }

@@ -1,6 +1,6 @@
 /** The wires between the boxes on show. One stands for hidden plumbing too. */
 import type { Point } from "../layout";
-import { type Graph, shapeText } from "./data";
+import { type ArrayType, type Graph, shapeText } from "./data";
 import type { Outline } from "./outline";
 import { isSeed } from "./plumbing";
 import type { Shape } from "./scene";
@@ -83,7 +83,8 @@ function numberSkips(graph: Graph, flows: Flow[], isReadWithin: Uint8Array, boxe
   }
   const numbers = new Map<number, number>();
   boxes.forEach(({ item }, index) => {
-    if (!item.levels || item.role === "loop" || item.role === "rest") return;
+    const isStage = item.levels > (item.kind === "scope" ? 1 : 0);
+    if (!isStage || item.role === "loop" || item.role === "rest") return;
     const isMap = (node: number) => (graph.typeOf(node)?.shape?.length ?? 0) > 1;
     const [, ...earlier] = [...given[index]].sort((a, b) => b - a);
     const skips = earlier.filter((node) => isReadWithin[node] && isMap(node));
@@ -100,8 +101,8 @@ function withoutSaved(flows: Flow[], boxes: Shape[]): Flow[] {
   const isBackward = ({ to }: Flow) => boxes[to].item.role === "backward";
   const starts = new Map<number, Flow>();
   for (const flow of flows.filter(isBackward)) {
-    const { kind, source } = starts.get(flow.to) ?? flow;
-    if (kind !== "data" && (flow.kind === "data" || flow.source >= source))
+    const best = starts.get(flow.to);
+    if (!best || (best.kind !== "data" && (flow.kind === "data" || flow.source > best.source)))
       starts.set(flow.to, flow);
   }
   const kept = flows.filter((flow) => flow.kind === "data" || !isBackward(flow));
@@ -133,10 +134,11 @@ export function collectEdges(outline: Outline, boxes: Shape[]): Edge[] {
   return [...edges.values()];
 }
 
-/** The largest thing that an edge carries. */
+/** The largest thing that an edge carries, a mask aside. */
 export function largestOn(graph: Graph, { types }: Edge) {
+  const weight = ({ dtype, size }: ArrayType) => (dtype === "bool" ? -1 : size);
   const given = [...types].map((type) => graph.types[type]);
-  return given.length ? given.reduce((a, b) => (b.size >= a.size ? b : a)) : undefined;
+  return given.length ? given.reduce((a, b) => (weight(b) >= weight(a) ? b : a)) : undefined;
 }
 
 export function labelOf(graph: Graph, edge: Edge): string {

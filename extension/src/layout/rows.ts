@@ -2,7 +2,7 @@
 import type { Box, Net, Vertex } from "./types";
 
 /** More boxes than this wrap to the next row, so that independent ops make no endless band. */
-const WIDEST_ROW = 7;
+const WIDEST_ROW = 8;
 const SWEEPS = 12;
 
 export function assignRows(boxes: Box[], nets: Net[]): number[] {
