@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from jitviz.capture.sample import Args, as_call
 from jitviz.container import FilePath
 from jitviz.dialects import dialect_of
-from jitviz.errors import UsageError
+from jitviz.errors import JitvizError, UsageError
 from jitviz.lowering import examiner
 from jitviz.lowering.comparison import compare, source_run
 from jitviz.lowering.compiled import CompiledMethod
@@ -121,8 +122,15 @@ class Entry:
 
     def _samples_of(self, given: Iterable[Any]) -> Iterator[Sample]:
         module, method = self._target()
-        calls, sample = map(as_call, as_samples(given)), None
-        samples = (self._sample_of(call.args, call.kwargs) for call in calls)
+
+        def checked(index: int, call: Args) -> Sample:
+            try:
+                return self._sample_of(call.args, call.kwargs)
+            except JitvizError as error:
+                error.add_note(f"It was sample {index}.")
+                raise
+
+        samples, sample = map(checked, count(), map(as_call, as_samples(given))), None
         for sample in module._samples[method.name].listing(samples):
             yield sample
         if sample is None:
@@ -214,7 +222,7 @@ class Entry:
             waiting.append(sample)
             return measurement, keep, list(sample.inputs)
 
-        for answer in self._examine(cluster)(map(request, samples)):
+        for answer in self._examine(cluster)(enumerate(map(request, samples))):
             yield waiting.popleft(), answer
 
     def _examine(self, cluster: Any) -> Examine:
@@ -223,7 +231,7 @@ class Entry:
         if cluster is None:
             built = (method.keep, method.executable)
             local = examiner.Examiner(source.program, method.build, source.check_guards, built)
-            return lambda requests: (local(*request) for request in requests)
+            return lambda requests: (local(*request) for _, request in requests)
         if not hasattr(cluster, "_examine"):
             raise UsageError(
                 f"cluster takes what jv.rpc.connect gives, not a {type(cluster).__name__}"

@@ -9,14 +9,13 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from jitviz.errors import LoweringError
-from jitviz.lowering.backend import Inputs
 from jitviz.lowering.compiled import CompiledMethod
 from jitviz.lowering.debug_info import is_view
 from jitviz.lowering.findings import Findings, Row, Trial
 from jitviz.lowering.kept_samples import Sample
 
-# Answers requests in order, here or on a cluster.
-Examine = Callable[[Iterable[tuple[Any, ...]]], Iterator[Any]]
+# Answers requests in order, here or on a cluster. Each comes after its sample's index.
+Examine = Callable[[Iterable[tuple[int, tuple[Any, ...]]]], Iterator[Any]]
 # The handles of one kernel, which are kept or lowered together.
 Unit = frozenset[int]
 
@@ -40,7 +39,8 @@ class Fit:
     ) -> None:
         self._method = method
         self._keys = [sample.key for sample in samples]
-        self._samples = [sample.inputs for sample in samples]
+        self._inputs = [sample.inputs for sample in samples]
+        self._samples = list(range(len(samples)))  # in the order in which to try them
         self._tolerance = tolerance
         self._examine = examine
         self._findings = findings
@@ -57,8 +57,7 @@ class Fit:
             self._record(self._method.keep, max(errors))
             if max(errors) <= self._tolerance:
                 return self._method.keep
-            worst_first = sorted(range(len(errors)), key=lambda index: -errors[index])
-            self._samples = [self._samples[index] for index in worst_first]
+            self._samples.sort(key=lambda index: -errors[index])
             failing = sum(error > self._tolerance for error in errors)
             scores = self._scores(self._samples[: min(failing, _RANKED_SAMPLES)])
             ranked = sorted(scores, key=lambda unit: -scores[unit])
@@ -68,10 +67,10 @@ class Fit:
             kept = self._pruned(self._shortest_run(ranked, severe), budget)
         return self._method.keep.union(*kept)
 
-    def _measure(self, what: str, keep: Unit, samples: Sequence[Inputs]) -> Iterator[Any]:
-        return self._examine((what, sorted(keep), list(inputs)) for inputs in samples)
+    def _measure(self, what: str, keep: Unit, samples: Sequence[int]) -> Iterator[Any]:
+        return self._examine((at, (what, sorted(keep), list(self._inputs[at]))) for at in samples)
 
-    def _scores(self, samples: Sequence[Inputs]) -> dict[Unit, float]:
+    def _scores(self, samples: Sequence[int]) -> dict[Unit, float]:
         method = self._method
         harm: dict[int, float] = {}
         for rows, _ in self._measure("compare", method.keep, samples):
@@ -135,7 +134,7 @@ class Fit:
             self._record(keep, worst)
         return self._errors[keep] <= self._tolerance
 
-    def _without(self, index: int) -> list[Inputs]:
+    def _without(self, index: int) -> list[int]:
         return self._samples[:index] + self._samples[index + 1 :]
 
     def _record(self, keep: Unit, error: float) -> None:

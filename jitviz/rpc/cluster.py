@@ -17,7 +17,7 @@ import xxhash
 
 from jitviz.capture.fork import recording
 from jitviz.display import Displayable
-from jitviz.errors import BackendError, UsageError
+from jitviz.errors import BackendError, ReplayError, UsageError
 from jitviz.ir import Stack
 from jitviz.rpc import nodes
 from jitviz.rpc.connection import open_client
@@ -202,7 +202,7 @@ class Cluster(Displayable):
         message = ScriptCall(target, list(args), is_async).to_message()
         return Request(message, entry, lambda value: value, partial(_blame_caller, entry))
 
-    def _examine(self, data: bytes, requests: Iterable[Sequence[Any]]) -> Iterator[Any]:
+    def _examine(self, data: bytes, requests: Iterable[tuple[int, Sequence[Any]]]) -> Iterator[Any]:
         """Run a lowered module's examiner on each request, for `compare_many` and its kin."""
         self._dispatcher.check()
         digest = xxhash.xxh3_128_hexdigest(data)
@@ -213,14 +213,25 @@ class Cluster(Displayable):
                 self._uninstall(other)
             self._install(name, "examiner", data, digest)
 
-        def submit(request: Sequence[Any], sample: int) -> Future[Any]:
-            target = f"{name}.examine"
+        target = f"{name}.examine"
+
+        def accepted() -> Iterator[tuple[int, Sequence[Any]]]:
+            sample = -1
+            try:
+                for sample, request in requests:
+                    yield sample, request
+            except ReplayError as error:
+                self._dispatcher.refuse(_entry(target, (), {}, False, sample + 1), error)
+                raise
+
+        def submit(numbered: tuple[int, Sequence[Any]], _: int) -> Future[Any]:
+            sample, request = numbered
             entry = _entry(target, request, {}, False, sample)
             call = self._request(entry, target, request, {}, is_async=False)
             call.explain = lambda failure: (error_of(failure), None)
             return self._dispatcher.send(call, None)
 
-        return stream(self._dispatcher, submit, requests, name)
+        return stream(self._dispatcher, submit, accepted(), name)
 
 
 def _entry(

@@ -78,8 +78,10 @@ def test_compare_many_finds_the_same_sample_as_here(cluster, samples):
 
 def test_fit_precision_on_a_cluster(cluster, samples):
     low = jv.lower(jv.trace(normalise, samples[0]), precision="fp16")
+    before = len(cluster.calls())
     fitted = low.fit_precision(samples, cluster=cluster)
     assert fitted.keep_fp32 == low.fit_precision(samples).keep_fp32
+    assert cluster.calls()["sample"].iloc[before + len(samples)] == 7  # the worst goes first
     np.testing.assert_allclose(fitted(samples[7]), normalise(samples[7]), rtol=1e-2)
 
 
@@ -87,6 +89,12 @@ def test_a_sample_that_fails_on_a_worker_leads_to_its_line(cluster, low):
     with pytest.raises(jv.JitvizError, match=r"self\.table\[ids\]") as raised:
         low.compare_many([ids(1), ids(1) + 50], cluster=cluster)
     assert "It was sample 1." in raised.value.__notes__
+
+
+def test_a_sample_that_a_comparison_refuses_is_a_failed_call(cluster, low):
+    with pytest.raises(jv.ReplayError, match="It was sample 1"):
+        low.compare_many([ids(1), np.arange(9)], cluster=cluster)
+    assert cluster.calls().iloc[-1][["state", "sample"]].tolist() == ["failed", 1]
 
 
 def test_forks_are_lowered_in_line():
