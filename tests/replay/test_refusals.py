@@ -274,6 +274,16 @@ def test_plain_operands_are_constants_as_they_were():
     assert_same(trace(np.ones(2)), np.array([3.0, 2.0]))
 
 
+@pytest.mark.parametrize("ones", [np.ones, torch.ones])
+def test_a_plain_array_that_was_edited_since_is_refused(ones):
+    table = np.ones(2)
+    trace = jv.trace(lambda x: x * np.sqrt(table).sum(), ones(2))
+    assert_same(trace(ones(2)), ones(2) * 2)
+    table *= 4
+    with pytest.raises(jv.ReplayError, match="hash of the array table"):
+        trace(ones(2))
+
+
 def test_the_users_generators_draw_afresh():
     def check(make, draw):
         generator, twin = make(), make()

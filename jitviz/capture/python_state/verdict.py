@@ -232,7 +232,9 @@ class Verdict:
                 continue
             label = places[0].label
             if same_state(was, hidden.state_of(obj)):
-                if isinstance(obj, hidden.CONTAINERS):
+                if isinstance(obj, np.ndarray):
+                    self._probe(f"the hash of the array {label}", partial(hidden.state_of, obj))
+                elif isinstance(obj, hidden.CONTAINERS):
                     self._probe(label, partial(hidden.state_of, obj))
             elif self._reads_hidden_state(obj, owner):
                 mend = ": pass it as an argument" if dialect_of(obj) and obj is owner else ""
