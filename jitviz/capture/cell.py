@@ -131,7 +131,7 @@ class CellTracing(Tracing):
         if len(self._taken) >= MAX_TAKEN or self._taken_bytes + array.nbytes > MAX_TAKEN_BYTES:
             limits = f"{MAX_TAKEN:,} arrays or {MAX_TAKEN_BYTES >> 30} GiB"
             session.recorder.notice(
-                f"libraries returned more than {limits} to this cell. The rest are constants, "
+                f"Libraries returned more than {limits} to this cell. The rest are constants, "
                 "and ops on nothing but those are not recorded. Trace fewer steps to see them."
             )
             return array

@@ -13,7 +13,7 @@ def note_unseen_ops(recorder: Recorder) -> None:
     graph = recorder.graph
     if any(code.co_qualname.startswith(_COMPILED_CALL) for code in recorder.locator.codes):
         recorder.notice(
-            "code under torch.compile ran eagerly, so that its ops could be recorded. These are "
+            "Code under torch.compile ran eagerly, so that its ops could be recorded. These are "
             "not its compiled kernels, whose numbers may differ. jv.watch leaves it compiled."
         )
     unseen = [
@@ -26,7 +26,7 @@ def note_unseen_ops(recorder: Recorder) -> None:
         names = ", ".join(unseen[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
         note_plain_arrays(recorder, f"{names} came from code that the trace did not see")
     elif not any(node.kind is Kind.OP for node in graph.nodes):
-        note_plain_arrays(recorder, "no array op was seen")
+        note_plain_arrays(recorder, "No array op was seen")
     elif recorder.plain_array_source:
         note_plain_arrays(recorder, f"{recorder.plain_array_source} returned a plain array")
 

@@ -174,7 +174,7 @@ def test_with_both_hooks_taken_a_notice_says_so():
     finally:
         sys.setprofile(hooks[0])
         sys.settrace(hooks[1])
-    assert "a profiler and a debugger" in trace.notices[0]
+    assert "A profiler and a debugger" in trace.notices[0]
 
 
 def test_the_hook_survives_an_error_that_a_library_raises():

@@ -105,7 +105,7 @@ def test_a_function_is_told_of_the_library_that_gave_it_a_plain_array():
     (notice,) = jv.trace(lambda x: x * np.log(frame.to_numpy()), np.ones(2)).notices
     assert "pandas.DataFrame.to_numpy (in <lambda>, line" in notice and "argument" in notice
     assert "result came from" in jv.trace(lambda: np.log(frame.to_numpy())).notices[0]
-    assert "no array op" in jv.trace(frame.a.sum).notices[0]
+    assert "No array op" in jv.trace(frame.a.sum).notices[0]
     assert jv.trace(lambda x: x * np.log(np.arange(1, 3)), np.ones(2)).notices == []
 
 

@@ -30,7 +30,7 @@ from jitviz.ir import Origin
 from jitviz.ir.files import origin_of
 
 UNGUARDED = (
-    "a profiler and a debugger both held Python's hooks, so libraries such as pandas may have been "
+    "A profiler and a debugger both held Python's hooks, so libraries such as pandas may have been "
     "given traced arrays, and may have behaved differently. Switch one off, and trace again."
 )
 

@@ -69,6 +69,6 @@ def note_unseen_callback(name: str, op: str) -> None:
     for recorder in THREAD.recorders:
         if recorder.recording:
             recorder.notice(
-                f"the NumPy ops in {name} were not recorded, since {op} calls it and needs real "
+                f"The NumPy ops in {name} were not recorded, since {op} calls it and needs real "
                 "arrays back. To see them, trace a call of it by itself."
             )
