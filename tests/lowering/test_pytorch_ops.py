@@ -204,6 +204,13 @@ def test_gpt_2_on_a_batch_that_is_padded_on_the_left():
     )
 
 
+@pytest.mark.parametrize("select", [torch.nonzero, lambda x: x[x > 0] * 2])
+def test_a_selection_that_was_empty_is_still_checked(select):
+    low = assert_lowers_rightly(select, torch.zeros(2))
+    with pytest.raises((jv.ReplayError, jv.BackendError)):
+        low(torch.ones(2))
+
+
 def test_searches():
     def searches(x):
         table = x[:3].sort().values

@@ -11,6 +11,7 @@ import torch
 
 from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import DIALECT
+from jitviz.dialects.torch.ops import facts_of, overload_named
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.copier import Copier
 from jitviz.lowering.ort.aten import Padded, apply_rule
@@ -55,6 +56,7 @@ class _Interpreting(torch.nn.Module):
         self._written = interpreter.written
         self._outputs = graph.outputs
         self._used = _used_in(graph)
+        self._empty = _always_empty(graph)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         arrays: dict[Value, Any] = {}
@@ -101,7 +103,7 @@ class _Interpreting(torch.nn.Module):
         node = step.node
         if not node.writes and any(value.base in self._written for value in node.outputs):
             return step.function(*args, **kwargs)  # a rule's result would be no view
-        if not node.writes and node.outputs and all(map(_is_empty, node.outputs)):
+        if node.id in self._empty:
             kinds: list[Any] = [value.type for value in node.outputs]
             return [torch.zeros(k.shape, dtype=_portable(getattr(torch, k.dtype))) for k in kinds]
         if node.op in VIEWS:
@@ -111,9 +113,17 @@ class _Interpreting(torch.nn.Module):
         return step.function(*args, **kwargs) if result is NotImplemented else result
 
 
-def _is_empty(value: Value) -> bool:
-    """Many kernels fail on an array with no elements."""
-    return is_portable(value) and not value.type.dynamic and 0 in (value.type.shape or ())
+def _always_empty(graph: Graph) -> set[int]:
+    """The ops whose results have no elements for any data. Many kernels fail on those."""
+    found, varying = set(), set[int]()
+    for node in graph.nodes:
+        overload = overload_named(node.op)
+        if varying.intersection(node.inputs) or (overload and facts_of(overload).dynamic):
+            varying.add(node.id)
+        elif node.outputs and not node.writes:
+            sizes = (value.type.shape if is_portable(value) else () for value in node.outputs)
+            found.update([node.id] if all(0 in (shape or ()) for shape in sizes) else [])
+    return found
 
 
 def _portable(literal: Any) -> Any:

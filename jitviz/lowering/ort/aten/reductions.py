@@ -65,8 +65,10 @@ rule("std.correction")(partial(_first_of, _std_mean))
 def _norm(
     x: Tensor, ord: float = 2, dim: Axes = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
-    if x.is_complex() or not x.numel():
+    if x.is_complex():
         return NotImplemented
+    if not x.numel():
+        return x.new_zeros(in_rows(x, dim, keepdim).shape[:-1], dtype=dtype)
     if x.dim() and ord in (1, 2):  # with no axes named, the exporter forgets `keepdim`
         return torch.linalg.vector_norm(x, ord, axes_of(x, dim), keepdim, dtype=dtype)
     sizes = in_rows(x.to(dtype or x.dtype).abs(), dim, keepdim)
