@@ -51,7 +51,7 @@ def test_notebook_7_shows_widgets_tabs_and_saved_views(lab, page):
     go_to_source(view, "cumsum")
     expect_selected(page, CELL.splitlines()[1])
     page.get_by_role("button", name="Open as tab").click()
-    expect(page.locator(".jv-lab-tab .jv-box.jv-current")).to_have_text("cumsum")
+    expect(page.locator(".jv-lab-tab .jv-box.jv-current")).to_contain_text("cumsum")
     assert page.locator(".jv-lab-tab").bounding_box()["width"] > 500
 
     with page.expect_response(

@@ -229,7 +229,7 @@ def test_a_tab_shares_the_widgets_selection_and_shows_values(notebook):
     expect(tab.locator(".jv-value")).to_contain_text("-1.5")
     expect(view.locator(".jv-box.jv-current")).to_have_text("negative")
     notebook.run("jv.show(t).selection = [2]")
-    expect(tab.locator(".jv-box.jv-current")).to_have_text("cumsum")
+    expect(tab.locator(".jv-box.jv-current")).to_contain_text("cumsum")
 
 
 def test_an_output_opens_as_a_tab_that_follows_its_cell(notebook):

@@ -82,6 +82,7 @@ class ViewerFactory extends ABCWidgetFactory<Viewer> {
   protected createNewWidget(context: DocumentRegistry.Context): Viewer {
     // JupyterLab would copy the whole model into .ipynb_checkpoints on opening it.
     context.createCheckpoint = async () => ({ id: "", last_modified: "" });
+    context.save = async () => {}; // nothing can have changed, and the server would refuse it
     const content = new FileView(this.app, context, this.sources);
     const viewer = new DocumentWidget({ content, context });
     viewer.title.icon = jitvizIcon;
