@@ -72,6 +72,11 @@ class Source:
         } | outside
         written = {value.buffer for node in needed for value in node.writes}
         self.written = [node.outputs[0] for node in self._inputs if node.outputs[0] in written]
+        self._addressed = {
+            node.operands[0].buffer
+            for node in needed
+            if node.op.startswith("aten.as_strided.") and node.args[3:] not in ((), (None,))
+        }
         self._strides_matter = _strides_matter(graph, [n for n in needed if n.id in live])
         self._loose = replace(graph, layouts={})
         copier = Copier(graph)
@@ -157,7 +162,8 @@ class Source:
             arrays: Arrays = {}
             for node in self._inputs:
                 arrays[node.outputs[0]] = array = self._array_for(node, binding, arrays)
-                check_array(graph if self._strides_matter else self._loose, node, array)
+                strict = graph if self._strides_matter else self._loose
+                check_array(strict, node, array, offsets_matter=node.outputs[0] in self._addressed)
                 if self._strides_matter:
                     _check_order(graph, node, array)
             if len(arrays) > 1:

@@ -240,3 +240,19 @@ def test_mended_ops_run_in_every_precision(precision):
     x = randn(1, 2, 4, 4)
     low = jv.lower(jv.trace(head, x), precision=precision, calibration=[x])
     torch.testing.assert_close(low(x), head(x), rtol=0.03, atol=0)
+
+
+def test_as_strided_reads_memory_as_it_lies():
+    def views(x):
+        turned, doubled = x.view(2, 4).t() * 2, x * 2
+        return (
+            turned.as_strided((2, 2), (2, 1)) + 0,
+            doubled[2:4].as_strided((2, 2), (3, 1)) + 0,
+            doubled[2:].as_strided((2, 2), (2, 1), 1) + x.as_strided((2, 2), (2, 1), 3),
+        )
+
+    low = assert_lowers_rightly(views, randn(8), randn(8, seed=2))
+    with pytest.raises(jv.ReplayError, match="storage offset"):
+        low(randn(10)[2:])
+    with pytest.raises(jv.LoweringError, match="as_strided"):
+        jv.lower(jv.trace(views, randn(10)[2:]))

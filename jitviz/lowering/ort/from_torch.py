@@ -15,12 +15,14 @@ from jitviz.dialects.torch.ops import facts_of, overload_named
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves
 from jitviz.lowering.copier import Copier
 from jitviz.lowering.ort.aten import Padded, apply_rule
+from jitviz.lowering.ort.aten.indexing import strided_view
 from jitviz.lowering.ort.quiet import quietly
 from jitviz.lowering.ort.torch_exporter import to_onnx
 from jitviz.lowering.program import VIEWS, is_portable
 from jitviz.lowering.translation import Translation, Untranslatable
 from jitviz.runtime.interpreter import Interpreter, Step
 
+_AS_STRIDED = "aten.as_strided.default"
 _LONGEST_REASON = 200
 _OPEN_SHAPE = (
     "its shape is symbolic, and a PyTorch graph is lowered for one shape. "
@@ -55,6 +57,7 @@ class _Interpreting(torch.nn.Module):
         self._steps = [step for step in interpreter.steps if step.node.kind is Kind.OP]
         self._written = interpreter.written
         self._outputs = graph.outputs
+        self._layouts = graph.layouts
         self._used = _used_in(graph)
         self._empty = _always_empty(graph)
 
@@ -86,7 +89,13 @@ class _Interpreting(torch.nn.Module):
             (step.args, dict(step.kwargs)),
             lambda leaf: arrays[leaf] if type(leaf) is Value else _portable(leaf),
         )
-        result = self._call(step, args, kwargs)
+        if node.op == _AS_STRIDED:
+            buffer = node.operands[0].buffer
+            layout = self._layouts.get(buffer.node)
+            start = layout.storage_offset if layout else 0
+            result = strided_view(arrays[buffer], start, *args, **kwargs)
+        else:
+            result = self._call(step, args, kwargs)
         if isinstance(result, Padded):
             arrays[node.outputs[0]] = result
             return

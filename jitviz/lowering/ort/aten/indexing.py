@@ -1,5 +1,6 @@
 """Picking and scattering elements."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -129,3 +130,28 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any, *, reduce: str | N
 def _index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, *rest: Any, **kw: Any) -> Any:
     index = index.long().reshape(-1, *[1] * (x.dim() - 1 - dim % x.dim())).expand(source.shape)
     return _scatter_reduce(x, dim, index, source, *rest, **kw)
+
+
+def strided_view(
+    whole: Tensor,
+    start: int,
+    x: Tensor,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int | None = None,
+) -> Tensor:
+    """`x.as_strided`, where `x` lies in `whole`, which lay at `start` in its storage when traced.
+
+    The exporter would count from the first element of `x`, and in C order.
+    """
+    if storage_offset is not None and start:
+        raise ValueError("it counts from the start of a storage of which its operand is a part")
+    first = x.storage_offset() if storage_offset is None else storage_offset
+    span = sum((length - 1) * step for length, step in zip(size, stride, strict=True))
+    agrees = x.is_contiguous() and (storage_offset is None or x.storage_offset() == 0)
+    if not all(size) or (agrees and first - x.storage_offset() + span < x.numel()):
+        return x.as_strided(size, stride, storage_offset)
+    in_memory_order = whole.permute(sorted(range(whole.ndim), key=whole.stride, reverse=True))
+    if not in_memory_order.is_contiguous() or first + span >= whole.numel():
+        raise ValueError("it can reach memory between or beyond its operand's elements")
+    return in_memory_order.view(-1)[first:].as_strided(size, stride)
