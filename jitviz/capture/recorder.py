@@ -108,6 +108,7 @@ class Recorder:
         self.plain_array_source = ""  # the first library call that gave the user's code one
         self.cleanup = Cleanup()  # run when the trace ends
         self.screens = sys.stdout, sys.stderr  # before the traced code could redirect them
+        self.environment: dict[str, str | None] = {}  # the variables that the user's code read
         self.followed: set[str] = set()  # the packages that are traced as the user's own code is
         self.met_unseen_code = False  # if so, its results may depend on any input
         self.before_write: Callable[[Sequence[Value]], None] | None = None

@@ -1,5 +1,6 @@
 """Noticing how generators are seeded during a trace: by a number, or by the operating system."""
 
+import os
 import random
 import sys
 from functools import cache, wraps
@@ -108,8 +109,14 @@ def _is_calling(frame: FrameType, name: str, real: Any) -> bool:
     return step is not None and step.argument == name and step.is_only_called
 
 
+@cache
+def _os_class() -> type:
+    return intercepting_class(os, {"urandom": _urandom}, _is_calling)
+
+
 def _patch(undo: Cleanup) -> None:
     set_class(undo, random, _random_class())
+    set_class(undo, os, _os_class())
     set_attribute(undo, random.Random, "seed", _instance_seed)
     undo.callback(setattr, random, "_urandom", _URANDOM)
     vars(random)["_urandom"] = _urandom

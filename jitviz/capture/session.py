@@ -18,6 +18,7 @@ from jitviz.capture.notices import note_unseen_ops
 from jitviz.capture.numpy import creation
 from jitviz.capture.numpy.capture import NumpyCapture
 from jitviz.capture.patches import SharedPatch, discard, when_imported
+from jitviz.capture.python_state import environment
 from jitviz.capture.recorder import THREAD, Recorder
 from jitviz.capture.state import VariableFlags
 from jitviz.capture.survey import Survey
@@ -84,6 +85,7 @@ class Session:
         THREAD.started.append(recorder)
         recorder.streams |= {"python": PythonStream(recorder), "numpy": NumpyStream(recorder)}
         seeding.PATCH.use(cleanup)
+        environment.PATCH.use(cleanup)
         root, self._root = self._root, None
         self.numpy.start(cleanup, root)
         when_imported("torch", self._start_torch, cleanup)

@@ -5,7 +5,7 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from jitviz.capture.flatten import Flattener
-from jitviz.capture.python_state import hidden
+from jitviz.capture.python_state import hidden, libraries
 from jitviz.capture.python_state.attribute_log import AttributeLog
 from jitviz.capture.python_state.findings import Findings
 from jitviz.capture.python_state.reach import CONSTRUCTORS, names_in
@@ -16,7 +16,13 @@ from jitviz.dialects import Wrapper, dialect_of, per_class, plain
 from jitviz.dialects.numpy import is_generator
 from jitviz.ir import Kind, Origin, Value
 from jitviz.ir.files import is_users_class, origin_of
-from jitviz.runtime.contents import WRAPPERS, contents_of, is_namespace, set_content
+from jitviz.runtime.contents import (
+    WRAPPERS,
+    contents_of,
+    is_namespace,
+    is_standard_holder,
+    set_content,
+)
 from jitviz.runtime.objects import (
     PRIMITIVES,
     attribute,
@@ -159,6 +165,8 @@ class Survey:
             self._note_names(names_in(obj.__code__))
         elif isinstance(obj, type):
             self._note_class(obj)
+        elif is_standard_holder(obj):
+            self._note_class(type(obj))
         elif type(obj) not in WRAPPERS and not isinstance(obj, tuple | ModuleType):
             self._log.watch(obj)
             if type(obj) not in self._classes:
@@ -189,7 +197,11 @@ class Survey:
                 self.namespaces.append(obj.__globals__)
             elif not followed:
                 return None
-        elif (is_namespace(obj) and not followed) or _is_compilers(type(obj)):
+        elif (
+            (is_namespace(obj) and not followed)
+            or _is_compilers(type(obj))
+            or (not followed and is_standard_holder(obj))
+        ):
             return None
         is_long = issubclass(type(obj), (list, tuple, dict)) and len(obj) > MAX_ITEMS
         return None if is_long else contents_of(obj)
@@ -197,6 +209,8 @@ class Survey:
     def _note_opaque(self, obj: Any, slot: Slot) -> None:
         found = self._found
         found.opaque[slot.holder].append(slot.key)
+        if libraries.has_public_state(type(obj)):
+            found.attributes[id(obj)] = (obj, libraries.public_attributes(obj))
         if hidden.may_hide_state(type(obj)):
             parts = [] if hidden.is_global_generator(obj) else [obj]
         else:
@@ -210,6 +224,8 @@ class Survey:
         if library == "torch":
             if id(array) not in found.tensors:
                 found.tensors.add(id(array))
+                if follow and getattr(array, "__dict__", None):
+                    found.attributes[id(array)] = (array, libraries.public_attributes(array))
                 if recorder.torch:
                     recorder.torch.tensors.name(array, slot.label)
             return

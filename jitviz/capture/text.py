@@ -67,6 +67,11 @@ def is_showing(frame: FrameType | None, inner: CodeType | None = None) -> bool:
     return False
 
 
+def is_only_printed(code: CodeType, load: Step, variables: Variables) -> bool:
+    """Whether a Python value goes straight to `print` or a logger, as it is or in a message."""
+    return _Reader(code, variables, lambda: False, 0).only_prints(load)
+
+
 class _Reader:
     """Follows text through one function. `returns` says whether its caller only shows it."""
 
@@ -93,6 +98,25 @@ class _Reader:
         if joins or step.op in _FORMATTING_STEPS:
             return self._is_shown(step)
         return step.op == "POP_TOP"
+
+    def only_prints(self, maker: Step) -> bool:
+        """Stricter than `only_shows`: a number, unlike text, can act on arrays."""
+        return bool(maker.users) and all(
+            self._prints(user) if user.is_call else self._words(user) and self.only_prints(user)
+            for user in maker.users
+        )
+
+    def _prints(self, call: Step) -> bool:
+        function = self._function_of(call.operands[0])
+        if function is builtins.print:
+            return call.op == "CALL" and "file" not in call.keywords
+        is_logger = _package_of_function(function) in ("logging", "loguru")
+        return is_logger and [user.op for user in call.users] == ["POP_TOP"]
+
+    def _words(self, step: Step) -> bool:
+        if (step.op, step.argument) == ("BINARY_OP", "%"):
+            return type(self._resolve(step.operands[0])) is str
+        return step.op in ("FORMAT_VALUE", "BUILD_STRING", "BUILD_TUPLE")
 
     def variable_is_shown(self, name: str) -> bool:
         if name in self._code.co_cellvars or _INTROSPECTION.intersection(self._code.co_names):

@@ -1,12 +1,21 @@
 """What each kind of object around a traced call holds: functions, classes and modules too."""
 
 import dis
+import gc
+import random
 import sys
 from collections import deque
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from pathlib import PurePath
-from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -14,7 +23,10 @@ import numpy as np
 from jitviz.dialects import Wrapper, plain
 from jitviz.ir import Origin
 from jitviz.ir.files import OWN_FOLDER, is_users_class, origin_of
+from jitviz.runtime import standard_holders
 from jitviz.runtime.objects import (
+    COMPILED_PACKAGES,
+    MAX_PLAIN_ITEMS,
     attribute,
     children_of,
     is_module,
@@ -34,16 +46,18 @@ _HOOK_TABLES = (
     (BACKWARD_HOOKS, "_backward_pre_hooks", "_backward_hooks"),
 )
 
+MEMOISED = type(lru_cache(len))
 # Callables that are made of other objects, with the attributes that lead to those.
 WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__self__", "__func__"),
     BuiltinMethodType: ("__self__", "__name__"),
+    MethodWrapperType: ("__self__", "__name__"),
     partial: ("func", "args", "keywords"),
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     property: ("fget", "fset"),
     cached_property: ("func",),
-    type(lru_cache(len)): ("__wrapped__",),
+    MEMOISED: ("__wrapped__",),
 }
 
 
@@ -75,9 +89,15 @@ def contents_of(obj: Any) -> dict[Any, Any] | None:
     if kind in WRAPPERS:
         if kind is BuiltinMethodType and isinstance(obj.__self__, ModuleType | None):
             return None
-        return {attribute(name): getattr(obj, name) for name in WRAPPERS[kind]}
+        parts = {name: getattr(obj, name) for name in WRAPPERS[kind]}
+        if kind is MEMOISED:  # a table of settings, which its callers may edit
+            tables = (item for item in cached_results(obj) if _is_table(item))
+            parts |= {f"<cached at {id(table):#x}>": table for table in tables}
+        return {attribute(name): item for name, item in parts.items()}
     if is_namespace(obj):
         return _members_of(obj)
+    if read := standard_holders.reader_of(kind):
+        return {attribute(name): item for name, item in read(obj).items()}
     children = children_of(obj)
     if children is not None and is_module(obj):
         own = vars(obj)
@@ -87,14 +107,26 @@ def contents_of(obj: Any) -> dict[Any, Any] | None:
     return children
 
 
+def cached_results(function: Any) -> list[Any]:
+    """What the user's function under `functools.lru_cache` has remembered, among its keys."""
+    code = getattr(function.__wrapped__, "__code__", None)
+    if code is None or origin_of(code.co_filename) is not Origin.USER:
+        return []
+    held = [item for item in gc.get_referents(function) if item is not vars(function)]
+    # The last dict is the cache. A bounded one has links there, and lists their results itself.
+    cache = next((item for item in reversed(held) if type(item) is dict), {})
+    return [*(item for item in held if item is not cache), *cache.values()]
+
+
 def _function_contents(function: FunctionType) -> dict[Any, Any] | None:
     """The variables that it reads from outside, and its own members under keys like `f.calls`."""
     code, namespace = function.__code__, function.__globals__
     origin = origin_of(code.co_filename)
     package = str(namespace.get("__name__")).partition(".")[0]
     if origin is Origin.FRAMEWORK or (origin is not Origin.USER and _is_standard(package)):
-        wrapped = vars(function).get("__wrapped__")
-        return None if wrapped is None else {attribute(f"{code.co_name}.__wrapped__"): wrapped}
+        own = vars(function)  # `singledispatch` has a registry
+        names = ("__wrapped__", "registry") if "__wrapped__" in own else ()
+        return {attribute(f"{code.co_name}.{n}"): own[n] for n in names if n in own} or None
     variables, imports = _outside_names(code)
     found = {name: namespace[name] for name in variables if name in namespace}
     if origin is not Origin.USER:  # its registries and loggers are the library's own business
@@ -118,15 +150,23 @@ def _is_standard(package: str) -> bool:
 
 
 def _is_setting(item: Any, namespace: dict[str, Any]) -> bool:
-    return is_primitive(item) or (type(item) is FunctionType and item.__globals__ is namespace)
+    if type(item) is FunctionType:
+        return item.__globals__ is namespace
+    is_generator = type(item) in (random.Random, np.random.Generator, np.random.RandomState)
+    return is_generator or is_primitive(item) or _is_table(item)
+
+
+def _is_table(item: Any) -> bool:
+    is_short = type(item) is dict and 0 < len(item) <= MAX_PLAIN_ITEMS
+    return is_short and all(type(key) is str and is_primitive(item[key]) for key in item)
 
 
 def _is_users(module_name: str) -> bool:
     module = sys.modules.get(module_name)
-    return module is not None and _is_users_module(module)
+    return module is not None and is_users_module(module)
 
 
-def _is_users_module(module: ModuleType) -> bool:
+def is_users_module(module: ModuleType) -> bool:
     return origin_of(vars(module).get("__file__") or "<frozen ") is Origin.USER
 
 
@@ -141,6 +181,10 @@ def _unintercepted(item: Any) -> Any:
     return vars(item).get("__wrapped__", item) if is_own and not issubclass(kind, Wrapper) else item
 
 
+def is_standard_holder(obj: Any) -> bool:
+    return standard_holders.reader_of(type(obj)) is not None
+
+
 def is_namespace(obj: Any) -> bool:
     return issubclass(type(obj), (type, ModuleType))
 
@@ -149,12 +193,26 @@ def _members_of(namespace: Any) -> dict[Any, Any] | None:
     if isinstance(namespace, type):
         if issubclass(namespace, Enum) or not is_users_class(namespace):
             return None
-    elif not _is_users_module(namespace):
-        return None
+    elif not is_users_module(namespace):
+        return _library_members(vars(namespace))
     return {
         attribute(name): _unintercepted(item)
         for name, item in list(vars(namespace).items())
         if not name.startswith("__") or (type(item) is FunctionType and not is_own_function(item))
+    }
+
+
+def _library_members(namespace: dict[str, Any]) -> dict[Any, Any] | None:
+    """The functions and settings of an installed module, as `from module import f` finds them."""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    is_installed = origin_of(namespace.get("__file__") or "<frozen ") is Origin.PACKAGE
+    if not is_installed or _is_standard(package) or package in COMPILED_PACKAGES:
+        return None
+    return {
+        attribute(name): item
+        for name, item in list(namespace.items())
+        if not name.startswith("__")
+        and (type(item) is FunctionType or _is_setting(item, namespace))
     }
 
 
@@ -168,6 +226,8 @@ def length_of(obj: Any) -> int | None:
 def set_content(obj: Any, key: Any, item: Any) -> None:
     if is_namespace(obj):
         setattr(obj, key.name, item)
+    elif is_standard_holder(obj):
+        standard_holders.store(obj, key.name, item)
     elif type(obj) is not FunctionType:
         set_child(obj, key, item)
     elif "." in key.name:

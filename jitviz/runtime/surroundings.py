@@ -38,6 +38,7 @@ class Holder:
     # What a replay must find here.
     expected: dict[Any, Any] = field(default_factory=dict)
     length: int | None = None
+    kind: type | None = None  # as the call left it: `__class__` can be assigned
 
 
 class Slot(NamedTuple):
@@ -76,6 +77,9 @@ class Surroundings:
             obj = holder.obj if holder.parent is None else visit.content(holder.parent)
             if substitutes:
                 obj = substitutes.get(id(holder.obj), obj)
+            if obj is holder.obj and holder.kind not in (None, type(obj)):
+                name = f"the class of {holder.path or 'the model'}"
+                raise _changed(name, holder.kind, type(obj))
             contents = contents_of(obj) if type(obj) is type(holder.obj) else None
             if contents is None and type(obj) is list and holder.length is None:
                 contents = {}  # a log that has grown past what is looked into
@@ -91,7 +95,11 @@ class Surroundings:
             if holder.length is not None and length_of(obj) != holder.length:
                 if holder.parent and holder.parent.key in (FORWARD_HOOKS, BACKWARD_HOOKS):
                     raise _hooks_changed(holder.parent)
-                raise _changed(f"the length of {holder.path}", holder.length, length_of(obj))
+                raise _changed(
+                    f"the length of {holder.path or type(obj).__name__}",
+                    holder.length,
+                    length_of(obj),
+                )
             for key, expected in holder.expected.items():
                 found = contents.get(key, ABSENT)
                 if found is not expected and not same_state(expected, found):

@@ -25,6 +25,8 @@ class Findings:
     hidden: dict[int, tuple[Any, Any, object]] = field(default_factory=dict)
     # Those that a block's variables lead to: a generator, its label, and how it was.
     generators: dict[int, tuple[Any, str, object]] = field(default_factory=dict)
+    # A library's object or a tensor, and its public attributes.
+    attributes: dict[int, tuple[Any, dict[str, Any]]] = field(default_factory=dict)
     swapped_in: dict[Value, Slot] = field(default_factory=dict)  # where NumPy parameters live
     stand_ins: dict[Slot, int] = field(default_factory=dict)  # the id of what was put there
 

@@ -1,5 +1,6 @@
 """State in objects that the survey cannot look into: at most, a change shows."""
 
+import array
 import gc
 import random
 from collections import deque
@@ -20,7 +21,7 @@ MAX_COMPARED_ITEMS = 100_000
 # How many objects inside an opaque one are searched for generators.
 _MAX_SEARCHED = 300
 
-CONTAINERS = (set, bytearray, list, dict, deque)
+CONTAINERS = (set, bytearray, array.array, list, dict, deque)
 
 
 def is_generator(obj: Any) -> bool:
@@ -30,6 +31,8 @@ def is_generator(obj: Any) -> bool:
 @per_class
 def _is_generator_class(cls: type) -> bool:
     kinds = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
+    if issubclass(cls, np.random.SeedSequence):  # it counts what it has spawned
+        return True
     is_torchs = any((base.__module__, base.__name__) == _TORCHS for base in cls.__mro__)
     return is_torchs or issubclass(cls, kinds)
 

@@ -91,6 +91,11 @@ class Reach:
     def opens_members(self) -> bool:
         return self.opens_variables or not self._names.isdisjoint(_OPEN_MEMBERS)
 
+    @property
+    def bypasses_lookups(self) -> bool:
+        """`object.__getattribute__(obj, name)` does not show in the attribute log."""
+        return not self._names.isdisjoint(("__getattribute__", "getattr_static"))
+
     def includes(self, slot: Slot) -> bool:
         return slot.holder in self.holders and (
             not is_namespace(slot.holder.obj) or self._is_named(slot)

@@ -5,6 +5,8 @@ names it, and a container's item only through a load of the container. Wherever 
 gone unseen, the answer is None, which counts as a read.
 """
 
+import builtins
+from collections import ChainMap
 from collections.abc import Iterable
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
@@ -89,8 +91,9 @@ class Reads:
     def variables_of(self, code: CodeType) -> Variables:
         """Finds the globals that `code` names."""
         namespace = next((fn.__globals__ for fn, codes in self._functions if code in codes), {})
+        names = ChainMap(namespace, vars(builtins) if namespace else {})
         return lambda step: (
-            namespace.get(step.argument, UNKNOWN) if step.op == "LOAD_GLOBAL" else UNKNOWN
+            names.get(step.argument, UNKNOWN) if step.op == "LOAD_GLOBAL" else UNKNOWN
         )
 
     def _find(self, slot: Slot) -> Loads:
@@ -118,7 +121,7 @@ class Reads:
         old_ids = (id(old), id(ABSENT), self._stand_ins.get(slot))
         # A descriptor, such as a `cached_property`, gives something else than it is.
         is_known = slot.key in slot.holder.contents or not hasattr(type(old), "__get__")
-        found: list[Loads] = []
+        found: list[Loads] = [None] if self.reach.bypasses_lookups else []
         for (fetched, code_id, offset, got), code in self._log.reads[id(obj)].items():
             if code_id not in self._programs or fetched not in (name, "__dict__", *_COPYING):
                 continue

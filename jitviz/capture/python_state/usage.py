@@ -3,6 +3,7 @@
 Each function recognises a use that is known to be harmless. Any other use is a read.
 """
 
+import threading
 from collections import deque
 from collections.abc import Iterator
 from types import CodeType, FunctionType, SimpleNamespace
@@ -13,6 +14,7 @@ import numpy as np
 from jitviz.capture.bytecode import Operand, Step, flow_of
 from jitviz.capture.operands import UNKNOWN, Variables, resolve
 from jitviz.ir.tree import Attribute
+from jitviz.runtime.standard_holders import only_stores
 
 _STORES = {
     "LOAD_ATTR": "STORE_ATTR",
@@ -23,6 +25,7 @@ _STORES = {
 }
 # They put something into a container, and tell nothing of what it held.
 _ADDING = ("append", "appendleft", "extend", "insert", "add", "update", "clear", "fill")
+_BARE = (SimpleNamespace, FunctionType, threading.local)
 _CONTAINERS = (list, deque, set, dict, bytearray, np.ndarray)
 
 
@@ -54,7 +57,7 @@ def item_loads(load: Load, container: Any, key: Any) -> list[Load] | None:
     if not load.step.users:
         return None
     # These have no methods that could read an attribute.
-    is_bare = type(key) is Attribute and type(container) in (SimpleNamespace, FunctionType)
+    is_bare = type(key) is Attribute and type(container) in _BARE
     loads = []
     for step, user in uses_of(load):
         places = [index for index, operand in enumerate(user.operands) if step in operand]
@@ -82,14 +85,17 @@ def item_loads(load: Load, container: Any, key: Any) -> list[Load] | None:
 def _is_standard(container: Any, method: str, user: Step) -> bool:
     """Whether a store runs no code of the container's own."""
     method = "__setattr__" if user.op == "STORE_ATTR" else method
-    return not hasattr(getattr(type(container), method, None), "__code__")
+    is_compiled = not hasattr(getattr(type(container), method, None), "__code__")
+    return is_compiled or only_stores(type(container), method)
 
 
 def _adds(user: Step, container: Any) -> bool:
+    if user.op != "LOAD_ATTR" or not user.is_only_called:
+        return False
+    if only_stores(type(container), user.argument):  # a context variable's token has its old value
+        return all(after.op == "POP_TOP" for call in user.users for after in call.users)
     return (
-        user.op == "LOAD_ATTR"
-        and user.argument in _ADDING
-        and user.is_only_called
+        user.argument in _ADDING
         and isinstance(container, _CONTAINERS)
         and _is_standard(container, user.argument, user)
     )

@@ -1,5 +1,6 @@
 """What a replay must find unchanged, and what it must store, given what the call read and did."""
 
+import os
 from collections.abc import Callable
 from functools import cached_property, partial
 from importlib import import_module
@@ -10,23 +11,27 @@ from typing import Any
 import numpy as np
 
 from jitviz.capture.flatten import Flattener
-from jitviz.capture.python_state import hidden
+from jitviz.capture.python_state import hidden, libraries
 from jitviz.capture.python_state.findings import Findings
 from jitviz.capture.python_state.reads import Reads
 from jitviz.capture.python_state.set_up import is_set_up
-from jitviz.capture.python_state.usage import is_counting, is_filled_first
+from jitviz.capture.python_state.usage import Load, is_counting, is_filled_first
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects import dialect_named, dialect_of
+from jitviz.capture.text import is_only_printed
+from jitviz.dialects import arrays_in, dialect_named, dialect_of
 from jitviz.ir import Form, Kind, Node, Value
 from jitviz.ir.tree import Attribute, tree_values
 from jitviz.runtime.contents import (
     ABSENT,
     BACKWARD_HOOKS,
     FORWARD_HOOKS,
+    MEMOISED,
+    cached_results,
     class_member,
     contents_of,
     is_namespace,
     is_own_function,
+    is_standard_holder,
     length_of,
     same_state,
 )
@@ -66,10 +71,13 @@ class Verdict:
         self._check_generators()
         self._expect_aliases()
         self._expect_lookups()
+        self._expect_outside_state()
         return self._place_arrays(inputs)
 
     def _is_checked(self, slot: Slot) -> bool:
         is_kept = slot.holder in self._kept and slot not in self._replaced
+        if is_kept and is_standard_holder(self._old(slot)):  # others may use it meanwhile
+            is_kept = self._reads.may_be_read(slot)
         return is_kept and self._reads.reach.includes(slot) and self._matters(slot.key)
 
     def _matters(self, key: Any) -> bool:
@@ -106,6 +114,10 @@ class Verdict:
                     holder.expected[attribute(name)] = ABSENT
                     self._lookups.add((type(obj), name))
         holder.length = length_of(obj)
+        holder.kind = None if is_namespace(obj) else type(obj)
+        if type(obj) is MEMOISED:
+            self._check_memoised(holder)
+            return
         if list(now) == list(before) and all(map(is_, now.values(), before.values())):
             return
         changed = [
@@ -121,6 +133,42 @@ class Verdict:
             self._forget_unread_items(holder)
         elif now.keys() != before.keys():
             holder.length = None
+
+    def _check_memoised(self, holder: Holder) -> None:
+        """Later calls get what this one has cached, where a replay would make it anew."""
+        torch = self._recorder.torch
+        for array in arrays_in(cached_results(holder.obj)):
+            value = torch.tensors.known(array) if torch else None
+            if self._recorder.numpy.owns(array):
+                value = self._flattener.value_of(array)
+            if value is None or value.buffer in self._recorder.recall.originals:
+                continue
+            name = holder.obj.__wrapped__.__name__
+            writer = self._recorder.last_writer.get(value.buffer)
+            stack = writer and self._graph.nodes[writer].stack
+            is_edited = stack and not any(frame.function == name for frame in stack)
+            if is_edited or self._sources(value)[0]:
+                self._recorder.obstruct(
+                    f"{name} cached an array that was drawn or changed: trace a later call"
+                )
+            self._expect_same_sources(f"what {name} cached", [value])
+
+    def _sources(self, value: Value) -> tuple[bool, list[Node]]:
+        """Whether a draw led to this value, and the parameters that did."""
+        nodes, found = self._graph.nodes, {value.node}
+        for node in reversed(nodes[: value.node + 1]):
+            if node.id in found:
+                found.update(node.inputs)
+        is_drawn = any(self._draws(nodes[index]) for index in found)
+        return is_drawn, [node for node in self._graph.parameters if node.id in found]
+
+    def _expect_same_sources(self, label: str, values: list[Value]) -> None:
+        """A cache keeps what it made from the weights of that time."""
+        made = [value for value in values if value.buffer not in self._recorder.recall.originals]
+        for node in {node.id: node for v in made for node in self._sources(v)[1]}.values():
+            read = partial(self._recorder.recall.is_intact, node.outputs[0])
+            claim = f"whether {label} is up to date with {node.label or 'a weight'}"
+            self.surroundings.probes.append(Probe(claim, read, True))
 
     def _forget_unread_items(self, holder: Holder) -> None:
         """A log that the call only adds to may be emptied or added to by anyone."""
@@ -171,6 +219,7 @@ class Verdict:
                 return
             if is_live and self._is_set_up(slot, reading, seen, new, values):
                 self._has_set_up = True
+                self._expect_same_sources(slot.label, values)
                 holder.expected[key] = self._recorder.numpy.unwrap(new)
                 return
         if is_live:
@@ -187,7 +236,14 @@ class Verdict:
         return class_member(type(slot.holder.obj), slot.key.name) if is_attribute else ABSENT
 
     def _is_only_counted(self, old: Any, loads: Any) -> bool:
-        return (old is ABSENT or isinstance(old, _NUMBERS)) and all(map(is_counting, loads))
+        return (old is ABSENT or isinstance(old, _NUMBERS)) and all(
+            is_counting(load) or self._is_only_printed(load) for load in loads
+        )
+
+    def _is_only_printed(self, load: Load) -> bool:
+        is_plain = load.step.op.startswith("LOAD_") or load.step.op == "BINARY_SUBSCR"
+        variables = self._reads.variables_of(load.code)
+        return is_plain and is_only_printed(load.code, load.step, variables)
 
     def _is_set_up(self, slot: Slot, loads: Any, old: Any, new: Any, values: list[Value]) -> bool:
         if any(value.node in self._varying for value in values):
@@ -217,12 +273,14 @@ class Verdict:
         """The nodes that vary from call to call, and the writes to what outlasts a call."""
         recall, found = self._recorder.recall, dict[int, Node]()
         for node in self._graph.nodes:
-            draws = node.id in recall.random_states or node.op.startswith("numpy.random.")
             writes = any(value.buffer in recall.originals for value in node.writes)
-            is_source = node.kind is Kind.INPUT or node.stage or draws or writes
+            is_source = node.kind is Kind.INPUT or node.stage or self._draws(node) or writes
             if is_source or not found.keys().isdisjoint(node.inputs):
                 found[node.id] = node
         return found
+
+    def _draws(self, node: Node) -> bool:
+        return node.id in self._recorder.recall.random_states or node.op.startswith("numpy.random.")
 
     def _check_hidden_state(self) -> None:
         for obj, owner, was in self._found.hidden.values():
@@ -289,6 +347,22 @@ class Verdict:
         if self._recorder.torch and any(is_module(holder.obj) for holder in self._kept):
             read = partial(import_module(_TORCH).global_module_hooks, backward=self._has_backward)
             self._probe("the list of hooks on all modules", read)
+
+    def _expect_outside_state(self) -> None:
+        probes = self.surroundings.probes
+        methods = (class_member(cls, name) for cls, name in self._lookups if name == "forward")
+        functions = {*self._reads.reach.functions, *(m for m in methods if type(m) is FunctionType)}
+        probes += libraries.function_probes(functions)
+        for obj, before in self._found.attributes.values():
+            places = filter(self._is_checked, self._found.places[id(obj)])
+            if place := next(filter(self._reads.may_be_read, places), None):
+                probes += libraries.attribute_probes(obj, place.label, before)
+        for name, text in self._recorder.environment.items():
+            probes.append(Probe(f"os.environ[{name!r}]", partial(os.getenv, name), text))
+        steps = any(attribute("param_groups") in holder.contents for holder in self._kept)
+        if steps and self._recorder.torch:
+            hooks = import_module(_TORCH).global_optimiser_hooks
+            self._probe("the list of hooks on all optimisers", hooks)
 
     def _probe(self, label: str, read: Callable[[], Any]) -> None:
         self.surroundings.probes.append(Probe(label, read, read()))

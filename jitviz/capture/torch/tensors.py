@@ -89,6 +89,10 @@ class Tensors:
     def _enter_weight(self, tensor: Tensor, reference: weakref.ref[Any], label: str) -> Value:
         """`enter`, made quick for a new tensor with a storage of its own."""
         if not is_dense(tensor) or id(storage := tensor.untyped_storage()) in self._buffers:
+            base = self.buffer_of(tensor)
+            is_computed = base not in self._recorder.recall.originals
+            if base and is_computed and base.type.dtype == dense_type(tensor).dtype:
+                return self._view_of(base, tensor)  # the call made it, as by copying a module
             return self.enter(tensor, _CONSTANT, label)
         output = (tensor, dense_type(tensor), None)
         value = self._recorder.external(output, dense_layout(tensor), _CONSTANT, label)

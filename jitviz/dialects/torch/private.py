@@ -242,6 +242,13 @@ def global_module_hooks(*, backward: bool) -> tuple[Any, ...]:
     return tuple(hook for table in tables for hook in table.values())
 
 
+def global_optimiser_hooks() -> tuple[Any, ...]:
+    """The hooks that run around every optimiser's step."""
+    registry = sys.modules["torch.optim.optimizer"]
+    tables = (registry._global_optimizer_pre_hooks, registry._global_optimizer_post_hooks)
+    return tuple(hook for table in tables for hook in table.values())
+
+
 def gradient_settings(tensor: Any) -> tuple[Any, ...]:
     """Whether it gets a gradient, then the hooks that see that."""
     tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)

@@ -1,0 +1,35 @@
+"""Noticing which environment variables the user's code reads."""
+
+import os
+import sys
+from typing import Any
+
+from jitviz.capture.bytecode import is_users_frame
+from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
+from jitviz.capture.recorder import THREAD
+
+_GET = type(os.environ).__getitem__
+
+
+def _get(self: Any, name: str) -> Any:
+    found = None
+    try:
+        found = _GET(self, name)
+        return found
+    finally:
+        frame = sys._getframe()
+        while frame.f_back and frame.f_globals.get("__name__") in _ON_THE_WAY:
+            frame = frame.f_back
+        if self is os.environ and type(name) is str and is_users_frame(frame):
+            for recorder in THREAD.started:
+                recorder.environment.setdefault(name, found)
+
+
+_ON_THE_WAY = (__name__, "os", "collections.abc", "_collections_abc")
+
+
+def _patch(undo: Cleanup) -> None:
+    set_attribute(undo, type(os.environ), "__getitem__", _get)
+
+
+PATCH = SharedPatch(_patch)
