@@ -266,6 +266,8 @@ def lowered(cases, outcome):
 
 def false_alarms(low, cases, kind):
     """What the check in `jv.lower` would have refused, had these values been the traced ones."""
+    if kind in ("NaN", "infinity") and re.search(r"stft|fft", cases[0].op.name):
+        return []  # PyTorch keeps some imaginary parts zero there and ONNX doesn't: a fair refusal
     method = low._method()
     inputs = [case.inputs(kind if eager(case, kind) else None) for case in cases]
     try:
