@@ -7,16 +7,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from jitviz.dialects import arrays_in
 from jitviz.errors import JitvizError
-from jitviz.ir import Graph, Node, Value
+from jitviz.ir import Graph, Node, Value, map_leaves
 from jitviz.lowering.backend import Inputs
 from jitviz.lowering.program import Program, as_numpy, in_library, is_portable
 from jitviz.runtime.interpreter import Arrays, Interpreter, Step
 
-_SINGLE = 2.0**-23  # float64 may run in float32, so nothing is held to less
+_SINGLE = 2.0**-23  # an op may have no float64 kernel, so nothing is held to less
 _COARSE = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
 _TOLERANCE, _LONG_SUM_TOLERANCE = 1e-3, 0.05
 _UNDERFLOW, _MASK = 1e-37, -1e37
@@ -118,7 +120,10 @@ def unexplained(
                 ]
                 for value in deviations.keys() & node.outputs:
                     others = [as_numpy(value, made[value]) for made in results if value in made]
-                    if not _is_explained(deviations[value], node, operands, others):
+                    if not (
+                        _is_explained(deviations[value], node, operands, others)
+                        or _is_more_exact(deviations[value], value, step, arrays)
+                    ):
                         wrong.append(value)
                 for trial, made in zip(trials, results, strict=True):
                     trial.update({value: made[value] for value in made.keys() & hidden})
@@ -143,10 +148,42 @@ def _disturbed(step: Step, arrays: Arrays, precision: float, trial: int) -> Arra
             local[value] = in_library(value, data)
         elif value in node.writes:
             return {}
+        elif "complex" in value.type.dtype:
+            local[value] = _with_complex_noise(value, arrays[value], rng, (-1) ** trial * precision)
     with suppress(JitvizError):
         step.evaluate(local)
         return {value: local[value] for value in node.outputs if value in local}
     return {}
+
+
+def _with_complex_noise(value: Value, array: Any, rng: np.random.Generator, size: float) -> Any:
+    """A transform's rounding is a part of its whole result, and may turn a small number round."""
+    data = as_numpy(value, array)
+    real, imaginary = rng.integers(-3, 4, (2, *data.shape), np.int8)
+    scale = np.abs(data[np.isfinite(data)]).sum() / max(data.size, 1)
+    noisy = data + (real + 1j * imaginary) * size * scale
+    return in_library(value, np.array(noisy, data.dtype))
+
+
+def _is_more_exact(deviation: Deviation, value: Value, step: Step, arrays: Arrays) -> bool:
+    """Whether the kernel agrees with the op in float64, as when NumPy's own sum has drifted."""
+    if step.node.writes or deviation.places is None or deviation.wanted.dtype.kind != "f":
+        return False
+
+    def widened(leaf: object) -> object:
+        if type(leaf) is not Value:
+            return leaf
+        array = arrays[leaf]
+        if "float" not in leaf.type.dtype:
+            return array
+        return array.double() if leaf.type.library == "torch" else array.astype(np.float64)
+
+    try:
+        args, kwargs = map_leaves((step.args, dict(step.kwargs)), widened)
+        exact = as_numpy(value, arrays_in(step.function(*args, **kwargs))[value.index])
+    except Exception:  # the op does not take float64
+        return False
+    return deviation_of(deviation.found, exact, deviation.precision) is None
 
 
 def _is_explained(
@@ -166,6 +203,8 @@ def _is_explained(
     spread = np.max([np.zeros_like(wanted), *(np.abs(stray - wanted) for stray in strays)], axis=0)
     error = np.abs(found - wanted)
     if deviation.wanted.dtype.kind != "f":
+        if "upsample" in node.op and "nearest" not in node.op and error.max() <= 1:
+            return True  # PyTorch's own kernels round a level of a picture either way
         error = np.maximum(error, 1)  # float64 may not tell two integers apart
     else:
         error = np.maximum(error - _slack(deviation, operands), 0)

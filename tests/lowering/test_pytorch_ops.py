@@ -256,3 +256,39 @@ def test_as_strided_reads_memory_as_it_lies():
         low(randn(10)[2:])
     with pytest.raises(jv.LoweringError, match="as_strided"):
         jv.lower(jv.trace(views, randn(10)[2:]))
+
+
+def test_linear_interpolation_keeps_a_nan_in_its_own_channel():
+    def resized(x):
+        resize = partial(functional.interpolate, x, mode="linear")
+        return resize(scale_factor=2), resize(size=4, align_corners=True)
+
+    x = randn(3, 3, 6, seed=1)
+    x[1, 1] = nan
+    assert_lowers_rightly(resized, randn(3, 3, 6), x, atol=1e-6)
+
+
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_a_nan_reaches_the_later_steps_of_an_lstm(bidirectional):
+    lstm = nn.LSTM(4, 3, bidirectional=bidirectional).eval().requires_grad_(False)
+
+    def states(x):
+        start = x[: 1 + bidirectional, :, :3].flip(1).contiguous()
+        return lstm(x), lstm(x[2:], (start * 0.5, start.tanh()))
+
+    x = randn(5, 4, 4, seed=1)
+    x[3, 1, 2] = x[0, 0, 0] = nan
+    assert_lowers_rightly(states, randn(5, 4, 4), x, atol=1e-5)
+
+
+def test_a_picture_in_bytes_is_resized_to_within_a_level():
+    def resized(x):
+        return [
+            functional.interpolate(x, size, mode=mode, antialias=smooths)
+            for mode in ("bilinear", "bicubic")
+            for size, smooths in (((5, 7), True), ((23, 16), True), ((11, 29), False))
+        ]
+
+    plain, harsh = randn(2, 1, 3, 16, 16)
+    pictures = (plain.sigmoid() * 255).byte(), (harsh > 0).byte() * 255
+    assert_lowers_rightly(resized, *pictures, rtol=0, atol=1)

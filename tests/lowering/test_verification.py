@@ -117,3 +117,11 @@ def test_without_inputs_it_says_so_and_takes_a_sample():
     low = jv.lower(jv.load(program), calibration=[x])
     assert "unchecked" not in repr(low)
     assert error_of(low(x), net(x)) < 1e-6
+
+
+def test_a_phase_on_the_branch_cut_is_not_refused():
+    def phases(x):  # the padding mirrors the first frame, so its spectrum is real
+        return torch.stft(x, 32, window=torch.hann_window(32), return_complex=True).angle().cos()
+
+    x = randn(128)
+    torch.testing.assert_close(jv.lower(jv.trace(phases, x))(x), phases(x), atol=1e-3, rtol=0)

@@ -221,3 +221,16 @@ def test_there_is_no_array_of_all_pairs(case):
     largest = max(np.prod(list(value.shape)) for node in graph for value in node.outputs)
     assert largest < x.size * y.size / 10
     np.testing.assert_allclose(lowered(function, arguments)[0], function(*arguments), atol=1e-10)
+
+
+@pytest.mark.parametrize("mode", ["full", "same"])
+@pytest.mark.parametrize("taps", [4, 37])
+def test_a_broken_tap_reaches_only_the_elements_that_it_overlaps(mode, taps):
+    case = f"np.convolve(x, y, '{mode}'), np.correlate(y, x, '{mode}')"
+    function, random = function_of(case, "x, y"), np.random.default_rng(0)
+    for broken in ([np.nan], [np.inf], [-np.inf, np.inf], [np.inf, np.nan]):
+        x, y = random.normal(size=taps + 9), random.normal(size=taps)
+        x[2], x[-2], y[random.choice(taps, len(broken), replace=False)] = 0, np.inf, broken
+        with np.errstate(invalid="ignore"):
+            for actual, expected in zip(lowered(function, (x, y)), function(x, y), strict=True):
+                np.testing.assert_allclose(actual, expected, 1e-10)

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from onnx import TensorProto
 
 from jitviz.ir import Node
 from jitviz.lite.engine import checked_providers, feeds_for
@@ -15,6 +14,7 @@ from jitviz.lowering.backend import Backend, Build, Executable, Inputs
 from jitviz.lowering.ort.executable import OrtExecutable, ports_of
 from jitviz.lowering.ort.half import Halving
 from jitviz.lowering.ort.keeping_nan import keeping_nan
+from jitviz.lowering.ort.long_sums import may_be_long, with_long_sums_widened
 from jitviz.lowering.ort.net import Net, Op, dtype_name
 from jitviz.lowering.ort.rewrites import fold_norms, fold_weights, merge_repeats, narrowed
 from jitviz.lowering.ort.routes import translate
@@ -65,10 +65,11 @@ class OrtBackend(Backend):
         # An int8 convolution has lost its NaNs already, and a plain pool after it stays in int8.
         mended = {program.handle_of(n) for n in program.graph.nodes if n.op.startswith("aten.")}
         net = keeping_nan(self._translated[program], mended, in_pools=precision != "int8")
-        net = support.widened(net)
-        # float64 stays only in full precision, and only if every op has a kernel for it.
-        has_doubles = TensorProto.DOUBLE in net.types.values()
-        if has_doubles and (precision != "fp32" or support.lacking(net)):
+        if precision == "fp32":
+            net = support.recast(with_long_sums_widened(net, _on_large_arrays(program)))
+        else:
+            net = support.recast(narrowed(net))
+        if support.lacking(net):  # such as a loop in float64, which casts cannot mend
             net = narrowed(net)
         if lacking := support.lacking(net):
             raise Untranslatable(_reasons(program, net, lacking))
@@ -81,6 +82,16 @@ class OrtBackend(Backend):
         engine = engine_of(part, verbatim_options(self.threads), self.providers)
         for inputs in samples:
             yield engine.run(part.outputs, feeds_for(ports, inputs))
+
+
+def _on_large_arrays(program: Program) -> set[int]:
+    """The handles of the ops that may hold a long sum. An imported model runs as it was written."""
+    return {
+        program.handle_of(node)
+        for node in program.graph.nodes
+        if node.op.startswith(("aten.", "numpy."))
+        if any(map(may_be_long, node.operands))
+    }
 
 
 def _reasons(program: Program, net: Net, lacking: list[Op]) -> list[tuple[Node, str]]:

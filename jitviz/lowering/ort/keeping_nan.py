@@ -1,13 +1,15 @@
-"""ONNX Runtime's kernels that pick the largest or smallest pass over NaN. PyTorch's give it."""
+"""ONNX Runtime's kernels that pick an extreme, or clip a gate, pass over NaN. PyTorch's give it."""
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from jitviz.lowering.ort.net import Additions, Net, Op, Role
+from jitviz.lowering.ort.net import Net, Op
+from jitviz.lowering.ort.rewriting import Rewriter
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 
@@ -15,54 +17,70 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 def keeping_nan(net: Net, handles: Collection[int], *, in_pools: bool) -> Net:
     """Mend the ops of these handles."""
     mends = _MENDS | ({"MaxPool": _pool} if in_pools else {})
-    new, types = Additions(net), dict(net.types)
+    new = Rewriter(net)
     for op in net.ops:
-        is_ours = op.handles[0] in handles and op.inputs and types.get(op.inputs[0]) in _FLOATS
+        is_ours = op.handles[0] in handles and op.inputs and net.types.get(op.inputs[0]) in _FLOATS
         if op.op_type in mends and is_ours and len(op.outputs) == 1:
-            mend = _Mend(new, types, op)
-            condition, first, second = mends[op.op_type](mend)
-            new.add("Where", [condition, first, second], op.outputs[0], op, Role.WORK)
+            new.finish(op, "Where", *mends[op.op_type](_Mend(new, op)))
+        elif op.op_type in ("LSTM", "GRU", "RNN") and is_ours:
+            _recur(op, new)
         elif op.op_type == "Clip" and is_ours:
-            new.ops.append(_with_both_bounds(op, new, types))
+            new.keep(_with_both_bounds(op, new))
         else:
-            new.ops.append(op)
-    return replace(net, ops=new.ops, weights=new.weights, types=types)
+            new.keep(op)
+    return new.net().pruned()
 
 
-def _with_both_bounds(clip: Op, new: Additions, types: dict[str, int]) -> Op:
+def _with_both_bounds(clip: Op, new: Rewriter) -> Op:
     """A bound that is left out stands for the largest number, and would hide an infinity."""
-    x, *bounds = (*clip.inputs, "", "")[:3]
-    for at, limit in enumerate((-np.inf, np.inf)):
-        if not bounds[at]:
-            name = bounds[at] = f"{clip.outputs[0]}_bound{at}"
-            types[name] = types[x]
-            new.weights[name] = np.array(limit, helper.tensor_dtype_to_np_dtype(types[x]))
+    x, *given = (*clip.inputs, "", "")[:3]
+    limits = zip(given, (-np.inf, np.inf), strict=True)
+    bounds = [bound or new.constant(clip, limit, new.types[x]) for bound, limit in limits]
     return replace(clip, inputs=(x, *bounds))
+
+
+def _recur(op: Op, new: Rewriter) -> None:
+    """The gates clip NaN away. It should reach every later step of its sequence, and the state."""
+    add, element = partial(new.add, op), new.types[op.inputs[0]]
+    time, first, second, last = (
+        new.constant(op, n, TensorProto.INT64) for n in (0, [0], [1], [-1])
+    )
+    zero, nan = (new.constant(op, value, element) for value in (0, np.nan))
+
+    def taint(name: str) -> str:
+        """NaN for a vector that has one, and 0 for any other."""
+        size = add("ReduceL1", name, last, gives=element)
+        return add("Where", add("IsNaN", size, gives=TensorProto.BOOL), nan, zero, gives=element)
+
+    given = add("Unsqueeze", taint(op.inputs[0]), second)  # by time, direction and sequence
+    direction = op.attribute("direction", b"forward")
+    ways = {b"forward": [0], b"reverse": [1], b"bidirectional": [0, 1]}[direction]
+    steps = add("Concat", *(add("CumSum", given, time, reverse=way) for way in ways), axis=1)
+    for state in filter(None, op.inputs[5:7]):
+        steps = add("Add", steps, taint(state))
+    final = add("ReduceSum", steps, first, keepdims=0)
+    plain = tuple(name and new.name(op, element) for name in op.outputs)
+    new.keep(replace(op, outputs=plain))
+    for name, made, spoilt in zip(op.outputs, plain, (steps, final, final), strict=False):
+        if name:
+            new.finish(replace(op, outputs=(name,)), "Add", made, spoilt)
 
 
 class _Mend:
     """Adds the ops that stand for one. `plain` is what that op gave."""
 
-    def __init__(self, new: Additions, types: dict[str, int], op: Op) -> None:
-        self._new, self._types, self.op = new, types, op
+    def __init__(self, new: Rewriter, op: Op) -> None:
+        self._new, self._op = new, op
         self.x, *self.rest = op.inputs
         self.settings = {item.name: op.attribute(item.name) for item in op.attributes}
-        self.plain = self._name(types.get(op.outputs[0]))
-        new.ops.append(replace(op, outputs=(self.plain,)))
+        self.plain = new.name(op, new.types.get(op.outputs[0]) or new.types[self.x])
+        new.keep(replace(op, outputs=(self.plain,)))
 
-    def _name(self, element: int | None) -> str:
-        name = f"{self.op.outputs[0]}_nan{len(self._types)}"
-        self._types[name] = element or self._types[self.x]
-        return name
+    def add(self, op_type: str, *inputs: str, **settings: Any) -> str:
+        return self._new.add(self._op, op_type, *inputs, **settings)
 
-    def add(self, op_type: str, *inputs: str, gives: int | None = None, **settings: Any) -> str:
-        return self._new.add(op_type, inputs, self._name(gives), self.op, Role.WORK, **settings)
-
-    def constant(self, value: Any, element: int | None = None) -> str:
-        name = self._name(element)
-        dtype = helper.tensor_dtype_to_np_dtype(self._types[name])
-        self._new.weights[name] = np.array(value, dtype)
-        return name
+    def constant(self, value: Any, element: int = 0) -> str:
+        return self._new.constant(self._op, value, element or self._new.types[self.x])
 
 
 def _reduction(mend: _Mend) -> tuple[str, str, str]:

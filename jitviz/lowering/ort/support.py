@@ -1,4 +1,4 @@
-"""Ops for which the providers have no kernel, and running those in a wider type."""
+"""Ops for which the providers have no kernel, and running those in another type."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from jitviz.errors import BackendError
 from jitviz.lowering.ort.net import Additions, Net, Op, Role
 from jitviz.lowering.ort.sessions import engine_of, kernel_options
 
-# The types that hold every value of a narrow one.
-_WIDER: dict[int, tuple[int, ...]] = {
+# For integers, the types that hold all their values. float64 can only lose digits.
+_STAND_INS: dict[int, tuple[int, ...]] = {
     **dict.fromkeys(
         (
             TensorProto.BOOL,
@@ -25,6 +25,7 @@ _WIDER: dict[int, tuple[int, ...]] = {
         (TensorProto.INT32, TensorProto.INT64),
     ),
     **dict.fromkeys((TensorProto.INT32, TensorProto.UINT32), (TensorProto.INT64,)),
+    TensorProto.DOUBLE: (TensorProto.FLOAT,),
 }
 
 
@@ -38,15 +39,15 @@ class Support:
     def lacking(self, net: Net) -> list[Op]:
         return [op for op in net.ops if not self._has_kernel(net, op, net.types)]
 
-    def widened(self, net: Net) -> Net:
-        """With casts around each op that runs only on wider integers."""
+    def recast(self, net: Net) -> Net:
+        """With casts around each op that runs only on wider integers, or not on float64."""
         new, types = Additions(net), dict(net.types)
         for op in net.ops:
-            if self._has_kernel(net, op, types) or not self._add_widened(net, op, new, types):
+            if self._has_kernel(net, op, types) or not self._add_recast(net, op, new, types):
                 new.ops.append(op)
         return replace(net, ops=new.ops, types=types)
 
-    def _add_widened(self, net: Net, op: Op, new: Additions, types: dict[str, int]) -> bool:
+    def _add_recast(self, net: Net, op: Op, new: Additions, types: dict[str, int]) -> bool:
         if op.domain or not op.inputs or op.op_type == "Cast":
             return False
         schema = onnx.defs.get_schema(op.op_type, net.opsets[""])
@@ -57,22 +58,22 @@ class Support:
             {at: name for at, name in enumerate(names) if name and _kind(formals, at) == data}
             for names, formals in ((op.inputs, schema.inputs), (op.outputs, schema.outputs))
         )
-        narrow = next((types[name] for name in inputs.values()), 0)
-        stem = f"{op.outputs[0]}_wide"
-        wide = replace(
+        own = next((types[name] for name in inputs.values()), 0)
+        stem = f"{op.outputs[0]}_recast"
+        other = replace(
             op,
             inputs=tuple(f"{stem}_in{at}" if at in inputs else n for at, n in enumerate(op.inputs)),
             outputs=tuple(f"{stem}{at}" if at in outputs else n for at, n in enumerate(op.outputs)),
         )
-        for element in _WIDER.get(narrow, ()):
-            types.update(dict.fromkeys((wide.inputs[at] for at in inputs), element))
-            types.update(dict.fromkeys((wide.outputs[at] for at in outputs), element))
-            if self._has_kernel(net, wide, types):
+        for element in _STAND_INS.get(own, ()):
+            types.update(dict.fromkeys((other.inputs[at] for at in inputs), element))
+            types.update(dict.fromkeys((other.outputs[at] for at in outputs), element))
+            if self._has_kernel(net, other, types):
                 for at, name in inputs.items():
-                    new.add("Cast", [name], wide.inputs[at], op, Role.WORK, to=element)
-                new.ops.append(wide)
+                    new.add("Cast", [name], other.inputs[at], op, Role.WORK, to=element)
+                new.ops.append(other)
                 for at, name in outputs.items():
-                    new.add("Cast", [wide.outputs[at]], name, op, Role.WORK, to=narrow)
+                    new.add("Cast", [other.outputs[at]], name, op, Role.WORK, to=own)
                 return True
         return False
 

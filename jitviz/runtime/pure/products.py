@@ -195,7 +195,19 @@ def _convolve(a: Any, v: Any, mode: str = "full") -> Any:
     kernel, signal = sorted((array_of(v), array_of(a)), key=len)
     reach = len(kernel) - 1
     widths = {"full": (reach, reach), "same": (reach - reach // 2, reach // 2), "valid": (0, 0)}
-    return _slide(np.pad(signal, widths[mode]), kernel[::-1])
+    padded, taps = np.pad(signal, widths[mode]), kernel[::-1]
+    if mode == "valid" or taps.dtype.kind != "f" or signal.dtype.kind not in "fiu":
+        return _slide(padded, taps)
+    # NaN or infinity times the padding would be NaN, where NumPy has no term at all.
+    is_broken = ~np.isfinite(taps)
+    signs = np.where(np.isinf(taps), np.sign(taps), 0)
+    total = _slide(padded, np.where(is_broken, signs, taps))
+    starts = widths[mode][0] - np.arange(len(total))
+    running = np.cumsum(np.pad(is_broken.astype(np.int64), (1, 0)))
+    met = running[(starts + len(signal)).clip(0, len(taps))] - running[starts.clip(0)]
+    balance = _slide(np.sign(padded), signs)  # as large as `met` if all give the same infinity
+    broken = np.where(np.abs(balance) == met, np.sign(balance) * np.inf, np.nan)
+    return total + np.where(met > 0, broken, 0)
 
 
 def _slide(signal: Any, taps: Any) -> Any:

@@ -184,3 +184,15 @@ def _divide(a: Any, b: Any, *, rounding_mode: str | None = None) -> Tensor:
         return _floor_divide(a, b)
     a, b = promoted(a, b)
     return torch.floor_divide(a - a.fmod(b), b) if is_integral(a) else (a / b).trunc()
+
+
+@rule("isinf")
+def _isinf(x: Tensor) -> Tensor:
+    """The exporter asks in float32, where a large float64 is infinite."""
+    return x.abs() == torch.inf if x.dtype is torch.float64 else NotImplemented
+
+
+@rule("leaky_relu")
+def _leaky_relu(x: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """It has no float64 kernel."""
+    return torch.where(x > 0, x, x * negative_slope) if x.dtype is torch.float64 else NotImplemented

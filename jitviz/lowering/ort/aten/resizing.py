@@ -68,6 +68,20 @@ def _taps(weigh: Filter, reach: int, smooths: bool, old: int, new: int, step: fl
     return places.clip(0, old - 1), weights
 
 
+def _weighed(x: Tensor, axis: int, places: np.ndarray, weights: np.ndarray) -> Tensor:
+    terms = x.index_select(axis, torch.tensor(places.ravel())).unflatten(axis, places.shape)
+    weights = weights.reshape(*places.shape, *[1] * (x.dim() - 1 - axis))
+    return (terms * torch.tensor(weights, dtype=x.dtype)).sum(axis + 1, dtype=x.dtype)
+
+
+def _in_fixed_point(x: Tensor, axis: int, places: np.ndarray, weights: np.ndarray) -> Tensor:
+    """PyTorch resizes bytes with 16-bit weights, and goes back to bytes after each axis."""
+    bits = max(n for n in range(23) if round(weights.max() * 2**n) < 2**15)
+    unit = 2**bits
+    total = _weighed(x.int(), axis, places, np.rint(weights * unit)) + unit // 2
+    return (total.clamp(0, 255 * unit) >> bits).to(torch.uint8)
+
+
 def _filtered(
     weigh: Filter,
     reach: int,
@@ -81,15 +95,20 @@ def _filtered(
     if align_corners:
         axes = [(old, new, (old - 1) / (new - 1) if new > 1 else 0) for old, new, _ in axes]
     is_plain = align_corners or all(math.isclose(step * new, old) for old, new, step in axes)
+    if x.dtype is torch.uint8 and len(sizes) == 2 and not align_corners:
+        for axis, (old, new, step) in reversed(list(enumerate(axes, 2))):
+            if old != new:
+                x = _in_fixed_point(x, axis, *_taps(weigh, reach, smooths, old, new, step))
+        return x.clone()
+    if is_plain and len(sizes) == 1:  # the kernel would spread a NaN to other channels
+        row = torch.ops.aten.upsample_bilinear2d(x.unsqueeze(2), [1, *sizes], align_corners)
+        return row.squeeze(2)
     if is_integral(x) or (is_plain and not (smooths and align_corners)):
         return NotImplemented
     for axis, (old, new, step) in enumerate(axes, 2):
         if old == new and (smooths or reach == 1):  # PyTorch copies it, whatever the scale
             continue
-        places, weights = _taps(weigh, reach, smooths, old, new, step)
-        terms = x.index_select(axis, torch.tensor(places.ravel())).unflatten(axis, places.shape)
-        weights = weights.reshape(*places.shape, *[1] * (x.dim() - 1 - axis))
-        x = (terms * torch.tensor(weights, dtype=x.dtype)).sum(axis + 1)
+        x = _weighed(x, axis, *_taps(weigh, reach, smooths, old, new, step))
     return x.clone()
 
 
