@@ -90,9 +90,9 @@ def contents_of(obj: Any) -> dict[Any, Any] | None:
         if kind is BuiltinMethodType and isinstance(obj.__self__, ModuleType | None):
             return None
         parts = {name: getattr(obj, name) for name in WRAPPERS[kind]}
-        if kind is MEMOISED:  # a table of settings, which its callers may edit
-            tables = (item for item in cached_results(obj) if _is_table(item))
-            parts |= {f"<cached at {id(table):#x}>": table for table in tables}
+        if kind is MEMOISED:  # its callers may change what it hands out
+            states = (item for item in cached_results(obj) if _is_table(item) or _is_stream(item))
+            parts |= {f"<cached at {id(state):#x}>": state for state in states}
         return {attribute(name): item for name, item in parts.items()}
     if is_namespace(obj):
         return _members_of(obj)
@@ -152,8 +152,13 @@ def _is_standard(package: str) -> bool:
 def _is_setting(item: Any, namespace: dict[str, Any]) -> bool:
     if type(item) is FunctionType:
         return item.__globals__ is namespace
-    is_generator = type(item) in (random.Random, np.random.Generator, np.random.RandomState)
-    return is_generator or is_primitive(item) or _is_table(item)
+    return is_primitive(item) or _is_table(item) or _is_stream(item)
+
+
+def _is_stream(item: Any) -> bool:
+    cls = type(item)
+    is_torchs = cls.__name__ == "Generator" and cls.__module__ == "torch._C"
+    return is_torchs or cls in (random.Random, np.random.Generator, np.random.RandomState)
 
 
 def _is_table(item: Any) -> bool:

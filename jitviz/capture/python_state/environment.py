@@ -17,10 +17,12 @@ def _get(self: Any, name: str) -> Any:
         found = _GET(self, name)
         return found
     finally:
-        frame = sys._getframe()
+        frame, is_set_up = sys._getframe(), False
         while frame.f_back and frame.f_globals.get("__name__") in _ON_THE_WAY:
+            # After `setdefault`, later calls find what this one put there.
+            is_set_up |= found is None and frame.f_code.co_name == "setdefault"
             frame = frame.f_back
-        if self is os.environ and type(name) is str and is_users_frame(frame):
+        if self is os.environ and type(name) is str and not is_set_up and is_users_frame(frame):
             for recorder in THREAD.started:
                 recorder.environment.setdefault(name, found)
 

@@ -18,7 +18,7 @@ from jitviz.capture.python_state.set_up import is_set_up
 from jitviz.capture.python_state.usage import Load, is_counting, is_filled_first
 from jitviz.capture.recorder import Recorder
 from jitviz.capture.text import is_only_printed
-from jitviz.dialects import arrays_in, dialect_named, dialect_of
+from jitviz.dialects import arrays_in, dialect_named, dialect_of, plain
 from jitviz.ir import Form, Kind, Node, Value
 from jitviz.ir.tree import Attribute, tree_values
 from jitviz.runtime.contents import (
@@ -136,14 +136,17 @@ class Verdict:
 
     def _check_memoised(self, holder: Holder) -> None:
         """Later calls get what this one has cached, where a replay would make it anew."""
-        torch = self._recorder.torch
-        for array in arrays_in(cached_results(holder.obj)):
+        torch, results = self._recorder.torch, cached_results(holder.obj)
+        name = getattr(holder.obj, "__name__", "a function")
+        known = set(map(id, holder.contents.values()))
+        if any(hidden.is_generator(item) and id(item) not in known for item in map(plain, results)):
+            self._recorder.obstruct(f"{name} cached a random generator: trace a later call")
+        for array in arrays_in(results):
             value = torch.tensors.known(array) if torch else None
             if self._recorder.numpy.owns(array):
                 value = self._flattener.value_of(array)
             if value is None or value.buffer in self._recorder.recall.originals:
                 continue
-            name = holder.obj.__wrapped__.__name__
             writer = self._recorder.last_writer.get(value.buffer)
             stack = writer and self._graph.nodes[writer].stack
             is_edited = stack and not any(frame.function == name for frame in stack)
