@@ -40,7 +40,7 @@ def test_views_keep_what_later_cells_did(notebook, lab):
     notebook.run(CONNECT)
     notebook.run("display(jv.TrieCache.get())")
     notebook.run(PROGRAM + "low")
-    pictures = [notebook.outputs(cell)[0]["data"]["image/svg+xml"] for cell in (1, 2, 3)]
+    pictures = [notebook.outputs(cell)[0]["data"].get("image/svg+xml") for cell in (1, 2, 3)]
     notebook.run(
         "remote.map([(table, np.array([n, 2])) for n in range(9)])\n"
         "remote.submit((table, np.array([1, 99]))).exception()\n"

@@ -14,6 +14,14 @@ export function keepKeys(root: HTMLElement): void {
   root.tabIndex = -1;
   root.addEventListener("keydown", passToApplication);
   keepFocus(root);
+  // A click on its cell's prompt moves no focus in JupyterLab, if the cell already holds that.
+  const leave = ({ target }: Event) => {
+    const around = (target as Element).closest<HTMLElement>("[tabindex]");
+    if (!root.matches(":focus-within") || around === root) return;
+    if (around?.contains(root)) around.focus({ preventScroll: true });
+  };
+  root.addEventListener("focusin", () => document.addEventListener("pointerdown", leave, true));
+  root.addEventListener("focusout", () => document.removeEventListener("pointerdown", leave, true));
 }
 
 /** Sent from the page's body, a key can save or open the palette, but meets no cell's command. */
