@@ -16,6 +16,7 @@ from jitviz.capture.block import Tracing
 from jitviz.capture.bytecode import PASS_THROUGH
 from jitviz.capture.call_hook import HOOK
 from jitviz.capture.cell_variables import variables_read
+from jitviz.capture.notices import note_helper
 from jitviz.capture.numpy.traced import is_plain_numbers
 from jitviz.capture.patches import Cleanup, SharedPatch
 from jitviz.capture.recorder import THREAD
@@ -32,7 +33,11 @@ MAX_TAKEN_BYTES = 2**30
 
 def _offer(item: Any, name: str, is_stored: bool) -> Any:
     """What a rewritten cell calls. `is_stored` says that one of its variables holds `item`."""
-    if not is_plain_numbers(item) or HOOK.in_library:
+    if HOOK.in_library:
+        return item
+    if is_plain_numbers(item) or (type(item) is tuple and any(map(is_plain_numbers, item[:16]))):
+        note_helper(sys._getframe(1))
+    if not is_plain_numbers(item):
         return item
     unshared = object()
     is_shared = sys.getrefcount(item) > sys.getrefcount(unshared) + is_stored

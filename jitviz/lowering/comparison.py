@@ -52,12 +52,12 @@ def compare(
         unseen.append(set() if measured else waiting)
         own_handles = {row.handle for row in measured} & running
         for handle in sorted(own_handles):
-            yield _worst(handle, [row for row in measured if row.handle == handle])
+            yield worst_row(handle, [row for row in measured if row.handle == handle])
         exact |= own_handles
         for handle in sorted(waiting - exact) if measured else ():
-            yield _worst(handle, measured)
+            yield worst_row(handle, measured)
 
 
-def _worst(handle: int, rows: list[Row]) -> Row:
+def worst_row(handle: int, rows: list[Row]) -> Row:
     _, errors, own_errors, nonfinite = zip(*rows, strict=True)
     return Row(handle, max(errors), max(own_errors), any(nonfinite))

@@ -9,6 +9,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from jitviz.errors import LoweringError
+from jitviz.lowering.comparison import worst_row
 from jitviz.lowering.compiled import CompiledMethod
 from jitviz.lowering.debug_info import is_view
 from jitviz.lowering.findings import Findings, Row, Trial
@@ -72,12 +73,12 @@ class Fit:
 
     def _scores(self, samples: Sequence[int]) -> dict[Unit, float]:
         method = self._method
-        harm: dict[int, float] = {}
+        worst: dict[int, Row] = {}
         for rows, _ in self._measure("compare", method.keep, samples):
             for row in map(Row._make, rows):
-                if row.own_error >= harm.get(row.handle, 0):
-                    harm[row.handle] = row.own_error
-                    self._findings.note(method.name, row)
+                worst[row.handle] = worst_row(row.handle, [row, worst.get(row.handle, row)])
+                self._findings.note(method.name, worst[row.handle])
+        harm = {handle: row.own_error for handle, row in worst.items()}
         if method.precision == "fp16":
             # An op that is harmless alone must still be kept if it reads what fp16 cannot hold.
             for losses in self._measure("rounding", method.keep, samples):

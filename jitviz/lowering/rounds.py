@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from jitviz.ir import Kind, Node, Origin, Scope, Stack
+from jitviz.ir import Frame, Kind, Node, Origin, Scope, Stack
 from jitviz.lowering.selection import stack_at
 
 Round = list[int]  # handles
@@ -42,11 +43,59 @@ def _calls(ops: Mapping[int, Node], line: str) -> Iterator[tuple[Stack, Round]]:
     for (instruction, callee), run in groupby(ops, lambda handle: _call(ops[handle], line)):
         assert instruction is not None
         handles = list(run)
-        # Calls that open no scope can be told apart only where their ops repeat.
-        steps = [(ops[handle].stack, ops[handle].op) for handle in handles]
-        length = len(steps) if callee else _period(steps)
-        for start in range(0, len(handles), length):
-            yield instruction, handles[start : start + length]
+        calls: Iterable[Round]
+        if callee:
+            calls = [handles]
+        elif _calls_loop_variable(instruction.frame):
+            calls = _by_function(handles, ops, instruction)
+        else:
+            calls = _repeats(handles, ops)
+        yield from ((instruction, call) for call in calls)
+
+
+def _calls_loop_variable(frame: Frame) -> bool:
+    """As `f(x)` and `fs[i](x)` do, under `for i, f in ...`."""
+    depth = len(frame.source.lines[frame.line - 1]) + 1 if frame.text else 0
+    for line in reversed(frame.source.lines[: frame.line]):
+        indent = len(line) - len(line.lstrip())
+        if not line.strip() or indent >= depth:
+            continue
+        depth = indent
+        header = re.match(r"\s*for (.+?) in ", line)
+        for name in re.findall(r"\w+", header[1]) if header else ():
+            if re.search(rf"(?<![\w.]){name}\]?\(", frame.text):
+                return True
+    return False
+
+
+def _by_function(handles: Round, ops: Mapping[int, Node], instruction: Stack) -> Iterator[Round]:
+    """Split the ops of calls of several functions. A compiled one is taken to make one array."""
+    for function, run in groupby(handles, lambda h: _function_under(instruction, ops[h].stack)):
+        if function:
+            yield from _repeats(list(run), ops)
+            continue
+        call: Round = []
+        for handle in run:
+            call.append(handle)
+            node = ops[handle]
+            if node.writes or not all(value.base for value in node.outputs):
+                yield call
+                call = []
+        if call:
+            yield call
+
+
+def _function_under(instruction: Stack, stack: Stack | None) -> str:
+    """The Python function that `instruction` called on the way to `stack`, or ""."""
+    while stack and stack.caller is not instruction:
+        stack = stack.caller
+    return stack.frame.function if stack else ""
+
+
+def _repeats(handles: Round, ops: Mapping[int, Node]) -> list[Round]:
+    """Calls of one function that open no scope can be told apart only where their ops repeat."""
+    length = _period([(ops[handle].stack, ops[handle].op) for handle in handles])
+    return [handles[start : start + length] for start in range(0, len(handles), length)]
 
 
 def _call(node: Node, line: str) -> tuple[Stack | None, Scope | None]:

@@ -31,6 +31,38 @@ def test_each_method_has_its_own_badge(show_offline):
     expect(view.locator(".jv-verdict")).to_contain_text("first comes from multiply")
 
 
+TWO_METHODS = """
+class Pair:
+    def forward(self, x):
+        for _ in range(4):
+            x = np.abs(x + 1)
+        return x / np.sqrt(np.mean(x * x))
+
+    def embed(self, x):
+        return x + 1
+
+x = np.full(4, 900, np.float32)
+low = jv.lower(jv.trace_module(Pair(), {"forward": x, "embed": x}), precision="fp16")
+low.embed.compare(x)
+low.compare(x)
+low
+"""
+
+
+def test_a_mend_stays_on_its_method_and_another_method_opens_in_sight(notebook):
+    view = notebook.run(TWO_METHODS)
+    menu = view.get_by_label("Method")
+    button(view, "Fit to").click()
+    expect(view.locator(".jv-output.jv-good")).to_be_visible()
+    expect(view.locator(".jv-activity")).to_be_hidden()
+    expect(menu).to_have_value("forward")
+
+    row(view, notebook.evaluate("low.kernels().handles[8][0]")).click()
+    menu.select_option("embed")
+    view.scroll_into_view_if_needed()
+    expect(part(view, "Traced graph").get_by_text("add", exact=True)).to_be_in_viewport()
+
+
 def test_a_fit_mends_every_sample_and_the_view_says_which_is_in_use(notebook):
     notebook.run(PROGRAM)
     view = notebook.run("low.compare_many([(x, weight), (x / 1000, weight)])\nlow")

@@ -78,6 +78,8 @@ def test_a_forks_other_branches_open_with_no_kernel_and_all_of_them_with_one(
     view.get_by_role("button", name="1 more", exact=True).click()
     expect(view.locator(".jv-trie-run")).to_have_count(4)
     expect(view.locator(".jv-trie-stub")).to_have_count(0)
+    captions = view.locator(".jv-trie-caption").all_text_contents()
+    assert sorted(captions) == [f"float64[{size}]" for size in range(1, 5)]
 
 
 def test_a_threads_cache_follows_later_cells_and_lists_all_its_ops(notebook):

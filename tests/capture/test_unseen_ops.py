@@ -109,6 +109,21 @@ def test_a_function_is_told_of_the_library_that_gave_it_a_plain_array():
     assert jv.trace(lambda x: x * np.log(np.arange(1, 3)), np.ones(2)).notices == []
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def load():\n    X = df.to_numpy()\n    return X - X.mean(0)\nZ = -load()",
+        "def load(): return df.to_numpy() * 2, 1\nX, n = load()\nZ = -X",
+        "class Data:\n    def load(self): return df.to_numpy() * 2\nd = Data()\nZ = -d.load()",
+    ],
+)
+def test_a_cell_is_told_of_a_helper_that_ran_before_its_first_op(source):
+    trace = run_cell(source, notebook())
+    assert ops(trace) == ["negative"]
+    (notice,) = trace.notices
+    assert "load returned a plain array" in notice
+
+
 def test_a_callback_gets_a_notice_only_if_it_may_have_run_ops():
     def notices(line):
         return run_cell(f"z = np.ones(4)\n{line}", notebook()).notices

@@ -152,6 +152,8 @@ class Loops(torch.nn.Module):
             x = (x * x * x).sin()
         for _ in range(5):
             x = torch.nn.functional.normalize(x)
+        for f in (torch.relu, torch.nn.functional.normalize, torch.tanh, torch.atan, torch.atan):
+            x = f(x)
         x = self.layers[1](self.layers[1](x).exp())
         return self.helper(x)
 
@@ -160,7 +162,8 @@ class Loops(torch.nn.Module):
 def test_a_breakpoint_stops_in_each_round_of_a_loop_and_once_elsewhere(backend):
     x = randn(2, 4)
     debugger = jv.lower(jv.trace(Loops(), x), backend).debug(x)
-    rounds = {"layer(x)": 3, "shared": 4, "sin": 2, "normalize": 5, "exp": 1, "self.helper(": 1}
+    rounds = {"layer(x)": 3, "shared": 4, "sin": 2, "normalize(": 5, "exp": 1, "self.helper(": 1}
+    rounds["x = f(x)"] = 5
     targets = {f"test_debugger.py:{line_of(Loops, text)}": n for text, n in rounds.items()}
     for target, expected in (targets | {"cell": 5}).items():
         debugger.clear()

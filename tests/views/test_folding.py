@@ -165,3 +165,21 @@ def test_expand_opens_scopes_by_path_or_glob(draw):
         draw(trace, expand="round")
     with pytest.raises(jv.JitvizError, match="not 2"):
         draw(trace, expand=2)
+
+
+def test_a_librarys_own_loop_is_not_counted_as_calls_of_the_users(draw):
+    net = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2))
+    optimiser = torch.optim.Adam(net.parameters())
+
+    def train(x):
+        net(x).sum().backward()
+        optimiser.step()
+
+    def shift(x):
+        for _ in range(20):
+            x.add_(1)
+
+    train(torch.ones(2, 3))
+    steps = [text for text in draw(jv.trace(train, torch.ones(2, 3))).texts if "step()" in text]
+    assert len(steps) == 1 and "×" not in steps[0]
+    assert any("×20" in text for text in draw(jv.trace(shift, torch.ones(2))).texts)

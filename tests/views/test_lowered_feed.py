@@ -270,6 +270,26 @@ def test_each_method_has_its_own_verdict_and_times():
 
     feed.answer("fit", {"tolerance": 1e-2, "method": "forward"})
     assert verdict(feed, 0)["output"][0] < 1e-2 and verdict(feed, 1)["output"][0] < 1e-3
+    assert feed.stored()["method"] == "forward"
+
+
+def test_a_fit_shows_each_handles_worst_error_on_any_sample():
+    def normalise(x):
+        squares = x * x
+        return squares / squares.mean()
+
+    good = np.linspace(0.5, 1, 8, dtype=np.float32)
+    low = jv.lower(jv.trace(normalise, good), precision="fp16")
+    low.fit_precision([good, good * 1000], 1e-5)
+    assert np.isnan(low(good * 1000)).all()
+    assert [error for _, error, *_ in feed_of(low).read()[0]["rows"]] == [np.inf] * 3
+
+
+def test_the_picture_names_its_samples(low):
+    low.compare_many([X, X / 1000])
+    assert "on the worst of 2 samples" in feed_of(low).picture()
+    low.compare(X / 1000)
+    assert "on sample 1" in feed_of(low).picture()
 
 
 def test_requests_that_cannot_be_met_say_why(low):

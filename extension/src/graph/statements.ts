@@ -2,6 +2,7 @@
 import { shorten } from "../base/format";
 import type { Graph, Statement } from "./data";
 import { gather, type Item } from "./item";
+import { framesAt } from "./naming";
 import type { Outline } from "./outline";
 
 /** So few ops are clearest one by one. */
@@ -51,8 +52,17 @@ function stretchesOf(parts: Item[], graph: Graph): Stretch[] {
   return stretches;
 }
 
+/** Whether a loop of the user's ran nothing but this statement, whose repeats are then its passes. */
+function isWholeLoop(stretches: Stretch[], at: number, graph: Graph): boolean {
+  const loopsOf = (stretch?: Stretch) =>
+    (stretch && framesAt(stretch.parts[0], graph).at(-1)?.loops?.map(String)) ?? [];
+  const loop = loopsOf(stretches[at]).at(-1);
+  return !!loop && ![at - 1, at + 1].some((other) => loopsOf(stretches[other]).includes(loop));
+}
+
 function boxOf(statement: Statement, parts: Item[]): Item {
-  const item = parts.length > 1 ? gather("run", "statement", parts) : parts[0];
+  const isOneOp = parts.length === 1 && !parts[0].isGroup;
+  const item = isOneOp ? parts[0] : gather("run", "statement", parts);
   item.variable = statement.updates ? "" : statement.variable;
   item.title = statement.text.replace(LIBRARY_PREFIX, "");
   item.role = "statement";
@@ -68,7 +78,8 @@ export function foldStatements(parts: Item[], outline: Outline): Item[] {
     return call?.kind === "op" && !call.op.startsWith("group.");
   };
   const isLong = parts.filter(isOp).length > MOST_UNGROUPED_OPS;
-  return stretchesOf(parts, graph).flatMap(({ statement, parts }) => {
+  const stretches = stretchesOf(parts, graph);
+  return stretches.flatMap(({ statement, parts }, at) => {
     const last = parts[parts.length - 1];
     const isUnfinished = running && last.end === order.length;
     if (!statement || isUnfinished || graph.notes.get(last.node)?.error) return parts;
@@ -76,7 +87,9 @@ export function foldStatements(parts: Item[], outline: Outline): Item[] {
     // `optimiser.step()` is one step to its caller, however many loops it has inside.
     const isInnerLoop = (part: Item) => part.role === "loop" && part.title === text;
     if (parts.some(isInnerLoop) && parts.every((part) => isLoose(part) || isInnerLoop(part))) {
-      return parts.length > 1 ? [boxOf(statement, parts)] : parts;
+      if (parts.length === 1 && isWholeLoop(stretches, at, graph)) return parts;
+      for (const loop of parts.filter(isInnerLoop)) [loop.title, loop.detail] = [loop.detail, ""];
+      return [boxOf(statement, parts)];
     }
     if (!isOp(last)) return parts;
     const isPlain = parts.every(isLoose) && parts.length <= MOST_OPS_IN_A_STATEMENT;

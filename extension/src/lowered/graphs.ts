@@ -37,11 +37,13 @@ abstract class GraphColumn {
   /** Nodes by the class that their boxes get. */
   protected abstract marked(): Record<string, number[]>;
 
-  load(graph: GraphUpdate, isShown: boolean): void {
+  /** The folds and the camera carry over to another lowering, but not to another method. */
+  load(graph: GraphUpdate, isShown: boolean, isAnotherMethod: boolean): void {
     this.pane.paint(null);
     this.marks.clear();
     this.pane.update(graph, true);
     this.pane.flush();
+    if (isAnotherMethod) this.pane.showOverview();
     this.element.hidden = !isShown || !this.pane.graph.size;
   }
 

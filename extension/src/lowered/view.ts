@@ -24,7 +24,7 @@ const ACTIVITIES = { compare: "Comparing", profile: "Profiling", fit_precision: 
 const WAITING = "Waiting for the running cell";
 /** An idle notebook takes up a request sooner. */
 const PATIENCE_MS = 1000;
-const OF_A_METHOD = ["compare", "profile", "fit", "use", "forget"];
+const OF_A_METHOD = ["compare", "profile", "fit", "use", "forget", "keep", "show", "undo"];
 const MOVES = ["open", "step", "step_over", "resume", "restart"];
 
 export class LoweredView implements View<LoweredData>, Context {
@@ -247,8 +247,9 @@ export class LoweredView implements View<LoweredData>, Context {
     const method = this.structure.methods[index];
     // A lite archive says nothing of the data that flows between its ops.
     const isWired = method.traced.links.length > 0;
-    this.traced.load(method.traced, isWired);
-    this.lowered.load(method.lowered, isWired);
+    const isAnother = !!this.lowering && method.name !== this.lowering.name;
+    this.traced.load(method.traced, isWired, isAnother);
+    this.lowered.load(method.lowered, isWired, isAnother);
     this.lowering = new Lowering(method, this.traced.pane.graph);
     this.lowering.measure(this.state);
     this.scale = new Scale(this.lowering, "kind");

@@ -1,7 +1,7 @@
 /** The trie as boxes, top down. A box keeps its element across updates, and so its focus. */
 import { Camera, type Rect } from "../base/camera";
 import { fill, h, iconButton, svg } from "../base/dom";
-import { formatCount, plural } from "../base/format";
+import { formatCount, plural, shorten } from "../base/format";
 import { childrenOf, hitsOf, isFork, type Op, type Place, type Run, type TrieData } from "./data";
 
 const WIDTH = 176;
@@ -11,6 +11,7 @@ const GAP_Y = 30;
 const ROW = 18;
 const PILL = 22;
 const MOST_ROWS = 4;
+const LONGEST_CAPTION = 26;
 const READABLE_SCALE = 0.62;
 
 export type Choice = { kind: "run" | "fork" | "more"; run: number };
@@ -77,6 +78,14 @@ function face(run: Run): (HTMLElement | string)[] {
   return [...run.ops.slice(0, 2).map(opRow), between, opRow(run.last)];
 }
 
+/** What tells a branch from the others that start with the same op, such as a shape. */
+function distinction(data: TrieData, run: Run, parent: Run): string {
+  const twins = childrenOf(data, parent).filter((other) => other.ops[0][1] === run.ops[0][1]);
+  const keys = twins.map((twin) => new Map(twin.key));
+  const [, text] = run.key.find(([name, own]) => keys.some((key) => key.get(name) !== own)) ?? [];
+  return text ?? "";
+}
+
 function edge(from: Placed, to: Rect, heat: number, lit: boolean): SVGElement {
   const [x1, y1, x2, y2] = [middle(from), from.bottom, middle(to), to.y];
   const bend = (y1 + y2) / 2;
@@ -130,6 +139,7 @@ export class Tree {
     };
     const { cursor } = data;
     const edges = [];
+    const captions = [];
     for (const box of this.placed.values()) {
       const { run } = box;
       const chosen = (kind: string) => choice?.kind === kind && choice.run === run.id;
@@ -144,7 +154,11 @@ export class Tree {
       element.style.setProperty("--done", `${(100 * cursor.done) / run.count}%`);
       fill(element, face(run));
       const parent = this.placed.get(run.parent ?? -1);
-      if (parent) edges.push(edge(parent, box, Math.log1p(hitsOf(run)) / most, flags.lit));
+      if (parent) {
+        edges.push(edge(parent, box, Math.log1p(hitsOf(run)) / most, flags.lit));
+        const text = shorten(distinction(data, run, parent.run), LONGEST_CAPTION);
+        if (text) captions.push(svg("text.jv-trie-caption", { x: box.x + 4, y: box.y - 4 }, text));
+      }
       const fork: Choice = { kind: "fork", run: run.id };
       if (isFork(run)) {
         const rect = { x: middle(box) - 52, y: box.bottom - PILL, width: 104, height: PILL };
@@ -169,7 +183,7 @@ export class Tree {
       element.remove();
       this.elements.delete(key);
     }
-    fill(this.edges, edges);
+    fill(this.edges, edges, captions);
     if (!this.camera.moved) this.fit();
   }
 

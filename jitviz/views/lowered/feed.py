@@ -10,7 +10,7 @@ from jitviz.lowering.debugger import Debugger
 from jitviz.lowering.kept_samples import Sample
 from jitviz.lowering.module import LoweredModule
 from jitviz.views.feed import Data
-from jitviz.views.lowered import keeping, sampling, stepping
+from jitviz.views.lowered import keeping, picture, sampling, stepping
 from jitviz.views.lowered.info_feed import InfoFeed
 from jitviz.views.lowered.mending import Mending
 from jitviz.views.source_table import clean
@@ -49,6 +49,13 @@ class LoweredFeed(InfoFeed):
     def summary(self) -> str:
         return repr(self._subject)
 
+    def picture(self) -> str | None:
+        samples, info = self._original._samples, self.info
+        judged = {
+            name: sampling.words_for(info._findings.of(name), samples[name]) for name in samples
+        }
+        return picture.of(info, judged)
+
     def answer(self, name: str, arguments: Data) -> Any:
         """A view that has asked, and does not hear of this, says that it has to wait."""
         self._is_answering = True
@@ -70,24 +77,24 @@ class LoweredFeed(InfoFeed):
         samples = self._original._samples[method].measured()
         self._mending.show(variant=True)
         self._mending.adopt(self._mending.latest[method]._fit(samples, tolerance, progress=False))
-        self._measure_shown()
+        self._measure_shown(method)
 
-    def on_keep(self, handles: list[int], keep: bool = True) -> None:
+    def on_keep(self, handles: list[int], keep: bool = True, method: str | None = None) -> None:
         """Lower again with these handles in fp32 too, or no longer."""
         self.check_selection(handles)
         self._mending.keep(set(handles), keep)
-        self._measure_shown()
+        self._measure_shown(method)
 
-    def on_show(self, variant: bool) -> None:
+    def on_show(self, variant: bool, method: str | None = None) -> None:
         self._mending.show(variant)
-        self._measure_shown()
+        self._measure_shown(method)
 
     def on_discard(self) -> None:
         self._mending.adopt(None)
 
-    def on_undo(self) -> None:
+    def on_undo(self, method: str | None = None) -> None:
         self._mending.undo()
-        self._measure_shown()
+        self._measure_shown(method)
 
     def on_use(self, sample: str | None, method: str | None = None) -> None:
         """Turn to the sample with this key, or to all."""
@@ -135,7 +142,7 @@ class LoweredFeed(InfoFeed):
         errors = self.info._findings.of(method).errors
         return max(self._original._samples[method].used(), key=lambda s: errors.get(s.key, 0))
 
-    def _measure_shown(self) -> None:
+    def _measure_shown(self, on_screen: str | None) -> None:
         """A change must not look good because it mends one sample or one method."""
         shown = self._mending.shown
         for name, samples in self._original._samples.items():
@@ -145,6 +152,8 @@ class LoweredFeed(InfoFeed):
             if used and not (found.rows and found.judged & samples.kept.keys() == keys):
                 worst = sorted(used, key=lambda sample: -found.errors[sample.key])
                 shown[name]._compare_many(worst[:MOST_COMPARED_SAMPLES], standing_for=used)
+        if on_screen:  # a view turns to the method that was measured last, and is saved there
+            shown.debug_info._findings.method = on_screen
 
     def _heading(self) -> Data:
         module = self._original

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -30,26 +30,27 @@ class _Chart(NamedTuple):
     unit: str = ""
 
 
-def of(info: BackendDebugInfo) -> str | None:
-    """Of several methods it shows the least accurate."""
+def of(info: BackendDebugInfo, samples: Mapping[str, str] | None = None) -> str | None:
+    """Of several methods it shows the least accurate. `samples` words each one's samples."""
     findings = info._findings
     for method in sorted(info._graphs, key=lambda name: -(findings.of(name).output_error or 0)):
         kernels = kernels_of(info, method)
-        if chart := _errors(findings.of(method), kernels) or _times(info, kernels):
+        errors = _errors(findings.of(method), kernels, (samples or {}).get(method, ""))
+        if chart := errors or _times(info, kernels):
             name = f"{info._type_name}.{method}" if len(info._graphs) > 1 else info._type_name
             return _draw(info, name, kernels, chart)
     first = next(iter(info._graphs), None)
     return GraphFeed(kernel_graph(info, first)).picture() if first else None
 
 
-def _errors(found: Accuracy, kernels: Sequence[NamedKernel]) -> _Chart | None:
+def _errors(found: Accuracy, kernels: Sequence[NamedKernel], samples: str) -> _Chart | None:
     rows, output = found.rows.copy(), found.output_error
     measured = [[rows[h].own_error for h in kernel.handles if h in rows] for kernel in kernels]
     if not any(measured):
         return None
     errors = [max(own, default=0.0) for own in measured]
     heights = [min(max(1 + math.log10(e) / DECADES, 0), 1) if e else 0 for e in errors]
-    verdict = "" if output is None else f". The output is off by {output:#.2g}"
+    verdict = "" if output is None else f". The output is off by {output:#.2g}{samples}"
     return _Chart(f"each kernel's own error, on a log scale{verdict}", errors, heights)
 
 

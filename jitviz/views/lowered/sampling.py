@@ -34,6 +34,14 @@ def group_of(keys: Collection[str], samples: KeptSamples) -> Data:
     return {"count": len(keys), "number": number}
 
 
+def words_for(accuracy: Accuracy, samples: KeptSamples) -> str:
+    """What the output's error was measured on, as the end of a sentence."""
+    group = group_of(accuracy.judged, samples)
+    if group["count"] > 1:
+        return f" on the worst of {group['count']:,} samples"
+    return "" if group["number"] is None else f" on sample {group['number']}"
+
+
 def sent(error: float | None) -> list[float]:
     """An infinite error arrives as null, so none at all is an empty list."""
     return [] if error is None else [error]
