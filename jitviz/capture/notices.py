@@ -52,7 +52,7 @@ def note_helper(cell: FrameType) -> None:
         return
     if origin_of(function.__code__.co_filename) is Origin.USER and may_compute(function.__code__):
         for recorder in recorders:
-            recorder.plain_array_source = function.__qualname__
+            recorder.plain_array_source = f"{function.__qualname__}()"
 
 
 def note_plain_arrays(recorder: Recorder, finding: str) -> None:

@@ -121,7 +121,7 @@ def test_a_cell_is_told_of_a_helper_that_ran_before_its_first_op(source):
     trace = run_cell(source, notebook())
     assert ops(trace) == ["negative"]
     (notice,) = trace.notices
-    assert "load returned a plain array" in notice
+    assert "load() returned a plain array" in notice
 
 
 def test_a_callback_gets_a_notice_only_if_it_may_have_run_ops():

@@ -7,7 +7,7 @@ import { childrenOf, hitsOf, isFork, type Op, type Place, type Run, type TrieDat
 const WIDTH = 176;
 const STUB_WIDTH = 104;
 const GAP_X = 14;
-const GAP_Y = 30;
+const GAP_Y = 46;
 const ROW = 18;
 const PILL = 22;
 const MOST_ROWS = 4;
