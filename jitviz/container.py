@@ -185,7 +185,7 @@ def write_together(files: Mapping[FilePath, Part | str]) -> None:
     finally:
         for temporary, _ in moves.values():
             with suppress(OSError):
-                temporary.unlink()
+                temporary.unlink(missing_ok=True)
 
 
 def too_large_for_memory(name: str) -> FormatError:

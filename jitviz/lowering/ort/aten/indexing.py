@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -151,7 +152,13 @@ def strided_view(
     agrees = x.is_contiguous() and (storage_offset is None or x.storage_offset() == 0)
     if not all(size) or (agrees and first - x.storage_offset() + span < x.numel()):
         return x.as_strided(size, stride, storage_offset)
-    in_memory_order = whole.permute(sorted(range(whole.ndim), key=whole.stride, reverse=True))
+    order = sorted(range(whole.ndim), key=whole.stride, reverse=True)
+    in_memory_order = whole.permute(order)
     if not in_memory_order.is_contiguous() or first + span >= whole.numel():
         raise ValueError("it can reach memory between or beyond its operand's elements")
+    # Export cannot write through the view below. A diagonal is the same in either order.
+    places = first + np.tensordot(np.array(stride, int), np.indices(size), 1)
+    in_c_order = np.arange(whole.numel()).reshape(whole.shape).transpose(order).ravel()
+    if x is whole and np.array_equal(in_c_order[places], places):
+        return x.as_strided(size, stride, storage_offset)
     return in_memory_order.view(-1)[first:].as_strided(size, stride)
