@@ -157,7 +157,7 @@ def strided_view(
     if not in_memory_order.is_contiguous() or first + span >= whole.numel():
         raise ValueError("it can reach memory between or beyond its operand's elements")
     # Export cannot write through the view below. A diagonal is the same in either order.
-    places = first + np.tensordot(np.array(stride, int), np.indices(size), 1)
+    places = int(first) + np.tensordot(np.array(stride, int), np.indices(size), 1)
     in_c_order = np.arange(whole.numel()).reshape(whole.shape).transpose(order).ravel()
     if x is whole and np.array_equal(in_c_order[places], places):
         return x.as_strided(size, stride, storage_offset)
