@@ -119,7 +119,7 @@ def test_the_wheel_holds_the_whole_package_and_its_licences(wheel, repository):
         (bundled,) = (archive.read(name) for name in names if "third-party-licenses" in name)
 
     tracked = run("git", "ls-files", "jitviz", cwd=repository).splitlines()
-    built = ["jitviz/views/static/views.js", "jitviz/views/static/loader.js"]
+    built = [f"jitviz/views/static/{name}.js" for name in ("views", "loader", "picture")]
     assert {name for name in names if name.startswith("jitviz/")} == {*tracked, *built}
     assert "jitviz/py.typed" in names
     licences = f"jitviz-{jv.__version__}.dist-info/licenses"

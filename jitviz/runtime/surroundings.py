@@ -7,18 +7,19 @@ rebinds names. It refuses if Python state that the call may have read has change
 import reprlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from jitviz.dialects import plain
 from jitviz.errors import ReplayError
 from jitviz.ir import Value
-from jitviz.ir.tree import Tree, child_path
+from jitviz.ir.tree import Attribute, Tree, child_path
 from jitviz.runtime.contents import (
     ABSENT,
     BACKWARD_HOOKS,
     CODE,
     FORWARD_HOOKS,
+    class_member,
     contents_of,
     length_of,
     same_state,
@@ -103,6 +104,8 @@ class Surroundings:
             for key, expected in holder.expected.items():
                 found = contents.get(key, ABSENT)
                 if found is not expected and not same_state(expected, found):
+                    if expected is ABSENT and _is_own_method(obj, key, found):
+                        continue
                     if key in (FORWARD_HOOKS, BACKWARD_HOOKS):
                         raise _hooks_changed(Slot(holder, key))
                     raise _changed(Slot(holder, key).label, expected, found)
@@ -132,6 +135,13 @@ class Visit:
     def store(self, binding: Binding, arrays: dict[Value, Any]) -> None:
         for slot, tree in self._surroundings.stores:
             set_content(self.found[slot.holder][0], slot.key, binding.build(tree, arrays))
+
+
+def _is_own_method(obj: Any, key: Any, found: Any) -> bool:
+    """Tools that patch `forward` put it back as an attribute, where the class had it before."""
+    if type(found) is not MethodType or type(key) is not Attribute:
+        return False
+    return found.__self__ is obj and found.__func__ is class_member(type(obj), key.name)
 
 
 def _refusal(change: str, mend: str = "Trace again.") -> ReplayError:

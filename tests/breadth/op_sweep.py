@@ -24,7 +24,8 @@ UNINITIALISED = re.compile(r"empty|resize_")
 # An integer is a length or a number of steps to these.
 COUNTING = re.compile(r"bincount|one_hot|polynomial|space")
 # PyTorch's own answer is an accident of its kernel.
-UNDEFINED = [("mode", "NaN")]
+ATTENTION = "nn.functional.scaled_dot_product_attention"  # one kernel gives 0, and another NaN
+UNDEFINED = [("mode", "NaN"), (ATTENTION, "NaN"), (ATTENTION, "infinity")]
 # Under any dispatch mode PyTorch also computes the vectors, which changes the values' last bits.
 SPECTRAL = re.compile(r"svdvals|eigvals|linalg\.(cond|norm|matrix_norm|matrix_rank)|norm\.nuc")
 RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")

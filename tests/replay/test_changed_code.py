@@ -86,6 +86,16 @@ def test_a_change_is_named(name, how, monkeypatch):
         trace(*args)
 
 
+def test_a_forward_that_was_patched_and_put_back_replays():
+    net, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(2)
+    trace, original = jv.trace(net, x), net[0].forward
+    net[0].forward = nn.Linear(2, 2).forward
+    with pytest.raises(jv.ReplayError, match="forward"):
+        trace(x)
+    net[0].forward = original
+    assert_same(trace(-x), net(-x))
+
+
 def test_hooks_must_be_those_that_were_traced():
     net, x = nn.Sequential(nn.Linear(2, 2)), torch.ones(2)
     seen, gain = {}, [2.0]

@@ -79,6 +79,11 @@ def _norm(
     return (sizes**ord).sum(-1) ** (1 / ord)
 
 
+@rule("dist")
+def _dist(a: Tensor, b: Tensor, p: float = 2) -> Tensor:
+    return _norm(a - b, p)
+
+
 @rule("_log_softmax")
 def _log_softmax(x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
     """The float64 kernels pass over NaN."""
