@@ -287,6 +287,8 @@ def sweep(name, folder):
     if not cases:
         return {}
     kinds = [None, *FLOATS, *INTEGERS, *(ELEMENTWISE_FLOATS if cases[0].is_elementwise else ())]
+    if name in ("linalg.eig", "linalg.eigvals"):  # PyTorch itself can crash on these values
+        kinds = [kind for kind in kinds if kind not in ("NaN", "infinity")]
     # On the other path, a decomposition of infinities does not converge.
     few = kinds[: 1 if SPECTRAL.search(name) else 3]
     for kind in few:
