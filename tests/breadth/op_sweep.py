@@ -33,7 +33,7 @@ RANKING = ("sort", "argsort", "topk", "kthvalue", "median", "nanmedian", "mode")
 APPROXIMATED = re.compile(r"gelu|silu|\.glu|tanhshrink")
 # A kernel may skip a term whose weight is zero, or let it spread a NaN that it was given.
 WEIGHING = re.compile(r"conv|interpolate|upsample|grid_sample|stft|fft")
-SUMMING = re.compile(r"_norm|_mean|_backward|gelu")
+SUMMING = re.compile(r"_norm|_mean|_backward|gelu|multi_dot")
 
 
 def sprinkled(x, *numbers):
@@ -123,7 +123,8 @@ def cases_of(op):
         for sample in op.sample_inputs_func(op, "cpu", dtype, False):
             whole = (sample.input, sample.args, sample.kwargs)
             case = Case(op, "", *pytree.tree_flatten(whole, lambda x: isinstance(x, torch.Size)))
-            if sum(tensor.numel() for tensor in case.tensors) <= MOST_ELEMENTS:
+            is_steady = sample.kwargs.get("driver") != "gelsy"  # two eager calls of it differ
+            if is_steady and sum(tensor.numel() for tensor in case.tensors) <= MOST_ELEMENTS:
                 found.append(case)
         order = torch.randperm(len(found), generator=torch.Generator().manual_seed(0))
         cases += [found[at] for at in sorted(order[:count]) if eager(found[at]) is not None]
