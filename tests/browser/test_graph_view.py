@@ -1,7 +1,6 @@
 """The graph view, on offline pages."""
 
 import itertools
-import random
 import re
 import runpy
 
@@ -14,6 +13,7 @@ import jitviz as jv
 from examples import architectures
 from tests.browser.programs import flat_chain, scoped_chain, traced_stack
 from tests.views.pictures import Box, Picture
+from tests.views.tangles import tangled_trace
 
 pytestmark = pytest.mark.browser
 
@@ -303,16 +303,7 @@ GEOMETRY = """(root) => ({
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_box_overlaps_another_or_a_wire(show_offline, page, seed):
-    def tangle(x):
-        chance, values = random.Random(seed), [x]
-        for group in range(8):
-            with jv.scope(f"g{'x' * group}"):
-                for _ in range(chance.randint(1, 9)):
-                    function = chance.choice([np.add, np.maximum, np.arctan2, np.hypot])
-                    values.append(function(chance.choice(values), chance.choice(values[-4:])))
-        return values[-1]
-
-    trace = jv.trace(tangle, np.ones(3))
+    trace = tangled_trace(seed)
     view = show_offline(trace)
     expect(view.locator(".jv-box").first).to_be_attached()
     while (closed := view.locator(".jv-box .jv-toggle")).count():

@@ -1,7 +1,5 @@
 """Where boxes and wires go."""
 
-import random
-
 import numpy as np
 import pytest
 import torch
@@ -9,6 +7,7 @@ from torch import nn
 
 import jitviz as jv
 from examples import architectures
+from tests.views.tangles import tangled_trace
 
 
 def skips_in(picture):
@@ -97,16 +96,7 @@ def test_nothing_overlaps_in_any_look(draw, name):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_a_random_graph_keeps_every_wire_and_nothing_overlaps(draw, seed):
-    def tangle(x):
-        chance, values = random.Random(seed), [x]
-        for group in range(8):
-            with jv.scope(f"g{'x' * group}"):
-                for _ in range(chance.randint(1, 9)):
-                    function = chance.choice([np.add, np.maximum, np.arctan2, np.hypot])
-                    values.append(function(chance.choice(values), chance.choice(values[-4:])))
-        return values[-1]
-
-    trace = jv.trace(tangle, np.ones(3))
+    trace = tangled_trace(seed)
     picture = draw(trace, expand="*", layers=False)
 
     picture.check_geometry()
