@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTENSION := .venv/share/jupyter/labextensions/jitviz
-FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs
+FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs jitviz/dialects/vocabulary.json
+INSTALL := JITVIZ_SKIP_FRONT_END=1 $(BIN)/pip install --quiet --editable
+# A worker for each core, up to four, as each loads PyTorch. PYTEST_ARGS=-n0 runs without workers.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 
-.PHONY: setup lab test breadth test-oldest lint bench gallery dist chromium
+.PHONY: setup lab quick test breadth test-oldest lint bench gallery dist chromium
 
 setup: .venv/.dev .venv/.front-end
 
@@ -11,8 +14,11 @@ setup: .venv/.dev .venv/.front-end
 lab: .venv/.front-end
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/notebooks/01_trace.ipynb
 
+quick: .venv/.dev
+	$(PYTEST) --quick $(PYTEST_ARGS)
+
 test: setup chromium
-	$(BIN)/pytest $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 breadth: setup
 	$(BIN)/pytest -m breadth $(PYTEST_ARGS)
@@ -20,14 +26,15 @@ breadth: setup
 # The oldest NumPy that pyproject.toml allows, put ahead of the environment's own.
 test-oldest: setup
 	$(BIN)/pip install --quiet --upgrade --target .venv/oldest 'numpy==2.1.*'
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(BIN)/pytest -m 'not (browser or pretrained or breadth)' \
-		--ignore tests/test_packaging.py $(PYTEST_ARGS)
+	PYTHONPATH=$(CURDIR)/.venv/oldest $(PYTEST) -m 'not (browser or pretrained or package_build)' \
+		$(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tools.lint
 	cd extension && npm run typecheck && npm run lint
 
 bench: setup chromium
@@ -40,14 +47,14 @@ dist: .venv/.dev
 	$(BIN)/python -m build
 
 # PyTorch goes first: resolved with the rest, pip may fetch a newer build and its CUDA libraries.
-.venv/.installed: pyproject.toml | extension/node_modules/.installed
+.venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[notebooks]'
+	$(INSTALL) '.[notebooks]'
 	touch $@
 
 .venv/.dev: .venv/.installed
-	$(BIN)/pip install --quiet --editable '.[all,dev]'
+	$(INSTALL) '.[all,dev]'
 	touch $@
 
 extension/node_modules/.installed: extension/package.json extension/package-lock.json
@@ -57,6 +64,7 @@ extension/node_modules/.installed: extension/package.json extension/package-lock
 .venv/.front-end: .venv/.installed extension/node_modules/.installed $(FRONT_END_SOURCES)
 	cd extension && npm run build:all
 	rm -rf $(EXTENSION)/static
+	mkdir -p $(EXTENSION)
 	cp -R jitviz/labextension/. $(EXTENSION)
 	touch $@
 

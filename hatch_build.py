@@ -1,5 +1,6 @@
 """Builds the front end into the package. An sdist holds it built, and so needs no Node."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,7 +12,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 class FrontEndHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
-        if (root / "PKG-INFO").exists():
+        # The Makefile builds it itself, and only for the targets that need it.
+        is_skipped = version == "editable" and os.environ.get("JITVIZ_SKIP_FRONT_END")
+        if is_skipped or (root / "PKG-INFO").exists():
             return
         npm = shutil.which("npm")
         if npm is None:

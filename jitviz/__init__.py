@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from jitviz import lazy as lazy
     from jitviz import rpc as rpc
+    from jitviz import testing as testing
     from jitviz.capture.block import tracing as tracing
     from jitviz.capture.fork import fork as fork
     from jitviz.capture.fork import wait as wait
@@ -13,32 +14,33 @@ if TYPE_CHECKING:
     from jitviz.capture.module import trace_module as trace_module
     from jitviz.capture.sample import Args as Args
     from jitviz.capture.scopes import scope as scope
-    from jitviz.capture.state import FunctionTracingState as FunctionTracingState
-    from jitviz.capture.state import TracingState as TracingState
-    from jitviz.capture.trace import Trace as Trace
-    from jitviz.capture.trace import last_trace as last_trace
     from jitviz.display import show as show
     from jitviz.errors import BackendError as BackendError
     from jitviz.errors import FormatError as FormatError
     from jitviz.errors import JitvizError as JitvizError
     from jitviz.errors import JitvizWarning as JitvizWarning
     from jitviz.errors import LoweringError as LoweringError
+    from jitviz.errors import NonFiniteError as NonFiniteError
     from jitviz.errors import ReplayError as ReplayError
     from jitviz.importers import load as load
     from jitviz.ir import Graph as Graph
     from jitviz.ir import Node as Node
     from jitviz.ir import Value as Value
     from jitviz.ir.files import declare_packages as declare_packages
-    from jitviz.lowering.debug_info import BackendDebugInfo as BackendDebugInfo
+    from jitviz.lowering.debug.info import BackendDebugInfo as BackendDebugInfo
+    from jitviz.lowering.debug.symbolicate import symbolicate as symbolicate
     from jitviz.lowering.lower import lower as lower
     from jitviz.lowering.module import LoweredModule as LoweredModule
-    from jitviz.lowering.symbolicate import symbolicate as symbolicate
     from jitviz.rpc.script_call import ScriptCall as ScriptCall
-    from jitviz.runtime.method import Method as Method
+    from jitviz.runtime.module import Method as Method
     from jitviz.runtime.module import Module as Module
+    from jitviz.traces.state import FunctionTracingState as FunctionTracingState
+    from jitviz.traces.state import TracingState as TracingState
+    from jitviz.traces.trace import Trace as Trace
+    from jitviz.traces.trace import last_trace as last_trace
     from jitviz.trie.cache import TrieCache as TrieCache
     from jitviz.trie.cache import TrieNode as TrieNode
-    from jitviz.trie.steps import mark_step as mark_step
+    from jitviz.trie.lazy.queue import mark_step as mark_step
     from jitviz.trie.watch.watch import Watch as Watch
     from jitviz.trie.watch.watch import watch as watch
 
@@ -51,20 +53,21 @@ _HOMES = {
     "JitvizError": "errors",
     "JitvizWarning": "errors",
     "LoweringError": "errors",
+    "NonFiniteError": "errors",
     "ReplayError": "errors",
     "Graph": "ir",
     "Node": "ir",
     "Value": "ir",
     "declare_packages": "ir.files",
     "Args": "capture.sample",
-    "FunctionTracingState": "capture.state",
-    "Trace": "capture.trace",
-    "TracingState": "capture.state",
-    "last_trace": "capture.trace",
+    "FunctionTracingState": "traces.state",
+    "Trace": "traces.trace",
+    "TracingState": "traces.state",
+    "last_trace": "traces.trace",
     "scope": "capture.scopes",
     "trace": "capture.function",
     "tracing": "capture.block",
-    "Method": "runtime.method",
+    "Method": "runtime.module",
     "Module": "runtime.module",
     "fork": "capture.fork",
     "trace_module": "capture.module",
@@ -72,18 +75,18 @@ _HOMES = {
     "TrieCache": "trie.cache",
     "TrieNode": "trie.cache",
     "Watch": "trie.watch.watch",
-    "mark_step": "trie.steps",
+    "mark_step": "trie.lazy.queue",
     "watch": "trie.watch.watch",
     "load": "importers",
     "ScriptCall": "rpc.script_call",
-    "BackendDebugInfo": "lowering.debug_info",
+    "BackendDebugInfo": "lowering.debug.info",
     "LoweredModule": "lowering.module",
     "lower": "lowering.lower",
-    "symbolicate": "lowering.symbolicate",
+    "symbolicate": "lowering.debug.symbolicate",
     "show": "display",
 }
 
-_SUBMODULES = ("lazy", "rpc")
+_SUBMODULES = ("lazy", "rpc", "testing")
 
 __all__ = sorted([*_HOMES, *_SUBMODULES])
 

@@ -1,9 +1,13 @@
-"""The `jitviz` command. It exits with 0, with 1 after an error, and with 2 after wrong usage."""
+"""The `jitviz` command. It exits with 0, with 1 after an error, and with 2 after wrong usage.
+
+`compare` exits as `cmp` does: with 1 if the files differ, and so with 2 after an error.
+"""
 
 import argparse
 import logging
 import os
 import sys
+import warnings
 import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -12,9 +16,9 @@ from tempfile import TemporaryFile, mkdtemp
 from typing import Any, NoReturn
 
 import jitviz
-from jitviz.errors import FormatError, JitvizError, UsageError
+from jitviz.errors import FormatError, JitvizError, JitvizWarning, UsageError
 
-_INTERRUPTED = 130
+_DIFFERENT, _NOT_COMPARED, _INTERRUPTED = 1, 2, 130
 _OPTIONS = {
     "trust=True": "--trust",
     "jv.load(path, weights=False)": "--no-weights",
@@ -27,11 +31,12 @@ _SUFFIXES = {".html", ".jvt", ".svg", ".png", ".pdf", ".dot", ".onnx", ".py", ".
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    split = words.index("--") if words[:1] == ["trace"] and "--" in words else len(words)
+    runs_script = words[:1] in (["trace"], ["watch"])
+    split = words.index("--") if runs_script and "--" in words else len(words)
     parser, passed = _parser(), argparse.Namespace(arguments=words[split + 1 :])
     options, unknown = parser.parse_known_args(words[:split], passed)
     if unknown:
-        mend = "; put the script's own after --" if options.run is _trace else ""
+        mend = "; put the script's own after --" if runs_script else ""
         parser.error(f"unrecognized arguments: {' '.join(unknown)}{mend}")
     try:
         return options.run(options)
@@ -40,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for in_python, option in _OPTIONS.items():
             message = message.replace(in_python, option)
         _say(f"error: {message}")
-        return 1
+        return _NOT_COMPARED if options.run is _compare else 1
     except KeyboardInterrupt:
         return _INTERRUPTED
 
@@ -62,7 +67,9 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="jitviz", description=jitviz.__doc__)
     parser.add_argument("--version", action="version", version=f"jitviz {jitviz.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="{view,trace,symbolicate}")
+    commands = parser.add_subparsers(
+        required=True, metavar="{view,trace,watch,compare,symbolicate}"
+    )
 
     about = "show a trace, model, debug file or trie dump as a page that works offline"
     view = commands.add_parser("view", help=about, description=about)
@@ -75,14 +82,34 @@ def _parser() -> argparse.ArgumentParser:
     view.add_argument("--no-weights", action="store_true", help="read an ONNX model's graph alone")
     view.set_defaults(run=_view)
 
-    about = "run a Python script, and save its trace"
-    epilog = "What follows -- is passed to the script."
-    trace = commands.add_parser("trace", help=about, description=about, epilog=epilog)
-    trace.add_argument("script", metavar="SCRIPT", help="a Python file")
-    trace.add_argument("-o", "--output", metavar="TRACE", help="default: SCRIPT's name with .jvt")
+    def add_script_command(name: str, about: str) -> argparse.ArgumentParser:
+        epilog = "What follows -- is passed to the script."
+        command = commands.add_parser(name, help=about, description=about, epilog=epilog)
+        command.add_argument("script", metavar="SCRIPT", help="a Python file")
+        command.add_argument(
+            "-o", "--output", metavar="TRACE", help="default: SCRIPT's name with .jvt"
+        )
+        command.add_argument(
+            "--no-weights", action="store_true", help="save a small file, for viewing"
+        )
+        return command
+
+    trace = add_script_command("trace", "run a Python script, and save its trace")
     trace.add_argument("--stats", action="store_true", help="record ranges, NaNs and infinities")
-    trace.add_argument("--no-weights", action="store_true", help="save a small file, for viewing")
     trace.set_defaults(run=_trace)
+
+    about = "run a training script, stop it before it applies a NaN, and save that step"
+    add_script_command("watch", about).set_defaults(run=_watch)
+
+    about = "find where the values of two traces or models first differ"
+    epilog = "It exits with 0 if they agree, 1 if they differ, and 2 if they cannot be compared."
+    compare = commands.add_parser("compare", help=about, description=about, epilog=epilog)
+    compare.add_argument("first", metavar="A", help="the reference: .jvt, .onnx or .pt2")
+    compare.add_argument("second", metavar="B", help="what is held against it")
+    compare.add_argument("--rtol", type=float, default=1e-4, help="relative L2; default: 1e-4")
+    compare.add_argument("--sample", metavar="FILE", help="the models' inputs: .npy or .npz")
+    compare.add_argument("--trust", action="store_true", help="allow pickles, which can run code")
+    compare.set_defaults(run=_compare)
 
     about = "turn the debug handles in a log into source lines"
     symbolicate = commands.add_parser("symbolicate", help=about, description=about)
@@ -156,17 +183,44 @@ def _view(options: argparse.Namespace) -> int:
     return 0
 
 
-def _trace(options: argparse.Namespace) -> int:
-    from jitviz.capture.script import trace_script
-
+def _script_and_output(options: argparse.Namespace, magic: str) -> tuple[Path, Path]:
     script = Path(options.script)
     if not script.is_file():
         raise UsageError(f"cannot run {script}: there is no such file")
     if script.suffix.lower() == ".ipynb":
-        raise UsageError(f"{script} is a notebook: put %%trace at the top of a cell in it")
+        raise UsageError(f"{script} is a notebook: put {magic} at the top of a cell in it")
     # The script may change the working folder.
     output = Path(options.output or f"{script.stem}.jvt").absolute()
     _check_output(output, ".jvt", options.script)
+    return script, output
+
+
+def _watch(options: argparse.Namespace) -> int:
+    from jitviz.capture.script import Script
+    from jitviz.trie.watch.watch import stepper_of
+
+    script, output = _script_and_output(options, "%%watch --nonfinite raise")
+    watched = jitviz.watch(nonfinite="raise")
+    with warnings.catch_warnings():
+        # The last line says both.
+        warnings.filterwarnings("ignore", "jitviz: (this watch saw no|Nothing was)", JitvizWarning)
+        status = Script(script, options.arguments).run(watched)
+    training = stepper_of(watched).training
+    assert training is not None
+    if training.failure is None:
+        for concern in training.concerns.values():
+            _say(concern.text)
+        _say(training.summary())
+        return status
+    training.failure.trace.save(output, weights=not options.no_weights)
+    _say(f"saved step {training.failure.step} to {output}")
+    return status or 1
+
+
+def _trace(options: argparse.Namespace) -> int:
+    from jitviz.capture.cell import trace_script
+
+    script, output = _script_and_output(options, "%%trace")
     trace, status = trace_script(script, options.arguments, stats=options.stats)
     if status and not len(trace.graph) and output.exists():
         _say(f"the script stopped before any array op, so {output} stays as it was")
@@ -176,6 +230,16 @@ def _trace(options: argparse.Namespace) -> int:
         _say(notice)
     _say(f"saved {len(trace.graph):,} nodes to {output}")
     return status
+
+
+def _compare(options: argparse.Namespace) -> int:
+    from jitviz.file_comparison import compare_files
+
+    with _without_logs():
+        names = options.first, options.second
+        agree, lines = compare_files(names, options.rtol, options.sample, options.trust)
+    print("\n".join(lines))
+    return 0 if agree else _DIFFERENT
 
 
 def _symbolicate(options: argparse.Namespace) -> int:

@@ -3,8 +3,6 @@
 A container holds named parts. Nothing is handed out before its checksum has been checked.
 """
 
-from __future__ import annotations
-
 import io
 import os
 import re
@@ -39,11 +37,7 @@ MAX_INDEX_BYTES = 2**26
 MAX_INFLATED_BYTES = 2**29  # all compressed parts together
 
 _LFS_POINTER = b"version https://git-lfs."
-_KINDS = {
-    "jvt": "trace",
-    "jvm": "lowered module",
-    "jvdebug": "debug file",
-}
+_KINDS = {"jvt": "trace", "jvm": "lowered module", "jvdebug": "debug file"}
 
 
 class FileError(FormatError, OSError):
@@ -118,11 +112,11 @@ def read(path: FilePath, form: Format, part_count: int | None = None) -> Contain
         return _read(file, form, os.fspath(path), part_count)
 
 
-def unpack(data: Bytes, form: Format, name: str | None = None) -> Container:
-    name = name or f"this {form.title}"
+def unpack(data: Bytes, form: Format) -> Container:
+    name = f"this {form.title}"
     if not isinstance(data, Bytes):
         raise FormatError(f"a {form.title} is made of bytes, not of a {type(data).__name__}")
-    _check_size(name, len(data), form)
+    _check_limits(name, form, len(data))
     check_start(name, bytes(data[: len(_LFS_POINTER)]))
     return _read(io.BytesIO(data), form, name)
 
@@ -221,11 +215,8 @@ def pieces_of(
     """A container's bytes, in pieces that share the memory of `parts`."""
     entries, bodies = [], []
     for name, part in parts.items():
-        pieces: list[Bytes] = [
-            memoryview(piece).cast("B")
-            for piece in (part if isinstance(part, list) else [part])
-            if len(piece)
-        ]
+        given = part if isinstance(part, list) else [part]
+        pieces: list[Bytes] = [memoryview(piece).cast("B") for piece in given if len(piece)]
         inflated = sum(map(len, pieces)) if name in compress else None
         if inflated is not None:
             pieces = [zlib.compress(b"".join(pieces), 1)]
@@ -237,10 +228,7 @@ def pieces_of(
     index = msgspec.msgpack.encode(entries)
     size = _HEADER.size + _CHECKSUM_BYTES + len(index) + sum(map(len, bodies))
     # What could not be read back is not written.
-    name = f"this {form.title}"
-    _check_size(name, size, form)
-    _check_index_size(name, len(index))
-    _check_inflated_size(name, entries)
+    _check_limits(f"this {form.title}", form, size, len(index), entries)
     header = _HEADER.pack(MAGIC, form.kind.encode(), form.version, len(index), size)
     return [header, xxhash.xxh3_128_digest(header + index), index, *bodies]
 
@@ -248,7 +236,7 @@ def pieces_of(
 def _read(file: BinaryIO, form: Format, name: str, part_count: int | None = None) -> Container:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    _check_size(name, size, form)
+    _check_limits(name, form, size)
     header = file.read(_HEADER.size)
     if not MAGIC.startswith(header[: len(MAGIC)]):
         if header[1:4] == MAGIC[1:4]:
@@ -258,26 +246,7 @@ def _read(file: BinaryIO, form: Format, name: str, part_count: int | None = None
         raise FormatError(f"{name} is truncated: it ends within its header, after {size} bytes")
     _, _, version, index_size, stated_size = _HEADER.unpack(header)
     # Before the checksum, since a later version may lay the rest out in another way.
-    _check_kind(name, kind_of(header), version, form)
-    if size < stated_size:
-        raise FormatError(f"{name} is truncated: it has {size:,} of its {stated_size:,} bytes")
-    _check_index_size(name, index_size)
-    checksum, index = file.read(_CHECKSUM_BYTES), file.read(index_size)
-    if checksum != xxhash.xxh3_128_digest(header + index):
-        raise _damaged(name, "its header does not match its checksum")
-    entries = Container(name, version, {"index": memoryview(index)}).decode("index", list[_Entry])
-    if size != stated_size or file.tell() + sum(entry.stored for entry in entries) != size:
-        raise _damaged(name, "its parts do not add up to its length")
-    _check_inflated_size(name, entries)
-    try:
-        parts = {entry.name: _read_part(file, entry, name) for entry in entries[:part_count]}
-    except MemoryError as error:
-        raise too_large_for_memory(name) from error
-    return Container(name, version, parts)
-
-
-def _check_kind(name: str, kind: str | None, version: int, form: Format) -> None:
-    if kind != form.kind:
+    if (kind := kind_of(header)) != form.kind:
         found = f"a jitviz {_KINDS[kind]}" if kind in _KINDS else f"of the kind {kind!r}"
         raise FormatError(f"{name} is {found}, not a {form.title}")
     if version > form.version:
@@ -285,6 +254,21 @@ def _check_kind(name: str, kind: str | None, version: int, form: Format) -> None
             f"{name} is from a newer jitviz: it has version {version} of the {form.title} format, "
             f"and this one reads up to version {form.version}. Upgrade jitviz to open it."
         )
+    if size < stated_size:
+        raise FormatError(f"{name} is truncated: it has {size:,} of its {stated_size:,} bytes")
+    _check_limits(name, form, size, index_size)
+    checksum, index = file.read(_CHECKSUM_BYTES), file.read(index_size)
+    if checksum != xxhash.xxh3_128_digest(header + index):
+        raise _damaged(name, "its header does not match its checksum")
+    entries = Container(name, version, {"index": memoryview(index)}).decode("index", list[_Entry])
+    if size != stated_size or file.tell() + sum(entry.stored for entry in entries) != size:
+        raise _damaged(name, "its parts do not add up to its length")
+    _check_limits(name, form, size, index_size, entries)
+    try:
+        parts = {entry.name: _read_part(file, entry, name) for entry in entries[:part_count]}
+    except MemoryError as error:
+        raise too_large_for_memory(name) from error
+    return Container(name, version, parts)
 
 
 def _read_part(file: Any, entry: _Entry, name: str) -> memoryview:
@@ -308,21 +292,17 @@ def _read_part(file: Any, entry: _Entry, name: str) -> memoryview:
     return inflated
 
 
-def _check_size(name: str, size: int, form: Format) -> None:
+def _check_limits(
+    name: str, form: Format, size: int, index_size: int = 0, entries: Collection[_Entry] = ()
+) -> None:
+    """A reader calls this again as it learns each size."""
     if size > form.max_bytes:
         raise FormatError(f"{name} has {size:,} bytes, past the limit of {form.max_bytes:,}")
-
-
-def _check_index_size(name: str, size: int) -> None:
-    if size > MAX_INDEX_BYTES:
+    if index_size > MAX_INDEX_BYTES:
         raise FormatError(f"{name} has an index past the limit of {MAX_INDEX_BYTES:,} bytes")
-
-
-def _check_inflated_size(name: str, entries: list[_Entry]) -> None:
-    size = sum(entry.inflated or 0 for entry in entries)
-    if size > MAX_INFLATED_BYTES:
+    if (inflated := sum(entry.inflated or 0 for entry in entries)) > MAX_INFLATED_BYTES:
         raise FormatError(
-            f"{name} decompresses to {size:,} bytes, past the limit of {MAX_INFLATED_BYTES:,}"
+            f"{name} decompresses to {inflated:,} bytes, past the limit of {MAX_INFLATED_BYTES:,}"
         )
 
 

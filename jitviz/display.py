@@ -4,6 +4,7 @@ import sys
 import weakref
 from importlib import import_module
 from itertools import count
+from types import ModuleType
 from typing import Any, Self
 
 _numbers = count()
@@ -11,8 +12,17 @@ _living: dict[int, weakref.ref[Any]] = {}
 
 
 def show(obj: object, **options: Any) -> Any:
-    """Return the live view of `obj`, as an ipywidgets widget."""
+    """Return the live view of `obj`, as an ipywidgets widget.
+
+    >>> view = jv.show(jv.trace(np.sin, np.ones(2)))
+    >>> view.selection = [1]  # selects node 1 on screen
+    """
     return import_module("jitviz.views").view_of(obj, **options)
+
+
+def exports() -> ModuleType:
+    """What draws a trace as DOT, as SVG and as a page."""
+    return import_module("jitviz.views.trace.export")
 
 
 def living() -> dict[int, Any]:

@@ -3,6 +3,10 @@
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jitviz.traces.trace import Trace
 
 
 class JitvizError(Exception):
@@ -27,6 +31,49 @@ class ReplayError(JitvizError):
     _node: int | None = None  # the id of the node that refused
 
 
+class PatchError(ReplayError, UsageError):
+    """A patch does not fit its value, or the recorded ops do not hold with it."""
+
+
+# The mend that most refusals of a replay end with.
+RETRACE = "Trace again with this input."
+
+
+def refused_at(node_id: int, message: str) -> ReplayError:
+    error = ReplayError(message)
+    error._node = node_id
+    return error
+
+
+def refusing_node(error: Exception) -> int | None:
+    return error._node if isinstance(error, ReplayError) else None
+
+
+class NonFiniteError(JitvizError):
+    """A watch has stopped a training loop. `found` is `trace.first_nonfinite()`.
+
+    >>> import torch
+    >>> weight = torch.zeros(1, requires_grad=True)
+    >>> try:
+    ...     with jv.watch(nonfinite="raise"):
+    ...         weight.log().sum().backward()
+    ...         torch.optim.SGD([weight], lr=0.1).step()
+    ... except jv.NonFiniteError as error:
+    ...     print(error.step, error.found.op)
+    0 aten.log.default
+    """
+
+    def __init__(self, message: str, step: int, trace: "Trace", found: Any) -> None:
+        super().__init__(message)
+        self.step = step
+        self.trace = trace
+        self.found = found
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Another process gets the words, since the trace holds the live weights.
+        return type(self), (str(self), self.step, None, None)
+
+
 class FormatError(JitvizError):
     """A file or message cannot be read or written."""
 
@@ -35,14 +82,34 @@ class LoweringError(JitvizError):
     """A graph cannot be lowered, or no choice of precision meets a tolerance."""
 
 
-class BackendError(JitvizError):
-    """A back end failed. The text holds the debug handles, so a log is enough to symbolicate."""
+class ErrorWithHandles(JitvizError):
+    """An error of a lowered module. Its text has the handles, so a log can be symbolicated."""
 
     def __init__(self, cause: str, handles: Iterable[int] = (), module_id: str = "") -> None:
         super().__init__(cause)
         self.handles = tuple(handles)
         self._module_id = module_id
         self._explanation = ""  # the hierarchy and traceback, where debug info was at hand
+
+    def __str__(self) -> str:
+        handles = " ".join(map(str, self.handles))
+        tag = f"[jitviz module {self._module_id or 'unknown'}, debug handles {handles}]"
+        return "\n".join(filter(None, [self.args[0], handles and tag, self._explanation]))
+
+
+def explained(error: ErrorWithHandles, module_id: str, explanation: str = "") -> ErrorWithHandles:
+    """Tell the error which module its handles belong to, and what they stand for."""
+    error._module_id, error._explanation = module_id, explanation
+    return error
+
+
+class BackendError(ErrorWithHandles):
+    """A back end failed. The text holds the debug handles, so a log is enough to symbolicate.
+
+    >>> jv.lower(jv.trace(np.take, (np.ones(2), np.array([0]))))(np.ones(2), np.array([5]))
+    Traceback (most recent call last):
+    jitviz.errors.BackendError: ...numpy.take...
+    """
 
     @property
     def debug_handles(self) -> tuple[int, ...]:
@@ -53,14 +120,9 @@ class BackendError(JitvizError):
         """Add a caller's handle."""
         self.handles += (handle,)
 
-    def __str__(self) -> str:
-        tag = handle_tag(self._module_id, self.handles) if self.handles else ""
-        return "\n".join(filter(None, [self.args[0], tag, self._explanation]))
 
-
-def handle_tag(module_id: str, handles: Iterable[int]) -> str:
-    """The line of an error that `jv.symbolicate` reads."""
-    return f"[jitviz module {module_id or 'unknown'}, debug handles {' '.join(map(str, handles))}]"
+class GuardError(ErrorWithHandles, ReplayError):
+    """A guard of a lowered module fails where no IR is at hand to name its line."""
 
 
 class MissingExtraError(JitvizError, ImportError):

@@ -14,6 +14,11 @@ def set_backend(name: str) -> None:
     """Run later steps, in all threads, on `"numpy"` (the default) or `"onnxruntime"`.
 
     ONNX Runtime takes the ops that it can, and its results differ from NumPy's by rounding.
+
+    >>> jv.lazy.set_backend("onnxruntime")
+    >>> np.asarray(jv.lazy.array([1.0, 2.0]) * 2)
+    array([2., 4.])
+    >>> jv.lazy.set_backend("numpy")
     """
     if name not in ("numpy", "onnxruntime"):
         raise UsageError(f'lazy steps run on "numpy" or "onnxruntime", not on {name!r}')
@@ -21,7 +26,7 @@ def set_backend(name: str) -> None:
     if name == "onnxruntime":
         for module in ("onnxruntime", "onnx_ir"):
             require(module, "onnx")
-        backend = import_module("jitviz.lowering.lazy_steps").compile_step
+        backend = import_module("jitviz.lowering.ort.from_numpy.lazy_steps").compile_step
     QUEUE.flush()
     QUEUE.backend = backend
 

@@ -79,6 +79,7 @@ def test_an_error_is_one_line(run, script, tmp_path, words, status, cause):
     assert cause in errors
 
 
+@pytest.mark.front_end
 def test_a_script_is_traced_and_its_trace_viewed(run, script, tmp_path):
     assert run("trace", script, "--stats", "--", "-o", "x")[:2] == (0, "['-o', 'x']\n")
     trace = jv.load(tmp_path / "mon script.jvt")
@@ -127,6 +128,7 @@ def test_a_script_that_fails_at_once_leaves_the_old_trace(run, script, tmp_path)
     assert (tmp_path / "t.jvt").read_bytes() == b"old"
 
 
+@pytest.mark.front_end
 def test_view_asks_for_trust_and_opens_a_browser(tmp_path, capsys, monkeypatch):
     opened = []
     monkeypatch.setattr(cli.webbrowser, "open", opened.append)
@@ -139,6 +141,7 @@ def test_view_asks_for_trust_and_opens_a_browser(tmp_path, capsys, monkeypatch):
         assert opened.pop() == Path(capsys.readouterr().out.strip()).as_uri()
 
 
+@pytest.mark.front_end
 def test_a_log_is_symbolicated(run, tmp_path):
     def lookup(table, rows):
         return table[rows] * 2

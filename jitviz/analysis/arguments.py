@@ -1,12 +1,10 @@
 """A node's arguments by name, and those in which two nodes differ."""
 
-import inspect
-import sys
 from typing import Any, NamedTuple
 
-from jitviz.dialects import dialect_named, library_of_op
+from jitviz.dialects import dialect_named, find_library
 from jitviz.errors import JitvizError
-from jitviz.ir import Kind, Node, map_leaves, map_values
+from jitviz.ir import Kind, Node, leaves_in, map_values
 from jitviz.ir.printing import format_argument
 
 # Arguments that only repeat the lengths of the arrays at hand.
@@ -14,8 +12,7 @@ _SIZES = frozenset({
     "size", "shape", "newshape", "normalized_shape", "input_sizes", "N", "C", "HxW",
 })  # fmt: skip
 
-# By op. Python's own names for these are `a`, `b` and `c`.
-_names = {"numpy.getitem": ["array", "index"], "numpy.setitem": ["array", "index", "value"]}
+_names: dict[str, list[str]] = {}  # by op
 
 
 class Word(str):
@@ -42,13 +39,13 @@ class ChangedArgument(NamedTuple):
             was, now = was[0], now[0]  # as `stride=2` was written
         texts = format_argument(was), format_argument(now)
         if texts[0] == texts[1]:  # both were cut short
-            for at, (item, other) in enumerate(zip(leaves(was), leaves(now), strict=False)):
+            for at, (item, other) in enumerate(zip(leaves_in(was), leaves_in(now), strict=False)):
                 if repr(item) != repr(other):
                     return f"{self.name}, item {at}: {item!r} → {other!r}"
         return f"{self.name}: {' → '.join(texts)}"
 
 
-def named_arguments(node: Node) -> list[tuple[str, Any]]:
+def named_arguments(node: Node) -> list[tuple[str, object]]:
     """As the op's library calls them, or with "" where that is not known."""
     names = [*_positional_names(node), *[""] * len(node.args)]
     return [*zip(names, node.args, strict=False), *node.kwargs.items()]
@@ -56,50 +53,28 @@ def named_arguments(node: Node) -> list[tuple[str, Any]]:
 
 def changed_arguments(node: Node, other: Node) -> list[ChangedArgument]:
     """Arrays count as equal. As text, `1` differs from `1.0` and NaN equals NaN."""
-    was, now = (
-        {
-            name or f"argument {at + 1}": map_values(argument, lambda _: _ARRAY)
-            for at, (name, argument) in enumerate(named_arguments(side))
-        }
-        for side in (node, other)
-    )
-    found = (
-        ChangedArgument(name, was.get(name, _DEFAULT), now.get(name, _DEFAULT))
-        for name in was | now
-    )
+    was, now = _literals(node), _literals(other)
+    found = (ChangedArgument(k, was.get(k, _DEFAULT), now.get(k, _DEFAULT)) for k in was | now)
     return [argument for argument in found if repr(argument.was) != repr(argument.now)]
 
 
-def leaves(argument: Any) -> list[Any]:
-    found: list[Any] = []
-    map_leaves(argument, found.append)
-    return found
+def _literals(node: Node) -> dict[str, object]:
+    named = map_values(named_arguments(node), lambda _: _ARRAY)
+    return {name or f"argument {at + 1}": item for at, (name, item) in enumerate(named)}
 
 
-def _is_uniform(argument: Any) -> bool:
-    return type(argument) in (list, tuple) and len(set(map(repr, argument))) == 1
+def _is_uniform(argument: object) -> bool:
+    return isinstance(argument, list | tuple) and len(set(map(repr, argument))) == 1
 
 
 def _positional_names(node: Node) -> list[str]:
-    """A saved trace is not worth importing PyTorch for."""
+    """A saved trace is not worth importing its library for."""
     if node.op not in _names:
-        if node.kind is not Kind.OP or library_of_op(node.op) not in sys.modules:
+        library = find_library(node.op)
+        if node.kind is not Kind.OP or library is None or not library.is_imported:
             return []
         try:
-            _names[node.op] = _look_up_names(node)
+            _names[node.op] = dialect_named(library.name).parameter_names(node)
         except (JitvizError, LookupError, AttributeError, TypeError, ValueError):
             _names[node.op] = []  # an op of another tool's, or one with no signature
     return _names[node.op]
-
-
-def _look_up_names(node: Node) -> list[str]:
-    library = library_of_op(node.op)
-    if library not in ("numpy", "torch"):
-        return []
-    function = dialect_named(library).function(node)
-    if library == "torch":
-        from jitviz.dialects.torch.private import schema_of
-
-        return [argument.name for argument in schema_of(function).arguments]
-    parameters = inspect.signature(function).parameters.values()
-    return [item.name for item in parameters if item.kind <= item.POSITIONAL_OR_KEYWORD]

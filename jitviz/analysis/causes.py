@@ -3,25 +3,15 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from enum import IntEnum
-from typing import Any
 
-from jitviz.analysis.cost import short_name
-from jitviz.dialects import dialect_named
+from jitviz.dialects import dialect_named, op_info
 from jitviz.errors import MissingExtraError
-from jitviz.ir import CONSTANT, Graph, Kind, Node, Stats, Value, map_leaves
+from jitviz.ir import CONSTANT, Graph, Kind, Node, Stats, Value, leaves_in
 
-UNINITIALISED = ("aten.empty", "aten.new_empty", "numpy.empty")
-
-# An infinity that was put there on purpose does harm once it is added up with real numbers.
-_MIXING = frozenset({
-    "average", "bmm", "convolution", "cumsum", "dot", "einsum",
-    "matmul", "mean", "mm", "mse_loss", "mv", "nll_loss2d_forward", "nll_loss_forward", "norm",
-    "prod", "sum", "tensordot", "neg", "negative",
-})  # fmt: skip
-_SCALING = frozenset({"mul", "multiply", "div", "divide", "exp", "pow", "power"})
-_NEGATING = frozenset({"neg", "negative", "sub", "subtract"})
-_OVERWRITING = frozenset({"copy", "copyto", "fill", "zero"})
+ValueStats = Mapping[Value, Stats]
+ReadStats = Mapping[tuple[int, Value], Stats]  # as a node found its operand
 
 
 class Nature(IntEnum):
@@ -34,17 +24,12 @@ class Nature(IntEnum):
 
 
 class Causes:
-    """Which births each value's NaNs and infinities come from.
+    """Where each value's NaNs and infinities were born: the node that first made them.
 
     A cause is one integer, made of a nature and a node id, so that the least is the one to blame.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        stats: Mapping[Value, Stats],
-        read_stats: Mapping[tuple[int, Value], Stats],
-    ) -> None:
+    def __init__(self, graph: Graph, stats: ValueStats, read_stats: ReadStats) -> None:
         self.nodes = list(graph.nodes)
         self._arrays = graph.arrays
         self._stats = stats
@@ -76,44 +61,38 @@ class Causes:
     def _nature_of_infinity(self, node: Node, value: Value, negative: bool | None) -> Nature:
         if node.op == CONSTANT:
             if negative is None and node.id in self._arrays:
-                data = self._constant(node)
-                negative = data is None or not (data == math.inf).any()
+                with suppress(MissingExtraError):
+                    data = dialect_named(value.type.library).to_numpy(self._arrays[node.id])
+                    negative = not (data == math.inf).any()
             return Nature.SENTINEL if negative is False else Nature.MASK
+        stats, info = self._stats[value], op_info(node.op)
+        two_valued = stats.min == stats.max == 0
         if node.kind is not Kind.OP:
-            stats = self._stats[value]
-            two_valued = stats.min == stats.max == 0
             is_mask = two_valued if negative is None else negative and (two_valued or stats.inf > 1)
             return Nature.MASK if is_mask else Nature.HARMFUL
-        stats = self._stats[value]
-        if short_name(node.op) == "log" and stats.min == stats.max == 0 and stats.inf > 1:
+        if info.stem == "log" and two_valued and stats.inf > 1:
             return Nature.MASK if len(value.type.shape or ()) > 1 else Nature.HARMFUL
         literals = infinite_literals(node)
         if not literals:
             return Nature.HARMFUL
-        if short_name(node.op) in (*_SCALING, "add"):
+        if info.scales or info.stem == "add":
             operands = [self._stats.get(operand) for operand in node.operands]
             if any(stats and stats.min < stats.max for stats in operands):
                 return Nature.HARMFUL  # data was spoilt, where `ones * inf` only fills
         return Nature.MASK if min(literals) < 0 else Nature.SENTINEL
 
-    def _constant(self, node: Node) -> Any:
-        try:
-            return dialect_named(node.outputs[0].type.library).to_numpy(self._arrays[node.id])
-        except MissingExtraError:
-            return None
-
     def spoilt(self, cause: int, node: Node, nan: bool) -> int:
         """What an intended infinity becomes where `node` changes it."""
         nature = self.nature(cause)
-        if nature is Nature.SENTINEL and not nan and short_name(node.op) in _NEGATING:
-            return self.cause(Nature.MASK, self.birth(cause))
-        if nature is Nature.MASK:
-            return self.cause(Nature.HARMFUL, node.id)
-        return self.cause(Nature.HARMFUL, self.birth(cause)) if nature is Nature.SENTINEL else cause
+        if nature is Nature.SENTINEL:
+            is_negated = not nan and op_info(node.op).negates
+            return self.cause(Nature.MASK if is_negated else Nature.HARMFUL, self.birth(cause))
+        return self.cause(Nature.HARMFUL, node.id) if nature is Nature.MASK else cause
 
     def is_spoilt_by(self, cause: int, node: Node) -> bool:
-        name = short_name(node.op)
-        return name in _MIXING or (name in _SCALING and self.nature(cause) is Nature.SENTINEL)
+        """An infinity that was put there on purpose does harm once it is mixed with data."""
+        info = op_info(node.op)
+        return info.mixes or (info.scales and self.nature(cause) is Nature.SENTINEL)
 
     def link(
         self, node: Node, value: Value, causes: Iterable[int], read: Mapping[Value, Iterable[int]]
@@ -160,7 +139,7 @@ class CountedCauses(Causes):
     def _visit(self, node: Node) -> None:
         found = {}
         for value in node.outputs:
-            if node.op.startswith(UNINITIALISED):
+            if op_info(node.op).is_uninitialised:
                 found[value] = {self.cause(Nature.GARBAGE, node.id)}
             elif stats := self.tainted(value):
                 found[value] = self._causes_of(node, value, stats)
@@ -187,12 +166,8 @@ class CountedCauses(Causes):
         harmful = any(self.nature(cause) is Nature.HARMFUL for cause in causes)
         made_nan = bool(stats.nan) and not any_nan
         if not harmful:
-            causes = {
-                self.spoilt(cause, node, made_nan)
-                if made_nan or self.is_spoilt_by(cause, node)
-                else cause
-                for cause in causes
-            }
+            changed = {cause for cause in causes if made_nan or self.is_spoilt_by(cause, node)}
+            causes = (causes - changed) | {self.spoilt(cause, node, made_nan) for cause in changed}
         if not causes or infinite_literals(node):
             causes.add(self.born(node, value, made_nan and not harmful))
         causes = _few(causes)
@@ -208,14 +183,13 @@ def _few(causes: set[int]) -> set[int]:
 def _data_operands(node: Node) -> list[Value]:
     """The operands, without one that is only a place to write to."""
     operands = node.operands
-    if "out" in node.kwargs or short_name(node.op) in _OVERWRITING:
+    if "out" in node.kwargs or op_info(node.op).overwrites:
         for value in node.writes:
             operands.remove(value)
     return operands
 
 
 def infinite_literals(node: Node) -> list[float]:
-    leaves: list[Any] = []
-    map_leaves((node.args, dict(node.kwargs)), leaves.append)
+    leaves = leaves_in((node.args, dict(node.kwargs)))
     floats = (leaf for leaf in leaves if type(leaf).__name__.startswith("float"))
     return [float(leaf) for leaf in floats if math.isinf(leaf)]

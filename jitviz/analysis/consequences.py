@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from jitviz.analysis.arguments import changed_arguments, leaves
-from jitviz.ir import CONSTANT, ArrayType, Kind, Node, Value
+from jitviz.analysis.arguments import changed_arguments
+from jitviz.ir import CONSTANT, ArrayType, Kind, Node, Value, leaves_in
 
 # A length, dtype or device, as it was and as it is.
 Shift = tuple[object, object]
 
 
 class Consequences:
-    """Is shown each difference in running order, and knows them by numbers that it is given."""
+    """Call `add` with each difference in running order. A cause is an index into the changes."""
 
     def __init__(self) -> None:
         self._causes: tuple[dict[int, int], dict[int, int]] = {}, {}  # by node, on each side
@@ -22,24 +22,23 @@ class Consequences:
         shifts = _shifts(pair for a, b in pairs for pair in zip(a.outputs, b.outputs, strict=False))
         earlier = self._upstream([pair for a, b in pairs for pair in _differing_operands(a, b)])
         if earlier is not None and shifts <= self._shifts[earlier]:
-            cause = min(cause, earlier)  # a new activation only hands on the shape that it gets
+            cause = min(cause, earlier)  # as an added ReLU, whose shape an earlier change explains
         for causes, side in zip(self._causes, (nodes, others), strict=True):
             causes.update((node.id, cause) for node in side)
         self._shifts.setdefault(cause, set()).update(shifts)
 
     def cause_of(self, node: Node, other: Node, own_weights: set[int]) -> int | None:
-        """What explains all that differs in a pair of nodes and in the weights that it brings."""
+        """What explains what differs between two nodes, and between the weights that they read."""
         if node.op != other.op or node.kind is Kind.INPUT:
             return None
         differing = _differing_operands(node, other)
         data = [pair for pair in differing if pair[0].node not in own_weights]
         needed = _shifts(pair for pair in differing if pair not in data)
-        is_view = not node.writes and all(value.base for value in node.outputs)
         for argument in changed_arguments(node, other):
             if data and argument.is_size:
                 continue
-            was, now = leaves(argument.was), leaves(argument.now)
-            if len(was) != len(now) or (node.operands and not (is_view or argument.is_size)):
+            was, now = leaves_in(argument.was), leaves_in(argument.now)
+            if len(was) != len(now) or (node.operands and not (node.is_view or argument.is_size)):
                 return None
             needed |= {pair for pair in zip(was, now, strict=True) if pair[0] != pair[1]}
         if node.op == CONSTANT:
@@ -49,10 +48,8 @@ class Consequences:
             known = _shifts(data) | (set() if cause is None else self._shifts[cause])
             return cause if needed <= known else None
         # `arange(n)` reads no array, but has the length of one that changed.
-        is_sized = needed and not own_weights
-        return next(
-            (at for at, known in self._shifts.items() if is_sized and needed <= known), None
-        )
+        sizing = (cause for cause, known in self._shifts.items() if needed <= known)
+        return next(sizing, None) if needed and not own_weights else None
 
     def _upstream(self, operands: list[tuple[Value, Value]]) -> int | None:
         left, right = self._causes

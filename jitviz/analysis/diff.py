@@ -1,15 +1,16 @@
 """What differs between two graphs, aligned by scope and structure."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from jitviz.analysis.arguments import changed_arguments
 from jitviz.analysis.consequences import Consequences
 from jitviz.analysis.cost import flops
+from jitviz.analysis.frames import frame_of
 from jitviz.analysis.outline import Item, Outline, is_source
 from jitviz.analysis.pairing import Pairing
 from jitviz.analysis.value_diff import ValueDiff
-from jitviz.ir import CONSTANT, PARAMETER, Node, Value
+from jitviz.ir import CONSTANT, PARAMETER, ArrayType, Node, Value
 from jitviz.ir.tree import tree_values
 
 if TYPE_CHECKING:
@@ -43,11 +44,11 @@ class Alignment:
     has_same_data: bool  # whether all inputs and weights are known to be equal
 
     def to_frame(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        frame = pd.DataFrame(self.changes, columns=list(Change._fields))
+        frame = frame_of(
+            self.changes, Change._fields, node="Int64", other_node="Int64", follows="Int64"
+        )
         frame.attrs["not_compared"] = self.not_compared
-        return frame.astype(dict.fromkeys(("node", "other_node", "line", "follows"), "Int64"))
+        return frame
 
 
 def align(left: Outline, right: Outline) -> Alignment:
@@ -161,9 +162,8 @@ class _Aligner:
         """A weight of another shape, and its transpose, are part of the op that uses them."""
         weights: set[int] = set()
         for node in self._nodes if changes else ():
-            is_view = not node.writes and all(value.base for value in node.outputs)
             if node.op == PARAMETER or (
-                is_view and node.inputs and weights.issuperset(node.inputs)
+                node.is_view and node.inputs and weights.issuperset(node.inputs)
             ):
                 weights.add(node.id)
             for source in node.inputs:
@@ -177,14 +177,14 @@ class _Aligner:
                     )
 
     def _with_weight(self, change: Change, weight: Change) -> str:
-        """The first weight that differs says more than the type that results from it."""
+        """Describe the op by the weight that differs, which says more than its output's type."""
         if len(change.nodes) > 1 or change.detail == weight.detail:
-            # A product reads its bias first, but its matrix is the better witness.
+            # Name the largest weight: `addmm` reads its bias before its matrix.
             sizes = (self._nodes[item.nodes[0]].outputs[0].type.size for item in (change, weight))
             if next(sizes) >= next(sizes):
                 return change.detail
         own = [part for part in change.detail.split("; ") if not part.startswith("type")]
-        return "; ".join([*own, weight.detail])
+        return "; ".join(dict.fromkeys([*own, weight.detail]))
 
     def _change(self, node_id: int, detail: str) -> Change:
         other_id = self._pairs[node_id]
@@ -216,6 +216,11 @@ class _Aligner:
                 ]
                 types, other_types = map(list, zip(*pairs, strict=True))
             return f"type{name}: {_listed(types)} → {_listed(other_types)}"
+        patches = self._left.patches.get(node.id), self._right.patches.get(other.id)
+        if patches[0] != patches[1]:
+            side = "the first" if patches[0] else "the second"
+            where = "separately in each" if all(patches) else f"in {side}"
+            return f"{node.label or ''} patched {where} trace".lstrip()
         if is_source(node):
             is_other_constant = node.op == CONSTANT and self._values.data_differ(node, other)
             return _CONTENTS if is_other_constant else ""
@@ -227,7 +232,7 @@ class _Aligner:
         return f"error: {node.error} → {other.error}" if node.error != other.error else ""
 
     def _in_running_order(self, changes: list[Change]) -> list[Change]:
-        """But a constant with other data comes after all changes of structure."""
+        """In the order they ran, but with changes of a constant's data last."""
         latest, follows = -1, []
         for other in self._others:
             latest = self._partners.get(other.id, latest)
@@ -258,12 +263,12 @@ def _place(node: Node, scope: str | None = None) -> tuple[str, str, str | None, 
     return node.op, path, site.file if site else None, site.line if site else None
 
 
-def _types(node: Node) -> list[Any]:
+def _types(node: Node) -> list[ArrayType]:
     return [
         value.type._replace(dynamic=False) if value.type.dynamic else value.type
         for value in node.outputs
     ]
 
 
-def _listed(types: list[Any]) -> str:
+def _listed(types: list[ArrayType]) -> str:
     return ", ".join(map(str, types))

@@ -5,21 +5,18 @@ made finite, which shows just where that cause goes.
 """
 
 import warnings
-from collections.abc import Callable
-from dataclasses import fields
-from typing import Any
+from copy import copy
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from jitviz.analysis.causes import UNINITIALISED, Causes, Nature
-from jitviz.dialects import dialect_named
+from jitviz.analysis.causes import Causes, Nature
+from jitviz.dialects import dialect_named, op_info
 from jitviz.errors import ReplayError
-from jitviz.ir import NO_KWARGS, Form, Kind, Node, Value
-from jitviz.runtime.interpreter import Arrays, Step
-from jitviz.runtime.recall import Recall
-
-Evaluate = Callable[[Step, Arrays], None]
+from jitviz.ir import Array, Form, Kind, Node, Value
+from jitviz.ir.passes import last_writers
+from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Step
+from jitviz.runtime.value_store import ValueStore
 
 _NONE = np.iinfo(np.int32).max
 _FINITE, _NAN, _POSITIVE, _NEGATIVE = range(4)
@@ -27,8 +24,10 @@ _FINITE, _NAN, _POSITIVE, _NEGATIVE = range(4)
 _MOST_TRIALS = 6
 _FURTHEST_APART = 2**26
 
+_Outcomes = list[tuple[int, np.ndarray]]  # each cause that was tried, with an output's classes
 
-def _classes(value: Value, array: Any) -> np.ndarray:
+
+def _classes(value: Value, array: Array) -> np.ndarray:
     data = dialect_named(value.type.library).to_numpy(array)
     classes = np.zeros(data.shape, np.int8)
     classes[np.isinf(data)] = _POSITIVE
@@ -45,14 +44,6 @@ def _distinct(causes: np.ndarray) -> list[int]:
     return np.unique(found).tolist()
 
 
-def _healed(value: Value, array: Any, where: np.ndarray) -> Any:
-    """A copy with ones there, since one lies in nearly every function's domain."""
-    if value.type.library != "torch":
-        healed = np.where(where, 1, array)
-        return healed[()] if value.type.form is Form.SCALAR else healed
-    return array.masked_fill(array.new_tensor(where).real.bool(), 1)
-
-
 class _Shadow:
     """A cause for each element of one buffer, laid out as the buffer is, so that views share it."""
 
@@ -60,13 +51,13 @@ class _Shadow:
         self._start = 0
         self._causes = np.empty(0, np.int32)
 
-    def view(self, value: Value, array: Any) -> np.ndarray:
+    def view(self, value: Value, array: Array) -> np.ndarray:
         dialect, shape = dialect_named(value.type.library), tuple(np.shape(array))
         extent, itemsize = dialect.extent(array), value.type.itemsize or 1
         if extent is None:
             self._cover(0, max(1, int(np.prod(shape))))
             return self._causes[: int(np.prod(shape))].reshape(shape)
-        unit = 1 if dialect.name == "torch" else itemsize
+        unit = itemsize if dialect.strides_in_bytes else 1
         steps = [stride // unit for stride in dialect.layout(array).strides]
         low = extent[0] // itemsize
         self._cover(low, low + 1 + sum((n - 1) * abs(s) for n, s in zip(shape, steps, strict=True)))
@@ -85,52 +76,33 @@ class _Shadow:
         self._causes[start - self._start :][: old.size] = old
 
 
-class _Rerun(Recall):
-    """Hands each step to `visit`, with the means to run it."""
-
-    visit: Callable[[Step, Arrays, Evaluate], None]
-
-    def _evaluate(self, step: Step, arrays: Arrays) -> None:
-        self.visit(step, arrays, super()._evaluate)
-
-
 class ElementCauses(Causes):
-    def follow(self, results: list[Value], recall: Recall) -> dict[Value, set[int]]:
+    def follow(self, results: list[Value], value_store: ValueStore) -> dict[Value, set[int]]:
         """Raises `ReplayError` where the run cannot be had again."""
         self._shadows: dict[Value, dict[int, _Shadow]] = {}
         self._least: dict[Value, int] = {}
-        self._last_use = {
-            value.buffer: node.id
-            for node in self.nodes
-            for value in (*node.operands, *node.outputs)
-        } | {value.buffer: len(self.nodes) for value in results}
+        self._last_use = {v.buffer: n.id for n in self.nodes for v in (*n.operands, *n.outputs)}
+        self._last_use |= {value.buffer: len(self.nodes) for value in results}
         self._met: set[Value] = set()
-        rerun = _Rerun(**{f.name: getattr(recall, f.name) for f in fields(recall) if f.init})
-        rerun.kept = {
-            value: array for value, array in recall.kept.items() if not self._is_computed(value)
-        }
-        rerun.visit = self._visit
+        rerun = copy(value_store)
+        rerun.kept = {v: array for v, array in rerun.kept.items() if not self._is_computed(v)}
+        last = last_writers(self.nodes)
+        writers = [last[value.buffer].id for value in results if value.buffer in last]
+        hooks = Hooks(before=self._meet_operands, around=self._follow_step, after=self._leave)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            arrays = rerun._recompute(results, self._end(results))
+            arrays = rerun.start(results, hooks, writers=writers).finish()
             found = {value: _distinct(self._read(value, arrays[value])) for value in results}
         return {value: set(causes) for value, causes in found.items() if causes}
 
     def _is_computed(self, value: Value) -> bool:
         node = self.nodes[value.node]
-        return node.kind is Kind.OP and not node.op.startswith("numpy.random.")
+        return node.kind is Kind.OP and not op_info(node.op).is_kept
 
-    def _end(self, results: list[Value]) -> Node:
-        """A node that reads the results after every write."""
-        writers = {value.buffer: node.id for node in self.nodes for value in node.writes}
-        after = tuple(writers[value.buffer] for value in results if value.buffer in writers)
-        scope = self.nodes[0].scope
-        return Node(len(self.nodes), Kind.OP, "", (), NO_KWARGS, (), scope, None, after=after)
-
-    def _shadow(self, value: Value, array: Any) -> np.ndarray:
+    def _shadow(self, value: Value, array: Array) -> np.ndarray:
         shadows = self._shadows.setdefault(value.buffer, {})
         return shadows.setdefault(value.type.itemsize, _Shadow()).view(value, array)
 
-    def _meet(self, value: Value, array: Any) -> None:
+    def _meet(self, value: Value, array: Array) -> None:
         """An array that no step makes is its own cause."""
         if value not in self._met and not self._is_computed(value):
             self._met.add(value)
@@ -140,7 +112,7 @@ class ElementCauses(Causes):
                 self._bear(self.nodes[value.node], value, causes, classes, classes != _FINITE)
                 self._store(value, array, causes)
 
-    def _read(self, value: Value, array: Any) -> np.ndarray:
+    def _read(self, value: Value, array: Array) -> np.ndarray:
         """The cause of each element that is not finite."""
         self._meet(value, array)
         if value.buffer not in self._least or value.type.form is Form.GENERATOR:
@@ -150,7 +122,7 @@ class ElementCauses(Causes):
         causes = np.where(causes == _NONE, self._least[value.buffer], causes)
         return np.where(_classes(value, array) == _FINITE, _NONE, causes)
 
-    def _store(self, value: Value, array: Any, causes: np.ndarray) -> None:
+    def _store(self, value: Value, array: Array, causes: np.ndarray) -> None:
         if causes.size and causes.min() != _NONE:
             self._shadow(value, array)[...] = causes
             self._least[value.buffer] = min(int(causes.min()), self._least.get(value.buffer, _NONE))
@@ -164,37 +136,32 @@ class ElementCauses(Causes):
             causes[infinite] = self.born(node, value, False, negative)
         causes[born & (classes == _NAN)] = self.born(node, value, True)
 
-    def _visit(self, step: Step, arrays: Arrays, evaluate: Evaluate) -> None:
-        node, operands = step.node, step.node.operands
-        for value in operands:
+    def _meet_operands(self, node: Node, arrays: Arrays) -> None:
+        for value in node.operands:
             self._meet(value, arrays[value])
-        if node.kind is Kind.OP and any(map(self.tainted, node.outputs)):
-            self._follow_step(step, arrays, evaluate)
-        else:
-            evaluate(step, arrays)
-        if node.op.startswith(UNINITIALISED) and "float" in node.outputs[0].type.dtype:
+
+    def _leave(self, node: Node, arrays: Arrays) -> None:
+        if op_info(node.op).is_uninitialised and "float" in node.outputs[0].type.dtype:
             arrays[node.outputs[0]][...] = 0.5
-        for value in (*operands, *node.outputs):
+        for value in (*node.operands, *node.outputs):
             if self._last_use[value.buffer] == node.id:
                 self._shadows.pop(value.buffer, None)
 
     def _follow_step(self, step: Step, arrays: Arrays, evaluate: Evaluate) -> None:
         node = step.node
+        if node.kind is not Kind.OP or not any(map(self.tainted, node.outputs)):
+            evaluate(step, arrays)
+            return
         operands = {value: arrays[value] for value in node.operands}
-        read = {
-            value: self._read(value, array)
-            for value, array in operands.items()
-            if self.tainted(value, node)
-        }
+        read = {v: self._read(v, array) for v, array in operands.items() if self.tainted(v, node)}
         held = {value: _distinct(causes) for value, causes in read.items()}
         incoming = sorted(set().union(*held.values()))
-        is_view = not node.writes and all(value.base for value in node.outputs)
-        trials = [] if is_view else self._trials(step, operands, read, incoming, evaluate)
+        trials = [] if node.is_view else self._trials(step, operands, read, incoming, evaluate)
         evaluate(step, arrays)
         for position, value in enumerate(node.outputs):
             if not self.tainted(value):
                 continue
-            if is_view:
+            if node.is_view:
                 causes = self._read(value, arrays[value])
             else:
                 outcomes = [(cause, classes[position]) for cause, classes in trials]
@@ -203,12 +170,7 @@ class ElementCauses(Causes):
             self.link(node, value, _distinct(causes)[:_MOST_TRIALS], held)
 
     def _trials(
-        self,
-        step: Step,
-        operands: Arrays,
-        read: dict[Value, np.ndarray],
-        incoming: list[int],
-        evaluate: Evaluate,
+        self, step: Step, operands: Arrays, read: Arrays, incoming: list[int], evaluate: Evaluate
     ) -> list[tuple[int, list[np.ndarray]]]:
         """The outputs' classes with no cause left in, and then with each alone."""
         node = step.node
@@ -225,8 +187,10 @@ class ElementCauses(Causes):
                 arrays[value] = dialect_named(value.type.library).copy(operands[value])
             for value, causes in read.items():
                 others = (causes != _NONE) & ((causes < least) | (causes >= beyond))
-                if others.any():
-                    arrays[value] = _healed(value, operands[value], others)
+                if others.any():  # they become ones, which lie in nearly every function's domain
+                    dialect = dialect_named(value.type.library)
+                    healed = np.where(others, 1, dialect.to_numpy(operands[value]))
+                    arrays[value] = dialect.from_numpy(healed, value.type)
             try:
                 evaluate(step, arrays)
             except ReplayError:
@@ -235,12 +199,7 @@ class ElementCauses(Causes):
         return trials
 
     def _attribute(
-        self,
-        node: Node,
-        value: Value,
-        array: Any,
-        incoming: list[int],
-        outcomes: list[tuple[int, np.ndarray]],
+        self, node: Node, value: Value, array: Array, incoming: list[int], outcomes: _Outcomes
     ) -> np.ndarray:
         classes = _classes(value, array)
         pending = np.asarray(classes != _FINITE)

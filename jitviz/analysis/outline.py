@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from jitviz.analysis.saved_outputs import saved_outputs
 from jitviz.dialects import dialect_named
 from jitviz.errors import MissingExtraError
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Scope, Stats, Value, map_leaves
-from jitviz.runtime.recall import Recall
+from jitviz.runtime.patches import Patch
+from jitviz.runtime.value_store import ValueStore
 
 _NUMBER = re.compile(r"\d+")
 _SAMPLED_ELEMENTS = 16
@@ -27,15 +29,6 @@ def literals_of(node: Node) -> str:
     """The arguments without their arrays. As text, `1` differs from `1.0` and NaN equals NaN."""
     arguments = (node.args, dict(sorted(node.kwargs.items())))
     return repr(map_leaves(arguments, lambda leaf: ... if type(leaf) is Value else leaf))
-
-
-def _saved_by_autograd(graph: Graph) -> set[int]:
-    """Autograd keeps an op's output by a `detach` that the forward pass never reads."""
-    saved = {node.id for node in graph if node.op == "aten.detach.default" and not node.stage}
-    if saved:
-        saved -= {source for node in graph if not node.stage for source in node.inputs}
-        saved -= {value.node for value in graph.outputs}
-    return saved
 
 
 @dataclass(slots=True, eq=False)
@@ -65,18 +58,20 @@ class Outline:
         self,
         graph: Graph,
         stats: Mapping[Value, Stats] | None = None,
-        recall: Recall | None = None,
+        value_store: ValueStore | None = None,
+        patches: Mapping[int, list[Patch]] | None = None,
     ) -> None:
         self.graph = graph
         self.stats = stats
-        self._recall = recall
-        originals = recall.originals if recall else {}
+        self.patches = patches or {}  # by node
+        self._value_store = value_store
+        originals = value_store.originals if value_store else {}
         self.arrays = graph.arrays | {value.node: array for value, array in originals.items()}
         self.literals: dict[int, str] = {}
         self._samples: dict[int, int] = defaultdict(int)
         self._scopes = {0: Item(scope=graph.root)}
         ops: dict[int, Item] = {}
-        self.saved = _saved_by_autograd(graph)
+        self.saved = saved_outputs(graph)
         for node in graph.nodes:
             if is_source(node):
                 self._samples[node.id] = self._sample(node)
@@ -115,7 +110,7 @@ class Outline:
             return 0
         observed = node.outputs[0].type
         is_data = node.kind is Kind.INPUT and (node.label or "").isidentifier()
-        if is_data or observed.device != "cpu":
+        if is_data or observed.device != "cpu" or node.id in self.patches:
             return 0
         try:
             data = dialect_named(observed.library).to_numpy(self.arrays[node.id])
@@ -129,7 +124,7 @@ class Outline:
             return None
         try:
             if node.op != CONSTANT and not (
-                self._recall and self._recall.is_intact(node.outputs[0])
+                self._value_store and self._value_store.is_intact(node.outputs[0])
             ):
                 return None
             return dialect_named(node.outputs[0].type.library).digest(self.arrays[node.id])

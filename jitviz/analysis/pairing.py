@@ -1,8 +1,8 @@
 """Which node of one graph stands for which of another."""
 
 from collections import defaultdict
+from collections.abc import Callable, Hashable
 from itertools import groupby
-from typing import Any
 
 from jitviz.analysis.outline import Item, Outline, is_source, unnumbered
 from jitviz.analysis.sequences import Pair, align_sequences, gaps_between
@@ -45,7 +45,7 @@ class Pairing:
                 self.added += _layers(other.children, {to for _, to in pairs})
 
     def _pair_sources(self) -> None:
-        """By name where no name has shifted, and else by the ops that read them."""
+        """Pair inputs and weights by name; or, where layers were renumbered, by their readers."""
         families, other_families = _families(self._nodes), _families(self._others)
         for family, members in families.items():
             if members.keys() == other_families[family].keys():
@@ -75,12 +75,12 @@ class Pairing:
                 self._pair(node, other)
 
 
-def _unpaired_constants(nodes: list[Node], paired: dict[int, int]) -> dict[Any, list[Node]]:
+def _unpaired_constants(nodes: list[Node], paired: dict[int, int]) -> dict[Hashable, list[Node]]:
     """Those that no op reads, by scope and type."""
     lone = {node.id for node in nodes if node.kind is Kind.CONSTANT and node.id not in paired}
     for node in nodes if lone else ():
         lone.difference_update(node.inputs)
-    found: dict[Any, list[Node]] = defaultdict(list)
+    found: dict[Hashable, list[Node]] = defaultdict(list)
     for node in map(nodes.__getitem__, sorted(lone)):
         found[node.op, node.label, node.scope.path, node.outputs[0].type].append(node)
     return found
@@ -103,7 +103,7 @@ def _replaces(item: Item, other: Item) -> bool:
 def _pair_items(items: list[Item], others: list[Item]) -> list[Pair]:
     if [item.form for item in items] == [item.form for item in others]:
         return [(at, at) for at in range(len(items))]
-    keys: list[Any] = [
+    keys: list[Callable[[Item], Hashable]] = [
         lambda item: (item.form, item.text, item.weights),
         lambda item: item.form,
         lambda item: item.kind,
@@ -120,7 +120,7 @@ def _pair_items(items: list[Item], others: list[Item]) -> list[Pair]:
 def _layers(items: list[Item], paired: set[int]) -> list[list[Node]]:
     """What has no partner: each scope as a whole, and each line's run of ops."""
 
-    def place(at: int) -> Any:
+    def place(at: int) -> Hashable:
         node = items[at].node
         return None if at in paired else (node.site,) if node else at
 

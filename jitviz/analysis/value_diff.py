@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from jitviz.analysis.causes import UNINITIALISED
 from jitviz.analysis.outline import Outline, is_source
+from jitviz.dialects import op_info
 from jitviz.ir import CONSTANT, Form, Kind, Node, Stats
 
 
@@ -14,7 +14,7 @@ class ValueDiff:
         self._nodes, self._others = left.graph.nodes, right.graph.nodes
 
     def data_differ(self, node: Node, other: Node) -> bool | None:
-        """Of two inputs, weights or constants. None if either's data is no longer at hand."""
+        """Whether two inputs, weights or constants differ. None if either's data is gone."""
         digests = {self._left.digest(node), self._right.digest(other)}
         return None if None in digests else len(digests) > 1
 
@@ -33,7 +33,7 @@ class ValueDiff:
             node, other = self._nodes[node_id], self._others[other_id]
             name = f" of {node.label}" if node.label else ""
             for value, other_value in zip(node.outputs, other.outputs, strict=True):
-                if self._nodes[value.buffer.node].op.startswith(UNINITIALISED):
+                if op_info(self._nodes[value.buffer.node].op).is_uninitialised:
                     continue
                 was, now = stats.get(value), other_stats.get(other_value)
                 if was and now and repr(was) != repr(now) and was != now:
@@ -61,7 +61,7 @@ class ValueDiff:
 
     @cached_property
     def _first_doubt(self) -> tuple[Node, bool] | None:
-        """A weight or else an input that differs, or else one that cannot be compared."""
+        """The first weight or input that differs, with True; or that cannot be compared."""
         pairs = [
             (node, self._others[self._pairs[node.id]])
             for node in self._nodes

@@ -1,39 +1,49 @@
 """`jv.tracing`: recording a block of code."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable, Mapping
-from functools import partial
 from inspect import Parameter, Signature
 from itertools import count
 from keyword import iskeyword
-from types import FrameType, TracebackType
-from typing import Any
+from types import FrameType
 
-from jitviz.capture.frames import in_contextlib, variables_of
+from jitviz.capture.frames import in_contextlib, replace_variables, variables_of
+from jitviz.capture.interface import Inputs
 from jitviz.capture.session import Session, globs_of
-from jitviz.capture.state import VariableFlags
-from jitviz.capture.trace import Trace
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
-from jitviz.ir import Graph
+from jitviz.ir import Array
+from jitviz.ir.log import LoggedGraph
 from jitviz.ir.tree import Branch, tree_values
-from jitviz.runtime.objects import holds_data, is_module
+from jitviz.runtime.state.objects import holds_data, is_module
+from jitviz.traces.data import RunData
+from jitviz.traces.progress import VariableFlags
+from jitviz.traces.trace import Trace, data_of
 
 
-def tracing(stats: bool = False, keep: str | Iterable[str] = ()) -> Tracing:
-    """Record a `with` block. NumPy arrays made before it enter by `x = t.input(x)`."""
+def tracing(stats: bool = False, keep: str | Iterable[str] = ()) -> "Tracing":
+    """Record a `with` block. NumPy arrays made before it enter by `x = t.input(x)`.
+
+    >>> with jv.tracing() as t:
+    ...     y = -np.ones(2)
+    >>> t.to_frame().op.tolist()
+    ['numpy.ones', 'numpy.negative']
+    """
     return Tracing("block", stats, keep)
+
+
+def may_hold_arrays(item: object) -> bool:
+    return dialect_of(item) is not None or holds_data(type(item))
 
 
 class Tracing:
     """A block replays to a dict of the variables that it assigned arrays to."""
 
+    _session: Session  # only while the block runs
+
     def __init__(self, name: str, stats: bool, keep: str | Iterable[str]) -> None:
-        self.trace = Trace(Graph(name), stats=stats, is_block=True)
+        self.trace = Trace(RunData(LoggedGraph(name), is_block=True, stats={} if stats else None))
         self._keep = globs_of(keep)
-        self._session: Session | None = None
         self._frame: FrameType | None = None
         self._before: dict[str, int] = {}  # the id that each variable's object had
         self._used = False
@@ -46,19 +56,16 @@ class Tracing:
         while in_contextlib(frame) and frame.f_back:
             frame = frame.f_back
         self._frame = frame
-        session = self._session = Session(self.trace, frame, self._keep)
+        self._session = Session(self.trace, frame, self._keep, self._inputs())
         try:
-            session.start(partial(self._unwrap, session))
-            session.recorder.take_input = self._unnamed_input
-            self._begin(session, frame)
+            self._session.start(self._unwrap)
+            self._begin(frame)
         except BaseException as error:
             self._stop(error)
             raise
         return self.trace
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if error is None:
                 self._conclude()
@@ -67,30 +74,31 @@ class Tracing:
             self._stop(error or raised)
             raise
 
-    def _begin(self, session: Session, frame: FrameType) -> None:
-        self.trace._intake = self._input
-        session.recorder.how_to_follow = "bring it in with x = t.input(x)"
+    def _inputs(self) -> Inputs:
+        return Inputs("bring it in with x = t.input(x)", self._unnamed_input)
+
+    def _begin(self, frame: FrameType) -> None:
+        data_of(self.trace).take_input = self._input
         variables = self._variables()
         self._before = {name: id(item) for name, item in variables.items()}
-        self._survey(session, variables)
-        session.intercept_names(frame.f_globals)
+        self._scan(variables)
+        self._session.intercept_names(frame.f_globals)
 
-    def _variables(self) -> dict[str, Any]:
+    def _variables(self) -> dict[str, object]:
         return variables_of(self._frame) if self._frame else {}
 
-    def _survey(self, session: Session, variables: Mapping[str, Any]) -> None:
-        """Name the tensors that the variables hold."""
+    def _scan(self, variables: Mapping[str, object]) -> None:
+        """Name the weights that the variables hold."""
         for name, item in sorted(variables.items(), key=lambda pair: not is_module(pair[1])):
             dialect = dialect_of(item)
             if dialect is None:
-                session.survey.scan(item, name, follow=False)
-            elif dialect.name == "torch":
-                session.survey.name(item, name)
+                self._session.scanner.scan(item, name, follow=False)
+            elif dialect.needs_stand_ins:
+                self._session.scanner.note_generators(item, name)
             else:
-                session.survey.note_generators(item, name)
+                self._session.scanner.name(item, name)
 
-    def _input(self, obj: Any, name: str | None) -> Any:
-        assert self._session is not None
+    def _input(self, obj: object, name: str | None) -> object:
         arguments = self.trace.graph.arguments
         if name is None:
             variables = variables_of(sys._getframe(2))
@@ -101,26 +109,21 @@ class Tracing:
         arguments[name], passed = self._session.flattener.argument(obj, name, self._session.take)
         return passed
 
-    def _unnamed_input(self, array: Any) -> Any:
+    def _unnamed_input(self, array: Array) -> Array:
         names = (f"input{number}" for number in count())
         return self._input(array, next(n for n in names if n not in self.trace.graph.arguments))
 
     def _conclude(self) -> None:
-        session = self._session
-        assert session is not None
-        graph = session.graph
+        session, graph = self._session, self.trace.graph
         parameters = [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in graph.arguments]
         graph.signature = Signature(parameters)
         if not session.recorder.recording:
             return
         session.note_aliasing()
-        session.recorder.loans.settle(list(session.recorder.loans.open))
-        graph.updates = session.flattener.updates()
-        results: Branch = session.flattener.new_branch({})
+        session.note_updates()
+        results = session.flattener.new_branch({})
         for name, item in self._variables().items():
-            if name.startswith("_") or not (dialect_of(item) or holds_data(type(item))):
-                continue
-            if self._is_result(session, name, item):
+            if not name.startswith("_") and may_hold_arrays(item) and self._is_result(name, item):
                 tree = session.flattener.result(item)
                 if any(tree_values(tree)):
                     results.children[name] = tree
@@ -128,29 +131,41 @@ class Tracing:
         graph.result = results
         session.conclude(strays_escape=False)
 
-    def _is_result(self, session: Session, name: str, item: Any) -> bool:
+    def _is_result(self, name: str, item: object) -> bool:
         """Whether the block assigned this variable, or wrote to its array."""
         if dialect_of(item) is None:
-            return self._before.get(name) != id(item) or session.survey.has_changed(item)
-        if session.numpy.owns(item):
-            value = item._value
-        elif session.recorder.torch and (value := session.recorder.torch.tensors.known(item)):
-            pass
-        else:
+            return self._before.get(name) != id(item) or self._session.scanner.has_changed(item)
+        recorder = self._session.recorder
+        if (value := recorder.known(item)) is None:
             return self._before.get(name) != id(item)
-        return value not in session.recorder.recall.originals or session.recorder.is_stale(value)
+        return value not in recorder.value_store.originals or recorder.is_stale(value)
 
     def _stop(self, error: BaseException | None) -> None:
-        self.trace._intake = None
-        if self._session is not None:
+        data_of(self.trace).take_input = None
+        if hasattr(self, "_session"):
             self._session.stop(error)
-            self._session = self._frame = None
+            self._frame = None
+            del self._session
 
-    def _unwrap(self, session: Session) -> None:
+    def _unwrap(self) -> None:
+        session = self._session
         session.flattener.restore()
-        if self._frame is not None:
-            session.numpy.unwrap_frame(self._frame)
+        variables, older = self._variables(), set(self._before.values())
+        for name, item in variables.items():
+            # An older container may be huge. It is left to the search for leftovers.
+            is_older = id(item) in older and holds_data(type(item)) and not isinstance(item, tuple)
+            if not is_older and (real := session.recorder.stand_ins.unwrap(item)) is not item:
+                variables[name] = real
+                self._assign(name, real)
+        session.reachable += [*variables.values(), self._frame and self._frame.f_globals]
         result = session.graph.result
         if isinstance(result, Branch):
-            variables = self._variables()
             self.trace.result = {name: variables[name] for name in result.children}
+
+    def _assign(self, name: str, item: object) -> None:
+        frame = self._frame
+        assert frame is not None
+        if frame.f_locals is not frame.f_globals and name in frame.f_locals:
+            replace_variables(frame, lambda _: item, [name])
+        else:
+            frame.f_globals[name] = item

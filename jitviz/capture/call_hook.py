@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar
@@ -68,7 +68,9 @@ def unheard(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Re
     return run
 
 
-def heard(function: Callable[..., _Result], args: Any, kwargs: Any) -> _Result:
+def heard(
+    function: Callable[..., _Result], args: Sequence[object], kwargs: Mapping[str, object]
+) -> _Result:
     """Call code that may be the user's, from inside an `unheard` function."""
     if not HOOK.paused:
         return function(*args, **kwargs)

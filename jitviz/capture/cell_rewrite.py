@@ -9,10 +9,8 @@ from collections.abc import Sequence
 from jitviz.capture.bytecode import PASS_THROUGH
 
 _CALLED = "()"  # in place of a name: the expression is a call's function
-_LEFT_ALONE = (
-    *(ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp),
-    ast.pattern,
-)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_LEFT_ALONE = (*_DEFINITIONS, ast.Lambda, ast.GeneratorExp, ast.pattern)
 
 
 def offering_arrays(tree: ast.Module) -> ast.Module:
@@ -26,25 +24,15 @@ class _Rewriter(ast.NodeTransformer):
         self._names: dict[ast.expr, str] = {}  # the variable that an expression is assigned to
 
     def visit(self, node: ast.AST) -> ast.AST:
-        return node if isinstance(node, _LEFT_ALONE) else super().visit(node)
-
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        self._names[node.func] = _CALLED
-        return self._offer(node)
-
-    def visit_Await(self, node: ast.Await) -> ast.expr:
-        return self._offer(node)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        """A sparse matrix's product is a plain array."""
-        return self._offer(node) if type(node.op) is ast.MatMult else self.generic_visit(node)
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        self._names.setdefault(node, node.attr)
-        return self._offer(node) if type(node.ctx) is ast.Load else self.generic_visit(node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        return self._offer(node) if type(node.ctx) is ast.Load else self.generic_visit(node)
+        if isinstance(node, _LEFT_ALONE):
+            return node
+        if not (isinstance(node, ast.expr) and _may_give_plain_array(node)):
+            return super().visit(node)
+        if isinstance(node, ast.Call):
+            self._names[node.func] = _CALLED
+        self.generic_visit(node)
+        name = self._names.get(node, node.attr if isinstance(node, ast.Attribute) else "")
+        return node if name == _CALLED else _passed_through(node, name, is_stored=False)
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if node.value:
@@ -66,10 +54,13 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(target, ast.Name):
             self._names[value] = target.id
 
-    def _offer(self, node: ast.expr) -> ast.expr:
-        self.generic_visit(node)
-        name = self._names.get(node, "")
-        return node if name == _CALLED else _passed_through(node, name, is_stored=False)
+
+def _may_give_plain_array(node: ast.expr) -> bool:
+    if isinstance(node, ast.Attribute | ast.Subscript):
+        return type(node.ctx) is ast.Load
+    if isinstance(node, ast.BinOp):  # a sparse matrix's product is a plain array
+        return type(node.op) is ast.MatMult
+    return isinstance(node, ast.Call | ast.Await)
 
 
 def _passed_through(node: ast.expr, name: str, *, is_stored: bool) -> ast.expr:
@@ -79,10 +70,14 @@ def _passed_through(node: ast.expr, name: str, *, is_stored: bool) -> ast.expr:
 
 def _reassignments(targets: Sequence[ast.expr]) -> list[ast.stmt]:
     """Offer each variable that a loop or an unpacking has just set."""
-    names = (part for target in targets for part in ast.walk(target) if type(part) is ast.Name)
     statements: list[ast.stmt] = []
-    for name in (name for name in names if type(name.ctx) is ast.Store):
+    for name in stored_names(targets):
         value = ast.copy_location(ast.Name(name.id, ast.Load()), name)
         offered = _passed_through(value, name.id, is_stored=True)
         statements.append(ast.copy_location(ast.Assign([name], offered), name))
     return statements
+
+
+def stored_names(targets: Sequence[ast.expr]) -> list[ast.Name]:
+    nodes = (node for target in targets for node in ast.walk(target))
+    return [node for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store]

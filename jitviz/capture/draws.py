@@ -6,71 +6,40 @@ a jump to the state after. A replay from the same seed then does as the code did
 refuses.
 """
 
-from __future__ import annotations
+from collections.abc import Callable
 
-import copy
-import random
-from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-
-from jitviz.dialects.numpy.ops import numpy_random_state, python_random_state
-from jitviz.ir import NO_KWARGS
-
-if TYPE_CHECKING:
-    from jitviz.capture.recorder import Recorder
+from jitviz.capture.recorder import Recorder
+from jitviz.ir import Array
 
 
-class Stream(ABC):
-    """A library's global generator. Call `settle` before a recorded use, and `mark` after it."""
+class RandomStream:
+    """A library's global generator. Call `settle` before a recorded use, and `mark` after it.
 
-    guard_op: str
-    jump_op: str
+    `guard` is an op and a function that both give a digest of its state. `jump` is an op that sets
+    the state, and a function that gives that op's arguments: an array or generator, then numbers.
+    """
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(
+        self,
+        recorder: Recorder,
+        guard: tuple[str, Callable[[], object]],
+        jump: tuple[str, Callable[[], tuple[Array, ...]]],
+    ) -> None:
         self._recorder = recorder
+        self._guard_op, self._digest = guard
+        self._jump_op, self._state = jump
         self.is_seeded = False  # by the call, so that what is drawn now is always the same
-        self._expected = self.digest()
-
-    @abstractmethod
-    def digest(self) -> object:
-        """What `guard_op` gives now."""
-
-    @abstractmethod
-    def state(self) -> tuple[Any, ...]:
-        """The arguments of `jump_op`: an array or generator, then plain numbers."""
+        self.mark()
 
     def mark(self) -> None:
-        self._expected = self.digest()
+        self._expected = self._digest()
 
     def settle(self) -> None:
-        before, self._expected, recorder = self._expected, self.digest(), self._recorder
+        before, self._expected, recorder = self._expected, self._digest(), self._recorder
         if before == self._expected:
             return
         if not self.is_seeded:
-            recorder.guard(self.guard_op, (), before)
-        array, *numbers = self.state()
+            recorder.guard(self._guard_op, (), before)
+        array, *numbers = self._state()
         state = recorder.constant(array, label="random state")
-        recorder.record(self.jump_op, (state, *numbers), NO_KWARGS, (state,), ())
-
-
-class PythonStream(Stream):
-    guard_op, jump_op = "python.random_state", "python.set_random_state"
-
-    def digest(self) -> object:
-        return python_random_state()
-
-    def state(self) -> tuple[Any, ...]:
-        _, words, gaussian = random.getstate()
-        return np.array(words, np.uint32), gaussian
-
-
-class NumpyStream(Stream):
-    guard_op, jump_op = "python.numpy_random_state", "python.set_numpy_random_state"
-
-    def digest(self) -> object:
-        return numpy_random_state()
-
-    def state(self) -> tuple[Any, ...]:
-        return (copy.deepcopy(vars(np.random.mtrand)["_rand"]),)
+        recorder.record(self._jump_op, (state, *numbers))

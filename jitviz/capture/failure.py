@@ -4,22 +4,22 @@ PyTorch checks many calls before they reach the dispatcher. Working after the fa
 run nothing. Such a node only says what went wrong: a trace that failed never replays.
 """
 
+import dis
 import sys
-from collections.abc import Iterator
-from inspect import CO_VARARGS, CO_VARKEYWORDS
-from types import FrameType, TracebackType
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from inspect import getargvalues
+from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
-from jitviz.capture.aftermath import may_be_rebound, temporary_of
-from jitviz.capture.bytecode import Operand, Step, flow_of
+from jitviz.capture.bytecode import UNKNOWN, Operand, Step, flow_of, loops_of, resolve, variables_in
 from jitviz.capture.frames import Code, receiver_of
+from jitviz.capture.locator import Locator
 from jitviz.capture.marks import ActiveCall
-from jitviz.capture.operands import UNKNOWN, resolve, variables_in
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects import dialect_of, plain
-from jitviz.ir import Kind, Origin, Scope, Stack, Value
-from jitviz.ir.node import values_in
-from jitviz.runtime.objects import PRIMITIVES, is_module
+from jitviz.dialects import dialect_named, dialect_of, find_library, op_info
+from jitviz.ir import Form, Kind, Origin, Scope, Stack, Value, values_in
+from jitviz.runtime.state.objects import PRIMITIVES, is_module
 
 _RAISE = "python.raise"
 # How much of the arguments is shown. The rest is `...`, as is what cannot be known any more.
@@ -45,10 +45,10 @@ class _Level(NamedTuple):
         return self.code.source.origin
 
 
-class _Call(NamedTuple):
+class _FailedCall(NamedTuple):
     op: str
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    args: tuple[object, ...]
+    kwargs: dict[str, object]
 
     @property
     def operands(self) -> list[Value]:
@@ -58,29 +58,27 @@ class _Call(NamedTuple):
     def is_telling(self) -> bool:
         """Whether it has arrays, or is an array library's and had some that are now unknown."""
         is_unknown = any(item is ... for item in (*self.args, *self.kwargs.values()))
-        return bool(self.operands) or (is_unknown and self.op.startswith(("torch.", "numpy.")))
+        return bool(self.operands) or (is_unknown and not self.op.startswith("python."))
 
 
 def record_failure(recorder: Recorder, error: BaseException) -> None:
     """See to it that the last node with an error is the one that ended the run."""
     if recorder.last_failure == (id(error), recorder.describe(error)):
         return
-    levels = _levels_of(recorder, error)
+    levels = _levels_of(recorder.locator, error)
     caught_one = recorder.last_failure is not None
-    call = None
-    if levels and isinstance(error, Exception):
-        calls = _Suspects(recorder, levels).calls()
-        call = next((call for call in calls if call.is_telling), None)
-    in_a_call = any(level.call.caller for level in levels) and isinstance(error, Exception)
+    is_error = isinstance(error, Exception)
+    calls = _Traceback(recorder, levels).calls() if levels and is_error else ()
+    call = next((call for call in calls if call.is_telling), None)
+    in_a_call = is_error and any(level.call.caller for level in levels)
     if call is None and (caught_one or (in_a_call and len(recorder.graph))):
-        call = _Call(_RAISE, (), {})
+        call = _FailedCall(_RAISE, (), {})
     if call is not None:
         recorder.location = (levels[-1].scope, levels[-1].stack) if levels else None
-        recorder.failure(*call, call.operands, error)
+        recorder.failure(*call, error)
 
 
-def _levels_of(recorder: Recorder, error: BaseException) -> list[_Level]:
-    locator = recorder.locator
+def _levels_of(locator: Locator, error: BaseException) -> list[_Level]:
     # After `raise error` in a handler, a frame is listed again. The inner entry is the first raise.
     entries: dict[FrameType, TracebackType] = {}
     entry = error.__traceback__
@@ -95,12 +93,17 @@ def _levels_of(recorder: Recorder, error: BaseException) -> list[_Level]:
     ]
 
 
-class _Suspects:
-    def __init__(self, recorder: Recorder, levels: list[_Level]) -> None:
-        self._recorder = recorder
-        self._levels = levels
+@dataclass
+class _Traceback:
+    """Finds out which calls failed, and with what arguments.
 
-    def calls(self) -> Iterator[_Call]:
+    Python has dropped the temporaries, and handlers have run. What is not certain is unknown.
+    """
+
+    _recorder: Recorder
+    _levels: list[_Level]
+
+    def calls(self) -> Iterator[_FailedCall]:
         """The calls that the error came out of, innermost first, but no library's own helpers."""
         levels = self._levels
         if levels[-1].origin is not Origin.FRAMEWORK and (call := self._instruction(levels[-1])):
@@ -124,16 +127,13 @@ class _Suspects:
                 frame = next(named, level.entry.tb_frame)
                 name = _name_in(frame.f_globals.get("__name__"), frame.f_code.co_qualname)
                 call = self._call(name, *_arguments_of(frame))
-                if any(self._was_made_in(level, value) for value in call.operands):
+                makers = (self._recorder.graph.peek(value.node) for value in call.operands)
+                if any(node.id >= level.call.first_node for node in makers if node.kind is Kind.OP):
                     # It has assigned to a parameter, so only its caller knows the argument.
-                    call = (caller and self._instruction(caller)) or _Call(name, (...,), {})
+                    call = (caller and self._instruction(caller)) or _FailedCall(name, (...,), {})
                 yield call
 
-    def _was_made_in(self, level: _Level, value: Value) -> bool:
-        node = self._recorder.graph.nodes[value.node]
-        return node.id >= level.call.first_node and node.kind is Kind.OP
-
-    def _instruction(self, level: _Level) -> _Call | None:
+    def _instruction(self, level: _Level) -> _FailedCall | None:
         """An operator, or a call of compiled code, which has no frame of its own."""
         step = flow_of(level.code.code).at.get(level.entry.tb_lasti)
         if step is None:
@@ -157,7 +157,7 @@ class _Suspects:
             owner = self._operand(level, loads[0].operands[0])
             if type(owner) is Value or dialect_of(owner):
                 value = self._shown(owner)
-                kind = "torch.Tensor" if value.type.library == "torch" else "numpy.ndarray"
+                kind = dialect_named(value.type.library).array_name
                 return self._call(f"{kind}.{loads[0].argument}", [value, *args], kwargs)
         return self._call(_public_name(function), args, kwargs)
 
@@ -173,32 +173,27 @@ class _Suspects:
             if step.op == "BUILD_SLICE":
                 return slice(*parts)
             return parts if step.op == "BUILD_LIST" else tuple(parts)
-        entry = level.entry
-        variables = variables_in(entry.tb_frame)
+        variables = variables_in(level.entry.tb_frame)
 
-        def unchanged(load: Step) -> Any:
-            return UNKNOWN if may_be_rebound(load, entry) else variables(load)
+        def unchanged(load: Step) -> object:
+            return UNKNOWN if _may_be_rebound(load, level.entry) else variables(load)
 
         found = resolve(operand, unchanged)
         if found is UNKNOWN:
-            return temporary_of(step, entry, level.call, self._recorder) or UNKNOWN
+            return _temporary_of(step, level, self._recorder) or UNKNOWN
         return found
 
-    def _call(self, op: str, args: Any, kwargs: dict[str, Any]) -> _Call:
+    def _call(self, op: str, args: Iterable[object], kwargs: dict[str, object]) -> _FailedCall:
         shown = {name: self._shown(item) for name, item in kwargs.items() if item is not None}
-        return _Call(op, tuple(map(self._shown, args)), shown)
+        return _FailedCall(op, tuple(map(self._shown, args)), shown)
 
     def _shown(self, item: Any, depth: int = 0) -> Any:
         kind, recorder = type(item), self._recorder
         if kind in PRIMITIVES or kind is Value:
             return item
         if dialect := dialect_of(item):
-            if dialect.name == "numpy":
-                if recorder.numpy.owns(item):
-                    return item._value
-                return recorder.constant(plain(item))
-            if recorder.torch and hasattr(item, "shape"):
-                return recorder.torch.tensors.value_of(item)
+            if dialect.type_of(item).form is not Form.GENERATOR or dialect.needs_stand_ins:
+                return recorder.known(item) or recorder.value_of(item)
         elif kind is slice:
             return slice(*self._shown((item.start, item.stop, item.step), depth))
         elif issubclass(kind, tuple | list) and len(item) <= _MOST_ITEMS and depth < _MOST_DEPTH:
@@ -207,17 +202,85 @@ class _Suspects:
         return ...
 
 
-def _arguments_of(frame: FrameType) -> tuple[list[Any], dict[str, Any]]:
+def _may_be_rebound(load: Step, entry: TracebackType) -> bool:
+    """Whether an `except` or `finally` around the failed instruction assigns to this variable."""
+    code = entry.tb_frame.f_code
+    around = _handlers_of(code, entry.tb_lasti)
+    stores = flow_of(code).named(load.op.replace("LOAD_", "STORE_"), load.argument)
+    shared = ([at for at in _handlers_of(code, step.offset) if at in around] for step in stores)
+    return any(handlers[0] in around[1::2] for handlers in shared if handlers)
+
+
+def _handlers_of(code: CodeType, offset: int) -> list[int]:
+    """Where an error at `offset` goes: to a handler, then to that one's clean-up, and so on."""
+    table = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    found: list[int] = []
+    while entry := next((item for item in table if item.start <= offset < item.end), None):
+        if entry.target in found:
+            break
+        offset = entry.target
+        found.append(offset)
+    return found
+
+
+def _temporary_of(step: Step, level: _Level, recorder: Recorder) -> Value | None:
+    """The value that `step` gave to the failed instruction, if an op's result was that."""
+    code, call = level.code.code, level.call
+    steps = flow_of(code).at
+    step_of = {stack: steps.get(at) for at, stack in call.cache.stacks.items()}
+    later = failed = steps[level.entry.tb_lasti]
+    in_loop = any(top <= step.offset <= bottom for top, bottom in loops_of(code))
+    has_failed_ops = False
+    for node in reversed(recorder.graph.nodes[call.first_node :]):
+        *inner, own = _stacks_within(node.stack, step_of)
+        made_by = step_of.get(own)
+        if made_by is None or node.kind is not Kind.OP:
+            continue
+        if in_loop and not step.offset <= made_by.offset <= later.offset:
+            return None  # this turn of the loop ran no op for it, as `x.float()` may not
+        if made_by is step:
+            # The ops after it may be those of a turn in which the instruction worked.
+            is_stale = in_loop and has_failed_ops and (inner or op_info(node.op).is_optional)
+            is_result = all(_returns_result(stack, recorder.locator) for stack in inner)
+            is_single = len(node.outputs) == 1
+            return node.outputs[0] if is_result and is_single and not is_stale else None
+        later = made_by
+        has_failed_ops |= made_by is failed
+    return None
+
+
+def _stacks_within(stack: Stack | None, own: dict[Stack | None, Step | None]) -> list[Stack | None]:
+    """From the innermost frame out to one of `own`, or else to None."""
+    found = [stack]
+    while stack is not None and stack not in own:
+        stack = stack.caller
+        found.append(stack)
+    return found
+
+
+def _returns_result(stack: Stack | None, locator: Locator) -> bool:
+    """Whether a function returns what its instruction made: `return x.t()`, or by one variable."""
+    if stack is None or stack.frame.source.origin is Origin.FRAMEWORK:
+        return True
+    instruction = locator.instruction_of(stack)
+    if instruction is None:
+        return False
+    flow = flow_of(instruction[0])
+    step = flow.at[instruction[1]]
+    after = flow.steps[flow.steps.index(step) + 1 :][:3]
+    if [item.op for item in after] == ["STORE_FAST", "LOAD_FAST", "RETURN_VALUE"]:
+        return after[0].argument == after[1].argument
+    return [user.op for user in step.users] == ["RETURN_VALUE"]
+
+
+def _arguments_of(frame: FrameType) -> tuple[list[object], dict[str, object]]:
     """What a function's parameters hold now: its arrays and `*args`, and the rest by name."""
-    code, variables = frame.f_code, frame.f_locals
-    count = code.co_argcount + code.co_kwonlyargcount
-    extras = iter(code.co_varnames[count:])
-    rest = variables.get(next(extras)) if code.co_flags & CO_VARARGS else ()
-    more = variables.get(next(extras)) if code.co_flags & CO_VARKEYWORDS else {}
-    kwargs = {name: variables[name] for name in code.co_varnames[:count] if name in variables}
+    names, starred, keywords, variables = getargvalues(frame)
+    rest, more = variables.get(starred or ""), variables.get(keywords or "")
+    kwargs = {name: variables[name] for name in names if name in variables}
     receiver = receiver_of(frame)
     if receiver is not None and not dialect_of(receiver):
-        del kwargs[code.co_varnames[0]]
+        del kwargs[names[0]]
     args = []
     while kwargs and dialect_of(next(iter(kwargs.values()))):
         args.append(kwargs.pop(next(iter(kwargs))))
@@ -226,7 +289,7 @@ def _arguments_of(frame: FrameType) -> tuple[list[Any], dict[str, Any]]:
     return args, kwargs | (more if type(more) is dict else {})
 
 
-def _public_name(function: Any) -> str:
+def _public_name(function: object) -> str:
     if function is UNKNOWN or type(function) is Value:
         return "python.call"
     if is_module(function) or not hasattr(function, "__name__"):
@@ -237,9 +300,11 @@ def _public_name(function: Any) -> str:
 def _name_in(module: str | None, name: str) -> str:
     """`torch.nn.LSTM` for `torch.nn.modules.rnn.LSTM`. Other packages' names start `python.`."""
     parts, head = (module or "").split("."), name.partition(".")[0]
-    if parts[0] not in ("torch", "numpy"):
+    library = find_library(parts[0])
+    if library is None or library.module != parts[0]:
         return f"python.{name}"
     named = getattr(sys.modules.get(module or ""), head, None)
-    homes = [".".join(parts[:count]) for count in range(1, len(parts))] + ["torch.nn.functional"]
+    homes = [".".join(parts[:count]) for count in range(1, len(parts))]
+    homes += dialect_named(library.name).public_modules
     public = (home for home in homes if vars(sys.modules.get(home, sys)).get(head, ...) is named)
     return f"{next(public, module)}.{name}"

@@ -3,55 +3,46 @@
 from collections import UserDict
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from itertools import count
 from types import FunctionType
 from typing import Any
 
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import dialect_of, plain
-from jitviz.ir import Value, map_leaves
+from jitviz.ir import map_leaves
 from jitviz.ir.tree import Branch, BranchKind, Leaf, Same, Tree, child_path, tree_values
-from jitviz.runtime.objects import (
-    MAX_DEPTH,
-    PRIMITIVES,
-    attribute,
-    branch_kind,
-    children_of,
-    content_digest,
-    is_module,
-    new_tuple,
-    set_child,
-)
+from jitviz.runtime.state import objects
 
 # From an object and its path: its tree and what to pass in its place, or None to look inside it.
-Intake = Callable[[Any, str], tuple[Tree, Any] | None]
+Intake = Callable[[object, str], tuple[Tree, object] | None]
 
 
 class Flattener:
-    def __init__(self, recorder: Recorder, is_surrounding: Callable[[Any], bool]) -> None:
+    def __init__(self, recorder: Recorder, is_scanned: Callable[[object], bool]) -> None:
         self._recorder = recorder
-        self._is_surrounding = is_surrounding
-        self._branches: dict[int, tuple[Any, int]] = {}  # by id: a mutable object, and its index
+        self._is_scanned = is_scanned
+        self._branches: dict[int, tuple[object, int]] = {}  # by id: a mutable one, and its index
         self.paths: dict[int, str] = {}  # of the mutable objects among the arguments, by id
-        self._count = 0
-        self._arguments: list[tuple[Any, Branch, dict[Any, Any]]] = []
+        self._indices = count()
+        self._arguments: list[tuple[object, Branch, dict[object, object]]] = []
         self._sealed: list[tuple[str, Leaf]] = []
 
-    def argument(self, obj: Any, path: str, intake: Intake, depth: int = 0) -> tuple[Tree, Any]:
+    def argument(self, obj: Any, path: str, intake: Intake, depth: int = 0) -> tuple[Tree, object]:
         """The tree of `obj`, and `obj` with stand-ins put in where `intake` gave some."""
-        if type(obj) in PRIMITIVES:
+        if type(obj) in objects.PRIMITIVES:
             return Leaf(obj), obj
         if id(obj) in self._branches:
             return Same(self._branches[id(obj)][1]), obj
         if taken := intake(obj, path):
             return taken
-        children = children_of(obj) if depth < MAX_DEPTH else None
+        children = objects.children_of(obj) if depth < objects.MAX_DEPTH else None
         if children is None:
             return self._seal(obj, path), obj
         branch = self.new_branch(obj)
         changed = {}
         for key, child in children.items():
             # People index a `UserDict`, such as a tokenizer's output, and never its `data`.
-            hidden = isinstance(obj, UserDict) and key == attribute("data")
+            hidden = isinstance(obj, UserDict) and key == objects.attribute("data")
             inner_path = path if hidden else child_path(path, key)
             branch.children[key], passed = self.argument(child, inner_path, intake, depth + 1)
             if passed is not child:
@@ -60,27 +51,26 @@ class Flattener:
             self._arguments.append((obj, branch, children | changed))
             self.paths[id(obj)] = path
             for key, passed in changed.items():
-                set_child(obj, key, passed)
+                objects.set_child(obj, key, passed)
         elif changed:
-            rebuilt = new_tuple(type(obj), children | changed)
-            self._recorder.numpy.note_rebuilt(obj, rebuilt)
+            rebuilt = objects.new_tuple(type(obj), children | changed)
+            self._recorder.stand_ins.note_rebuilt(obj, rebuilt)
             return branch, rebuilt
         return branch, obj
 
-    def _seal(self, obj: Any, path: str) -> Leaf:
+    def _seal(self, obj: object, path: str) -> Leaf:
         if isinstance(obj, Iterator):
             self._recorder.obstruct(f"argument {path} is an iterator, whose items are not traced")
             return Leaf(obj)
-        leaf = Leaf(obj, content_digest(obj))
+        leaf = Leaf(obj, objects.content_digest(obj))
         if leaf.digest:
             self._sealed.append((path, leaf))
         return leaf
 
-    def new_branch(self, obj: Any) -> Branch:
-        kind = branch_kind(type(obj))
+    def new_branch(self, obj: object) -> Branch:
+        kind = objects.branch_kind(type(obj))
         assert kind is not None
-        branch = Branch(self._count, kind, type(obj), {})
-        self._count += 1
+        branch = Branch(next(self._indices), kind, type(obj), {})
         if kind is not BranchKind.TUPLE:
             self._branches[id(obj)] = (obj, branch.index)
         return branch
@@ -88,12 +78,12 @@ class Flattener:
     def updates(self) -> list[Branch]:
         """The new contents of each container among the arguments that has changed."""
         for path, leaf in self._sealed:
-            if content_digest(leaf.value) != leaf.digest:
+            if objects.content_digest(leaf.value) != leaf.digest:
                 kind = type(leaf.value).__name__
                 self._recorder.obstruct(f"the call changed argument {path}, an untraced {kind}")
         updates = []
         for obj, branch, before in self._arguments:
-            now = children_of(obj)
+            now = objects.children_of(obj)
             if now is None:
                 self._recorder.obstruct("the call filled a container past what a trace looks into")
             elif list(now) != list(before) or any(now[key] is not before[key] for key in now):
@@ -101,20 +91,18 @@ class Flattener:
                 updates.append(Branch(branch.index, branch.kind, branch.cls, children))
         return updates
 
-    def result(self, obj: Any, depth: int = 0) -> Tree:
-        if type(obj) in PRIMITIVES:
+    def result(self, obj: object, depth: int = 0) -> Tree:
+        if type(obj) in objects.PRIMITIVES:
             return Leaf(obj)
         if dialect_of(obj):
-            return self.value_of(obj)
+            return self._recorder.value_of(obj)
         if id(obj) in self._branches:
             return Same(self._branches[id(obj)][1])
         if isinstance(obj, Future) and obj.done() and not obj.cancelled() and not obj.exception():
-            branch = Branch(self._count, BranchKind.TUPLE, Future, {})
-            self._count += 1
-            branch.children[0] = self.result(obj.result(), depth + 1)
-            return branch
-        outside = is_module(obj) or (self._is_surrounding(obj) and not isinstance(obj, tuple))
-        children = None if outside or depth >= MAX_DEPTH else children_of(obj)
+            index, inner = next(self._indices), self.result(obj.result(), depth + 1)
+            return Branch(index, BranchKind.TUPLE, Future, {0: inner})
+        outside = objects.is_module(obj) or (self._is_scanned(obj) and not isinstance(obj, tuple))
+        children = None if outside or depth >= objects.MAX_DEPTH else objects.children_of(obj)
         if children is None:
             return Leaf(obj)
         first_new = len(self._branches)
@@ -122,7 +110,7 @@ class Flattener:
         for key, child in children.items():
             # A traced key escaped when it was hashed.
             branch.children[map_leaves(key, plain)] = self.result(child, depth + 1)
-        if branch.kind is BranchKind.OBJECT and not _refers_to_anything(branch):
+        if branch.kind is BranchKind.OBJECT and not any(tree_values(branch)):
             while len(self._branches) > first_new:
                 self._branches.popitem()
             return Leaf(obj)
@@ -137,31 +125,16 @@ class Flattener:
                 self._recorder.obstruct(f"the result is a {kind}, which runs after the trace ends")
         return self.result(result)
 
-    def restore(self, original_of: Callable[[Any], Any] | None = None) -> None:
+    def restore(self, original_of: Callable[[object], object] | None = None) -> None:
         """Put the real arrays back into the containers among the arguments."""
         for obj, _, _ in self._arguments:
-            for key, child in (children_of(obj) or {}).items():
+            for key, child in (objects.children_of(obj) or {}).items():
                 if id(child) in self.paths:
                     continue  # it has a turn of its own
-                real = self._recorder.numpy.unwrap(child)
+                real = self._recorder.stand_ins.unwrap(child)
                 if (real := original_of(real) if original_of else real) is not child:
-                    set_child(obj, key, real)
+                    objects.set_child(obj, key, real)
 
     def clear(self) -> None:
         self._arguments.clear()
         self._branches.clear()
-
-    def value_of(self, array: Any) -> Value:
-        recorder = self._recorder
-        if recorder.numpy.owns(array):
-            return array._value
-        dialect = dialect_of(array)
-        if dialect and dialect.name == "torch" and recorder.torch and hasattr(array, "shape"):
-            value = recorder.torch.tensors.value_of(array)
-            recorder.torch.tensors.check_filled(value, array)
-            return value
-        return recorder.constant(plain(array))
-
-
-def _refers_to_anything(tree: Tree) -> bool:
-    return any(True for _ in tree_values(tree))

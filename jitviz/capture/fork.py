@@ -1,4 +1,4 @@
-"""`jv.fork` and `jv.wait`: marking the parts of a program that may run in parallel."""
+"""`jv.fork` and `jv.wait`: tasks that a traced `Method` runs in parallel."""
 
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,16 +8,17 @@ from itertools import count
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from jitviz.capture.numpy.traced import Traced, recorder_of
-from jitviz.capture.recorder import THREAD, Recorder
-from jitviz.dialects import Wrapper, dialect_of
+from jitviz.capture.recorder import Recorder, recording
+from jitviz.capture.stand_ins import outlived
 from jitviz.errors import UsageError
-from jitviz.ir import Graph, ScopeKind, Value, map_leaves
+from jitviz.ir import Graph, ScopeKind, leaves_in
 from jitviz.runtime.executor import settle
-from jitviz.runtime.objects import replace_leaves
+from jitviz.runtime.state.objects import replace_leaves
 from jitviz.runtime.tasks import FORK, WAIT
 
 _COUNTERS: WeakKeyDictionary[Graph, "count[int]"] = WeakKeyDictionary()
+
+
 # The number that each graph knows a future's fork by.
 _TASKS: WeakKeyDictionary[Future[Any], WeakKeyDictionary[Graph, int]] = WeakKeyDictionary()
 
@@ -26,13 +27,7 @@ class _Finished(Future[Any]):
     """Its result may hold stand-ins, which have to be plain arrays once their trace has ended."""
 
     def result(self, timeout: float | None = None) -> Any:
-        return replace_leaves(super().result(timeout), _outlived, {})
-
-
-def _outlived(item: Any) -> Any:
-    while isinstance(item, Traced) and recorder_of(item) is None:
-        item = item._data
-    return item
+        return replace_leaves(super().result(timeout), outlived, {})
 
 
 def finished(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -44,13 +39,17 @@ def fork(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
     """Call `fn` as a task, and return its future. An error in it surfaces at `jv.wait`.
 
     Python code, traced or not, runs it at once. The traced `Method` runs it in parallel.
+
+    >>> t = jv.trace(lambda x: jv.wait(jv.fork(np.square, x)) + x, np.ones(2))
+    >>> t(np.array([2.0, 3.0]))
+    array([ 6., 12.])
     """
     if not callable(fn):
         raise UsageError(f"jv.fork takes a function and its arguments, not a {type(fn).__name__}")
     numbers: WeakKeyDictionary[Graph, int] = WeakKeyDictionary()
     with ExitStack() as opened:
         for recorder in recording():
-            graph, named = recorder.graph, recorder.state._named
+            graph, named = recorder.graph, recorder.state.named_scopes
             parent, stack = recorder.locator.locate()
             # It adds nothing to the path, so that a glob names a layer whether forked or not.
             scope = graph.add_scope(parent, "fork", ScopeKind.NAMED, "", stack, parent.path)
@@ -65,7 +64,11 @@ def fork(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
 
 
 def wait(future: Future[Any]) -> Any:
-    """The result of `jv.fork`, or of any other future."""
+    """The result of `jv.fork`, or of any other future.
+
+    >>> jv.wait(jv.fork(np.square, np.array([2, 3])))
+    array([4, 9])
+    """
     if not isinstance(future, Future):
         raise UsageError(f"jv.wait takes what jv.fork returned, not a {type(future).__name__}")
     for recorder in recording():
@@ -75,21 +78,6 @@ def wait(future: Future[Any]) -> Any:
     return future.result()
 
 
-def recording() -> list[Recorder]:
-    return [recorder for recorder in THREAD.recorders if recorder.recording]
-
-
-def _mark(recorder: Recorder, op: str, number: int, passed: Any) -> None:
-    leaves: list[Any] = []
-    map_leaves(passed, leaves.append)
-    values = tuple(value for leaf in leaves if (value := known_value(recorder, leaf)))
-    recorder.record(op, values, {"task": number}, values, ())
-
-
-def known_value(recorder: Recorder, item: Any) -> Value | None:
-    """The value that `item` has in this trace, if it has one."""
-    while isinstance(item, Wrapper):
-        if recorder.numpy.owns(item):
-            return item._value  # type: ignore[attr-defined]
-        item = item._data
-    return recorder.torch.tensors.known(item) if recorder.torch and dialect_of(item) else None
+def _mark(recorder: Recorder, op: str, number: int, passed: object) -> None:
+    values = tuple(value for leaf in leaves_in(passed) if (value := recorder.known(leaf)))
+    recorder.record(op, values, kwargs={"task": number})

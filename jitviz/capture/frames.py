@@ -1,36 +1,27 @@
 """Python's frames, and what kind of code each runs."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any
 
+from jitviz.capture.call_hook import HOOK
 from jitviz.ir import Frame, Origin, SourceFile, Stack
 from jitviz.ir.files import OWN_FOLDER
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_MODULE_SOURCE = "torch/nn/modules/module.py"
-_CHECKPOINT_SOURCE = "torch/utils/checkpoint.py"
-_SHELL_SOURCES = ("IPython/core/", "ipykernel/")
 
 
 class Code:
     """What all calls of one function share, in one trace."""
 
-    __slots__ = (
-        *("calls_module", "code", "hidden", "in_shell", "is_checkpoint", "is_method"),
-        *("is_scope", "name", "resumable", "routes", "source"),
-    )
-
     def __init__(self, code: CodeType, source: SourceFile) -> None:
         self.code = code
         self.source = source
-        self.routes: dict[Stack | None, Route] = {}  # by caller
+        self.caches: dict[Stack | None, StackCache] = {}  # by caller
         self.resumable = bool(code.co_flags & _RESUMABLE)
         name = self.name = code.co_name
         if name == "__call__" and "." in code.co_qualname:
@@ -38,10 +29,10 @@ class Code:
         anonymous = name.startswith("<") or name in ("__enter__", "__exit__")
         self.is_scope = source.origin is Origin.USER and not anonymous
         path = code.co_filename.replace("\\", "/")
-        of_module = path.endswith(_MODULE_SOURCE)
-        self.is_checkpoint = name == "checkpoint" and path.endswith(_CHECKPOINT_SOURCE)
+        of_module = path.endswith("torch/nn/modules/module.py")
+        self.is_checkpoint = name == "checkpoint" and path.endswith("torch/utils/checkpoint.py")
         self.calls_module = of_module and name == "_wrapped_call_impl"
-        self.in_shell = source.title.startswith(_SHELL_SOURCES)
+        self.in_shell = source.title.startswith(("IPython/core/", "ipykernel/"))
         self.hidden = (
             self.in_shell
             or code.co_filename.startswith(OWN_FOLDER)
@@ -50,15 +41,17 @@ class Code:
         special = name.startswith("__") and name != "__call__"
         internal = source.origin is Origin.FRAMEWORK and name != "forward"
         self.is_method = may_be_method(code) and not (special or internal)
+        self.may_open_scope = self.is_scope or self.is_method or self.is_checkpoint
 
 
-class Route:
+class StackCache:
     """What all calls of one function from one stack share. With no `code`, stacks leave it out."""
 
-    __slots__ = ("caller", "code", "stacks", "steady")
+    __slots__ = ("caller", "calls_module", "code", "stacks", "steady")
 
     def __init__(self, code: Code | None, caller: Stack | None, steady: bool = True) -> None:
         self.code = code
+        self.calls_module = code is not None and code.calls_module
         self.caller = caller
         self.stacks: dict[int, Stack | None] = {}  # by instruction
         self.steady = steady  # whether a call keeps its caller to its end
@@ -69,6 +62,9 @@ class Route:
             stack = Stack(Frame(code.source, line or 0, code.code.co_name), stack)
         self.stacks[instruction] = stack
         return stack
+
+    def stack_in(self, frame: FrameType) -> Stack | None:
+        return self.stack_at(frame.f_lasti, frame.f_lineno)
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -88,19 +84,10 @@ def receiver_of(frame: FrameType) -> Any:
     if not may_be_method(code):
         return None
     name, owner = code.co_varnames[0], _class_name_of(code)
-    first = frame.f_locals.get(name)
+    first = locals_of(frame).get(name)
     # A static method's first argument is of another class.
     is_own = name == "self" or any(base.__name__ == owner for base in type(first).__mro__)
     return first if is_own else None
-
-
-def is_overridden_by(frame: FrameType, caller: FrameType) -> bool:
-    """Whether a subclass's method goes on in its base's, as with `super().forward(x)`."""
-    code, calling = frame.f_code, caller.f_code
-    if code.co_name != calling.co_name or code is calling:
-        return False
-    receiver = receiver_of(frame)
-    return receiver is not None and receiver is receiver_of(caller)
 
 
 def _class_name_of(code: CodeType) -> str:
@@ -111,18 +98,46 @@ def in_contextlib(frame: FrameType) -> bool:
     return frame.f_code.co_filename == contextlib.contextmanager.__code__.co_filename
 
 
+def locals_of(frame: FrameType) -> Mapping[str, Any]:
+    """`frame.f_locals`, which keeps no array alive once the caller has let go of it.
+
+    Before Python 3.13, a function's frame holds on to each snapshot until it takes the next.
+    """
+    snapshot, code = frame.f_locals, frame.f_code
+    if sys.version_info >= (3, 13) or not code.co_flags & inspect.CO_OPTIMIZED:
+        return snapshot
+    # The program or a debugger may hold the snapshot too, and `exec` leaves variables in it.
+    unshared: dict[str, object] = {}
+    if sys.getrefcount(snapshot) > sys.getrefcount(unshared) + 1 or "exec" in code.co_names:
+        return snapshot
+    found = snapshot.copy()
+    if sys.getprofile() or sys.gettrace() or HOOK.paused:  # or the hook would write it back, empty
+        _store_locals(frame)
+    snapshot.clear()
+    return found
+
+
+def _store_locals(frame: FrameType) -> None:
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+
+
 def variables_of(frame: FrameType) -> dict[str, Any]:
     """A frame's locals, then the globals that its code names."""
-    found = dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
+    own = locals_of(frame)
+    found = dict(own) if own is not frame.f_globals else {}
     for name in frame.f_code.co_names:
         if name in frame.f_globals:
             found.setdefault(name, frame.f_globals[name])
     return found
 
 
-def store_variables(frame: FrameType, changes: dict[str, Any]) -> None:
-    """Assign to the variables of a running call."""
-    if changes:
+def replace_variables(
+    frame: FrameType, replace: Callable[[object], object], names: Iterable[str] | None = None
+) -> None:
+    """Put `replace(item)` in each of a running call's own variables, or in those named."""
+    before = dict(frame.f_locals) if frame.f_locals is not frame.f_globals else {}
+    after = {name: replace(before[name]) for name in (before if names is None else names)}
+    if changes := {name: item for name, item in after.items() if item is not before[name]}:
         frame.f_locals.update(changes)
-        if sys.version_info < (3, 13):
-            ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+        _store_locals(frame)

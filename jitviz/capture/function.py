@@ -5,25 +5,24 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from inspect import Parameter, Signature
-from types import CodeType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from jitviz.capture.gradients import Differentiation
+from jitviz.capture.interface import Inputs
 from jitviz.capture.libraries import can_be_followed, package_of
 from jitviz.capture.sample import Args, as_call
 from jitviz.capture.session import Session, globs_of
-from jitviz.capture.state import VariableFlags
-from jitviz.capture.trace import Trace
 from jitviz.dialects import arrays_in
 from jitviz.errors import UsageError
-from jitviz.ir import Graph
-from jitviz.ir.tree import Branch
-from jitviz.runtime.objects import is_module
+from jitviz.ir.log import LoggedGraph
+from jitviz.ir.tree import Tree
+from jitviz.runtime.state.objects import is_module
+from jitviz.traces.data import RunData
+from jitviz.traces.progress import VariableFlags
+from jitviz.traces.trace import Trace
 
-_ANY_CALL = Signature(
-    [Parameter("args", Parameter.VAR_POSITIONAL), Parameter("kwargs", Parameter.VAR_KEYWORD)]
-)
+_ANY_CALL = inspect.signature(lambda *args, **kwargs: None)
 
 
 def trace(
@@ -40,6 +39,10 @@ def trace(
     If `fn` raises, its exception propagates, and `jv.last_trace()` has the graph so far.
     `stats` records each node's range, NaNs and infinities. `backward` records the gradient of
     the result as well. `keep` holds scope globs whose values are kept.
+
+    >>> t = jv.trace(np.add, (np.ones(2), np.ones(2)))
+    >>> t.result, t(np.zeros(2), np.ones(2))
+    (array([2., 2.]), array([1., 1.]))
     """
     if not callable(fn):
         raise UsageError(f"jv.trace needs a function or module, not a {type(fn).__name__}")
@@ -48,13 +51,22 @@ def trace(
     sample = as_call(args)
     call = Args(*sample.args, **sample.kwargs, **(kwargs or {}))
     target = _Target(fn)
-    traced = Trace(Graph(target.name), stats=stats)
-    session = Session(traced, sys._getframe(), globs_of(keep))
+    traced = Trace(RunData(LoggedGraph(target.name), stats={} if stats else None))
+    session = Session(traced, sys._getframe(), globs_of(keep), Inputs())
     differentiation = Differentiation(session) if backward else None
-    results: list[Any] = []  # where `_hand_back` can take it from, so that no stand-in is left
+    results: list[object] = []  # where `hand_back` can take it from, so that no stand-in is left
+
+    def hand_back() -> None:
+        session.flattener.restore(differentiation.original_of if differentiation else None)
+        if results:
+            result = session.recorder.stand_ins.unwrap(results[0])
+            traced.result = differentiation.hand_back(result) if differentiation else result
+            session.reachable.append(result)
+            results.clear()
+
     try:
         try:
-            session.start(partial(_hand_back, session, results, differentiation))
+            session.start(hand_back)
             with differentiation or nullcontext():
                 _run(session, target, call, results)
                 if differentiation:
@@ -73,8 +85,7 @@ class _Target:
     """What is behind a callable: the code that is the root scope, and the object that owns it."""
 
     def __init__(self, fn: Any) -> None:
-        self.fn = fn
-        inner = fn
+        self.fn = inner = fn
         while isinstance(inner, partial):
             inner = inner.func
         self.name = getattr(inner, "__name__", type(inner).__name__)
@@ -90,11 +101,7 @@ class _Target:
                 self.functions.append(inner)
             inner = getattr(inner, "__wrapped__", None)
 
-    @property
-    def codes(self) -> list[CodeType]:
-        return [function.__code__ for function in self.functions]
-
-    def signature(self, call: Args) -> Signature:
+    def signature(self, call: Args) -> inspect.Signature:
         """A signature that fits the call, even where the declared one does not."""
         try:
             signature = inspect.signature(self.fn.forward if is_module(self.fn) else self.fn)
@@ -104,39 +111,38 @@ class _Target:
         return signature
 
 
-def _run(session: Session, target: _Target, call: Args, results: list[Any]) -> None:
+def _run(session: Session, target: _Target, call: Args, results: list[object]) -> None:
     """Make the call, and append its result to `results`."""
     graph, recorder = session.graph, session.recorder
     graph.signature = target.signature(call)
+    session.reachable += [target.fn, *call.args, *call.kwargs.values()]
     args, kwargs = _enter_arguments(session, call)
     session.note_aliasing()
-    recorder.locator.enter_function(target.codes, target.owner)
+    recorder.locator.enter_function([item.__code__ for item in target.functions], target.owner)
     if target.owner is not None:
-        session.survey.scan(target.owner, "", own=True)
+        session.scanner.scan(target.owner, "", own=True)
     for function in target.functions:
-        session.survey.scan(function, "")
+        session.scanner.scan(function, "")
         if can_be_followed(function.__code__, function.__globals__):
-            recorder.followed.add(package_of(function.__globals__))
+            recorder.stand_ins.followed.add(package_of(function.__globals__))
     session.intercept_names()
     result = target.fn(*args, **kwargs)
     results.append(result)
     if not recorder.recording:
         return
-    recorder.loans.settle(list(recorder.loans.open))
-    # The updates come first, as in a replay, since the result may share objects with them.
-    graph.updates = session.flattener.updates()
+    session.note_updates()
     graph.result = session.flattener.returned(result)
     returned = list(result.values()) if isinstance(result, dict) else result
     session.trace.state.var_flags[0][1].extend(map(VariableFlags.of, arrays_in(returned)))
 
 
-def _enter_arguments(session: Session, call: Args) -> tuple[list[Any], dict[str, Any]]:
+def _enter_arguments(session: Session, call: Args) -> tuple[list[object], dict[str, object]]:
     """Flatten the arguments under their parameters' names, and pass each as it was given."""
     graph = session.graph
     places = graph.signature.bind(*range(len(call.args)), **{key: key for key in call.kwargs})
-    given: dict[Any, Any] = dict(enumerate(call.args)) | call.kwargs
+    given: dict[int | str, object] = dict([*enumerate(call.args), *call.kwargs.items()])
 
-    def enter(key: Any, path: str) -> Any:
+    def enter(key: int | str, path: str) -> Tree:
         tree, given[key] = session.flattener.argument(given[key], path, session.take)
         return tree
 
@@ -144,23 +150,10 @@ def _enter_arguments(session: Session, call: Args) -> tuple[list[Any], dict[str,
         if isinstance(place, int | str):
             graph.arguments[name] = enter(place, name)
             continue
-        branch: Branch = session.flattener.new_branch(type(place)())
+        branch = session.flattener.new_branch(type(place)())
         for index, key in enumerate(place):
-            keyword = isinstance(key, str)
-            branch.children[key if keyword else index] = enter(
-                key, key if keyword else f"{name}[{index}]"
-            )
+            child, path = (key, key) if isinstance(key, str) else (index, f"{name}[{index}]")
+            branch.children[child] = enter(key, path)
         graph.arguments[name] = branch
-    return [given[index] for index in range(len(call.args))], {
-        key: given[key] for key in call.kwargs
-    }
-
-
-def _hand_back(
-    session: Session, results: list[Any], differentiation: Differentiation | None
-) -> None:
-    session.flattener.restore(differentiation.original_of if differentiation else None)
-    if results:
-        result = session.numpy.unwrap(results[0])
-        session.trace.result = differentiation.hand_back(result) if differentiation else result
-        results.clear()
+    args = [given[index] for index in range(len(call.args))]
+    return args, {key: given[key] for key in call.kwargs}

@@ -4,29 +4,24 @@ Scopes come from frames, with no hook on any module, so none can be left open by
 and no library takes another path because it is watched.
 """
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
-from jitviz.capture.frames import (
-    Code,
-    Route,
-    in_contextlib,
-    is_overridden_by,
-    outwards,
-    receiver_of,
-)
+from jitviz.capture.frames import Code, StackCache, in_contextlib, outwards, receiver_of
 from jitviz.capture.marks import ActiveCall, Mark, Reader, mark_of, still_running, unmark
-from jitviz.capture.module_scopes import ModuleScopes, WeightNames
-from jitviz.ir import Graph, Origin, Scope, ScopeKind, SourceFile, Stack
+from jitviz.capture.module_scopes import CallSite, Inside, ModuleScopes, WeightNames
+from jitviz.ir import Origin, Scope, ScopeKind, SourceFile, Stack
 from jitviz.ir.files import source_file
+from jitviz.ir.log import WIDTH, LoggedGraph
 from jitviz.ir.timed import path_of
-from jitviz.runtime.objects import is_module
+from jitviz.runtime.state.objects import is_module
 
 _FUNCTION = ScopeKind.FUNCTION
+
+# The call of a module that is entered on the way to an op, if any, and the op's stack.
+_Shortcut = tuple[StackCache | None, Stack | None]
 
 
 class Checkpoint(NamedTuple):
@@ -44,19 +39,25 @@ class Locator:
     """
 
     def __init__(
-        self, graph: Graph, root: FrameType, named: list[Scope], weights: WeightNames | None = None
+        self,
+        graph: LoggedGraph,
+        root: FrameType,
+        named: list[Scope],
+        weights: WeightNames | None = None,
     ) -> None:
         self.checkpoints: list[Checkpoint] = []
-        self._graph = graph
+        self._graph, self._log = graph, graph.log
         self._named = named
         self._reader = Reader()
         self._codes: dict[int, Code] = {}
         self._sources: dict[str, SourceFile] = {}
+        self._shortcuts: dict[tuple[object, ...], _Shortcut | None] = {}
         self._root_codes: set[int] = set()
         self._outer = self._outer_calls(root)
-        self._modules = ModuleScopes(graph, self._outer.__contains__, weights)
+        self.is_outer = self._outer.__contains__  # whether a frame was running before the trace
+        self._modules = ModuleScopes(graph, self.is_outer, weights)
         self._last, self._last_at = self._outer[root], root.f_lasti  # where the last op was
-        self._root: FrameType | None = root
+        self.root: FrameType | None = root
         self._root_mark = self._mark(root, self._last)
         # The named scopes that were open when the exception with this id was raised.
         self._unwound: tuple[int, list[Scope]] = (0, [])
@@ -71,29 +72,39 @@ class Locator:
     @property
     def codes(self) -> list[CodeType]:
         """The code that was called in the trace, and has led to an op."""
-        return [code.code for code in self._codes.values() if code.routes]
+        return [code.code for code in self._codes.values() if code.caches]
 
-    def is_outer(self, frame: FrameType) -> bool:
-        """Whether the frame was running before the trace began."""
-        return frame in self._outer
+    def move_to(self, graph: LoggedGraph) -> None:
+        """Go on in a new graph, as for a loop's next step, with all that is known of the code."""
+        assert self.root is not None
+        self._reader.is_open = False
+        self._reader, self.checkpoints = Reader(), []
+        self._graph, self._log = graph, graph.log
+        for frame, call in self._outer.items():
+            self._outer[frame] = ActiveCall(call.cache, graph.root)
+        self._modules.move_to(graph)
+        self._last, self._last_at = self._outer[self.root], self.root.f_lasti
+        self._root_mark = self._mark(self.root, self._last)
 
     def close(self) -> None:
         self._reader.is_open = False
-        if self._root is not None:
-            unmark(self._root, self._reader)
-        self._root = None
+        if self.root is not None:
+            unmark(self.root, self._reader)
+        self.root = None
         self._outer.clear()
         self._modules = ModuleScopes(self._graph, bool, None)
 
     def locate(self, frame: FrameType | None = None) -> tuple[Scope, Stack | None]:
         frame = frame or sys._getframe(1)
         mark = frame.f_trace
+        if mark is None and not self._named and (found := self._take_shortcut(frame)):
+            return found
         call = mark.get(self._reader) if type(mark) is Mark else None
-        if call is None or not call.route.steady:
+        if call is None or not call.cache.steady:
             call, frame = self._walk(frame)
         self._last = call
         at = self._last_at = frame.f_lasti
-        stack = call.route.stacks.get(at) or call.route.stack_at(at, frame.f_lineno)
+        stack = call.cache.stacks.get(at) or call.cache.stack_in(frame)
         # Of a frame's scope and a named one, that which opened later is inside the other.
         if self._named and self._named[-1].id > call.scope.id:
             return self._named[-1], stack
@@ -112,20 +123,20 @@ class Locator:
             self._named[:] = self._unwound[1]
         frame = entries[0].tb_frame
         if frame not in self._outer:
-            frame = self._root or frame
+            frame = self.root or frame
         if self._may_have_lost_marks():
             inner = [(e.tb_frame, e.tb_lasti) for e in entries if e.tb_frame not in self._outer]
             at = entries[0].tb_lasti if entries[0].tb_frame is frame else frame.f_lasti
             self._mend_marks([(frame, at), *inner])
         call, found = self._outer[frame], []
-        stack = call.route.stack_at(frame.f_lasti, frame.f_lineno)
+        stack = call.cache.stack_in(frame)
         for entry in entries:
             caller, frame = frame, entry.tb_frame
             call = self._call_of(frame) or self._enter(
                 frame, self.code_of(frame), call, caller, stack, None
             )
             at = entry.tb_lasti
-            stack = call.route.stacks.get(at) or call.route.stack_at(at, entry.tb_lineno)
+            stack = call.cache.stacks.get(at) or call.cache.stack_at(at, entry.tb_lineno)
             found.append((call, self._innermost(call.scope), stack))
         return found
 
@@ -146,8 +157,8 @@ class Locator:
     def instruction_of(self, stack: Stack) -> tuple[CodeType, int] | None:
         """The code and offset that the innermost frame of a recorded stack was running."""
         for code in self._codes.values():
-            route = code.routes.get(stack.caller)
-            for at, found in route.stacks.items() if route and not code.calls_module else ():
+            cache = code.caches.get(stack.caller)
+            for at, found in cache.stacks.items() if cache and not code.calls_module else ():
                 if found is stack:
                     return code.code, at
         return None
@@ -164,31 +175,68 @@ class Locator:
         mark[self._reader] = call
         return mark
 
+    def _take_shortcut(self, start: FrameType) -> tuple[Scope, Stack | None] | None:
+        """Locate an op in a stock layer, such as `Linear`, by the instructions that led to it.
+
+        Those decide its stack. Only the frame of `Module.__call__` has to be read and marked.
+        """
+        frame = start
+        path: list[int] = []
+        while frame.f_trace is None:
+            path += id(frame.f_code), frame.f_lasti
+            if (caller := frame.f_back) is None:
+                return None
+            callee, frame = frame, caller
+        call = frame.f_trace.get(self._reader) if type(frame.f_trace) is Mark else None
+        if call is None or not call.cache.steady or self._may_have_lost_marks():
+            return None
+        key = (call.cache, frame.f_lasti, *path)
+        if not (shortcut := self._shortcuts.get(key)):
+            if key not in self._shortcuts:
+                last, innermost = self._walk(start)
+                self._shortcuts[key] = _shortcut_to(last, innermost, call, callee)
+            return None
+        entered, stack = shortcut
+        if entered:
+            scope, first = call.scope, len(self._log) // WIDTH
+            inside = self._modules.call_module(callee, frame, scope, call.inside, entered.caller)
+            scope = inside.scope if inside.scope.id > scope.id else scope
+            call = ActiveCall(entered, scope, inside, id(callee), call, frame.f_lasti, True, first)
+            mark = callee.f_trace = Mark()
+            mark[self._reader], frame = call, callee
+        self._last, self._last_at = call, frame.f_lasti
+        return call.scope, stack
+
     def _walk(self, start: FrameType) -> tuple[ActiveCall, FrameType]:
-        """Mark each new frame from `start` outwards. Return the innermost."""
+        """Mark each new frame from `start` outwards. Return the innermost that stacks show."""
         if self._may_have_lost_marks():
             self._mend_marks(self._running(start))
         codes, outer, reader = self._codes, self._outer, self._reader
         fresh: list[tuple[FrameType, Code, ActiveCall | None]] = []
         frame = start
         while True:
-            call = outer.get(frame) if frame.f_trace is None else self._call_of(frame)
-            if call is not None and call.route.steady:
-                break
+            call = None
+            if frame.f_trace is not None or frame in outer:
+                call = self._call_of(frame)
+                if call is not None and call.cache.steady:
+                    break
             code = codes.get(id(frame.f_code)) or self.code_of(frame)
             if not code.hidden:
                 fresh.append((frame, code, call))
             caller = frame.f_back
             if caller is None:  # another thread
-                call = ActiveCall(Route(None, None), self._graph.root)
+                call = ActiveCall(StackCache(None, None), self._graph.root)
                 break
             frame = caller
         for callee, code, earlier in reversed(fresh):
-            route, at = call.route, frame.f_lasti
-            stack = route.stacks.get(at) or route.stack_at(at, frame.f_lineno)
+            stack = call.cache.stacks.get(frame.f_lasti) or call.cache.stack_in(frame)
             call = self._enter(callee, code, call, frame, stack, earlier)
+            if call.untraced:
+                mark = callee.f_trace = Mark()
+                mark[reader] = call
+            else:
+                mark_of(callee)[reader] = call
             frame = callee
-            mark_of(frame)[reader] = call
         return call, frame
 
     def _enter(
@@ -200,21 +248,29 @@ class Locator:
         stack: Stack | None,
         earlier: ActiveCall | None,
     ) -> ActiveCall:
-        above, scope, inside, modules = parent.route, parent.scope, parent.inside, self._modules
-        route = code.routes.get(stack)
-        if route is None:
+        scope, inside = parent.scope, parent.inside
+        cache = code.caches.get(stack)
+        if cache is None:
             # A generator may be resumed from elsewhere, so its callers are looked up each time.
-            route = code.routes[stack] = Route(code, stack, steady=not code.resumable)
+            cache = code.caches[stack] = StackCache(code, stack, steady=not code.resumable)
         if self._named and self._named[-1].id > scope.id:
             scope = self._named[-1]
         if earlier and earlier.scope.parent is scope:
             scope, inside = earlier.scope, earlier.inside
         elif code.calls_module:
-            scope, inside = modules.enter_module(frame, caller, scope, inside, stack, True)
-        elif above.code and above.code.calls_module:
-            pass  # that module's `forward`, or a hook
-        elif code.is_method and is_module(receiver_of(frame)):
-            scope, inside = modules.enter_module(frame, caller, scope, inside, stack, False)
+            inside = self._modules.call_module(frame, caller, scope, inside, stack)
+            scope = inside.scope if inside.scope.id > scope.id else scope
+        elif code.may_open_scope and not parent.cache.calls_module:  # as its `forward`, or a hook
+            scope, inside = self._open(frame, code, (caller, scope, inside, stack))
+        first = earlier.first_node if earlier else len(self._log) // WIDTH
+        untraced = frame.f_trace is None
+        return ActiveCall(cache, scope, inside, id(frame), parent, caller.f_lasti, untraced, first)
+
+    def _open(self, frame: FrameType, code: Code, site: CallSite) -> tuple[Scope, Inside | None]:
+        """The scope and the part that the call of a function or method runs in."""
+        caller, scope, inside, stack = site
+        if code.is_method and is_module(receiver_of(frame)):
+            inside = self._modules.enter_module(frame, site, called=False)
         elif code.is_checkpoint:
             function = frame.f_locals.get("function")
             self.checkpoints.append(Checkpoint(len(self._graph), stack, id(function)))
@@ -224,19 +280,17 @@ class Locator:
             and not (code.resumable and in_contextlib(caller))
         ):
             if code.is_method:
-                inside = modules.enter_object(receiver_of(frame), caller, scope, inside, stack)
+                inside = self._modules.enter_object(receiver_of(frame), site)
             if inside and inside.scope.id > scope.id:
-                scope = inside.scope
+                pass
             elif scope.parent is None and id(code.code) in self._root_codes:
                 self._root_codes.discard(id(code.code))
-            elif not (code.is_method and is_overridden_by(frame, caller)):
+            elif not (code.is_method and _is_overridden_by(frame, caller)):
                 scope = self._graph.add_scope(scope, code.name, _FUNCTION, "", stack)
-        untraced = frame.f_trace is None
-        first = earlier.first_node if earlier else len(self._graph.nodes)
-        return ActiveCall(route, scope, inside, id(frame), parent, caller.f_lasti, untraced, first)
+        return inside.scope if inside and inside.scope.id > scope.id else scope, inside
 
     def _may_have_lost_marks(self) -> bool:
-        root = self._root
+        root = self.root
         return root is not None and (root.f_trace is not self._root_mark or bool(sys.gettrace()))
 
     def _running(self, start: FrameType) -> list[tuple[FrameType, int]]:
@@ -251,7 +305,7 @@ class Locator:
 
     def _mend_marks(self, running: list[tuple[FrameType, int]]) -> None:
         """A debugger that starts or goes on wipes all marks. One that steps out wipes one."""
-        root = self._root
+        root = self.root
         assert root is not None
         wiped = root.f_trace is not self._root_mark
         for frame, call in still_running(self._last, self._last_at, running):
@@ -274,7 +328,33 @@ class Locator:
         calls: dict[FrameType, ActiveCall] = {}
         stack = None
         for frame in reversed(frames):
-            route = Route(shown.get(frame), stack)
-            calls[frame] = ActiveCall(route, self._graph.root)
-            stack = route.stack_at(frame.f_lasti, frame.f_lineno)
+            cache = StackCache(shown.get(frame), stack)
+            calls[frame] = ActiveCall(cache, self._graph.root)
+            stack = cache.stack_in(frame)
         return calls
+
+
+def _is_overridden_by(frame: FrameType, caller: FrameType) -> bool:
+    """Whether a subclass's method goes on in its base's, as with `super().forward(x)`."""
+    code, calling = frame.f_code, caller.f_code
+    if code.co_name != calling.co_name or code is calling:
+        return False
+    receiver = receiver_of(frame)
+    return receiver is not None and receiver is receiver_of(caller)
+
+
+def _shortcut_to(
+    last: ActiveCall, innermost: FrameType, known: ActiveCall, callee: FrameType
+) -> _Shortcut | None:
+    """None unless all calls below `known` are the framework's, and only `callee` opens a scope."""
+    call, entered = last, None
+    while call is not known:
+        code, parent = call.cache.code, call.caller
+        if not code or not parent or code.resumable or code.source.origin is not Origin.FRAMEWORK:
+            return None
+        if code.calls_module and call.frame_id == id(callee):
+            entered = call.cache
+        elif code.calls_module or (code.may_open_scope and not parent.cache.calls_module):
+            return None
+        call = parent
+    return entered, last.cache.stacks.get(innermost.f_lasti) or last.cache.stack_in(innermost)

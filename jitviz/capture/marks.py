@@ -10,39 +10,25 @@ from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import Any
 
+from msgspec import Struct
+
 from jitviz.capture.bytecode import loops_of
-from jitviz.capture.frames import Route, receiver_of
+from jitviz.capture.frames import StackCache, receiver_of
 from jitviz.capture.module_scopes import Inside
 from jitviz.ir import Scope
 
 
-class ActiveCall:
+class ActiveCall(Struct, eq=False):
     """One running call, which `caller` made at the instruction `called_at`."""
 
-    __slots__ = (
-        *("called_at", "caller", "first_node", "frame_id"),
-        *("inside", "route", "scope", "untraced"),
-    )
-
-    def __init__(
-        self,
-        route: Route,
-        scope: Scope,
-        inside: Inside | None = None,
-        frame_id: int = 0,
-        caller: ActiveCall | None = None,
-        called_at: int = 0,
-        untraced: bool = False,
-        first_node: int = 0,
-    ) -> None:
-        self.route = route
-        self.scope = scope
-        self.inside = inside
-        self.frame_id = frame_id  # 0 once it is known to have returned
-        self.caller = caller
-        self.called_at = called_at
-        self.untraced = untraced  # no tool was following it
-        self.first_node = first_node  # the id of the first node that it made
+    cache: StackCache
+    scope: Scope
+    inside: Inside | None = None
+    frame_id: int = 0  # 0 once it is known to have returned
+    caller: ActiveCall | None = None
+    called_at: int = 0
+    untraced: bool = False  # no tool was following it
+    first_node: int = 0  # the id of the first node that it made
 
 
 class Reader:
@@ -120,9 +106,8 @@ def still_running(
 def _may_be(call: ActiveCall, frame: FrameType) -> bool:
     if call.caller is None:  # it was running before the trace
         return True
-    if call.frame_id != id(frame):
-        return False
-    if call.route.code is None or call.route.code.code is not frame.f_code:
+    code = call.cache.code
+    if call.frame_id != id(frame) or code is None or code.code is not frame.f_code:
         return False
     entered = call.inside is not call.caller.inside and call.inside
     return not entered or entered.part is receiver_of(frame)

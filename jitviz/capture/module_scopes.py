@@ -6,41 +6,41 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, Protocol
 
-from jitviz.capture.bytecode import is_users_frame, running_step
+from msgspec import Struct
+
+from jitviz.capture.bytecode import is_users_frame, resolve, running_step, variables_in
 from jitviz.capture.frames import outwards, receiver_of, variables_of
-from jitviz.capture.operands import resolve, variables_in
-from jitviz.capture.part_names import PartNames
 from jitviz.ir import Graph, Scope, ScopeKind, Stack
 from jitviz.ir.scope import join_path
+from jitviz.ir.tree import child_path
+from jitviz.runtime.state import objects
 
 _MODULE = ScopeKind.MODULE
+# A larger container holds data, and no layers.
+_MOST_ITEMS = 4096
+_MOVES_BETWEEN_LOOKS = 16
 
 
 class WeightNames(Protocol):
     """Whoever names the weights, which a part's scope should agree with."""
 
-    def path_of(self, part: Any) -> str | None:
+    def path_of(self, part: object) -> str | None:
         """What the names of its weights start with, if it was there before the call."""
 
-    def see_module(self, module: Any, name: str) -> None:
+    def see_module(self, module: object, name: str) -> None:
         """Hear of a module that is no part of a running one."""
 
 
-class Inside:
+class Inside(Struct, eq=False):
     """A running call of a part."""
 
-    __slots__ = ("awaits_call", "in_module", "outer", "part", "scope", "turns")
-
-    def __init__(
-        self, part: Any, scope: Scope, outer: Inside | None, in_module: bool, awaits_call: bool
-    ) -> None:
-        self.part = part
-        self.scope = scope
-        self.outer = outer
-        self.in_module = in_module
-        # Its own `__call__` opened the scope, and `Module.__call__` is to come.
-        self.awaits_call = awaits_call
-        self.turns: dict[int, int] = {}  # the calls so far of each part that it holds twice
+    part: object
+    scope: Scope
+    outer: Inside | None
+    in_module: bool
+    awaits_call: bool = False  # its own `__call__` opened the scope: `Module.__call__` is to come
+    submodules: dict[int, str] | None = None  # the names of those that it holds once, by id
+    turns: dict[int, int] | None = None  # the calls so far of each part that it holds twice
 
     def lineage(self) -> Iterator[Inside]:
         inside: Inside | None = self
@@ -49,35 +49,106 @@ class Inside:
             inside = inside.outer
 
 
+# The frame that makes a call, with its scope, its part and its stack.
+CallSite = tuple[FrameType, Scope, Inside | None, Stack | None]
+
+
+class PartNames:
+    """Names such as `attn`, `h.0` and `layers[2]`. It looks no deeper than it has had to."""
+
+    def __init__(self, holder: object, depth: int = 8) -> None:
+        self._depth = depth
+        # By id, with the object so that no id is reused.
+        self._found: dict[int, tuple[object, list[str]]] = {id(holder): (holder, [])}
+        self._level = [(holder, "")]
+        # The usual case, found in one go: a module's own submodules, if none is held twice.
+        own = vars(holder) if objects.is_module(holder) else {}
+        self._held = dict(own.get(objects.REGISTRIES[-1], ()))
+        names = dict(zip(map(id, self._held.values()), self._held, strict=True))
+        self.submodules = names if len(names) == len(self._held) and id(holder) not in names else {}
+
+    def of(self, part: object) -> list[str]:
+        """Its shortest names: several if it is held in several places, and none if in none."""
+        while id(part) not in self._found and self._level and self._depth:
+            self._descend()
+        names = self._found[id(part)][1] if id(part) in self._found else []
+        if len(names) > 1:  # a registered module's weights do not go by a plain list's name
+            return [name for name in names if "[" not in name] or names
+        return names
+
+    def _descend(self) -> None:
+        added: dict[int, tuple[object, list[str]]] = {}
+        for holder, path in self._level:
+            for key, child in _children_of(holder).items():
+                kind = type(child)
+                if kind in objects.PRIMITIVES or id(child) in self._found:
+                    continue
+                if objects.is_module(child) or objects.holds_data(kind):
+                    added.setdefault(id(child), (child, []))[1].append(child_path(path, key))
+        self._found |= added
+        self._level = [(child, names[0]) for child, names in added.values()]
+        self._depth -= 1
+
+
+def _children_of(holder: Any) -> dict[Any, Any]:
+    if isinstance(holder, list | tuple | dict) and len(holder) > _MOST_ITEMS:
+        return {}
+    children = objects.children_of(holder)
+    if children is None and objects.is_module(holder):
+        return {objects.attribute(name): child for name, child in holder.named_children()}
+    return children or {}
+
+
 class ModuleScopes:
     def __init__(
         self, graph: Graph, is_outer: Callable[[FrameType], bool], weights: WeightNames | None
     ) -> None:
-        self.root: Any = None  # the traced module or object, whose scope is the root
-        self._graph = graph
+        self.root: object = None  # the traced module or object, whose scope is the root
+        self._graph, self._scopes = graph, graph.scopes
         self._is_outer = is_outer
         self._weights = weights
         self._parts: dict[int, PartNames] = {}
+        self._moves = 0
 
-    def enter_module(
+    def move_to(self, graph: Graph) -> None:
+        """Go on in a new graph. What the parts hold is looked up afresh only now and then."""
+        self._graph, self._scopes = graph, graph.scopes
+        self._moves += 1
+        if self._moves % _MOVES_BETWEEN_LOOKS == 0:
+            self._parts.clear()
+
+    def call_module(
         self,
         frame: FrameType,
         caller: FrameType,
         scope: Scope,
         inside: Inside | None,
         stack: Stack | None,
-        called: bool,
-    ) -> tuple[Scope, Inside]:
+    ) -> Inside:
+        """Enter `Module.__call__`. It is quick where a module calls a submodule of its own."""
+        if inside is not None and inside.in_module and inside.scope is scope:
+            if inside.submodules is None:
+                inside.submodules = self._parts_of(inside.part).submodules
+            module = frame.f_locals.get("self")
+            if name := inside.submodules.get(id(module)):
+                path = f"{scope.path}.{name}" if scope.path else name
+                scopes, kind = self._scopes, type(module).__name__
+                scopes.append(Scope(len(scopes), scope, name, path, _MODULE, kind, stack))
+                return Inside(module, scopes[-1], inside, True)
+        return self.enter_module(frame, (caller, scope, inside, stack), called=True)
+
+    def enter_module(self, frame: FrameType, site: CallSite, *, called: bool) -> Inside:
         """Enter a module's method, or with `called`, `Module.__call__`."""
+        caller, scope, inside, _ = site
         module = receiver_of(frame)
         awaits_call = not called and frame.f_code.co_name == "__call__"
         if inside is None and module is self.root:
-            return scope, Inside(module, scope, None, True, awaits_call)
+            return Inside(module, scope, None, True, awaits_call)
         if inside and module is inside.part:
             if not called:
-                return scope, inside
+                return inside
             if inside.awaits_call:
-                return scope, Inside(module, scope, inside.outer, True, False)
+                return Inside(module, scope, inside.outer, True)
             name = ""
         else:
             held = self._name_inside(module, inside, caller) if inside else None
@@ -86,28 +157,23 @@ class ModuleScopes:
             is_submodule = held and inside and inside.in_module
             if self._weights and (called or known) and not is_submodule:
                 self._weights.see_module(module, name)
-        scope = self._add_scope(module, name, scope, inside, stack)
-        return scope, Inside(module, scope, inside, True, awaits_call)
+        return Inside(module, self._add_scope(module, name, site), inside, True, awaits_call)
 
-    def enter_object(
-        self, part: Any, caller: FrameType, scope: Scope, inside: Inside | None, stack: Stack | None
-    ) -> Inside | None:
+    def enter_object(self, part: object, site: CallSite) -> Inside | None:
         """Enter a method of the user's own class. Its scope is new only if the object is a part."""
+        caller, scope, inside, _ = site
         if inside is None and part is self.root and part is not None:
-            return Inside(part, scope, None, False, False)
+            return Inside(part, scope, None, False)
         path = self._path_of(part)
         # A named tuple is made anew around its stand-ins, so only its holder knows it.
         is_part = path or isinstance(part, tuple)
         if not is_part or (inside and any(outer.part is part for outer in inside.lineage())):
             return inside
         name = (inside and self._name_inside(part, inside, caller)) or path
-        if not name:
-            return inside
-        return Inside(part, self._add_scope(part, name, scope, inside, stack), inside, False, False)
+        return Inside(part, self._add_scope(part, name, site), inside, False) if name else inside
 
-    def _add_scope(
-        self, part: Any, name: str, parent: Scope, inside: Inside | None, stack: Stack | None
-    ) -> Scope:
+    def _add_scope(self, part: object, name: str, site: CallSite) -> Scope:
+        _, parent, inside, stack = site
         # An object's helper methods stay out of its parts' paths, as they do of its weights'.
         above = parent
         while inside and above is not inside.scope and above.kind is ScopeKind.FUNCTION:
@@ -115,16 +181,18 @@ class ModuleScopes:
         path = join_path((above if inside and above is inside.scope else parent).path, name)
         return self._graph.add_scope(parent, name, _MODULE, type(part).__name__, stack, path)
 
-    def _path_of(self, part: Any) -> str | None:
+    def _path_of(self, part: object) -> str | None:
         return self._weights.path_of(part) if self._weights else None
 
-    def _name_inside(self, part: Any, inside: Inside, caller: FrameType) -> str | None:
+    def _parts_of(self, holder: object) -> PartNames:
+        if id(holder) not in self._parts:
+            self._parts[id(holder)] = PartNames(holder)
+        return self._parts[id(holder)]
+
+    def _name_inside(self, part: object, inside: Inside, caller: FrameType) -> str | None:
         """Its name in the innermost running part that holds it."""
         for holder in inside.lineage():
-            parts = self._parts.get(id(holder.part))
-            if parts is None:
-                parts = self._parts[id(holder.part)] = PartNames(holder.part)
-            if names := parts.of(part):
+            if names := self._parts_of(holder.part).of(part):
                 return names[0] if len(names) == 1 else _choose(names, part, holder, caller)
         added_since = PartNames(inside.part, depth=2).of(part)
         return added_since[-1] if added_since else None
@@ -138,7 +206,7 @@ class ModuleScopes:
                 return holder
         return None
 
-    def _variable_of(self, module: Any, start: FrameType) -> str | None:
+    def _variable_of(self, module: object, start: FrameType) -> str | None:
         for frame in filter(is_users_frame, outwards(start)):
             receiver = frame.f_code.co_varnames[0] if receiver_of(frame) is not None else "self"
             variables = variables_of(frame).items()
@@ -155,8 +223,9 @@ class ModuleScopes:
         return None
 
 
-def _choose(names: list[str], part: Any, holder: Inside, caller: FrameType) -> str:
+def _choose(names: list[str], part: object, holder: Inside, caller: FrameType) -> str:
     """Of the names of a part that is held twice: the one in the caller's code, or each in turn."""
+    holder.turns = holder.turns or {}
     turn = holder.turns[id(part)] = holder.turns.get(id(part), -1) + 1
     step = running_step(caller)
     function = step.operands[0] if step and step.is_call else ()

@@ -1,56 +1,42 @@
 """What `stats=` and `keep=` take from each output as it is made."""
 
-from __future__ import annotations
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-from jitviz.dialects import dialect_named
-from jitviz.ir import Node, Scope, Value
-
-if TYPE_CHECKING:
-    from jitviz.capture.recorder import Record
-
-# Their outputs hold the same elements as their first operand.
-_REARRANGING = (
-    *("aten.t.", "aten.view.", "aten._unsafe_view.", "aten.transpose.", "aten.permute."),
-    *("aten.detach.", "aten.alias.", "aten.unsqueeze.", "aten.squeeze.", "aten.clone."),
-    *("aten.expand.", "numpy.transpose", "numpy.ndarray.reshape"),
-)
-_UNINITIALISED = ("aten.empty", "aten.new_empty", "numpy.empty")
+from jitviz.dialects import dialect_named, op_info
+from jitviz.ir import Array, Node, Stats, Value
+from jitviz.traces.data import RunData
 
 
 class Observer:
-    def __init__(self, record: Record, keep: Sequence[str]) -> None:
-        self._record = record
-        self._keep = keep
-        self._kept_scopes: dict[Scope, bool] = {}
-        self._pending: list[tuple[dict[Any, Any], Any, Any]] = []
+    def __init__(self, data: RunData, keep: Sequence[str]) -> None:
+        self._data, self._keep = data, keep
+        self._is_kept = cache(lambda scope: any(map(scope.matches, keep)))
+        self._pending: list[tuple[dict[Any, Stats], object, Callable[[], Stats]]] = []
 
-    def see(self, node: Node, arrays: Sequence[Any]) -> None:
-        stats = self._record.stats
-        kept = bool(self._keep) and self._is_kept(node)
+    def see(self, node: Node, arrays: Sequence[Array]) -> None:
+        stats, is_kept = self._data.stats, self._keep and self._is_kept(node.scope)
         for value, array in zip(node.outputs, arrays, strict=True):
-            dialect = dialect_named(value.type.library)
-            if kept:
-                self._record.recall.kept[value] = dialect.copy(array)
-            if stats is None or node.op.startswith(_UNINITIALISED):
+            if is_kept:
+                self._data.value_store.kept[value] = dialect_named(value.type.library).copy(array)
+            if stats is None or op_info(node.op).is_uninitialised:
                 continue
-            found = self._inherited(node, value) or dialect.stats(array)
-            if found is not None:
-                self._pend(stats, value, found)
+            if (source := _rearranged(node, value)) and source in stats:
+                stats[value] = stats[source]
+            else:
+                self._measure(stats, value, value, array)
 
-    def see_read(self, reader: int, value: Value, array: Any) -> None:
+    def see_read(self, reader: int, value: Value, array: Array) -> None:
         """Note an operand whose statistics are out of date, since an alias was written."""
-        if self._record.stats is not None:
-            found = dialect_named(value.type.library).stats(array)
-            if found is not None:
-                self._pend(self._record.read_stats, (reader, value), found)
+        if self._data.stats is not None:
+            self._measure(self._data.read_stats, (reader, value), value, array)
 
-    def _pend(self, table: dict[Any, Any], key: Any, found: Any) -> None:
+    def _measure(self, table: dict[Any, Stats], key: object, value: Value, array: Array) -> None:
+        found = dialect_named(value.type.library).stats(array)
         if callable(found):
             self._pending.append((table, key, found))
-        else:
+        elif found is not None:
             table[key] = found
 
     def finish(self) -> None:
@@ -59,20 +45,14 @@ class Observer:
             table[key] = fetch()
         self._pending.clear()
         for glob in self._keep:
-            if not any(scope.matches(glob) for scope in self._record.graph.scopes):
-                self._record.notices.append(f"keep={glob!r} matches no scope")
+            if not any(scope.matches(glob) for scope in self._data.graph.scopes):
+                self._data.notices.append(f"keep={glob!r} matches no scope")
 
-    def _inherited(self, node: Node, value: Value) -> Any:
-        if node.after or not node.op.startswith(_REARRANGING) or not node.args:
-            return None
-        source = node.args[0]
-        same = type(source) is Value and source.type.size == value.type.size
-        if same and source.type.dtype == value.type.dtype:
-            return (self._record.stats or {}).get(source)
+
+def _rearranged(node: Node, value: Value) -> Value | None:
+    """The operand that has just the elements of this output, if there is one."""
+    if node.after or not op_info(node.op).rearranges or not node.args:
         return None
-
-    def _is_kept(self, node: Node) -> bool:
-        scope = node.scope
-        if scope not in self._kept_scopes:
-            self._kept_scopes[scope] = any(map(scope.matches, self._keep))
-        return self._kept_scopes[scope]
+    source = node.args[0]
+    is_as_large = type(source) is Value and source.type.size == value.type.size
+    return source if is_as_large and source.type.dtype == value.type.dtype else None

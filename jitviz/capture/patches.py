@@ -5,11 +5,13 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import FrameType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 _ABSENT = object()
+_Item = TypeVar("_Item")
 
 
 class Cleanup:
@@ -22,7 +24,7 @@ class Cleanup:
     def __init__(self) -> None:
         self._steps: list[Callable[[], object]] = []
 
-    def callback(self, step: Callable[..., object], *args: Any) -> None:
+    def callback(self, step: Callable[..., object], *args: object) -> None:
         self._steps.append(partial(step, *args))
 
     def close(self) -> None:
@@ -41,10 +43,14 @@ class Cleanup:
             raise failure
 
 
+# Makes a change, having listed how to undo it.
+Patch = Callable[[Cleanup], None]
+
+
 class SharedPatch:
     """Applied while it has at least one user, in any thread."""
 
-    def __init__(self, apply: Callable[[Cleanup], None]) -> None:
+    def __init__(self, apply: Patch) -> None:
         self._apply = apply
         self._users: set[int] = set()
         self._undo = Cleanup()
@@ -70,32 +76,34 @@ class SharedPatch:
                 self._undo.close()
 
 
-def set_attribute(undo: Cleanup, cls: type, name: str, replacement: Any) -> None:
-    undo.callback(_restore, cls, name, vars(cls).get(name, _ABSENT))
-    setattr(cls, name, replacement)
+def set_attribute(undo: Cleanup, owner: object, name: str, replacement: object) -> None:
+    undo.callback(_restore, owner, name, vars(owner).get(name, _ABSENT))
+    setattr(owner, name, replacement)
 
 
-def _restore(cls: type, name: str, original: Any) -> None:
+def _restore(owner: object, name: str, original: object) -> None:
     if original is not _ABSENT:
-        setattr(cls, name, original)
-    elif name in vars(cls):
-        delattr(cls, name)
+        setattr(owner, name, original)
+    elif name in vars(owner):
+        delattr(owner, name)
 
 
-def intercepting_class(
-    module: ModuleType, stand_ins: Mapping[str, Any], applies: Callable[[FrameType, str, Any], bool]
-) -> type:
-    """A class for `module` that hands out `stand_ins` wherever `applies(frame, name, real)`.
+def interception(
+    module: ModuleType,
+    stand_ins: Mapping[str, object],
+    applies: Callable[[FrameType, str, object], bool],
+) -> Patch:
+    """A patch that has `module` hand out `stand_ins` wherever `applies(frame, name, real)`.
 
-    The module's own dict stays as it is, so other threads and other callers get the real
-    functions, and one assignment to `__class__` takes the whole patch off.
+    It swaps the module's class. The module's own dict stays as it is, so other threads and other
+    callers get the real functions, and one assignment takes the whole patch off.
     """
     own = vars(module)
 
     def lookup(name: str) -> property:
         original = getattr(module, name)
 
-        def get(_: ModuleType) -> Any:
+        def get(_: ModuleType) -> object:
             current = own.get(name, original)
             # Importing Dynamo wraps `torch.manual_seed`. Any other replacement is the user's.
             same = current is original or getattr(current, "__wrapped__", None) is original
@@ -105,15 +113,16 @@ def intercepting_class(
 
         return property(get, lambda _, item: own.update({name: item}), lambda _: own.pop(name))
 
-    members: dict[str, Any] = {name: lookup(name) for name in stand_ins}
+    members: dict[str, object] = {name: lookup(name) for name in stand_ins}
     # From Python 3.14, hot code reads a module's dict directly unless its class has such a hook.
     members["__getattr__"] = getattr(type(module), "__getattr__", ModuleType.__getattribute__)
-    return type(type(module).__name__, (type(module),), {"__slots__": (), **members})
+    cls = type(type(module).__name__, (type(module),), {"__slots__": (), **members})
 
+    def apply(undo: Cleanup) -> None:
+        undo.callback(setattr, module, "__class__", type(module))
+        module.__class__ = cls
 
-def set_class(undo: Cleanup, module: ModuleType, cls: type) -> None:
-    undo.callback(setattr, module, "__class__", type(module))
-    module.__class__ = cls
+    return apply
 
 
 class _ImportWatcher:
@@ -124,7 +133,7 @@ class _ImportWatcher:
         self._callback = callback
         self._thread = threading.get_ident()
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != self._name or threading.get_ident() != self._thread:
             return None
         self._name = ""  # leave the search below to the other finders
@@ -156,6 +165,6 @@ def when_imported(name: str, callback: Callable[[], None], cleanup: Cleanup) -> 
     sys.meta_path.insert(0, watcher)
 
 
-def discard(items: list[Any], item: Any) -> None:
+def discard(items: list[_Item], item: _Item) -> None:
     if item in items:
         items.remove(item)

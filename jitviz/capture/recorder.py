@@ -1,4 +1,4 @@
-"""Turns the calls that a library's hooks report into nodes."""
+"""Logs the calls that a library's hooks report."""
 
 from __future__ import annotations
 
@@ -8,44 +8,37 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from time import perf_counter_ns
 from types import FrameType
 from typing import Any
 
-from jitviz.capture.draws import Stream
-from jitviz.capture.loans import Loans
+from jitviz.capture.interface import Inputs, LibraryCapture
+from jitviz.capture.ledger import Ledger
 from jitviz.capture.locator import Locator
 from jitviz.capture.observer import Observer
 from jitviz.capture.ownership import task_owner
 from jitviz.capture.patches import Cleanup
-from jitviz.capture.state import TracingState
-from jitviz.dialects import dialect_named, dialect_of, plain
-from jitviz.ir import (
-    CONSTANT,
-    INPUT,
-    NO_KWARGS,
-    PARAMETER,
-    ArrayType,
-    Graph,
-    Kind,
-    Layout,
-    Node,
-    Obstacle,
-    Scope,
-    Stack,
-    Value,
-)
-from jitviz.runtime.recall import Recall, copy_all
+from jitviz.capture.shared_memory import SharedMemory
+from jitviz.capture.stand_ins import StandIns
+from jitviz.dialects import arrays_in, dialect_named, dialect_of, plain
+from jitviz.ir import Array, ArrayType, Kind, Layout, Node, Obstacle, Scope, Stack, Value
+from jitviz.ir.log import WIDTH, LoggedGraph
+from jitviz.ir.node import CONSTANT, INPUT, NO_KWARGS, PARAMETER, map_leaves, values_in
+from jitviz.runtime.value_store import copy_all
+from jitviz.traces.data import RunData
 
 # Past this many nodes a trace stops recording, and the program runs on.
 MAX_NODES = 2_000_000
 # Weights that a trace overwrites are copied first, until the copies come to this many bytes.
 MAX_COPIED_WEIGHT_BYTES = 64 * 2**20
 
-_INPUT = Kind.INPUT
+_INPUT, _CONSTANT = Kind.INPUT, Kind.CONSTANT
 
 # An array, its type, and the value that owns its memory unless it is fresh.
-Output = tuple[Any, ArrayType, Value | None]
+Output = tuple[Array, ArrayType, Value | None]
+# An op, its arguments and keyword arguments as recorded, and the array behind each operand.
+OpCall = tuple[str, tuple[Any, ...], Mapping[str, Any], Mapping[Value, Array]]
+StageState = tuple[int, Node | None, bool]
 
 
 class _Thread(threading.local):
@@ -61,6 +54,11 @@ class _Thread(threading.local):
 THREAD = _Thread()
 
 
+def recording() -> list[Recorder]:
+    """The traces that would record an op now, outermost first."""
+    return [recorder for recorder in THREAD.recorders if recorder.recording]
+
+
 def _stop_in_child() -> None:
     """A forked worker, such as a `DataLoader`'s, has nobody to report to."""
     for recorder in THREAD.started:
@@ -71,113 +69,166 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_stop_in_child)
 
 
-@dataclass(eq=False)
-class Record:
-    """All that a trace holds."""
-
-    graph: Graph
-    recall: Recall
-    stats: dict[Value, Any] | None = None
-    # With stats: operands as their reader found them, where a write through an alias came between.
-    read_stats: dict[tuple[int, Value], Any] = field(default_factory=dict)
-    notices: list[str] = field(default_factory=list)
-
-
 class Recorder:
     def __init__(
-        self, state: TracingState, record: Record, locator: Locator, keep: Sequence[str]
+        self, record: RunData, locator: Locator, keep: Sequence[str], inputs: Inputs
     ) -> None:
-        self.state = state
+        self.state = record.progress
+        assert isinstance(record.graph, LoggedGraph)
         self.graph = record.graph
-        self.recall = record.recall
+        self.value_store = record.value_store
         self.locator = locator
-        self.loans = Loans(self)
+        self.ledger = Ledger(self.graph)
+        self.captures: dict[str, LibraryCapture] = {}  # by the name of each loaded library
+        self.inputs = inputs
+        self.screens = sys.stdout, sys.stderr  # before the traced code can redirect them
+        self.environment: dict[str, str | None] = {}  # the variables that the user's code has read
+        self.weak = weakref.ref(self)
+        self.stand_ins = StandIns(self.weak, record.value_store.originals)
+        self.shared_memory = SharedMemory(weakref.proxy(self))
         self.observer = Observer(record, keep) if record.stats is not None or keep else None
+        self.cleanup = Cleanup()  # run when the trace ends
         self.recording = False
         self.owner = task_owner()
         self.depth = len(THREAD.recorders)
-        self.is_elaborate = bool(self.observer or self.depth)  # whether ops need the general path
-        self.weak = weakref.ref(self)
-        # Set by the session, and by the library's capture.
-        self.numpy: Any = None
-        self.torch: Any = None
-        self.streams: dict[str, Stream] = {}  # the global generators, by library
-        self.take_input: Callable[[Any], Any] | None = None  # in a block
-        self.offer_input: Callable[[Any, str, bool], Any] | None = None  # in a cell
-        self.how_to_follow = "pass it in as an argument"
-        self.plain_array_source = ""  # the first library call that gave the user's code one
-        self.cleanup = Cleanup()  # run when the trace ends
-        self.screens = sys.stdout, sys.stderr  # before the traced code could redirect them
-        self.environment: dict[str, str | None] = {}  # the variables that the user's code read
-        self.followed: set[str] = set()  # the packages that are traced as the user's own code is
-        self.met_unseen_code = False  # if so, its results may depend on any input
-        self.before_write: Callable[[Sequence[Value]], None] | None = None
+        self.needs_slow_path = bool(self.observer or self.depth)
+        self.is_usual = not self.observer  # and it is in the forward stage
+        self.write_listeners: list[Callable[[Sequence[Value]], None]] = []  # called before one
         self.location: tuple[Scope, Stack | None] | None = None  # if known for the op at hand
         self.last_failure: tuple[int, str] | None = None
         self._notices = record.notices
-        self._nodes = record.graph.nodes
-        self._lock = state.lock()
+        self._log = self.graph.log
+        self._lock = record.progress.lock
         self.last_writer: dict[Value, int] = {}
         self._externals: dict[Value, list[Value]] = {}  # those not yet written, by buffer
         self._copied_bytes = 0
+        self.has_backward = False
         self._stage = 0
         self._forward: Node | None = None
+
+    def capture_of(self, obj: object) -> LibraryCapture | None:
+        """The capture of the library whose array this is, if it is one."""
+        dialect = dialect_of(obj)
+        return self.captures.get(dialect.name) if dialect else None
+
+    def known(self, obj: object) -> Value | None:
+        """The value that `obj` has in this trace, if it has one."""
+        capture = self.capture_of(obj)
+        return capture.known(obj) if capture else None
+
+    def value_of(self, array: Array) -> Value:
+        """The value to read `array` by. One that is new here becomes a weight or a constant."""
+        capture = self.capture_of(array)
+        return (capture.value_of(array) if capture else None) or self.constant(plain(array))
+
+    def call(self, op: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+        """Run and record an op that writes nothing and gives no view. A number is a guard."""
+        recorded = map_leaves(args, lambda leaf: self.value_of(leaf) if dialect_of(leaf) else leaf)
+        self.prepare(list(values_in(recorded)))
+        start = perf_counter_ns()
+        try:
+            result = function(*args)
+        except BaseException as error:
+            self.failure(op, recorded, NO_KWARGS, error)
+            raise
+        time_ns, arrays = perf_counter_ns() - start, arrays_in(result)
+        kind, expected = (Kind.OP, None) if arrays else (Kind.GUARD, result)
+        outputs = [(item, of.type_of(item), None) for item in arrays if (of := dialect_of(item))]
+        values = self.record(op, recorded, outputs, time_ns=time_ns, kind=kind, expected=expected)
+        for array, value in zip(arrays, values, strict=True):
+            self.captures[value.type.library].bind(array, value)
+        return result
 
     def record(
         self,
         op: str,
         args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        operands: Sequence[Value],
-        outputs: Sequence[Output],
+        outputs: Sequence[Output] = (),
+        kwargs: Mapping[str, Any] = NO_KWARGS,
+        operands: Iterable[Value] | None = None,
         time_ns: int = 0,
         frame: FrameType | None = None,
         writes: tuple[Value, ...] = (),
         kind: Kind = Kind.OP,
         label: str | None = None,
-        expected: Any = None,
+        expected: object = None,
         error: str | None = None,
-    ) -> Node:
-        """Add a node. `operands` are the values in its arguments."""
-        forward = self._forward
-        if forward:
+    ) -> tuple[Value, ...]:
+        """Log a node, and return its outputs. To give its `operands` saves a search for them."""
+        if forward := self._forward:
             scope, stack = forward.scope, forward.stack
         else:
             scope, stack = self.location or self.locator.locate(frame)
-        after: tuple[int, ...] = ()
-        if last_writer := self.last_writer:
-            for value in operands:
-                writer = last_writer.get(value.base or value, -1)
-                if writer > value.node and writer not in after:
-                    after += (writer,)
+        if operands is None:
+            operands = values_in((args, dict(kwargs)))
+        after = self._writers_of(operands) if self.last_writer else ()
         with self._lock:
-            node_id = len(self._nodes)
+            node_id = len(self._log) // WIDTH
             if len(outputs) == 1:
                 values: tuple[Value, ...] = (Value(node_id, 0, outputs[0][1], outputs[0][2]),)
             else:
-                values = tuple(Value(node_id, i, out[1], out[2]) for i, out in enumerate(outputs))
-            node = Node(
-                node_id, kind, op, args, kwargs, values, scope, stack, self._stage, time_ns,
-                writes, after, label, expected, forward.id if forward else None, error,
+                values = tuple([Value(node_id, at, *out[1:]) for at, out in enumerate(outputs)])
+            self._log += (
+                kind, op, args, kwargs, values, scope, stack, self._stage, time_ns,
+                writes, after, label, expected, forward and forward.id, error,
             )  # fmt: skip
-            self._nodes.append(node)
-        for value in writes:
-            last_writer[value.base or value] = node_id
         if self.observer:
-            self.observer.see(node, [output[0] for output in outputs])
-        if writes and self.loans.open:
-            self.loans.expose(writes)
-        if node_id >= MAX_NODES and self.recording:
-            self.recording = False
-            self.obstruct(f"recording stopped at the limit of {MAX_NODES:,} nodes", notice=True)
-        return node
+            self.observer.see(self.graph.peek(node_id), [output[0] for output in outputs])
+        if writes:
+            for value in writes:
+                self.last_writer[value.base or value] = node_id
+            if self.shared_memory.open:
+                self.shared_memory.expose(writes)
+        if node_id >= MAX_NODES:
+            self._stop_at_limit()
+        return values
+
+    def record_usual(
+        self,
+        call: OpCall,
+        observed: ArrayType,
+        base: Value | None,
+        time_ns: int,
+        kind: Kind,
+        label: str | None,
+    ) -> Value:
+        """A quicker `record` of one output and no writes. It holds without an observer."""
+        op, args, kwargs, operands = call
+        if forward := self._forward:
+            scope, stack = forward.scope, forward.stack
+        else:
+            scope, stack = self.location or self.locator.locate()
+        after = self._writers_of(operands) if self.last_writer else ()
+        with self._lock:
+            value = Value(len(self._log) // WIDTH, 0, observed, base)
+            self._log += (
+                kind, op, args, kwargs, (value,), scope, stack, self._stage, time_ns,
+                (), after, label, None, forward and forward.id, None,
+            )  # fmt: skip
+        if value.node >= MAX_NODES:
+            self._stop_at_limit()
+        return value
+
+    def _stop_at_limit(self) -> None:
+        self.recording = False
+        self.obstruct(f"recording stopped at the limit of {MAX_NODES:,} nodes", notice=True)
+        self.ledger.notes.add(f"The run went on past the {MAX_NODES:,} nodes that were measured.")
+
+    def _writers_of(self, operands: Iterable[Value]) -> tuple[int, ...]:
+        """The nodes that have changed these through an alias."""
+        after: tuple[int, ...] = ()
+        for value in operands:
+            writer = self.last_writer.get(value.base or value, -1)
+            if writer > value.node and writer not in after:
+                after += (writer,)
+        return after
 
     def prepare(self, operands: Sequence[Value], writes: Sequence[Value] = ()) -> None:
         """Call before an op runs."""
-        if self.loans.open:
-            self.loans.settle(operands)
-        if writes and self.before_write:
-            self.before_write(writes)
+        if self.shared_memory.open:
+            self.shared_memory.settle(operands)
+        for listener in self.write_listeners if writes else ():
+            listener(writes)
         for value in writes:
             if externals := self._externals.pop(value.buffer, None):
                 self._preserve(externals)
@@ -187,74 +238,73 @@ class Recorder:
         return self.last_writer.get(value.buffer, -1) > value.node
 
     def _preserve(self, externals: list[Value]) -> None:
-        recall = self.recall
+        value_store = self.value_store
         for value in externals:
-            if self._nodes[value.node].op == PARAMETER:
+            if self.graph.peek(value.node).op == PARAMETER:
                 self._copied_bytes += value.type.size * value.type.itemsize
                 if self._copied_bytes > MAX_COPIED_WEIGHT_BYTES:
                     for lost in externals:
-                        recall.fingerprints[lost] = None
+                        value_store.fingerprints[lost] = None
                     return
-        recall.originals |= copy_all({value: recall.originals[value] for value in externals})
+        originals = {value: value_store.originals[value] for value in externals}
+        value_store.originals |= copy_all(originals)
         for value in externals:
-            recall.fingerprints.pop(value, None)
+            value_store.fingerprints.pop(value, None)
 
     def external(self, output: Output, layout: Layout, kind: Kind, label: str | None) -> Value:
         """Add an input, or with `Kind.CONSTANT` a parameter. Both are held by reference."""
         op = INPUT if kind is _INPUT else PARAMETER
-        array, _, base = output
-        node = self.record(op, (), NO_KWARGS, (), (output,), 0, None, (), kind, label)
-        value = node.outputs[0]
-        self.graph.layouts[node.id] = layout
+        array, observed, base = output
+        if self.is_usual:
+            value = self.record_usual((op, (), NO_KWARGS, {}), observed, base, 0, kind, label)
+        else:
+            (value,) = self.record(op, (), (output,), operands=(), kind=kind, label=label)
+        self.graph.layouts[value.node] = layout
         if kind is _INPUT:
-            self.recall.remember(value, array)
+            self.value_store.remember(value, array)
         else:
             # Fingerprinted at the end, in one go, which is much quicker than between ops.
-            self.graph.arrays[node.id] = self.recall.originals[value] = array
+            self.graph.arrays[value.node] = self.value_store.originals[value] = array
         self._externals.setdefault(base or value, []).append(value)
         return value
 
     def fingerprint_parameters(self, buffers: Iterable[Value] | None = None) -> None:
         """Note how those that the trace has not written are now, so that a change will show."""
-        fingerprints, originals = self.recall.fingerprints, self.recall.originals
-        for buffer in self._externals if buffers is None else buffers:
-            for value in self._externals.get(buffer, ()):
-                if value not in fingerprints:
-                    dialect = dialect_named(value.type.library)
-                    fingerprints[value] = dialect.fingerprint(originals[value])
+        fingerprints, originals = self.value_store.fingerprints, self.value_store.originals
+        externals = self._externals
+        groups = externals.values() if buffers is None else [externals.get(b, ()) for b in buffers]
+        fresh = [value for group in groups for value in group if value not in fingerprints]
+        dialects = {name: dialect_named(name) for name in {value.type.library for value in fresh}}
+        for value in fresh:
+            fingerprints[value] = dialects[value.type.library].fingerprint(originals[value])
 
-    def constant(self, array: Any, label: str | None = None) -> Value:
+    def constant(self, array: Array, label: str | None = None) -> Value:
         """Add a copy of `array` as it is now."""
         dialect = dialect_of(array)
         assert dialect is not None
         outputs = [(plain(array), dialect.type_of(array), None)]
         copy = dialect.copy(array)
-        node = self.record(CONSTANT, (), NO_KWARGS, (), outputs, kind=Kind.CONSTANT, label=label)
-        self.graph.arrays[node.id] = copy
-        return node.outputs[0]
+        (value,) = self.record(CONSTANT, (), outputs, kind=_CONSTANT, label=label)
+        self.graph.arrays[value.node] = copy
+        return value
 
     def guard(self, op: str, operands: tuple[Value, ...], expected: Any) -> None:
         """Note that Python has read `expected` from `operands`."""
         self.prepare(operands)
-        self.record(op, operands, NO_KWARGS, operands, (), kind=Kind.GUARD, expected=expected)
+        self.record(op, operands, kind=Kind.GUARD, expected=expected)
 
-    def escape(self, op: str, value: Value, array: Any) -> str:
+    def escape(self, op: str, value: Value, array: Array) -> str:
         """Note that untraced code is about to read `array`. Returns the digest of its data."""
         self.prepare((value,))
         digest = dialect_named(value.type.library).digest(array)
-        self.record(op, (value,), NO_KWARGS, (value,), (), kind=Kind.ESCAPE, expected=digest)
+        self.record(op, (value,), kind=Kind.ESCAPE, expected=digest)
         return digest
 
     def failure(
-        self,
-        op: str,
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
-        operands: Sequence[Value],
-        error: BaseException,
+        self, op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], error: BaseException
     ) -> None:
         text = self.describe(error)
-        self.record(op, args, kwargs, operands, (), error=text)
+        self.record(op, args, (), kwargs, error=text)
         self.last_failure = id(error), text  # holding it would keep its frames' locals alive
 
     @staticmethod
@@ -276,9 +326,19 @@ class Recorder:
     @contextmanager
     def backward_of(self, forward: Node | None) -> Iterator[None]:
         """Record the block's ops at stage 1, with the scope and line of `forward`."""
-        before = self._stage, self._forward
-        self._stage, self._forward = 1, forward
+        before = self.stage_state()
         try:
+            self.enter_backward(forward)
             yield
         finally:
-            self._stage, self._forward = before
+            self.restore_stage(before)
+
+    # The parts of `backward_of`, for a hook that cannot afford a context manager at each op.
+    def stage_state(self) -> StageState:
+        return self._stage, self._forward, self.is_usual
+
+    def enter_backward(self, forward: Node | None) -> None:
+        self._stage, self._forward, self.is_usual, self.has_backward = 1, forward, False, True
+
+    def restore_stage(self, state: StageState) -> None:
+        self._stage, self._forward, self.is_usual = state

@@ -4,7 +4,11 @@ from typing import Any
 
 
 class Args:
-    """A sample with keyword arguments: `jv.Args(x, mask=mask)`."""
+    """A sample with keyword arguments: `jv.Args(x, mask=mask)`.
+
+    >>> jv.trace(np.sum, jv.Args(np.ones((2, 3)), axis=0)).result
+    array([2., 2., 2.])
+    """
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self.args = args
@@ -15,7 +19,7 @@ class Args:
         return f"Args({', '.join([*map(repr, self.args), *named])})"
 
 
-def as_call(sample: Any) -> Args:
+def as_call(sample: object) -> Args:
     """A tuple is the argument list. Anything else, a dict or list too, is one argument."""
     if isinstance(sample, Args):
         return sample

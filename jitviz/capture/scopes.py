@@ -1,34 +1,37 @@
-"""`jv.scope`: a level of scope by name."""
+"""`jv.scope`: a scope that the program opens by name."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from jitviz.capture.patches import discard
-from jitviz.capture.recorder import THREAD
+from jitviz.capture.recorder import recording
 from jitviz.errors import UsageError
 
 
 def scope(name: str) -> Any:
-    """Group the ops of a `with` block, or of a decorated function. Outside a trace, do nothing."""
+    """Group the ops of a `with` block, or of a decorated function. Outside a trace, do nothing.
+
+    >>> t = jv.trace(jv.scope("flip")(lambda x: -x), np.ones(2))
+    >>> t.graph.node(1).scope.path
+    'flip'
+    """
     if not isinstance(name, str) or not name:
         raise UsageError(f"jv.scope takes a name, as in @jv.scope('attention'), not {name!r}")
-    manager: AbstractContextManager[None] = _scope(name)
-    return manager
+    return _scope(name)
 
 
 @contextmanager
 def _scope(name: str) -> Iterator[None]:
-    states = [recorder.state for recorder in THREAD.recorders if recorder.recording]
+    states = [recorder.state for recorder in recording()]
     with ExitStack() as opened:
         for state in states:
-            state.push_scope(name)
             # Not `pop_scope`: generators and tasks may leave their scopes in any order.
-            opened.callback(discard, state._named, state._named[-1])
+            opened.callback(discard, state.named_scopes, state.push_scope(name))
         try:
             yield
         except Exception as error:
             for state in states:
-                if state._locator and state._named:
-                    state._locator.note_unwinding(error)
+                if state.locator and state.named_scopes:
+                    state.locator.note_unwinding(error)
             raise

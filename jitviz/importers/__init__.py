@@ -10,23 +10,23 @@ from jitviz.errors import FormatError, UsageError, require
 from jitviz.importers.detect import FileKind, kind_of_file
 
 
-class _Reader(NamedTuple):
+class _Loader(NamedTuple):
     function: str
     needs: tuple[str, str] | None = None  # a module, and the extra that brings it
     unpickles: bool = False
 
 
 _TORCH = ("torch", "torch")
-_READERS = {
-    FileKind.TRACE: _Reader("jitviz.capture.loading:load"),
-    FileKind.MODULE: _Reader("jitviz.lite:load"),
-    FileKind.DEBUG: _Reader("jitviz.lowering.debug_file:read"),
-    FileKind.ONNX: _Reader("jitviz.importers.onnx:load", ("onnx", "onnx")),
-    FileKind.EXPORTED: _Reader("jitviz.importers.torch.exported:load", _TORCH, True),
-    FileKind.TORCHSCRIPT: _Reader("jitviz.importers.torch.script:load", _TORCH, True),
-    FileKind.MOBILE: _Reader("jitviz.importers.mobile:load", None, True),
-    FileKind.ETRECORD: _Reader("jitviz.importers.torch.etrecord:load", ("executorch",) * 2, True),
-    FileKind.TRIE: _Reader("jitviz.importers.trie_dump:load"),
+_LOADERS = {
+    FileKind.TRACE: _Loader("jitviz.traces.loading:load"),
+    FileKind.MODULE: _Loader("jitviz.lite:load"),
+    FileKind.DEBUG: _Loader("jitviz.lowering.debug.file:read"),
+    FileKind.ONNX: _Loader("jitviz.importers.onnx:load", ("onnx", "onnx")),
+    FileKind.EXPORTED: _Loader("jitviz.importers.torch.exported:load", _TORCH, True),
+    FileKind.TORCHSCRIPT: _Loader("jitviz.importers.torch.script:load", _TORCH, True),
+    FileKind.MOBILE: _Loader("jitviz.importers.mobile:load", None, True),
+    FileKind.ETRECORD: _Loader("jitviz.importers.torch.etrecord:load", ("executorch",) * 2, True),
+    FileKind.TRIE: _Loader("jitviz.importers.trie_dump:load"),
 }
 # By the module and name of a class.
 _CONVERTERS = {
@@ -38,7 +38,7 @@ _CONVERTERS = {
 }
 
 
-def load(path: Any, *, trust: bool = False, **options: Any) -> Any:
+def load(path: object, *, trust: bool = False, **options: object) -> Any:
     """Open a file of jitviz or of another tool, or such a tool's live object.
 
     A .jvt, ONNX or torch.export file gives a `Trace`, TorchScript a `Module`, a trie dump a
@@ -47,32 +47,33 @@ def load(path: Any, *, trust: bool = False, **options: Any) -> Any:
 
     ONNX and torch.export take `sample=`, an input to run for values and statistics. ONNX takes
     `weights=False`, and an ETRecord takes `etdump=`, the path of a run's timings.
+
+    >>> jv.trace(np.square, np.ones(2)).save("square.jvt")
+    >>> jv.load("square.jvt")(np.array([2.0, 3.0]))
+    array([4., 9.])
     """
     if not isinstance(path, str | os.PathLike):
-        return _call(_converter_of(path), path, f"a {type(path).__name__}", options)
+        what = f"a {type(path).__name__}"
+        for (module, name), converter in _CONVERTERS.items():
+            if isinstance(path, getattr(sys.modules.get(module), name, ())):
+                return _call(converter, path, what, options)
+        raise UsageError(
+            f"jv.load takes a path, an ExportedProgram, TorchScript or an ONNX model, not {what}. "
+            "To see a model or function, trace it: jv.trace(model, sample)."
+        )
     kind = kind_of_file(path)
-    reader = _READERS[kind]
-    if reader.unpickles and not trust:
+    loader = _LOADERS[kind]
+    if loader.unpickles and not trust:
         raise FormatError(
             f"{os.fspath(path)} is {kind.value}. It holds pickles, so opening it can run any code. "
             "If you trust where it came from, pass trust=True."
         )
-    if reader.needs:
-        require(*reader.needs)
-    return _call(reader.function, path, kind.value, options)
+    if loader.needs:
+        require(*loader.needs)
+    return _call(loader.function, path, kind.value, options)
 
 
-def _converter_of(obj: Any) -> str:
-    for (module, name), converter in _CONVERTERS.items():
-        if isinstance(obj, getattr(sys.modules.get(module), name, ())):
-            return converter
-    raise UsageError(
-        f"jv.load takes a path, an ExportedProgram, TorchScript or an ONNX model, not a "
-        f"{type(obj).__name__}. To see a model or function, trace it: jv.trace(model, sample)."
-    )
-
-
-def _call(name: str, source: Any, what: str, options: dict[str, Any]) -> Any:
+def _call(name: str, source: object, what: str, options: dict[str, object]) -> object:
     function = resolve_name(name)
     for option in options.keys() - signature(function).parameters.keys():
         raise UsageError(f"{option}= does not apply to {what}")

@@ -8,23 +8,26 @@ import io
 import os
 import pickle
 import zipfile
+from operator import itemgetter
 from pathlib import PurePath
 from typing import Any
 
 from jitviz import container
-from jitviz.importers.provenance import Level, Place, Scopes, Stacks
-from jitviz.ir import NO_KWARGS, Graph, Kind, Node, ScopeKind
-from jitviz.lowering import debug_info
-from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel
+from jitviz.importers.builder import ImportBuilder
+from jitviz.importers.provenance import FrameInfo, ScopeLevel, Stacks
+from jitviz.ir import Node, ScopeKind
+from jitviz.lowering.core.handles import HandleTable, MethodNode, NamedKernel
+from jitviz.lowering.debug.info import BackendDebugInfo, info_of
 from jitviz.storage.arrays import blaming
 from jitviz.storage.records import MAX_NESTING, check
 
+_Lines = dict[int, FrameInfo]  # by the tag of a source range
 _DELEGATE = "delegate"
-_NOWHERE = ("", 0, "")
+_NOWHERE = FrameInfo("", 0, "")
 
 
 class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
+    def find_class(self, module: str, name: str) -> type:
         check((module, name) == ("torch.jit._pickle", "build_intlist"), f"it names {name}")
         return list
 
@@ -43,74 +46,58 @@ def load(path: container.FilePath) -> BackendDebugInfo:
             item.filename.partition("/")[2]: _PlainUnpickler(io.BytesIO(archive.read(item))).load()
             for item in members
         }
-        return _Handles(tables).describe(path)
+        return _info_of(tables, path)
 
 
-class _Handles:
-    def __init__(self, tables: dict[str, Any]) -> None:
-        self._entries = sorted(tables["callstack_debug_map.pkl"], key=lambda entry: entry[0])
-        self._stacks = Stacks()
-        self._ranges: dict[int, tuple[str, int, str]] = {}
-        for name, table in tables.items():
-            if name.endswith("debug_pkl"):
-                _, strings, ranges = table
-                for _, (source, start, _), tag in ranges:
-                    self._ranges[tag] = _line_at(source, start, strings)
-        # The interpreter's own instructions, by function. All other handles are a back end's.
-        self._functions = {
-            handle: ".".join(name.split(".")[-2:])
-            for name, ((_, (handles,)), *_) in tables["mobile_debug_handles.pkl"][1:]
-            for handle in handles
-        }
-
-    def describe(self, path: container.FilePath) -> BackendDebugInfo:
-        graphs: dict[str, tuple[Graph, Scopes]] = {}
-        places = {}
-        for handle, tag, op, calls in self._entries:
-            function = self._functions.get(handle, _DELEGATE)
-            if function not in graphs:
-                graph = Graph(function)
-                graphs[function] = graph, Scopes(graph)
-            node = self._node(*graphs[function], op, tag, calls)
-            places[int(handle)] = debug_info.Place(function, node)
-        kernels = [
-            NamedKernel(
-                function,
-                "delegate" if function == _DELEGATE else "lite interpreter",
-                tuple(handle for handle, place in places.items() if place.method == function),
-                method=function,
-            )
-            for function in graphs
-        ]
-        methods = {function: graph for function, (graph, _) in graphs.items()}
-        self._stacks.complete(path)
-        return debug_info.describe(methods, places, kernels, type_name=PurePath(path).stem)
-
-    def _node(self, graph: Graph, scopes: Scopes, op: str, tag: int, calls: Any) -> Node:
-        levels: list[Level] = []
-        frames, function = [], graph.name.rpartition(".")[2].replace(_DELEGATE, "forward")
-        while calls is not None:
-            check(len(levels) < MAX_NESTING, f"its calls are nested more than {MAX_NESTING} deep")
-            module, site, calls, callee = calls
-            frames.append((site, function))
-            function = str(callee)
-            if module is None or module[1] == "SELF":
-                levels.append(Level(function, "", site, ScopeKind.FUNCTION))
-            else:
-                levels.append(Level(str(module[1]), module[0].rpartition(".")[2], site))
-        places = [
-            Place(file, line, function, text)
-            for site, function in [*frames, (tag, function)]
-            for file, line, text in [self._ranges.get(site, _NOWHERE)]
-            if file
-        ]
-        scope = scopes.enter(levels)
-        stack = self._stacks.of(places) or self._stacks.parse(self._ranges.get(tag, _NOWHERE)[2])
-        graph.nodes.append(Node(len(graph), Kind.OP, str(op), (), NO_KWARGS, (), scope, stack))
-        return graph.nodes[-1]
+def _info_of(tables: dict[str, Any], path: container.FilePath) -> BackendDebugInfo:
+    lines: _Lines = {}
+    for name, table in tables.items():
+        if name.endswith("debug_pkl"):
+            _, strings, ranges = table
+            lines |= {tag: _line_at(source, at, strings) for _, (source, at, _), tag in ranges}
+    # The interpreter's own instructions, by function. All other handles are a back end's.
+    functions = {
+        handle: ".".join(name.split(".")[-2:])
+        for name, ((_, (handles,)), *_) in tables["mobile_debug_handles.pkl"][1:]
+        for handle in handles
+    }
+    builders: dict[str, ImportBuilder] = {}
+    stacks, places = Stacks(), {}
+    for handle, tag, op, calls in sorted(tables["callstack_debug_map.pkl"], key=itemgetter(0)):
+        function = functions.get(handle, _DELEGATE)
+        if function not in builders:
+            builders[function] = ImportBuilder(function, stacks)
+        places[int(handle)] = MethodNode(function, _add(builders[function], lines, op, tag, calls))
+    kernels = []
+    for function in builders:
+        runs_on = "delegate" if function == _DELEGATE else "lite interpreter"
+        own = tuple(handle for handle, place in places.items() if place.method == function)
+        kernels.append(NamedKernel(function, runs_on, own, method=function))
+    methods = {function: builder.finish() for function, builder in builders.items()}
+    stacks.complete(path)
+    return info_of(HandleTable(PurePath(path).stem, methods, places, kernels))
 
 
-def _line_at(source: Any, start: int, strings: list[str]) -> tuple[str, int, str]:
+def _add(builder: ImportBuilder, lines: _Lines, op: str, tag: int, calls: Any) -> Node:
+    levels: list[ScopeLevel] = []
+    frames, function = [], builder.graph.name.rpartition(".")[2].replace(_DELEGATE, "forward")
+    while calls is not None:
+        check(len(levels) < MAX_NESTING, f"its calls are nested more than {MAX_NESTING} deep")
+        module, site, calls, callee = calls
+        frames.append(lines.get(site, _NOWHERE)._replace(function=function))
+        function = str(callee)
+        if module is None or module[1] == "SELF":
+            levels.append(ScopeLevel(function, "", site, ScopeKind.FUNCTION))
+        else:
+            levels.append(ScopeLevel(str(module[1]), module[0].rpartition(".")[2], site))
+    frames.append(lines.get(tag, _NOWHERE)._replace(function=function))
+    builder.enter(levels)
+    stack = builder.stacks.of(frame for frame in frames if frame.file)
+    builder.stack = stack or builder.stacks.parse(frames[-1].text)
+    return builder.add(str(op))
+
+
+def _line_at(source: tuple[list[int], int, int], start: int, strings: list[str]) -> FrameInfo:
     """The file, number and text of the line at a byte of a function's source.
 
     A traced op has for its text the whole stack that the tracer saw, and is given no file.
@@ -118,6 +105,6 @@ def _line_at(source: Any, start: int, strings: list[str]) -> tuple[str, int, str
     pieces, file, first_line = source
     text = "".join(strings[piece] for piece in pieces).encode()
     if not strings[file] or text.startswith(f"{strings[file]}({first_line}): ".encode()):
-        return "", 0, text.decode()
+        return FrameInfo("", 0, "", text.decode())
     before = text.count(b"\n", 0, start)
-    return strings[file], first_line + before, text.split(b"\n")[before].decode()
+    return FrameInfo(strings[file], first_line + before, "", text.split(b"\n")[before].decode())

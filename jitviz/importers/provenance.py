@@ -3,12 +3,12 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import PureWindowsPath
 from typing import NamedTuple
 
 from jitviz.container import FilePath
-from jitviz.ir import Frame, Graph, Scope, ScopeKind, SourceFile, Stack
+from jitviz.ir import Frame, ScopeKind, SourceFile, Stack
 from jitviz.ir.files import origin_of, source_file
 
 # The text of a later line is dropped, since all before it would take memory.
@@ -21,14 +21,16 @@ _PYTHON_FRAME = re.compile(
 _TORCHSCRIPT_FRAME = re.compile(r"^([^\n]+)\((\d{1,9})\): ([^\n]+)$", re.MULTILINE)
 
 
-class Place(NamedTuple):
+class FrameInfo(NamedTuple):
+    """One frame of a stack, as a tool wrote it down."""
+
     file: str
     line: int
     function: str
     text: str = ""
 
 
-class Level(NamedTuple):
+class ScopeLevel(NamedTuple):
     """One scope of a path. Two calls of one module, one after the other, differ in `call`."""
 
     name: str
@@ -37,33 +39,15 @@ class Level(NamedTuple):
     kind: ScopeKind = ScopeKind.MODULE
 
 
-def levels_of_modules(modules: Iterable[tuple[str, str, object]]) -> list[Level]:
+def levels_of_modules(modules: Iterable[tuple[str, str, object]]) -> list[ScopeLevel]:
     """From the full path, class and call of each module around a node, outermost first."""
     levels, outer = [], ""
     for path, class_path, call in modules:
         if path and path != outer:
             name = path.removeprefix(outer + ".") if outer else path
-            levels.append(Level(name, class_path.rpartition(".")[2], call))
+            levels.append(ScopeLevel(name, class_path.rpartition(".")[2], call))
             outer = path
     return levels
-
-
-class Scopes:
-    """Gives nodes their scopes in order. A path that is left and entered again is a new call."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._open: list[tuple[Level, Scope]] = []
-
-    def enter(self, levels: Sequence[Level]) -> Scope:
-        scope = self._graph.root
-        for depth, level in enumerate(levels):
-            if depth >= len(self._open) or self._open[depth][0] != level:
-                inner = self._graph.add_scope(scope, level.name, level.kind, level.type_name)
-                self._open[depth:] = [(level, inner)]
-            scope = self._open[depth][1]
-        del self._open[len(levels) :]
-        return scope
 
 
 class Stacks:
@@ -80,11 +64,11 @@ class Stacks:
             return None
         if text not in self._parsed:
             found = _PYTHON_FRAME.findall(text) or _TORCHSCRIPT_FRAME.findall(text)[::-1]
-            places = (Place(file, int(line), *rest) for file, line, *rest in found)
+            places = (FrameInfo(file, int(line), *rest) for file, line, *rest in found)
             self._parsed[text] = self.of(p for p in places if not p.file.startswith(_GENERATED))
         return self._parsed[text]
 
-    def of(self, places: Iterable[Place], caller: Stack | None = None) -> Stack | None:
+    def of(self, places: Iterable[FrameInfo], caller: Stack | None = None) -> Stack | None:
         """The stack of these frames, outermost first."""
         for place in places:
             frame = Frame(self._source(place), place.line, place.function)
@@ -108,13 +92,12 @@ class Stacks:
             if all(local.lines[at].strip() == text for at, text in known):
                 source.title, lines[:] = local.title, local.lines
 
-    def _source(self, place: Place) -> SourceFile:
+    def _source(self, place: FrameInfo) -> SourceFile:
         if place.file not in self._sources:
-            empty: list[str] = []
+            lines: list[str] = []
             title = PureWindowsPath(place.file).name  # it takes either kind of slash
             origin = origin_of(place.file.replace("\\", "/"))
-            source = SourceFile(place.file, title, origin, empty)
-            self._sources[place.file] = source, empty
+            self._sources[place.file] = SourceFile(place.file, title, origin, lines), lines
         source, lines = self._sources[place.file]
         if place.text and 0 < place.line <= _LAST_LINE_WITH_TEXT:
             lines += ["\n"] * (place.line - len(lines))

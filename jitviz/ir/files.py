@@ -6,6 +6,7 @@ import os
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.metadata import Distribution
 from importlib.util import find_spec
@@ -18,7 +19,7 @@ OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
-_FRAMEWORKS = ("numpy", "torch", "jitviz")
+_FRAMEWORKS = {"numpy", "torch", "jitviz"}
 
 _DECLARED: dict[PurePath, Origin] = {}  # by a package's folder, or a module's file
 # Each forgets answers that rest on whose a file is.
@@ -26,7 +27,10 @@ ON_DECLARATION: list[Callable[[], None]] = []
 
 
 def declare_packages(*, own: str | Iterable[str] = (), libraries: str | Iterable[str] = ()) -> None:
-    """Say which packages are your `own` code and which are `libraries`, wherever they lie."""
+    """Say which packages are your `own` code and which are `libraries`, wherever they lie.
+
+    >>> jv.declare_packages(libraries="pandas")
+    """
     declared = {
         place: origin
         for names, origin in ((own, Origin.USER), (libraries, Origin.PACKAGE))
@@ -34,6 +38,16 @@ def declare_packages(*, own: str | Iterable[str] = (), libraries: str | Iterable
         for place in _places_of(name)
     }
     _DECLARED.update(declared)
+    _forget()
+
+
+def declare_frameworks(*modules: str) -> None:
+    """Have these count as NumPy and jitviz do, wherever they lie."""
+    _FRAMEWORKS.update(modules)
+    _forget()
+
+
+def _forget() -> None:
     for forget in (_place_of.cache_clear, origin_of.cache_clear, *ON_DECLARATION):
         forget()
 
@@ -43,13 +57,10 @@ def _places_of(name: str) -> list[PurePath]:
         raise UsageError(f"a package goes by the name that imports it, not by {name!r}")
     if name.partition(".")[0] in (*_FRAMEWORKS, *sys.stdlib_module_names):
         raise UsageError(f"{name} is always a library")
-    try:
-        spec = find_spec(name)
-    except (ImportError, ValueError):
-        spec = None
-    if spec is None:
-        raise UsageError(f"there is no package or module called {name!r}")
-    return [PurePath(place) for place in spec.submodule_search_locations or [spec.origin or name]]
+    with suppress(ImportError, ValueError):
+        if spec := find_spec(name):
+            return list(map(PurePath, spec.submodule_search_locations or [spec.origin or name]))
+    raise UsageError(f"there is no package or module called {name!r}")
 
 
 @lru_cache(maxsize=4096)
@@ -69,10 +80,10 @@ def _place_by_installation(path: str) -> tuple[Origin, str]:
             title = "/".join(parts[depth + 1 :])
             return Origin.FRAMEWORK if package in _FRAMEWORKS else origin, title
     title = os.path.basename(path)
-    for framework in _FRAMEWORKS:
+    for module in map(sys.modules.get, _FRAMEWORKS):
         # An editable install lies outside the package folders.
-        folders = getattr(sys.modules.get(framework), "__path__", ())
-        if any(path.startswith(folder + os.sep) for folder in folders):
+        folders = tuple(folder + os.sep for folder in getattr(module, "__path__", ()))
+        if path.startswith(folders) or path == getattr(module, "__file__", None):
             return Origin.FRAMEWORK, title
     return Origin.PACKAGE if path.startswith(_STANDARD_LIBRARY) else Origin.USER, title
 
@@ -85,10 +96,8 @@ def _installed_in(folder: str) -> dict[str, Origin]:
 @cache
 def _read_installations(folder: str, _changed_at: int) -> dict[str, Origin]:
     origins: dict[str, Origin] = {}
-    is_shared = os.path.basename(folder) in _PACKAGE_FOLDERS
-    for marker in Path(folder).glob(
-        "*.dist-info/" + ("direct_url.json" if is_shared else "RECORD")
-    ):
+    name = "direct_url.json" if os.path.basename(folder) in _PACKAGE_FOLDERS else "RECORD"
+    for marker in Path(folder).glob(f"*.dist-info/{name}"):
         distribution = Distribution.at(marker.parent)
         origin = Origin.USER if _came_from_a_folder(distribution) else Origin.PACKAGE
         for line in (distribution.read_text("RECORD") or "").splitlines():
@@ -112,8 +121,7 @@ def origin_of(path: str) -> Origin:
 
 
 def is_users_class(cls: type) -> bool:
-    package = cls.__module__.partition(".")[0]
-    if package in sys.stdlib_module_names:
+    if cls.__module__.partition(".")[0] in sys.stdlib_module_names:
         return False
     path = getattr(sys.modules.get(cls.__module__), "__file__", None)
     return path is None or origin_of(path) is Origin.USER
@@ -125,11 +133,7 @@ def source_file(path: str) -> SourceFile:
     if origin is not Origin.USER:
         return SourceFile(path, title, origin)
     linecache.checkcache(path)
-    return SourceFile(path, _cell_title(path) or title, origin, linecache.getlines(path))
-
-
-def _cell_title(path: str) -> str | None:
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
-    name = shell.compile.format_code_name(path) if shell else None
-    return " ".join(name) if name else None
+    cell = shell.compile.format_code_name(path) if shell else None
+    return SourceFile(path, " ".join(cell) if cell else title, origin, linecache.getlines(path))

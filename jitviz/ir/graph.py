@@ -1,15 +1,14 @@
 """The graph: what ran, in order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from inspect import Signature
+from textwrap import indent
 from typing import Any, NamedTuple
 
 from jitviz.errors import GraphError, UsageError
-from jitviz.ir.node import PARAMETER, Kind, Node, Value
-from jitviz.ir.printing import format_graph
+from jitviz.ir.node import PARAMETER, Array, Kind, Node, Value
+from jitviz.ir.printing import format_node
 from jitviz.ir.scope import Scope, ScopeKind, join_path
 from jitviz.ir.source import Stack
 from jitviz.ir.tree import Branch, Tree, tree_values
@@ -36,13 +35,16 @@ class Graph:
     """Nodes in the order they ran. A node's id is its index.
 
     While a trace runs, `nodes` and `scopes` only grow, so another thread may read a prefix.
+
+    >>> [node.op for node in jv.trace(np.negative, np.ones(2)).graph]
+    ['input', 'numpy.negative']
     """
 
     name: str = ""
     nodes: list[Node] = field(default_factory=list)
     scopes: list[Scope] = field(default_factory=list)
     # The array of each parameter and constant node.
-    arrays: dict[int, Any] = field(default_factory=dict)
+    arrays: dict[int, Array] = field(default_factory=dict)
     layouts: dict[int, Layout] = field(default_factory=dict)
     # How a call binds to `arguments`, which holds only the arguments that were given.
     signature: Signature = field(default_factory=Signature)
@@ -71,11 +73,15 @@ class Graph:
         return [node for node in self.nodes if node.op == PARAMETER]
 
     @property
-    def outputs(self) -> list[Value]:
-        """Every value that outlives a run: the result's, the updates' and the side results."""
+    def returned(self) -> list[Value]:
+        """The values that a caller gets: the result's and the updates'."""
         trees = [self.result, *self.updates]
-        values = [value for tree in trees for _, value in tree_values(tree)]
-        return list(dict.fromkeys([*values, *self.side_results.values()]))
+        return list(dict.fromkeys(value for tree in trees for _, value in tree_values(tree)))
+
+    @property
+    def outputs(self) -> list[Value]:
+        """Every value that outlives a run: those returned, and the side results."""
+        return list(dict.fromkeys([*self.returned, *self.side_results.values()]))
 
     def __len__(self) -> int:
         return len(self.nodes)
@@ -83,8 +89,20 @@ class Graph:
     def __iter__(self) -> Iterator[Node]:
         return iter(self.nodes)
 
+    def peek(self, node_id: int) -> Node:
+        """A node to look at. A graph that is being recorded makes one for the occasion."""
+        return self.nodes[node_id]
+
+    def between(self, start: int, stop: int) -> list[Node]:
+        """The nodes with these ids, as far as there are any."""
+        return self.nodes[start:stop]
+
     def node(self, node_id: int) -> Node:
-        """The node with an id that a user gave."""
+        """The node with an id that a user gave.
+
+        >>> jv.trace(np.negative, np.ones(2)).graph.node(1).op
+        'numpy.negative'
+        """
         if not hasattr(node_id, "__index__") or not 0 <= node_id < len(self.nodes):
             raise UsageError(f"no node {node_id!r}: ids run from 0 to {len(self.nodes) - 1}")
         return self.nodes[node_id]
@@ -98,8 +116,7 @@ class Graph:
         call_site: Stack | None = None,
         path: str | None = None,
     ) -> Scope:
-        if path is None:
-            path = join_path(parent.path, name)
+        path = join_path(parent.path, name) if path is None else path
         scope = Scope(len(self.scopes), parent, name, path, kind, type_name, call_site)
         self.scopes.append(scope)
         return scope
@@ -111,17 +128,18 @@ class Graph:
 
     def ancestors(self, node_ids: Iterable[int]) -> set[int]:
         """These nodes and all that feed them."""
-        found = set(node_ids)
-        pending = list(found)
+        found, pending = set(), list(node_ids)
         while pending:
-            for source in self.nodes[pending.pop()].inputs:
-                if source not in found:
-                    found.add(source)
-                    pending.append(source)
+            if (node_id := pending.pop()) not in found:
+                found.add(node_id)
+                pending += self.nodes[node_id].inputs
         return found
 
     def verify(self) -> None:
-        """Raise `GraphError` at the first rule that the graph breaks."""
+        """Raise `GraphError` at the first rule that the graph breaks.
+
+        >>> jv.trace(np.negative, np.ones(2)).graph.verify()
+        """
         for index, scope in enumerate(self.scopes):
             parent = scope.parent
             nested = parent is not None and parent.id < index and self._owns_scope(parent)
@@ -168,7 +186,14 @@ class Graph:
         return 0 <= value.node < before and value in self.nodes[value.node].outputs
 
     def __str__(self) -> str:
-        return format_graph(self)
+        lines = [f"graph {self.name}({', '.join(self.arguments)}):"]
+        for node in self.nodes:
+            lines.append(f"  {format_node(node)}")
+            lines += [indent(str(subgraph), "    ") for subgraph in node.subgraphs]
+        if self.result is not None:
+            results = ", ".join(repr(value) for _, value in tree_values(self.result))
+            lines.append(f"  return {results}".rstrip())
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return f"<Graph {self.name!r}: {len(self.nodes)} nodes, {len(self.scopes)} scopes>"

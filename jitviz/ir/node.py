@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from math import prod
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from msgspec import Struct
 
 from jitviz.ir.scope import Scope
 from jitviz.ir.source import Frame, Stack
@@ -15,6 +17,8 @@ from jitviz.ir.source import Frame, Stack
 if TYPE_CHECKING:
     from jitviz.ir.graph import Graph
 
+# An array, scalar or random generator of any library. They share no base class.
+Array: TypeAlias = Any
 Dimension = int | str | None  # known, symbolic or unknown
 
 # The ops of nodes that read nothing.
@@ -66,8 +70,24 @@ class ArrayType(NamedTuple):
         return f"{self.dtype}[{shape}]" + ("" if self.device == "cpu" else f"@{self.device}")
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Value:
+class Stats(NamedTuple):
+    """What `stats=True` records: the finite range, and how many elements are not finite.
+
+    The range is NaN where nothing is finite.
+    """
+
+    min: float
+    max: float
+    nan: int
+    inf: int
+
+    @property
+    def finite(self) -> bool:
+        return not (self.nan or self.inf)
+
+
+# A struct is made four times quicker than a dataclass, and the collector never visits these.
+class Value(Struct, eq=False, gc=False):
     """Output `index` of the node with id `node`.
 
     A view, and the new version of an array that an op wrote, has as `base` the value that first
@@ -106,6 +126,9 @@ class Node:
     `args` and `kwargs` are the call's own, with a `Value` in place of each array, at any depth
     of tuples, lists, dicts and slices. `outputs` are the arrays that the call returned, in
     order, then those in `writes` that it did not return, each as a new version.
+
+    >>> jv.trace(np.negative, np.ones(2)).graph.node(1).args
+    (%0,)
     """
 
     id: int
@@ -137,6 +160,11 @@ class Node:
     def inputs(self) -> tuple[int, ...]:
         """The ids of the nodes that this one reads, write edges included."""
         return tuple(dict.fromkeys([*(value.node for value in self.operands), *self.after]))
+
+    @property
+    def is_view(self) -> bool:
+        """Whether it writes nothing, and has no output with memory of its own."""
+        return not self.writes and all(value.base for value in self.outputs)
 
     @property
     def site(self) -> Frame | None:
@@ -173,6 +201,13 @@ def map_leaves(argument: Any, convert: Callable[[Any], Any]) -> Any:
     if kind is slice:
         return slice(*map_leaves((argument.start, argument.stop, argument.step), convert))
     return convert(argument)
+
+
+def leaves_in(argument: object) -> list[Any]:
+    """Every value and literal in an argument, in order."""
+    leaves: list[Any] = []
+    map_leaves(argument, leaves.append)
+    return leaves
 
 
 def map_values(argument: Any, convert: Callable[[Value], Any]) -> Any:

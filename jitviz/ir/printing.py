@@ -1,15 +1,9 @@
-"""Graphs as text. The same program always prints the same: no times, no addresses."""
+"""Nodes as text. The same program always prints the same: no times, no addresses."""
 
-from __future__ import annotations
-
-from textwrap import indent, shorten
-from typing import TYPE_CHECKING, Any
+from textwrap import shorten
+from typing import Any
 
 from jitviz.ir.node import Kind, Node
-from jitviz.ir.tree import tree_values
-
-if TYPE_CHECKING:
-    from jitviz.ir.graph import Graph
 
 LONGEST_LITERAL = 80
 
@@ -32,22 +26,17 @@ def format_argument(argument: Any) -> str:
     return text if len(text) <= LONGEST_LITERAL else text[:LONGEST_LITERAL] + "..."
 
 
-def format_call(node: Node) -> str:
-    arguments = [format_argument(argument) for argument in node.args]
-    arguments += [f"{name}={format_argument(item)}" for name, item in node.kwargs.items()]
-    return f"{node.op}({', '.join(arguments)})"
-
-
 def format_node(node: Node) -> str:
     outputs = ", ".join(f"{value}: {value.type}" for value in node.outputs) or f"%{node.id}"
+    arguments = [format_argument(argument) for argument in node.args]
+    arguments += [f"{name}={format_argument(item)}" for name, item in node.kwargs.items()]
+    text = f"{node.op}({', '.join(arguments)})"
     if node.kind in (Kind.INPUT, Kind.CONSTANT):
         text = f"{node.op} {node.label or ''}".rstrip()
     elif node.kind is Kind.GUARD:
-        text = f"guard {format_call(node)} == {format_argument(node.expected)}"
+        text = f"guard {text} == {format_argument(node.expected)}"
     elif node.kind is Kind.ESCAPE:
-        text = f"escape {format_call(node)}"
-    else:
-        text = format_call(node)
+        text = f"escape {text}"
     if node.writes:
         text += f" writes {', '.join(map(repr, node.writes))}"
     if node.after:
@@ -59,14 +48,3 @@ def format_node(node: Node) -> str:
         notes.append(f"{site.source.title}:{site.line}")
     comment = ", ".join(filter(None, notes))
     return f"{outputs} = {text}" + (f"  # {comment}" if comment else "")
-
-
-def format_graph(graph: Graph) -> str:
-    lines = [f"graph {graph.name}({', '.join(graph.arguments)}):"]
-    for node in graph.nodes:
-        lines.append(f"  {format_node(node)}")
-        lines += [indent(format_graph(subgraph), "    ") for subgraph in node.subgraphs]
-    if graph.result is not None:
-        results = ", ".join(repr(value) for _, value in tree_values(graph.result))
-        lines.append(f"  return {results}".rstrip())
-    return "\n".join(lines)

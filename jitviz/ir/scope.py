@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import lru_cache
+
+from msgspec import Struct
 
 from jitviz.ir.source import Stack
 
@@ -18,8 +19,7 @@ class ScopeKind(StrEnum):
     NAMED = "named"
 
 
-@dataclass(slots=True, eq=False)
-class Scope:
+class Scope(Struct, eq=False, gc=False):
     """One call. Two calls of a module are two scopes with one `path`.
 
     `id` is the index in `Graph.scopes`, so a parent's is below its children's. `name` is what
@@ -27,12 +27,15 @@ class Scope:
     """
 
     id: int
-    parent: Scope | None = field(repr=False)
+    parent: Scope | None
     name: str
     path: str
     kind: ScopeKind
     type_name: str = ""
-    call_site: Stack | None = field(default=None, repr=False)
+    call_site: Stack | None = None
+
+    def __repr__(self) -> str:
+        return f"<Scope {self.id}: {self.path!r}>"
 
     def lineage(self) -> Iterator[Scope]:
         """This scope, then each one around it, ending with the root."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import linecache
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,25 +14,21 @@ class Origin(IntEnum):
 
     USER = 0
     PACKAGE = 1  # an installed package, or the standard library
-    FRAMEWORK = 2  # NumPy, PyTorch or jitviz
+    FRAMEWORK = 2  # jitviz, or an array library that has a dialect
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class SourceFile:
     """A file or notebook cell. `title` is what people call it: `train.py`, `Cell In[7]`."""
 
-    __slots__ = ("_lines", "origin", "path", "title")
-
-    def __init__(
-        self, path: str, title: str, origin: Origin, lines: Sequence[str] | None = None
-    ) -> None:
-        self.path = path
-        self.title = title
-        self.origin = origin
-        self._lines = lines
+    path: str
+    title: str
+    origin: Origin
+    _lines: Sequence[str] | None = None
 
     @property
     def lines(self) -> Sequence[str]:
-        """The text. Without `lines` it is read on first use, which suits files nobody edits."""
+        """The text. If not given, it is read on first use, which suits files nobody edits."""
         if self._lines is None:
             self._lines = linecache.getlines(self.path)
         return self._lines
@@ -68,12 +65,9 @@ class Stack:
     def __init__(self, frame: Frame, caller: Stack | None = None) -> None:
         self.frame = frame
         self.caller = caller
-        self.site: Frame | None = caller.site if caller else None
-        self.user_site: Frame | None = caller.user_site if caller else None
-        if frame.source.origin is not Origin.FRAMEWORK:
-            self.site = frame
-        if frame.source.origin is Origin.USER:
-            self.user_site = frame
+        site, user_site = (caller.site, caller.user_site) if caller else (None, None)
+        self.site: Frame | None = site if frame.source.origin is Origin.FRAMEWORK else frame
+        self.user_site: Frame | None = frame if frame.source.origin is Origin.USER else user_site
 
     def __iter__(self) -> Iterator[Frame]:
         """The frames, innermost first."""

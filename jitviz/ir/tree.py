@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import Enum, StrEnum
+from inspect import Parameter
+from keyword import iskeyword
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 from jitviz.ir.node import Value
@@ -64,7 +67,26 @@ def class_name(cls: type | str) -> str:
 def child_path(path: str, key: Any) -> str:
     if type(key) is Attribute:
         return f"{path}.{key.name}" if path else key.name
-    return f"{path}[{key!r}]" if isinstance(key, int | str) else f"{path}[...]"
+    return f"{path}[{_spelled(key) or '...'}]"
+
+
+def distinct_path(path: str, key: Any, place: int) -> str:
+    """A path that no other child has. A key that has no lasting text goes by its `place`."""
+    is_named = type(key) is Attribute or _spelled(key)
+    return child_path(path, key) if is_named else f"{path}[key {place}]"
+
+
+def _spelled(key: Any) -> str | None:
+    if isinstance(key, int | str | bytes | None):
+        return repr(key)
+    if isinstance(key, tuple):
+        parts = [text for part in key if (text := _spelled(part))]
+        return f"({', '.join(parts)})" if len(parts) == len(key) else None
+    if isinstance(key, Enum):
+        return f"{type(key).__name__}.{key.name}"
+    if isinstance(key, Real):  # NumPy's numbers too
+        return repr(int(key) if isinstance(key, Integral) else float(key))
+    return None
 
 
 def tree_values(tree: Tree | None, path: str = "") -> Iterator[tuple[str, Value]]:
@@ -72,5 +94,34 @@ def tree_values(tree: Tree | None, path: str = "") -> Iterator[tuple[str, Value]
     if isinstance(tree, Value):
         yield path, tree
     elif isinstance(tree, Branch):
-        for key, child in tree.children.items():
-            yield from tree_values(child, child_path(path, key))
+        for place, (key, child) in enumerate(tree.children.items()):
+            yield from tree_values(child, distinct_path(path, key, place))
+
+
+class _OddlyNamed(Parameter):
+    __slots__ = ("_odd_name",)
+
+    def __init__(self, name: str, kind: Any, *, default: Any, annotation: Any = Parameter.empty):
+        super().__init__("_", kind, default=default, annotation=annotation)
+        self._odd_name = name
+
+    @property
+    def name(self) -> str:
+        return self._odd_name
+
+
+def parameter_named(
+    name: str, kind: Any = Parameter.POSITIONAL_OR_KEYWORD, default: Any = Parameter.empty
+) -> Parameter:
+    """Also for a name that Python would not allow, such as the `input.1` of an ONNX model."""
+    ordinary = name.isidentifier() and not iskeyword(name)
+    return (Parameter if ordinary else _OddlyNamed)(name, kind, default=default)
+
+
+def stands_alone(tree: Tree, seen: set[int] | None = None) -> bool:
+    """Whether a result holds no object among the arguments, which only a call supplies."""
+    seen = set() if seen is None else seen
+    if isinstance(tree, Branch):
+        seen.add(tree.index)
+        return all(stands_alone(child, seen) for child in tree.children.values())
+    return not isinstance(tree, Same) or tree.index in seen

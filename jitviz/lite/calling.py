@@ -1,15 +1,15 @@
 """From a Python call to a flat list of arrays, and from a flat list to its result."""
 
-import inspect
 import reprlib
 from collections.abc import Mapping, Sequence
+from inspect import Parameter, Signature
 from keyword import iskeyword
 from typing import Any
 
 import numpy as np
 
 from jitviz.errors import ReplayError, UsageError
-from jitviz.lite.manifest import Array, Constant, Input, Items, Method, Tree
+from jitviz.lite.manifest import ArrayAt, CallTree, Constant, Input, Items, StoredMethod
 
 OTHER_SHAPES = (
     "A lowered module takes only what it was traced with. For other inputs, trace and lower "
@@ -21,11 +21,35 @@ class WrongCall(UsageError, TypeError):
     """The arguments do not fit the signature."""
 
 
-def signature_of(method: Method) -> inspect.Signature:
-    kinds: Any = type(inspect.Parameter.KEYWORD_ONLY)
-    return inspect.Signature(
-        [inspect.Parameter(_identifier(item.name), kinds(item.kind)) for item in method.parameters]
-    )
+class Flattener:
+    """Gives the arrays of a call, in the order of the model's inputs."""
+
+    def __init__(self, method: StoredMethod) -> None:
+        self._method = method
+        kinds: Any = type(Parameter.KEYWORD_ONLY)
+        taken = [Parameter(_identifier(item.name), kinds(item.kind)) for item in method.parameters]
+        self._signature = Signature(taken)
+        self._identifiers = {item.name: _identifier(item.name) for item in method.parameters}
+
+    def __call__(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Any]:
+        method, identifiers = self._method, self._identifiers
+        keywords = {identifiers.get(name, name): item for name, item in kwargs.items()}
+        try:
+            given = self._signature.bind_partial(*args, **keywords).arguments
+        except TypeError as error:
+            taken = ", ".join(item.name for item in method.parameters if item.tree)
+            raise WrongCall(f"{error}: this method takes {taken or 'no arguments'}") from None
+        arrays: dict[int | None, Any] = {}
+        for item in method.parameters:
+            if identifiers[item.name] in given:
+                tree = item.tree or item.default
+                if item.tree is None and not isinstance(tree, Constant):
+                    fault = f"argument {item.name} was not given when traced"
+                    raise ReplayError(f"{fault}. {OTHER_SHAPES}")
+                _match(tree, given[identifiers[item.name]], item.name, arrays)
+            elif item.tree is not None and item.tree != item.default:
+                raise WrongCall(f"missing argument {item.name}, which was given when traced")
+        return [arrays.get(at, arrays.get(port.repeats)) for at, port in enumerate(method.inputs)]
 
 
 def _identifier(name: str) -> str:
@@ -33,35 +57,8 @@ def _identifier(name: str) -> str:
     return name if name.isidentifier() and not iskeyword(name) else f"_{name.encode().hex()}"
 
 
-def flatten(
-    method: Method, signature: inspect.Signature, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> list[Any]:
-    """The arrays of a call, in the order of the model's inputs."""
-    names = {_identifier(item.name): item.name for item in method.parameters}
-    keywords = {_identifier(k) if k in names.values() else k: item for k, item in kwargs.items()}
-    try:
-        bound = signature.bind_partial(*args, **keywords).arguments
-    except TypeError as error:
-        taken = ", ".join(item.name for item in method.parameters if item.tree)
-        raise WrongCall(f"{error}: this method takes {taken or 'no arguments'}") from None
-    given = {names[name]: item for name, item in bound.items()}
-    arrays: dict[int, Any] = {}
-    for item in method.parameters:
-        if item.name in given:
-            tree = item.tree or item.default
-            if item.tree is None and not isinstance(tree, Constant):
-                raise ReplayError(f"argument {item.name} was not given when traced. {OTHER_SHAPES}")
-            _match(tree, given[item.name], item.name, arrays)
-        elif item.tree is not None and item.tree != item.default:
-            raise WrongCall(f"missing argument {item.name}, which was given when traced")
-    return [
-        arrays.get(position, arrays.get(-1 if port.repeats is None else port.repeats))
-        for position, port in enumerate(method.inputs)
-    ]
-
-
-def _match(tree: Tree | None, given: Any, path: str, arrays: dict[int, Any]) -> None:
-    if isinstance(tree, Array):
+def _match(tree: CallTree | None, given: Any, path: str, arrays: dict[int | None, Any]) -> None:
+    if isinstance(tree, ArrayAt):
         if arrays.setdefault(tree.position, given) is not given:
             raise _differs(path, "the same array as another argument", "a separate one")
     elif isinstance(tree, Constant):
@@ -105,8 +102,8 @@ def _differs(path: str, was: str, now: str) -> ReplayError:
     return ReplayError(f"argument {path} was {was} when traced, and is {now} now. {OTHER_SHAPES}")
 
 
-def build(tree: Tree, outputs: Sequence[np.ndarray]) -> Any:
-    if isinstance(tree, Array):
+def build(tree: CallTree, outputs: Sequence[np.ndarray]) -> object:
+    if isinstance(tree, ArrayAt):
         return outputs[tree.position]
     if not isinstance(tree, Items):
         return tree.value if isinstance(tree, Constant) else None

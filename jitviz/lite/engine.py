@@ -3,12 +3,19 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from jitviz.errors import BackendError, UsageError, require
 from jitviz.lite.manifest import Port
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
+
+# Of ONNX Runtime: a name, or a name and its options.
+Provider = str | tuple[str, Mapping[str, object]]
+Providers = str | Sequence[Provider]
 
 _SILENT = 4  # failures reach the caller as exceptions
 # They would spread int8 to ops that were left in fp32.
@@ -18,7 +25,7 @@ _FAILED_NODE = re.compile(r"Name:'(.*?)'|node with name '(.*?)'")
 NODE_NAME = re.compile(r"h\d+_\d+")
 
 
-def session_options(threads: int | None = None) -> Any:
+def session_options(threads: int | None = None) -> "SessionOptions":
     """With `threads` left out, OMP_NUM_THREADS limits a session as it limits NumPy."""
     runtime = require("onnxruntime", "onnx")
     options = runtime.SessionOptions()
@@ -30,22 +37,20 @@ def session_options(threads: int | None = None) -> Any:
     # Without VNNI, kernels saturate on signed weights, which older and imported models hold.
     options.add_session_config_entry("session.x64quantprecision", "1")
     # No model may name a file for the session to read.
-    options.add_session_config_entry(
-        "session.model_external_initializers_file_folder_path", os.devnull
-    )
+    weights_folder = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(weights_folder, os.devnull)
     return options
 
 
-def checked_providers(providers: Any) -> list[Any]:
-    """Names, or pairs of a name and its options. ONNX Runtime would pass over unknown ones."""
-    chosen = [providers] if isinstance(providers, str) else list(providers or ())
+def checked_providers(providers: Providers | None) -> list[Provider]:
+    """ONNX Runtime itself would pass over an unknown provider."""
+    chosen: list[Provider] = [providers] if isinstance(providers, str) else list(providers or ())
     available = require("onnxruntime", "onnx").get_available_providers()
     for provider in chosen:
         name = provider[0] if isinstance(provider, tuple) else provider
         if name not in available:
-            raise UsageError(
-                f"this ONNX Runtime has no provider {name!r}; it has {', '.join(available)}"
-            )
+            offered = ", ".join(available)
+            raise UsageError(f"this ONNX Runtime has no provider {name!r}; it has {offered}")
     return chosen or ["CPUExecutionProvider"]
 
 
@@ -57,8 +62,8 @@ class Engine:
         model: bytes,
         weights: Mapping[str, np.ndarray],
         handles: Mapping[str, Sequence[int]],
-        options: Any,
-        providers: list[Any],
+        options: "SessionOptions",
+        providers: list[Provider],
     ) -> None:
         runtime = require("onnxruntime", "onnx")
         self.handles = dict(handles)
@@ -102,7 +107,5 @@ class Engine:
 
 
 def feeds_for(inputs: Sequence[Port], arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    return {
-        port.name: np.asarray(array, port.model_dtype, order="C")
-        for port, array in zip(inputs, arrays, strict=True)
-    }
+    pairs = zip(inputs, arrays, strict=True)
+    return {port.name: np.asarray(array, port.model_dtype, order="C") for port, array in pairs}

@@ -1,8 +1,6 @@
 """What a .jvm file holds. docs/file-formats.md describes it."""
 
-from __future__ import annotations
-
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -13,6 +11,7 @@ FORMAT = container.Format(kind="jvm", version=1, title="lowered module")
 
 Index = Annotated[int, Meta(ge=0)]
 Dtype = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+Reading = bool | int | float | list[int]  # what Python read from an array
 Plain = bool | int | float | str | None
 
 
@@ -36,10 +35,10 @@ class Check(Struct):
     handle: Index
     reading: Literal["item", "bool", "int", "shape", "ndim", "equal", "allclose", "left_aligned"]
     outputs: list[Index]
-    expected: bool | int | float | list[int]
+    expected: Reading
 
 
-class Array(Struct, tag="array"):
+class ArrayAt(Struct, tag="array"):
     position: Index  # among the inputs in an argument, and among the outputs in a result
 
 
@@ -47,26 +46,26 @@ class Constant(Struct, tag="constant"):
     value: Plain
 
 
-class Opaque(Struct, tag="opaque"):
+class Omitted(Struct, tag="opaque"):
     """Neither an array nor plain data, such as a device. A result has None in its place."""
 
 
 class Items(Struct, tag="items"):
     kind: Literal["tuple", "list", "dict"]
-    items: list[tuple[int | str, Tree]]
+    items: list[tuple[int | str, "CallTree"]]
 
 
-Tree = Array | Constant | Opaque | Items
+CallTree = ArrayAt | Constant | Omitted | Items
 
 
 class Parameter(Struct):
     name: str
     kind: Annotated[int, Meta(ge=0, le=4)]  # as `inspect.Parameter` numbers them
-    tree: Tree | None  # None if it was left out when traced
-    default: Constant | Opaque | None
+    tree: CallTree | None  # None if it was left out when traced
+    default: Constant | Omitted | None
 
 
-class Weight(Struct):
+class StoredWeight(Struct):
     name: str
     part: str
     dtype: Dtype
@@ -76,29 +75,29 @@ class Weight(Struct):
         return np.frombuffer(stored.part(self.part), self.dtype).reshape(self.shape)
 
 
-class Method(Struct):
+class StoredMethod(Struct):
     model: str  # the part that holds the ONNX model, without its weights
-    weights: list[Weight]
+    weights: list[StoredWeight]
     inputs: list[Input]
     outputs: list[Port]
     handles: dict[str, list[Index]]  # by ONNX node, before and after the session's fusions
     checks: list[Check]
     writes: list[tuple[Index, Index]]  # an input, and the output that is its new content
     parameters: list[Parameter]
-    result: Tree
+    result: CallTree
 
 
 class Manifest(Struct):
     module_id: Annotated[str, Meta(pattern="^[0-9a-f]{16}$")]
     main: str | None
-    methods: dict[str, Method]
+    methods: dict[str, StoredMethod]
 
 
-def positions_in(tree: Any) -> list[int]:
+def positions_in(tree: CallTree | None) -> list[int]:
     found, pending = [], [tree]
     while pending:
         tree = pending.pop()
-        if isinstance(tree, Array):
+        if isinstance(tree, ArrayAt):
             found.append(tree.position)
         elif isinstance(tree, Items):
             pending += [child for _, child in tree.items]

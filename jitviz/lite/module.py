@@ -1,17 +1,15 @@
 """A lowered module as it is read from a file."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jitviz import container
-from jitviz.errors import BackendError, ReplayError, UsageError
+from jitviz.errors import BackendError, ReplayError, UsageError, explained
 from jitviz.lite import calling, checks
-from jitviz.lite.engine import Engine, checked_providers, session_options
-from jitviz.lite.manifest import FORMAT, Manifest, Method, positions_in
+from jitviz.lite.engine import Engine, Providers, checked_providers, session_options
+from jitviz.lite.manifest import FORMAT, Manifest, StoredMethod, positions_in
 
 DEBUG_INFO_ATTRIBUTE = "__backend_debug_info"
 
@@ -24,23 +22,21 @@ class BackendDebugInfo:
 
 
 class LiteMethod:
-    def __init__(self, method: Method, engine: Engine, module_id: str) -> None:
+    def __init__(self, method: StoredMethod, engine: Engine, module_id: str) -> None:
         self._method = method
         self._engine = engine
         self._module_id = module_id
-        self._signature = calling.signature_of(method)
+        self._flatten = calling.Flattener(method)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         method = self._method
-        arrays = calling.flatten(method, self._signature, args, kwargs)
+        arrays = self._flatten(args, kwargs)
         outputs = self.run(arrays)
         for target, _ in method.writes:
             others = arrays[:target] + arrays[target + 1 :]
             if any(np.may_share_memory(arrays[target], other) for other in others):
-                label = method.inputs[target].label
-                raise ReplayError(
-                    f"argument {label} is written, and overlaps another. Pass a copy."
-                )
+                fault = f"argument {method.inputs[target].label} is written, and overlaps another"
+                raise ReplayError(f"{fault}. Pass a copy.")
         for target, source in method.writes:
             arrays[target][...] = outputs[source]
         return calling.build(method.result, outputs)
@@ -52,7 +48,7 @@ class LiteMethod:
         try:
             outputs = self._engine.call(method.inputs, method.outputs, arrays)
         except BackendError as error:
-            error._module_id = self._module_id
+            explained(error, self._module_id)
             raise
         checks.verify(method.checks, outputs, self._module_id)
         return outputs
@@ -66,7 +62,7 @@ class LiteModule:
         self._main = main
         setattr(self, DEBUG_INFO_ATTRIBUTE, BackendDebugInfo())
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         if self._main is None:
             raise UsageError(f"this module has no forward; call one of {', '.join(self.methods)}")
         return self.methods[self._main](*args, **kwargs)
@@ -81,20 +77,33 @@ class LiteModule:
 
 
 def load(
-    path: container.FilePath, *, providers: Any = None, threads: int | None = None
+    path: container.FilePath, *, providers: Providers | None = None, threads: int | None = None
 ) -> LiteModule:
-    """Open a .jvm file. `providers` are ONNX Runtime's, and default to the CPU."""
+    """Open a .jvm file. `providers` are ONNX Runtime's, and default to the CPU.
+
+    >>> jv.lower(jv.trace(np.negative, np.ones(2))).save("negative.jvm")
+    >>> jv.lite.load("negative.jvm")(np.ones(2))
+    array([-1., -1.])
+    """
     return _open(container.read(path, FORMAT), providers, threads)
 
 
 def from_bytes(
-    data: container.Bytes, *, providers: Any = None, threads: int | None = None
+    data: container.Bytes, *, providers: Providers | None = None, threads: int | None = None
 ) -> LiteModule:
-    """Like `load`, for the content of a file."""
+    """Like `load`, for the content of a file.
+
+    >>> from pathlib import Path
+    >>> jv.lower(jv.trace(np.negative, np.ones(2))).save("negative.jvm")
+    >>> jv.lite.from_bytes(Path("negative.jvm").read_bytes())(np.ones(2))
+    array([-1., -1.])
+    """
     return _open(container.unpack(data, FORMAT), providers, threads)
 
 
-def _open(stored: container.Container, providers: Any, threads: int | None) -> LiteModule:
+def _open(
+    stored: container.Container, providers: Providers | None, threads: int | None
+) -> LiteModule:
     providers = checked_providers(providers)
     manifest = stored.decode("manifest", Manifest)
     methods = {}
@@ -114,7 +123,7 @@ def _open(stored: container.Container, providers: Any, threads: int | None) -> L
     return LiteModule(methods, manifest.main)
 
 
-def _verify(method: Method, engine: Engine) -> None:
+def _verify(method: StoredMethod, engine: Engine) -> None:
     inputs = [port.repeats for port in method.inputs if port.repeats is not None]
     inputs += [position for item in method.parameters for position in positions_in(item.tree)]
     inputs += [target for target, _ in method.writes]

@@ -1,31 +1,26 @@
 """`jv.lower`."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
 
-from jitviz.capture.trace import Trace
+from jitviz.dialects import LIBRARIES
 from jitviz.errors import BackendError, JitvizWarning, LoweringError, ReplayError, UsageError
-from jitviz.lowering import obstacles
-from jitviz.lowering.backend import Backend, Inputs
+from jitviz.lite.engine import Providers
 from jitviz.lowering.backends import backend_named
-from jitviz.lowering.compiled import CompiledMethod
-from jitviz.lowering.debug_info import BackendDebugInfoRecorder, Place
-from jitviz.lowering.interpreted import Interpreted, InterpreterBackend
-from jitviz.lowering.module import LoweredModule, Recipe
-from jitviz.lowering.samples import calibration_samples, first_samples, traced_inputs
-from jitviz.lowering.selection import as_targets, matching
-from jitviz.lowering.source import Source
-from jitviz.lowering.translation import Untranslatable
-from jitviz.lowering.verification import SourceFailed, failure, verify
-from jitviz.runtime.method import Method
-from jitviz.runtime.module import Module
+from jitviz.lowering.core import obstacles
+from jitviz.lowering.core.backend import Backend, Inputs, Untranslatable
+from jitviz.lowering.core.frozen import FrozenMethod
+from jitviz.lowering.core.handles import all_nodes, as_targets, matching_any, numbered
+from jitviz.lowering.core.lowering import CompiledMethod, Lowering
+from jitviz.lowering.interpreter.backend import Interpreted, InterpreterBackend
+from jitviz.lowering.module import LoweredModule
+from jitviz.lowering.precision.samples import calibration_samples, first_samples, traced_inputs
+from jitviz.lowering.precision.verification import SourceFailed, failure, verify
+from jitviz.runtime.module import Method, Module, main_method_of, parts_of
 from jitviz.runtime.replay import Replay
+from jitviz.traces.trace import Trace, data_of
 
 _GIVE_A_SAMPLE = "Give it a sample to check on: jv.lower(..., calibration=[sample])."
 
@@ -36,8 +31,8 @@ def lower(
     *,
     precision: str = "fp32",
     keep_fp32: Iterable[int | str] = (),
-    calibration: Iterable[Any] | Mapping[str, Iterable[Any]] = (),
-    providers: Any = None,
+    calibration: Iterable[object] | Mapping[str, Iterable[object]] = (),
+    providers: Providers | None = None,
     threads: int | None = None,
 ) -> LoweredModule:
     """Compile a trace or module for a back end, with its weights as they are now.
@@ -47,23 +42,24 @@ def lower(
     methods may have them by name. `providers` and `threads` are ONNX Runtime's.
 
     The fp32 translation is run once against the source, and refused if a kernel is wrong.
+
+    >>> jv.lower(jv.trace(np.negative, np.ones(2)))(np.array([2.0, 3.0]))
+    array([-2., -3.])
     """
     if (providers or threads) and backend != "onnxruntime":
         raise UsageError("providers and threads are options of the onnxruntime back end")
     chosen = backend if isinstance(backend, Backend) else backend_named(backend, providers, threads)
     if precision not in chosen.precisions:
-        offered = ", ".join(chosen.precisions)
-        raise UsageError(
-            f"the {chosen.name} back end has no precision {precision!r}: it has {offered}"
-        )
-    traced = _traced(source)
+        fault = f"the {chosen.name} back end has no precision {precision!r}"
+        raise UsageError(f"{fault}: it has {', '.join(chosen.precisions)}")
+    title, main, replays, traces = _traced(source)
     targets = as_targets(keep_fp32)
-    recipe, sources = _number(traced, chosen, precision)
-    recipe = replace(recipe, caller=(sys._getframe(1).f_code, sys._getframe(1).f_lasti))
-    keep = frozenset[int]().union(*(matching(target, recipe.places) for target in targets))
+    places = numbered({name: replay.graph for name, replay in replays.items()})
+    sources = _frozen(replays)
+    keep = matching_any(targets, places)
     if any(item.reasons for item in sources.values()):
         raise _refusal(chosen, sources)
-    examples = {name: traced_inputs(traced.traces[name]) for name in sources}
+    examples = {name: traced_inputs(traces[name]) for name in sources}
     samples = {}
     if precision == "int8":
         samples = calibration_samples(sources, calibration)
@@ -76,15 +72,16 @@ def lower(
             build = chosen.prepare(item.program, precision, own)
             methods[name] = CompiledMethod(name, item, precision, own, build, keep)
             if reason := _check(chosen, methods[name], examples[name] or next(iter(own), None)):
-                unchecked[name] = reason
+                unchecked[name] = f"{item.graph.name} was lowered, but not checked: {reason}"
         except Untranslatable as error:
             refusals.append(obstacles.refusal(item.graph.name, _in_source(item, error)))
     if refusals:
-        raise LoweringError("\n\n".join(map(str, refusals)))
-    for name, reason in unchecked.items():
-        message = f"{sources[name].graph.name} was lowered, but not checked: {reason}"
+        raise LoweringError("\n\n".join(refusals))
+    for message in unchecked.values():
         warnings.warn(message, JitvizWarning, stacklevel=2)
-    return LoweredModule(replace(recipe, unchecked=tuple(unchecked)), methods, targets)
+    caller = (sys._getframe(1).f_code, sys._getframe(1).f_lasti)
+    facts = (title, main, chosen.name, precision, places, caller, tuple(unchecked))
+    return LoweredModule(Lowering(*facts, methods, targets))
 
 
 def _check(backend: Backend, method: CompiledMethod, inputs: Inputs | None) -> str | None:
@@ -93,9 +90,11 @@ def _check(backend: Backend, method: CompiledMethod, inputs: Inputs | None) -> s
     if type(backend) is InterpreterBackend:  # it translates nothing
         return None
     if inputs is None:
-        is_onnx = any(node.op.startswith("onnx.") for node in program.graph.nodes)
-        if is_onnx and backend.name == "onnxruntime":  # it is its own translation
-            return None
+        if backend.name == "onnxruntime":
+            from jitviz.lowering.ort.routes import route_of
+
+            if any(route_of(node).is_verbatim for node in program.graph):
+                return None  # it is its own translation
         return f"its trace holds no inputs. {_GIVE_A_SAMPLE}"
     if "fp32" not in backend.precisions:
         return f"the {backend.name} back end has no fp32 to check it in."
@@ -110,74 +109,57 @@ def _check(backend: Backend, method: CompiledMethod, inputs: Inputs | None) -> s
             raise
         raise failure(program, error.handles, error) from error
     except Untranslatable:
-        if not _takes(method.source, inputs):
+        try:
+            if program.checks:
+                method.source.check_guards(Interpreted(program).run(inputs))
+        except (ReplayError, BackendError):
             return f"the inputs at hand do not pass its guards. {_GIVE_A_SAMPLE}"
         raise
     return None
 
 
-def _takes(source: Source, inputs: Inputs) -> bool:
-    try:
-        if source.program.checks:
-            source.check_guards(Interpreted(source.program).run(inputs))
-    except (ReplayError, BackendError):
-        return False
-    return True
-
-
-@dataclass
-class _Traced:
-    type_name: str
-    main: str | None
-    replays: dict[str, Replay]
-    traces: dict[str, Trace | None]
-
-
-def _traced(source: Any) -> _Traced:
+def _traced(source: object) -> tuple[str, str | None, dict[str, Replay], dict[str, Trace | None]]:
+    """The name of its type, its main method, and each method's replay and trace."""
     if isinstance(source, Trace):
+        data_of(source).require_unpatched("lowered")
         if source.error is not None:
             name = type(source.error).__name__
             raise LoweringError(f"this trace cannot be lowered: the traced code raised {name}")
-        return _Traced(
-            source.graph.name, "forward", {"forward": source._replayer()}, {"forward": source}
-        )
+        replay = data_of(source).replay()
+        return source.graph.name, "forward", {"forward": replay}, {"forward": source}
+    main: str | None
     if isinstance(source, Method):
-        return _of_methods(source.owner._type_name, source.name, {source.name: source})
-    if not isinstance(source, Module):
-        raise UsageError(
-            f"jv.lower takes a Trace or Module, not a {type(source).__name__}. "
-            "Trace it first: jv.lower(jv.trace(model, args))"
-        )
-    methods = dict(source.named_methods())
-    if not methods:
-        raise UsageError(f"{source._type_name} has no traced method to lower")
-    main = next(iter(methods)) if len(methods) == 1 else None
-    with suppress(UsageError):
-        main = source._main_method()
-    return _of_methods(source._type_name, main, methods)
-
-
-def _of_methods(type_name: str, main: str | None, methods: Mapping[str, Method]) -> _Traced:
+        module, main, methods = source.owner, source.name, {source.name: source}
+    elif isinstance(source, Module):
+        module, methods = source, dict(source.named_methods())
+        if not methods:
+            raise UsageError(f"{parts_of(source).type_name} has no traced method to lower")
+        main = next(iter(methods)) if len(methods) == 1 else None
+        with suppress(UsageError):
+            main = main_method_of(source)
+    else:
+        mend = "Trace it first: jv.lower(jv.trace(model, args))"
+        raise UsageError(f"jv.lower takes a Trace or Module, not a {type(source).__name__}. {mend}")
     replays: dict[str, Replay] = {name: method.get_executor() for name, method in methods.items()}
-    traces = {name: method.function._trace for name, method in methods.items()}
-    return _Traced(type_name, main, replays, traces)
+    traces = {name: method.function.trace for name, method in methods.items()}
+    return parts_of(module).type_name, main, replays, traces
 
 
-def _number(traced: _Traced, backend: Backend, precision: str) -> tuple[Recipe, dict[str, Source]]:
-    recorder = BackendDebugInfoRecorder()
-    graphs = [replay.graph for replay in traced.replays.values()]
+def _frozen(replays: Mapping[str, Replay]) -> dict[str, FrozenMethod]:
+    graphs = [replay.graph for replay in replays.values()]
+    for graph in graphs:
+        names = {value.type.library for node in graph.nodes for value in node.outputs}
+        for name in sorted(names - {key for key, item in LIBRARIES.items() if item.is_lowerable}):
+            raise LoweringError(f"{graph.name} cannot be lowered: no back end takes {name} arrays")
     state = {node.label for graph in graphs for node in graph.parameters if node.label}
-    places: dict[int, Place] = {}
-    sources = {}
-    for name, replay in traced.replays.items():
-        graph = replay.graph
-        sources[name] = Source(graph, len(places), replay._surroundings, replay._fallback, state)
-        handles = recorder.generate_debug_handles(graph)
-        places |= {handle: Place(name, node) for node, handle in handles.items()}
-    return Recipe(traced.type_name, traced.main, backend.name, precision, places), sources
+    sources, first = {}, 0
+    for name, replay in replays.items():
+        sources[name] = FrozenMethod(replay.convention, first, state)
+        first += len(all_nodes(replay.graph))
+    return sources
 
 
-def _refusal(backend: Backend, sources: Mapping[str, Source]) -> LoweringError:
+def _refusal(backend: Backend, sources: Mapping[str, FrozenMethod]) -> LoweringError:
     """Ask the back end what it lacks too, so that one round of mending is enough."""
     refusals = []
     for item in sources.values():
@@ -189,9 +171,9 @@ def _refusal(backend: Backend, sources: Mapping[str, Source]) -> LoweringError:
                 reasons += _in_source(item, error)
         if reasons:
             refusals.append(obstacles.refusal(item.graph.name, reasons))
-    return LoweringError("\n\n".join(map(str, refusals)))
+    return LoweringError("\n\n".join(refusals))
 
 
-def _in_source(source: Source, error: Untranslatable) -> obstacles.Reasons:
+def _in_source(source: FrozenMethod, error: Untranslatable) -> obstacles.Reasons:
     handle_of = source.program.handle_of
     return [(source.node_of(handle_of(node)), reason) for node, reason in error.reasons]

@@ -1,70 +1,140 @@
-"""A lowered module."""
+"""`LoweredModule` and its methods: the public face of a lowering."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from importlib import import_module
-from types import CodeType
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from jitviz import container
+from jitviz.analysis.frames import frame_of
 from jitviz.display import Displayable
-from jitviz.errors import BackendError, ReplayError, UsageError
-from jitviz.ir import Node
 from jitviz.lite.manifest import FORMAT
 from jitviz.lite.module import DEBUG_INFO_ATTRIBUTE
-from jitviz.lowering import debug_file
-from jitviz.lowering.compiled import CompiledMethod
-from jitviz.lowering.debug_info import (
-    BackendDebugInfo,
-    NamedKernel,
-    Place,
-    all_nodes,
-    describe,
-    frame_of,
-)
-from jitviz.lowering.entry import Entry
-from jitviz.lowering.kept_samples import KeptSamples
-from jitviz.lowering.selection import as_targets, matching
-from jitviz.lowering.symbolicate import explanation, tags_in
-from jitviz.runtime.module import NoSuchMember
+from jitviz.lowering.backends import exporter_of
+from jitviz.lowering.core.findings import Row
+from jitviz.lowering.core.lowering import Lowering
+from jitviz.lowering.debug import file as debug_file
+from jitviz.lowering.debug.debugger import Debugger, DebugSession
+from jitviz.lowering.debug.info import SOURCE_COLUMNS, BackendDebugInfo, info_of, source_columns
+from jitviz.lowering.precision.measuring import Measurer
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """What every choice of `keep_fp32` has in common."""
-
-    type_name: str
-    main: str | None
-    backend: str
-    precision: str
-    places: dict[int, Place]
-    # The instruction that called `jv.lower`, so that a view can quote the call.
-    caller: tuple[CodeType, int] | None = None
-    unchecked: tuple[str, ...] = ()  # the methods that no sample was at hand for
+_ROW_COLUMNS = ("handle", *SOURCE_COLUMNS[:4], *Row._fields[1:], *SOURCE_COLUMNS[4:])
 
 
-class LoweredModule(Entry, Displayable):
+class MethodOperations:
+    """What can be done with one method. A lowered module does the same with its main method."""
+
+    def __init__(self, lowering: Lowering, name: str | None = None) -> None:
+        self._lowering = lowering
+        self._name = name
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        method = self._lowering.method(self._name)
+        inputs, finish = method.source.bind(args, kwargs)
+        with self._lowering.table.explaining():
+            return finish(method.executable.run(inputs))
+
+    def compare(self, /, *args: object, **kwargs: object) -> pd.DataFrame:
+        """Each handle that runs against the source, in running order.
+
+        `error` is the relative L2 error as it has accumulated, and `own_error` is that of the
+        handle's kernels on the source's inputs. Handles that are fused share their kernel's row.
+
+        >>> low = jv.lower(jv.trace(np.square, np.float32([1])), precision="fp16")
+        >>> low.compare(np.float32([300])).nonfinite.tolist()  # 90,000 overflows fp16
+        [True]
+        """
+        measurer = Measurer(self._lowering, self._name)
+        measurer.compare(measurer.sample_of(args, kwargs))
+        return self._comparison()
+
+    def compare_many(self, samples: Iterable[object], *, cluster: object = None) -> pd.DataFrame:
+        """Each handle's `compare` row with the greatest `error`, and its `sample`'s index.
+
+        >>> low = jv.lower(jv.trace(np.square, np.float32([1])), precision="fp16")
+        >>> low.compare_many([np.float32([2]), np.float32([300])])["sample"].tolist()
+        [1]
+        """
+        measurer = Measurer(self._lowering, self._name)
+        causes = measurer.compare_many(measurer.samples_of(samples), cluster)
+        frame = self._comparison()
+        return frame.assign(sample=[causes[handle] for handle in frame["handle"]])
+
+    def profile(self, /, *args: object, **kwargs: object) -> pd.DataFrame:
+        """The back end's time for each kernel, with the scope and line of its leading op.
+
+        >>> jv.lower(jv.trace(np.negative, np.ones(2))).profile(np.ones(2)).op_type.tolist()
+        ['Neg']
+        """
+        measurer, table = Measurer(self._lowering, self._name), self._lowering.table
+        rows = [
+            (kernel.name, kernel.handles, scope, time, kernel.op_type, *lines)
+            for kernel, time in measurer.profile(measurer.sample_of(args, kwargs))
+            for _, scope, *lines in [source_columns(table.leading_node(kernel.handles))]
+        ]
+        columns = ("kernel", "handles", "scope", "time_us", "op_type", *SOURCE_COLUMNS[2:])
+        return frame_of(rows, columns)
+
+    def debug(self, /, *args: object, **kwargs: object) -> Debugger:
+        """A debugger for this call, stopped before its first kernel.
+
+        >>> debugger = jv.lower(jv.trace(lambda x: np.sin(-x), np.ones(2))).debug(np.ones(2))
+        >>> upcoming = debugger.step()
+        >>> debugger.value(debugger.previous[0])
+        array([-1., -1.])
+        """
+        measurer = Measurer(self._lowering, self._name)
+        sample = measurer.sample_of(args, kwargs)
+        measurer.use(sample)
+        return Debugger(DebugSession(self._lowering, measurer.method.name, sample))
+
+    def fit_precision(
+        self,
+        samples: Iterable[object],
+        tolerance: float = 1e-2,
+        *,
+        cluster: object = None,
+        progress: bool = True,
+    ) -> LoweredModule:
+        """A new module that keeps enough in fp32 for every output to be within `tolerance`.
+
+        What this one keeps stays kept. Raises `LoweringError` if no choice will do.
+
+        >>> x = np.float32([300])
+        >>> low = jv.lower(jv.trace(np.square, x), precision="fp16")
+        >>> low(x), low.fit_precision([x], progress=False)(x)
+        (array([inf], dtype=float32), array([90000.], dtype=float32))
+        """
+        measurer = Measurer(self._lowering, self._name)
+        fitted = measurer.fit(measurer.samples_of(samples), tolerance, cluster, progress)
+        return LoweredModule(fitted)
+
+    def to_onnx(self, path: container.FilePath) -> None:
+        """Write a standard ONNX model, with real fp16 or int8 where that was chosen.
+
+        It warns of each guard, which the file cannot check, and of each input that it ignores.
+
+        >>> jv.lower(jv.trace(np.square, np.ones(2))).to_onnx("square.onnx")
+        """
+        method = self._lowering.method(self._name)
+        exporter_of(self._lowering, "write ONNX").write_onnx(path, method)
+
+    def _comparison(self) -> pd.DataFrame:
+        table = self._lowering.table
+        found = table.findings.of(self._lowering.method(self._name).name).rows
+        rows = [(*found[handle], *source_columns(table.node(handle))) for handle in sorted(found)]
+        return frame_of(rows, (*Row._fields, *SOURCE_COLUMNS)).reindex(columns=_ROW_COLUMNS)
+
+
+class LoweredModule(MethodOperations, Displayable):
     """Made by `jv.lower`. Call it like the original. Other methods are attributes, or items."""
 
-    def __init__(
-        self, recipe: Recipe, methods: Mapping[str, CompiledMethod], keep: tuple[int | str, ...]
-    ) -> None:
-        self._recipe = recipe
-        self._methods = dict(methods)
-        self._keep = keep
-        self._samples = {name: KeptSamples() for name in methods}
-        graphs = {name: method.source.graph for name, method in methods.items()}
-        folded = set[int]().union(*(method.source.folded for method in methods.values()))
-        kernels, module_id = list(self._named_kernels()), os.urandom(8).hex()
-        info = describe(graphs, recipe.places, kernels, folded, module_id, recipe.type_name)
-        setattr(self, DEBUG_INFO_ATTRIBUTE, info)
+    def __init__(self, lowering: Lowering) -> None:
+        super().__init__(lowering)
+        setattr(self, DEBUG_INFO_ATTRIBUTE, info_of(lowering.table))
 
     @property
     def debug_info(self) -> BackendDebugInfo:
@@ -72,140 +142,72 @@ class LoweredModule(Entry, Displayable):
 
     @property
     def backend(self) -> str:
-        return self._recipe.backend
+        return self._lowering.backend
 
     @property
     def precision(self) -> str:
-        return self._recipe.precision
+        return self._lowering.precision
 
     @property
     def keep_fp32(self) -> tuple[int | str, ...]:
         """As it was given to `jv.lower`; after a fit, handles."""
-        return self._keep
+        return self._lowering.keep_fp32
 
     def kernels(self) -> pd.DataFrame:
-        """What the back end runs, in order."""
-        info = self.debug_info
+        """What the back end runs, in order.
+
+        >>> jv.lower(jv.trace(np.negative, np.ones(2))).kernels().op_type.tolist()
+        ['Neg']
+        """
+        table = self._lowering.table
         rows = [
-            (*kernel[:4], info._columns(info._leading(kernel.handles))[1], kernel.method)
-            for kernel in info._kernels
+            (*kernel[:4], table.leading_node(kernel.handles).scope.path, kernel.method)
+            for kernel in table.kernels
         ]
         return frame_of(rows, ("kernel", "op_type", "handles", "precision", "scope", "method"))
 
     def save(self, path: container.FilePath) -> None:
-        """Write the module for `jitviz.lite`, and its debug info beside it, as a .jvdebug file."""
-        debug_files = debug_file.files_for(container.expanded(path), self.debug_info)
-        parts = self._exporter("be saved for the lite runtime").module_parts(self)
+        """Write the module for `jitviz.lite`, and its debug info beside it, as a .jvdebug file.
+
+        >>> jv.lower(jv.trace(np.square, np.ones(2))).save("square.jvm")
+        """
+        lowering = self._lowering
+        debug_files = debug_file.files_for(container.expanded(path), lowering.table)
+        parts = exporter_of(lowering, "be saved for the lite runtime").module_parts(lowering)
         container.write_together({**debug_files, path: container.pieces_of(FORMAT, parts)})
 
     def __getitem__(self, name: str) -> LoweredMethod:
-        return LoweredMethod(self, self._method(name))
+        return LoweredMethod(self, self._lowering.method(name).name)
 
     __iter__ = None  # Python would otherwise iterate through `__getitem__`
 
     def __getattr__(self, name: str) -> LoweredMethod:
-        if "_methods" not in vars(self):  # `copy` asks before there is any state
+        if "_lowering" not in vars(self):  # `copy` asks before there is any state
             raise AttributeError(name)
         return self[name]
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *filter(str.isidentifier, self._methods)]
+        return [*super().__dir__(), *filter(str.isidentifier, self._lowering.methods)]
 
     def __repr__(self) -> str:
-        kernels = self.debug_info._kernels
+        kernels = self._lowering.table.kernels
         full = sum(kernel.precision == "fp32" for kernel in kernels)
         mixed = f", {full:,} in fp32" if self.precision != "fp32" else ""
-        where = f"{self._recipe.type_name} on {self.backend}, {self.precision}"
-        unchecked = ", unchecked" if self._recipe.unchecked else ""
+        where = f"{self._lowering.type_name} on {self.backend}, {self.precision}"
+        unchecked = ", unchecked" if self._lowering.unchecked else ""
         return f"<LoweredModule {where}: {len(kernels):,} kernels{mixed}{unchecked}>"
 
-    def _target(self) -> tuple[LoweredModule, CompiledMethod]:
-        return self, self._method()
 
-    def _method(self, name: str | None = None) -> CompiledMethod:
-        name = name or self._recipe.main
-        if name not in self._methods:
-            raise NoSuchMember(
-                f"{self._recipe.type_name} has no lowered method {name or 'forward'!r}. "
-                f"It has {', '.join(self._methods)}."
-            )
-        return self._methods[name]
-
-    def _keeping(self, keep_fp32: Iterable[int | str]) -> LoweredModule:
-        """The same lowering with another `keep_fp32`. It exports and calibrates nothing again."""
-        targets = as_targets(keep_fp32)
-        keep = frozenset[int]().union(*(matching(item, self._recipe.places) for item in targets))
-        methods = {name: replace(method, keep=keep) for name, method in self._methods.items()}
-        module = LoweredModule(self._recipe, methods, targets)
-        module._samples = {name: samples.copy() for name, samples in self._samples.items()}
-        return module
-
-    def _named_kernels(self) -> Iterator[NamedKernel]:
-        places = self._recipe.places
-        handle_of = {place.node: handle for handle, place in places.items()}
-        count = 0
-        for name, method in self._methods.items():
-            for kernel in method.executable.kernels:
-                inside = [
-                    node for handle in kernel.handles for node in _inside(places[handle].node)
-                ]
-                handles = (*kernel.handles, *(handle_of[node] for node in inside))
-                title = f"{kernel.op_type}_{count}"
-                yield NamedKernel(
-                    title, kernel.op_type, handles, kernel.precision, kernel.reads, name
-                )
-                count += 1
-
-    def _exporter(self, deed: str) -> Any:
-        if self.backend != "onnxruntime":
-            raise UsageError(
-                f"a module on the {self.backend} back end cannot {deed}: lower it for onnxruntime"
-            )
-        return import_module("jitviz.lowering.ort.export")
-
-    def _to_bytes(self) -> bytes:
-        """What `save` writes, and `jitviz.lite.from_bytes` reads."""
-        return container.pack(FORMAT, self._exporter("run on the lite runtime").module_parts(self))
-
-    def _explain(self, text: str) -> BackendError:
-        """The error whose text came from a lite runtime."""
-        handles = next((handles for _, handles in tags_in(text)), ())
-        return self._symbolicated(BackendError(text.partition("\n[jitviz module")[0], handles))
-
-    def _symbolicated(self, error: BackendError) -> BackendError:
-        error._module_id = self.debug_info._module_id
-        error._explanation = explanation(self.debug_info, error.handles)
-        return error
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        """Errors in the block lead to the source, those of workers too."""
-        try:
-            yield
-        except BackendError as error:
-            if not error.handles and tags_in(str(error)):
-                raise self._explain(str(error)) from None
-            self._symbolicated(error)
-            raise
-        except ReplayError as error:
-            for _, handles in tags_in(str(error)):
-                error.args = (f"{error}\n{explanation(self.debug_info, handles)}",)
-            raise
-
-
-def _inside(node: Node) -> list[Node]:
-    return [inner for subgraph in node.subgraphs for inner in all_nodes(subgraph)]
-
-
-class LoweredMethod(Entry):
+class LoweredMethod(MethodOperations):
     """One method of a lowered module."""
 
-    def __init__(self, module: LoweredModule, method: CompiledMethod) -> None:
+    def __init__(self, module: LoweredModule, name: str) -> None:
+        super().__init__(module._lowering, name)
         self._module = module
-        self._compiled = method
-
-    def _target(self) -> tuple[LoweredModule, CompiledMethod]:
-        return self._module, self._compiled
 
     def __repr__(self) -> str:
-        return f"<LoweredMethod {self._compiled.name} of {self._module!r}>"
+        return f"<LoweredMethod {self._name} of {self._module!r}>"
+
+
+def lowering_of(module: LoweredModule) -> Lowering:
+    return module._lowering

@@ -3,29 +3,20 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jitviz.rpc.errors import CallTimeout, ClusterError
+from jitviz.rpc.script_call import ScriptCall
+
 if TYPE_CHECKING:
-    from jitviz.rpc.cluster import Cluster as Cluster
-    from jitviz.rpc.cluster import connect as connect
-    from jitviz.rpc.errors import CallTimeout as CallTimeout
-    from jitviz.rpc.errors import ClusterError as ClusterError
-    from jitviz.rpc.script_call import ScriptCall as ScriptCall
+    from jitviz.rpc.cluster import Cluster, connect
 
-# Workers import this package too, and need none of the client's half.
-_HOMES = {
-    "CallTimeout": "errors",
-    "Cluster": "cluster",
-    "ClusterError": "errors",
-    "ScriptCall": "script_call",
-    "connect": "cluster",
-}
-
-__all__ = sorted(_HOMES)
+__all__ = ["CallTimeout", "Cluster", "ClusterError", "ScriptCall", "connect"]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    """Workers import this package too, and need none of the client's half."""
+    if name not in __all__:
         raise AttributeError(f"module 'jitviz.rpc' has no attribute {name!r}")
-    return getattr(import_module(f"jitviz.rpc.{_HOMES[name]}"), name)
+    return getattr(import_module("jitviz.rpc.cluster"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,5 @@
 """Getting a Dask client, and giving back whatever that started."""
 
-from __future__ import annotations
-
 import logging
 import multiprocessing
 import os
@@ -10,8 +8,11 @@ from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
 
+import dask.config
+from distributed import Client, LocalCluster
+
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
-from jitviz.errors import UsageError, require
+from jitviz.errors import UsageError
 from jitviz.rpc.errors import ClusterError
 
 _LOOPBACK = "127.0.0.1"
@@ -41,7 +42,7 @@ _OWN_GENERATOR = SharedPatch(_give_dask_a_generator)
 
 
 def _wait_for_restarts(undo: Cleanup) -> None:
-    setting = import_module("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"})
+    setting = dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     undo.callback(setting.__exit__, None, None, None)
 
 
@@ -51,18 +52,17 @@ _SLOW_RESTARTS = SharedPatch(_wait_for_restarts)
 
 
 def open_client(
-    target: Any, workers: int | None, threads: int | None, timeout: float, cleanup: ExitStack
-) -> Any:
-    distributed = require("distributed", "dask")
+    target: object, workers: int | None, threads: int | None, timeout: float, cleanup: ExitStack
+) -> Client:
     unpatch = Cleanup()
     cleanup.callback(unpatch.close)
     _OWN_GENERATOR.use(unpatch)
     if target is None:
         _SLOW_RESTARTS.use(unpatch)
-        target = _start_local(distributed, workers, threads, cleanup)
+        target = _start_local(workers, threads, cleanup)
     elif workers is not None or threads is not None:
         raise UsageError("workers and threads size a local cluster, so they go without a target")
-    if isinstance(target, distributed.Client):
+    if isinstance(target, Client):
         if target.status != "running":
             raise ClusterError(f"this Dask client is not connected: it is {target.status}")
         if target.asynchronous:
@@ -75,16 +75,14 @@ def open_client(
         )
     try:
         # Not the default client, which would take over the user's own `compute()` calls.
-        client = distributed.Client(target, timeout=timeout, set_as_default=False)
+        client = Client(target, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise ClusterError(f"cannot connect to a Dask scheduler at {target}: {error}") from error
     cleanup.callback(client.close)
     return client
 
 
-def _start_local(
-    distributed: Any, workers: int | None, threads: int | None, cleanup: ExitStack
-) -> Any:
+def _start_local(workers: int | None, threads: int | None, cleanup: ExitStack) -> LocalCluster:
     if getattr(multiprocessing.current_process(), "_inheriting", False):
         raise UsageError(_MAIN_GUARD)
     for name, count in (("workers", workers), ("threads", threads)):
@@ -92,14 +90,13 @@ def _start_local(
             raise UsageError(f"{name} takes a number from 1 up, not {count!r}")
     # Dask sets OMP_NUM_THREADS and its like in this process whenever it spawns a worker, which
     # would slow every library that the user loads afterwards.
-    config = require("dask", "dask").config
-    spawn_settings = config.get("distributed.nanny.pre-spawn-environ")
+    spawn_settings = dask.config.get("distributed.nanny.pre-spawn-environ")
     names = (*spawn_settings, "PYTHONHASHSEED", "__DASK_PARENT_PID")
     before = {name: os.environ.get(name) for name in names}
     cleanup.callback(_restore_environment, before)
     try:
-        with config.set(_NO_MONITORING):
-            cluster = distributed.LocalCluster(
+        with dask.config.set(_NO_MONITORING):
+            cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=threads,
                 processes=True,
@@ -107,7 +104,7 @@ def _start_local(
                 dashboard_address=None,
                 # The scheduler still serves HTTP, and would take Dask's usual port for it.
                 scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},
-                preload=[*config.get("distributed.worker.preload"), _IGNORE_INTERRUPTS],
+                preload=[*dask.config.get("distributed.worker.preload"), _IGNORE_INTERRUPTS],
                 silence_logs=logging.ERROR,
             )
     except RuntimeError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
 import threading
 import time
 from collections import deque
@@ -13,14 +14,14 @@ from functools import partial
 from typing import Any
 
 import dask.config
-from distributed import KilledWorker
+from distributed import Client, KilledWorker
+from distributed import Future as Task
 
 from jitviz.errors import BackendError
-from jitviz.rpc.errors import CallTimeout, ClusterError
+from jitviz.rpc.errors import CallTimeout, ClusterError, check_timeout
 from jitviz.rpc.link import SAME_RELEASES, Link
-from jitviz.rpc.log import CallLog, Entry, State
+from jitviz.rpc.log import CallLog, LoggedCall, Request, State
 from jitviz.rpc.message import unpack_reply
-from jitviz.rpc.request import Request, check_timeout
 from jitviz.rpc.script_call import describe
 from jitviz.rpc.worker import serve
 
@@ -33,18 +34,18 @@ _RELEASE_DELAY = 0.1
 class Dispatcher:
     """Coroutines on the client's event loop wait for the tasks, so no thread is held for one."""
 
-    def __init__(self, client: Any, name: str, timeout: float) -> None:
+    def __init__(self, client: Client, timeout: float) -> None:
         self.client = client
-        self.name = name
+        self.name = secrets.token_hex(6)
         self.log = CallLog()
         self.closed = False
         self.streams: set[threading.Event] = set()  # one for each `map` under way, to cancel it
-        self._lock = threading.Lock()
-        self._open: dict[int, tuple[Future[Any], Entry]] = {}
-        self._fetched: deque[Any] = deque()
+        # Several threads change it, so loops go over a copy.
+        self._open: dict[int, tuple[Future[object], LoggedCall]] = {}
+        self._fetched: deque[Task[bytes]] = deque()
         # Decoding, and the user's callbacks, must not hold up the event loop.
         self._finishers = ThreadPoolExecutor(4, "jitviz-replies")
-        client.subscribe_topic(name, self._on_running)
+        client.subscribe_topic(self.name, self._on_running)
         self.link = Link(client, timeout, self._on_workers, self._on_silence)
 
     def check(self, timeout: float | None = None) -> None:
@@ -53,16 +54,15 @@ class Dispatcher:
         if self.closed:
             raise ClusterError("this cluster is closed: call jv.rpc.connect again")
 
-    def send(self, request: Request, timeout: float | None) -> Future[Any]:
+    def send(self, request: Request, timeout: float | None) -> Future[object]:
         self.check()
         entry, message, request.message = request.entry, request.message, b""
         entry.sent_bytes = len(message)
         self.log.add(entry)
-        future: Future[Any] = Future()
+        future: Future[object] = Future()
         # Dask groups its time estimates by the key's start.
         key = f"jitviz.{entry.target}-{self.name}-{entry.number}"
-        with self._lock:
-            self._open[entry.number] = future, entry
+        self._open[entry.number] = future, entry
         # No callback holds the future: a cycle would keep each result until the next collection.
         future.add_done_callback(lambda ended: self._on_done(ended, entry))
         try:
@@ -77,15 +77,10 @@ class Dispatcher:
         future.add_done_callback(lambda _: waiting.cancel())
         return future
 
-    def refuse(self, entry: Entry, error: Exception) -> None:
-        """Log a call that failed before it could be sent."""
-        self.log.add(entry)
-        self.log.update(entry, State.FAILED, error=str(error), blame=entry.site_stack())
-
     def cancel_all(self) -> int:
         for cancelled in self.streams.copy():
             cancelled.set()
-        return sum(future.cancel() for future, _ in self._unfinished())
+        return sum(future.cancel() for future, _ in self._open.copy().values())
 
     def close(self) -> None:
         self.closed = True
@@ -97,7 +92,7 @@ class Dispatcher:
             self.client.unsubscribe_topic(self.name)
 
     async def _await(
-        self, task: Any, future: Future[Any], request: Request, timeout: float | None
+        self, task: Task[bytes], future: Future[object], request: Request, timeout: float | None
     ) -> None:
         entry, fetching = request.entry, None
         try:
@@ -118,7 +113,7 @@ class Dispatcher:
             if fetching is None:
                 task.release()  # which cancels it, if it has not run
 
-    def _on_fetched(self, task: Any, fetching: asyncio.Future[Any]) -> None:
+    def _on_fetched(self, task: Task[bytes], fetching: asyncio.Future[bytes]) -> None:
         self._fetched.append(task)
         fetching.get_loop().call_later(_RELEASE_DELAY, self._release_fetched)
         if not fetching.cancelled():
@@ -129,11 +124,11 @@ class Dispatcher:
             while True:
                 self._fetched.popleft().release()
 
-    def _hand_over(self, function: Callable[..., None], *args: Any) -> None:
+    def _hand_over(self, function: Callable[..., None], *args: object) -> None:
         with suppress(RuntimeError):  # closing has ended every call already
             self._finishers.submit(function, *args)
 
-    def _finish(self, future: Future[Any], request: Request, data: bytes) -> None:
+    def _finish(self, future: Future[object], request: Request, data: bytes) -> None:
         entry = request.entry
         if future.done():
             return
@@ -154,21 +149,19 @@ class Dispatcher:
             with suppress(InvalidStateError):  # it was cancelled meanwhile
                 future.set_result(result)
 
-    def _fail(self, future: Future[Any], entry: Entry, error: Exception) -> None:
-        blame = entry.blame or entry.site_stack()
-        self.log.update(entry, State.FAILED, error=str(error), blame=blame, **_stopped(entry))
+    def _fail(self, future: Future[object], entry: LoggedCall, error: Exception) -> None:
+        self.log.fail(entry, error)
         with suppress(InvalidStateError):
             future.set_exception(error)
 
-    def _on_done(self, future: Future[Any], entry: Entry) -> None:
-        with self._lock:
-            del self._open[entry.number]
+    def _on_done(self, future: Future[object], entry: LoggedCall) -> None:
+        del self._open[entry.number]
         if future.cancelled():
-            self.log.update(entry, State.CANCELLED, **_stopped(entry))
+            self.log.update(entry, State.CANCELLED)
             future.set_running_or_notify_cancel()  # or `concurrent.futures.wait` would not see it
 
     def _blame_cluster(
-        self, cause: BaseException, entry: Entry, timeout: float | None
+        self, cause: BaseException, entry: LoggedCall, timeout: float | None
     ) -> Exception:
         error: Exception
         where = f"\n{entry.site_stack() or ''}".rstrip()
@@ -184,17 +177,15 @@ class Dispatcher:
         elif isinstance(cause, CancelledError | asyncio.CancelledError):
             error = ClusterError(f"Dask cancelled {entry.target}: {cause}{where}")
         else:
-            error = ClusterError(
-                f"Dask could not run {entry.target}: {cause!r}{where}\n{SAME_RELEASES}"
-            )
+            text = f"Dask could not run {entry.target}: {cause!r}{where}"
+            error = ClusterError(f"{text}\n{SAME_RELEASES}")
         error.__cause__ = cause
         return error
 
     def timed_out(self, what: str, timeout: float, where: str = "") -> CallTimeout:
         hint = "" if self.link.workers else " The cluster has no workers."
-        return CallTimeout(
-            f"{what} did not end within {timeout:g} s, and was cancelled.{hint}{where}"
-        )
+        text = f"{what} did not end within {timeout:g} s, and was cancelled."
+        return CallTimeout(text + hint + where)
 
     def _on_running(self, event: tuple[float, list[Any]]) -> None:
         number, worker, started = event[1]
@@ -204,7 +195,7 @@ class Dispatcher:
             self.log.update(entry, State.RUNNING, worker=worker, started=started)
 
     def _on_workers(self) -> None:
-        for _, entry in self._unfinished():
+        for _, entry in self._open.copy().values():
             if entry.state is State.RUNNING and entry.worker not in self.link.workers:
                 self.log.update(entry, State.PENDING, worker=None, started=None)
 
@@ -212,22 +203,12 @@ class Dispatcher:
         self._hand_over(self._fail_all, self.link.lost)
 
     def _fail_all(self, make_error: Callable[[], Exception]) -> None:
-        for future, entry in self._unfinished():
+        for future, entry in self._open.copy().values():
             self._fail(future, entry, make_error())
 
-    def _unfinished(self) -> list[tuple[Future[Any], Entry]]:
-        with self._lock:
-            return list(self._open.values())
 
-
-def _allowing(size: int) -> AbstractContextManager[Any]:
+def _allowing(size: int) -> AbstractContextManager[object]:
     """Dask would advise scattering a large message, which a worker's death could then lose."""
     if size <= _SMALL_MESSAGE:
         return nullcontext()
     return dask.config.set({"distributed.admin.large-graph-warning-threshold": 2 * size})
-
-
-def _stopped(entry: Entry) -> dict[str, float]:
-    """The time of a call that ends here while it is running there."""
-    unfinished = entry.started is not None and entry.seconds is None
-    return {"seconds": time.time() - (entry.started or 0)} if unfinished else {}

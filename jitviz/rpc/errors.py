@@ -1,5 +1,7 @@
 """The ways in which a remote call fails, besides a back end's own."""
 
+from numbers import Real
+
 from jitviz.errors import BackendError, FormatError, JitvizError, ReplayError, UsageError
 
 
@@ -21,3 +23,8 @@ class RemoteReplayError(BackendError, ReplayError):
     def __str__(self) -> str:
         # Only a lowered module's handles can be symbolicated.
         return super().__str__() if self._module_id else self.args[0]
+
+
+def check_timeout(timeout: object) -> None:
+    if not isinstance(timeout, Real) or not float(timeout) >= 0:
+        raise UsageError(f"a timeout is a number of seconds, not {timeout!r}")

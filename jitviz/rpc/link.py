@@ -1,9 +1,7 @@
 """The line to the scheduler: whether it answers, its workers, and their plugins."""
 
-from __future__ import annotations
-
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
@@ -18,17 +16,15 @@ SAME_RELEASES = "The scheduler and each worker need this machine's releases of j
 
 _WATCH_INTERVAL = 1.0
 _INSTALL_TRIES = 3
+_Client = Any  # Dask annotates its scheduler and loop too loosely to use
+_Callback = Callable[[], None]
 
 
 class Link:
     """Dask notices a closed connection, but waits for ever on a scheduler that hangs."""
 
     def __init__(
-        self,
-        client: Any,
-        timeout: float,
-        on_workers: Callable[[], None],
-        on_silence: Callable[[], None],
+        self, client: _Client, timeout: float, on_workers: _Callback, on_silence: _Callback
     ) -> None:
         self.address = client.scheduler.address
         self.workers = _workers_in(client.scheduler_info(n_workers=-1))
@@ -50,7 +46,7 @@ class Link:
         cause = silence if self._client.status == "running" else "is gone, or its client closed"
         return ClusterError(f"the scheduler at {self.address} {cause}. Check it and connect again.")
 
-    def spawn(self, coroutine: Any) -> Future[Any]:
+    def spawn(self, coroutine: Coroutine[object, object, None]) -> Future[None]:
         """Run it on the client's event loop."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
 
@@ -76,7 +72,7 @@ class Link:
         if self._client.status != "closed":  # or else its loop has stopped
             self._watching.cancel()
 
-    def _ask(self, method: Callable[[], Any], timeout: float | None = None) -> None:
+    def _ask(self, method: Callable[[], Awaitable[object]], timeout: float | None = None) -> None:
         """Call a method of the client, and stop waiting if the scheduler is lost."""
 
         async def ask() -> None:
@@ -92,7 +88,7 @@ class Link:
         finally:
             asking.cancel()
 
-    async def _watch(self, on_workers: Callable[[], None], on_silence: Callable[[], None]) -> None:
+    async def _watch(self, on_workers: _Callback, on_silence: _Callback) -> None:
         while self._client.status != "closed":
             await asyncio.sleep(_WATCH_INTERVAL)
             try:

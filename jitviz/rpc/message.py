@@ -1,7 +1,5 @@
 """Calls and replies as bytes. docs/file-formats.md has the layout."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,29 +9,32 @@ import numpy as np
 from jitviz import container
 from jitviz.dialects import dialect_of, plain
 from jitviz.errors import FormatError, ReplayError
+from jitviz.ir import Array
 from jitviz.storage import Packer, Unpacker
 from jitviz.storage.records import MAX_NESTING
 
 MAX_MESSAGE_BYTES = 2**30
 SCRIPT_CALL, SCRIPT_RET = 256, 257  # the numbers that PyTorch gives these two types
 
+DEPLOYED_GRAPHS = container.Format("methods", 1, "deployed module")
 _CALL = container.Format("call", 1, "call message", MAX_MESSAGE_BYTES)
-_REPLY = container.Format("reply", 1, "reply message", MAX_MESSAGE_BYTES)
+_REPLY = container.Format("reply", 2, "reply message", MAX_MESSAGE_BYTES)
 # An array goes with its strides unless the gaps between its elements come to more than this.
 _LARGEST_GAPS = 2**16
 
 
-class _Call(msgspec.Struct):
+class _CallContent(msgspec.Struct):
     type: int
     values: list[Any]
 
 
 class Failure(msgspec.Struct):
-    """What a worker raised. `node` is where in a deployed graph."""
+    """What a worker raised."""
 
     kind: str
     text: str
-    node: int | None = None
+    node: int | None = None  # where in a deployed graph
+    handles: tuple[int, ...] = ()  # where in a lowered module; version 1 has them in `text`
 
 
 class Reply(msgspec.Struct):
@@ -50,16 +51,16 @@ def plugin_name(cluster: str, module: str) -> str:
     return f"jitviz-{cluster}-{module}"
 
 
-def pack_call(values: Sequence[Any], *, keep_strides: bool = False) -> bytes:
+def pack_call(values: Sequence[object], *, keep_strides: bool = False) -> bytes:
     packer = Packer(strict=True)
     literals = [packer.literal(_as_data(item, keep_strides)) for item in values]
-    return container.pack(_CALL, packer.parts(_Call(SCRIPT_CALL, literals)))
+    return container.pack(_CALL, packer.parts(_CallContent(SCRIPT_CALL, literals)))
 
 
 def unpack_call(data: container.Bytes) -> tuple[Any, ...]:
     source = container.unpack(data, _CALL)
     unpacker = Unpacker(source)
-    call = unpacker.content(_Call)
+    call = unpacker.content(_CallContent)
     if call.type != SCRIPT_CALL:
         raise source.damaged(f"it is of type {call.type}, and a call is of type {SCRIPT_CALL}")
     try:
@@ -81,7 +82,7 @@ def unpack_reply(data: container.Bytes) -> Reply:
     return reply
 
 
-def _as_data(item: Any, keep_strides: bool, depth: int = 0) -> Any:
+def _as_data(item: object, keep_strides: bool, depth: int = 0) -> object:
     """`item` with named tuples and ordered dicts made plain."""
     if dialect_of(item):
         return item if keep_strides else _without_gaps(plain(item))
@@ -95,7 +96,7 @@ def _as_data(item: Any, keep_strides: bool, depth: int = 0) -> Any:
     return item
 
 
-def _without_gaps(array: Any) -> Any:
+def _without_gaps(array: Array) -> Array:
     """One column of a large table must not cost the whole table's bytes."""
     dialect = dialect_of(array)
     extent = dialect.extent(array) if dialect and hasattr(array, "shape") else None

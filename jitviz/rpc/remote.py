@@ -1,27 +1,24 @@
 """A deployed module, and its methods."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jitviz.capture.sample import Args, as_call
 from jitviz.errors import UsageError
 from jitviz.ir.scope import join_path
+from jitviz.rpc.caller import Caller
+from jitviz.rpc.script_call import RemoteCall
 from jitviz.rpc.services import Service
 from jitviz.rpc.stream import stream
 from jitviz.runtime.module import NoSuchMember
-
-if TYPE_CHECKING:
-    from jitviz.rpc.cluster import Cluster
 
 
 class RemoteMethod:
     """Call it like the method itself, or start many calls with `submit`, `map` and `imap`."""
 
-    def __init__(self, cluster: Cluster, qualified_name: str) -> None:
-        self._cluster = cluster
+    def __init__(self, caller: Caller, qualified_name: str) -> None:
+        self._caller = caller
         self._qualified_name = qualified_name
 
     @property
@@ -29,38 +26,38 @@ class RemoteMethod:
         """Its name for `ScriptCall.function`."""
         return self._qualified_name
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
         future = self.submit(Args(*args, **kwargs))
         try:
             return future.result()
         finally:
             future.cancel()  # after an interrupt
 
-    def submit(self, sample: Any, *, timeout: float | None = None) -> Future[Any]:
+    def submit(self, sample: object, *, timeout: float | None = None) -> Future[Any]:
         """Start a call on one sample. It fails with `CallTimeout` after `timeout` seconds."""
         call = as_call(sample)
-        return self._cluster._call(self.qualified_name, call.args, call.kwargs, timeout=timeout)
+        return self._caller.call(RemoteCall(self.qualified_name, call.args, call.kwargs), timeout)
 
     def map(
-        self, samples: Iterable[Any], *, timeout: float | None = None, progress: bool = True
+        self, samples: Iterable[object], *, timeout: float | None = None, progress: bool = True
     ) -> list[Any]:
         """Each sample's result, in order. `timeout` is in seconds, for all of them together."""
         return list(self.imap(samples, timeout=timeout, progress=progress))
 
     def imap(
-        self, samples: Iterable[Any], *, timeout: float | None = None, progress: bool = True
+        self, samples: Iterable[object], *, timeout: float | None = None, progress: bool = True
     ) -> Iterator[Any]:
         """Like `map`, but yields each result, so that neither samples nor results pile up."""
         if isinstance(samples, Args | dict) or not (
             isinstance(samples, Iterable) or hasattr(samples, "__getitem__")
         ):
             raise UsageError(f"map takes an iterable of samples, not one {type(samples).__name__}")
-        dispatcher, name = self._cluster._dispatcher, self.qualified_name
+        dispatcher, name = self._caller.dispatcher, self.qualified_name
         dispatcher.check(timeout)
 
-        def submit(sample: Any, index: int) -> Future[Any]:
+        def submit(sample: object, index: int) -> Future[Any]:
             call = as_call(sample)
-            return self._cluster._call(name, call.args, call.kwargs, sample=index)
+            return self._caller.call(RemoteCall(name, call.args, call.kwargs, sample=index))
 
         return stream(dispatcher, submit, samples, name, timeout, progress)
 
@@ -71,8 +68,8 @@ class RemoteMethod:
 class RemoteModule(RemoteMethod):
     """Its methods are attributes, and it stands for `forward`, or else for its only method."""
 
-    def __init__(self, cluster: Cluster, name: str, service: Service, path: str = "") -> None:
-        self._cluster = cluster
+    def __init__(self, caller: Caller, name: str, service: Service, path: str = "") -> None:
+        self._caller = caller
         self._name = name
         self._service = service
         self._path = path  # of a submodule
@@ -86,15 +83,15 @@ class RemoteModule(RemoteMethod):
 
     def close(self) -> None:
         """Take the module off the workers."""
-        self._cluster._withdraw(self._name)
+        self._caller.withdraw(self._name)
 
     def __getitem__(self, name: str) -> RemoteMethod:
         """A method or submodule by its dotted name, also where an attribute of ours hides it."""
         path, names = join_path(self._path, str(name)), self._service.names
         if path in names:
-            return RemoteMethod(self._cluster, f"{self._name}.{path}")
+            return RemoteMethod(self._caller, f"{self._name}.{path}")
         if any(known.startswith(f"{path}.") for known in names):
-            return RemoteModule(self._cluster, self._name, self._service, path)
+            return RemoteModule(self._caller, self._name, self._service, path)
         raise NoSuchMember(f"{self._name} has no method {path!r}. It has: {', '.join(names)}.")
 
     def __getattr__(self, name: str) -> RemoteMethod:

@@ -1,17 +1,18 @@
 """Many calls in order, with only a few of them under way at a time."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Future, wait
 from operator import length_hint
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
     from jitviz.rpc.dispatch import Dispatcher
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # Enough to keep each thread busy while replies and new calls are on their way.
 _CALLS_PER_THREAD = 4
@@ -20,13 +21,13 @@ _PROGRESS_AFTER = 1.0
 
 
 def stream(
-    dispatcher: Dispatcher,
-    submit: Callable[[Any, int], Future[Any]],
-    samples: Iterable[Any],
+    dispatcher: "Dispatcher",
+    submit: Callable[[Item, int], Future[Result]],
+    samples: Iterable[Item],
     title: str,
     timeout: float | None = None,
     progress: bool = False,
-) -> Generator[Any, None, None]:
+) -> Generator[Result, None, None]:
     """Yield each sample's result. An error, an interrupt or closing cancels what is under way.
 
     `submit` takes a sample and its index.
@@ -34,7 +35,7 @@ def stream(
     from tqdm.auto import tqdm
 
     deadline = None if timeout is None else time.monotonic() + timeout
-    under_way: deque[Future[Any]] = deque()
+    under_way: deque[Future[Result]] = deque()
     total, done = length_hint(samples) or None, 0
     # Cancelling the calls is not enough: all may have ended, while the next sample is being read.
     cancelled = threading.Event()
@@ -43,7 +44,7 @@ def stream(
         if cancelled.is_set():
             raise CancelledError(f"the map of {title} was cancelled at sample {done}")
 
-    def next_result() -> Any:
+    def next_result() -> Result:
         nonlocal done
         check_cancelled()
         future = under_way[0]

@@ -1,10 +1,11 @@
 """A binary search with no branches, so that it can be recorded as a graph of any array library."""
 
 from collections.abc import Callable
-from typing import Any
+
+from jitviz.ir import Array
 
 
-def count_leading(length: int, holds: Callable[[Any], Any], zeros: Any) -> Any:
+def count_leading(length: int, holds: Callable[[Array], Array], zeros: Array) -> Array:
     """For many keys at once, count the leading positions of `range(length)` at which `holds`.
 
     `zeros` is an int64 array that broadcasts to the keys. `holds` takes such an array of positions

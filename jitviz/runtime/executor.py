@@ -1,32 +1,25 @@
 """Running a graph with its forks in parallel, on a launcher whose threads it never blocks."""
 
-from __future__ import annotations
-
 import contextvars
 import sys
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import nullcontext
-from functools import cache, cached_property, partial
-from importlib import import_module
+from contextlib import ExitStack
+from functools import cached_property, partial
+from threading import Event, Lock
 from typing import Any
 
-from jitviz.dialects import Wrapper, dialect_named, dialect_of
+from jitviz.dialects import Wrapper, dialect_named, dialect_of, imported_dialects
 from jitviz.errors import ReplayError
-from jitviz.runtime.inputs import bind_arguments, check_array
-from jitviz.runtime.interpreter import Arrays, Interpreter
+from jitviz.runtime.calling import BoundCall
+from jitviz.runtime.inputs import check_array
 from jitviz.runtime.replay import Replay
-from jitviz.runtime.tasks import FORK, WAIT, Move, Plan, Task
+from jitviz.runtime.tasks import FORK, WAIT, Schedule, ScheduledStep, Task
 
 Launcher = Callable[[Callable[[], None]], object]
 
 _IN_TASK = contextvars.ContextVar("in_task", default=False)
-
-
-@cache
-def _default_pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_name_prefix="jitviz-fork")
+_DEFAULT_POOL = ThreadPoolExecutor(thread_name_prefix="jitviz-fork")  # no threads until used
 
 
 def completed(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -46,107 +39,70 @@ class Executor(Replay):
     """A replay that runs each fork as a task."""
 
     @cached_property
-    def _plan(self) -> Plan | None:
+    def _schedule(self) -> Schedule | None:
         has_forks = any(node.op == FORK for node in self.graph.nodes)
-        return Plan(self.graph, self.interpreter) if has_forks else None
+        return Schedule(self.graph, self.interpreter.steps) if has_forks else None
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # A future's callback may run on the pool, and must not wait there for the pool.
-        if self._plan is None or _IN_TASK.get():
+        if self._schedule is None or _IN_TASK.get():
             return super().__call__(*args, **kwargs)
-        stop = threading.Event()
+        call, stop = self.convention.bind(args, kwargs), Event()
         try:
-            return self._start(args, kwargs, _default_pool().submit, stop).result()
+            return self._start(call, None, stop).result()
         finally:
             stop.set()
 
     def run_async(
-        self, args: Sequence[Any], kwargs: Mapping[str, Any], launcher: Launcher | None = None
+        self, args: Sequence[object], kwargs: Mapping[str, object], launcher: Launcher | None = None
     ) -> Future[Any]:
         """Run until the first wait that would block. Only unfit arguments raise here."""
-        for value, array in bind_arguments(self.graph, args, kwargs).arrays.items():
+        for value, array in self.convention.match(args, kwargs).arrays.items():
             if dialect_of(array) is not dialect_named(value.type.library):
                 check_array(self.graph, self.graph.nodes[value.node], array)
-        if self._plan is None:
-            return completed(super().__call__, *args, **kwargs)
-        return self._start(args, kwargs, launcher or _default_pool().submit, threading.Event())
+        bound = completed(self.convention.bind, args, kwargs)
+        return bound if bound.exception() else self._start(bound.result(), launcher, Event())
 
-    def _start(
-        self,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        launcher: Launcher,
-        stop: threading.Event,
-    ) -> Future[Any]:
-        assert self._plan is not None
-        prepared = completed(self.prepare, args, kwargs)
-        if prepared.exception():
-            return prepared
-        arrays, binding, visit = prepared.result()
-        if _is_being_traced(arrays):  # a trace sees only its own thread
-            return completed(super().__call__, *args, **kwargs)
-        restore = self.backup(arrays)
-
-        def conclude(error: BaseException | None) -> Any:
-            if error is None:
-                return self.finish(arrays, binding, visit)
-            if isinstance(error, ReplayError):
-                restore()
-            raise error
-
-        return _Run(self._plan, self.interpreter, arrays, launcher, stop, conclude).start()
+    def _start(self, call: BoundCall, launcher: Launcher | None, stop: Event) -> Future[Any]:
+        if (
+            self._schedule is None
+            # A trace sees only its own thread.
+            or any(isinstance(array, Wrapper) for array in call.arrays.values())
+            or any(dialect.is_intercepted() for dialect in imported_dialects())
+        ):
+            return completed(self.run, call)
+        launcher = launcher or _DEFAULT_POOL.submit
+        return _Scheduler(self, self._schedule, call, launcher, stop).start()
 
 
-def _is_being_traced(arrays: Arrays) -> bool:
-    if any(isinstance(array, Wrapper) for array in arrays.values()):
-        return True
-    return "torch" in sys.modules and bool(
-        import_module("jitviz.dialects.torch.private").active_modes()
-    )
-
-
-def _callers_torch_mode() -> Callable[[], Any]:
-    """Tensors made in inference mode can be written only in it, and it is set per thread."""
-    torch = sys.modules.get("torch")
-    return torch.inference_mode if torch and torch.is_inference_mode_enabled() else nullcontext
-
-
-class _Run:
+class _Scheduler:
     """One call. A task that must wait returns from its thread, and is launched again later."""
 
     def __init__(
-        self,
-        plan: Plan,
-        interpreter: Interpreter,
-        arrays: Arrays,
-        launcher: Launcher,
-        stop: threading.Event,
-        conclude: Callable[[BaseException | None], Any],
+        self, replay: Replay, schedule: Schedule, call: BoundCall, launcher: Launcher, stop: Event
     ) -> None:
-        self._plan = plan
-        self._interpreter = interpreter
-        self._arrays = arrays
+        self._schedule = schedule
+        self._call = call
         self._launcher = launcher
         self._stop = stop
-        self._conclude = conclude
+        self._execution = replay.interpreter.start(call.arrays)
+        self._restore = replay.backup(call.arrays)
         self._context = contextvars.copy_context()  # it holds `np.errstate`
-        self._torch_mode = _callers_torch_mode()
-        self._users = plan.users.copy()
-        awaited: list[Move | Task] = [
-            move for task in plan.tasks for move in task.moves if move.awaited
-        ]
+        self._settings = [dialect.thread_settings() for dialect in imported_dialects()]
+        self._users = schedule.users.copy()
+        awaited = [step for task in schedule.tasks for step in task.steps if step.awaited]
         # Each gives the error that ended it, or None.
-        self._ends: dict[Move | Task, Future[BaseException | None]] = {
-            item: Future() for item in [*awaited, *plan.tasks]
+        self._ends: dict[object, Future[BaseException | None]] = {
+            item: Future() for item in [*awaited, *schedule.tasks]
         }
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._running = 1
         self._errors: list[tuple[int, BaseException]] = []
         self._result: Future[Any] = Future()
 
     def start(self) -> Future[Any]:
         self._result.set_running_or_notify_cancel()
-        self._resume(self._plan.tasks[0], 0)
+        self._resume(self._schedule.tasks[0], 0)
         for _, error in self._errors:
             if isinstance(error, KeyboardInterrupt):
                 raise error
@@ -163,26 +119,24 @@ class _Run:
 
     def _advance(self, task: Task, position: int) -> None:
         _IN_TASK.set(True)
-        error = None
+        pending, error = None, None
         try:
-            while position < len(task.moves):
-                move = task.moves[position]
-                if (pending := self._first_unfinished(move)) is not None:
+            while position < len(task.steps):
+                scheduled = task.steps[position]
+                if (pending := self._first_unfinished(scheduled)) is not None:
                     break
-                if move.starts:
+                if scheduled.starts:
                     with self._lock:
                         self._running += 1
                     position += 1
-                    self._launch(move.starts, 0)
+                    self._launch(scheduled.starts, 0)
                     continue
-                self._evaluate(move)
+                self._evaluate(scheduled)
                 position += 1
-                if move.awaited:
-                    self._ends[move].set_result(None)
-            else:
-                pending = None
+                if scheduled.awaited:
+                    self._ends[scheduled].set_result(None)
         except BaseException as raised:
-            pending, error = None, raised
+            error = raised
             if not isinstance(raised, Exception):
                 self._stop.set()
         if pending is None:
@@ -190,10 +144,10 @@ class _Run:
         else:
             pending.add_done_callback(partial(self._launch, task, position))
 
-    def _first_unfinished(self, move: Move) -> Future[Any] | None:
+    def _first_unfinished(self, scheduled: ScheduledStep) -> Future[Any] | None:
         if self._stop.is_set():
             raise CancelledError
-        for need in move.needs:
+        for need in scheduled.needs:
             end = self._ends[need]
             if not end.done():
                 return end
@@ -201,27 +155,29 @@ class _Run:
                 raise error
         return None
 
-    def _evaluate(self, move: Move) -> None:
-        if move.step.node.op != WAIT:
-            with self._torch_mode(), self._interpreter.settings():
-                move.step.evaluate(self._arrays)
+    def _evaluate(self, scheduled: ScheduledStep) -> None:
+        if scheduled.step.node.op != WAIT:
+            with ExitStack() as stack:
+                for settings in self._settings:
+                    stack.enter_context(settings())
+                self._execution.run_step(scheduled.step)
         with self._lock:
-            for value in move.releases:
+            for value in scheduled.releases:
                 self._users[value] -= 1
                 if not self._users[value]:
-                    del self._arrays[value]
+                    del self._execution.arrays[value]
 
     def _end(self, task: Task, position: int, error: BaseException | None) -> None:
         if error is not None:
-            left = task.moves[position:]
+            left = task.steps[position:]
             self._errors.append((left[0].step.node.id if left else sys.maxsize, error))
             while left:  # nothing may go on waiting for what will never run
-                move = left.pop()
-                if move.awaited:
-                    self._ends[move].set_result(error)
-                if move.starts:
-                    left += move.starts.moves
-                    self._ends[move.starts].set_result(error)
+                scheduled = left.pop()
+                if scheduled.awaited:
+                    self._ends[scheduled].set_result(error)
+                if scheduled.starts:
+                    left += scheduled.starts.steps
+                    self._ends[scheduled.starts].set_result(error)
         self._ends[task].set_result(error)
         with self._lock:
             self._running -= 1
@@ -230,7 +186,11 @@ class _Run:
         # The earliest error is the one that a run in the recorded order would have met.
         first = min(self._errors, key=lambda entry: entry[0], default=(0, None))[1]
         try:
-            result = self._conclude(first)
+            if isinstance(first, ReplayError):
+                self._restore()
+            if first is not None:
+                raise first
+            result = self._call.finish()
         except BaseException as raised:
             self._result.set_exception(raised)
         else:

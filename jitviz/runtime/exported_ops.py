@@ -8,8 +8,10 @@ from functools import partial
 from typing import Any
 
 from jitviz.errors import ReplayError, require
-from jitviz.ir import Graph, Node
+from jitviz.ir import Array, Graph, Node
 from jitviz.runtime.interpreter import RUNTIME_OPS, Interpreter
+
+Operands = Sequence[Array]
 
 CHECK_LENGTHS = "export.check_lengths"
 
@@ -19,30 +21,29 @@ class _Body:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._interpreter = Interpreter(graph)
+        self._interpreter = Interpreter(graph, nested=True)
         self._inputs = [node.outputs[0] for node in graph.inputs]
         self._weights = graph.parameters
 
-    def __call__(self, *operands: Any) -> list[Any]:
+    def __call__(self, *operands: Array) -> list[Array]:
         arrays = dict(zip(self._inputs, operands, strict=True))
         arrays.update({node.outputs[0]: self._graph.arrays[node.id] for node in self._weights})
-        for _ in self._interpreter.iterate(arrays):
-            pass
+        self._interpreter.run(arrays)
         result: Any = self._graph.result
         return [arrays[value] for value in result.children.values()]
 
 
-def _cond(then: _Body, otherwise: _Body, condition: Any, operands: Sequence[Any]) -> list[Any]:
+def _cond(then: _Body, otherwise: _Body, condition: Array, operands: Operands) -> list[Array]:
     return (then if condition else otherwise)(*operands)
 
 
-def _while_loop(goes_on: _Body, body: _Body, carried: Any, fixed: Sequence[Any]) -> list[Any]:
+def _while_loop(goes_on: _Body, body: _Body, carried: Operands, fixed: Operands) -> list[Array]:
     while goes_on(*carried, *fixed)[0]:
         carried = body(*carried, *fixed)
     return list(carried)
 
 
-def _scan(body: _Body, carried: Any, scanned: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
+def _scan(body: _Body, carried: Operands, scanned: Operands, fixed: Operands) -> list[Array]:
     rows = []
     for items in zip(*scanned, strict=True):
         results = body(*carried, *items, *fixed)
@@ -51,16 +52,18 @@ def _scan(body: _Body, carried: Any, scanned: Sequence[Any], fixed: Sequence[Any
     return [*carried, *map(require("torch", "torch").stack, zip(*rows, strict=True))]
 
 
-def _map(body: _Body, mapped: Sequence[Any], fixed: Sequence[Any]) -> list[Any]:
+def _map(body: _Body, mapped: Operands, fixed: Operands) -> list[Array]:
     return _scan(body, (), mapped, fixed)
 
 
-def _autocast(body: _Body, device: str, dtype: Any, on: bool, _: Any, *operands: Any) -> list[Any]:
+def _autocast(
+    body: _Body, device: str, dtype: Any, on: bool, _: object, *operands: Array
+) -> list[Array]:
     with require("torch", "torch").autocast(device, dtype, on, cache_enabled=False):
         return body(*operands)
 
 
-def _check_lengths(*arrays: Any, lengths: Sequence[Any], ranges: dict[str, Any]) -> bool:
+def _check_lengths(*arrays: Array, lengths: Sequence[Any], ranges: dict[str, Any]) -> bool:
     """Each of `lengths` says that an axis of its array is `scale * symbol + offset` long."""
     known: dict[str, tuple[int, str]] = {}
     for array, (label, axis, symbol, scale, offset) in zip(arrays, lengths, strict=True):

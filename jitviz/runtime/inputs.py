@@ -1,52 +1,13 @@
 """Checking that a call's arrays are of the kind that a graph was traced with."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from jitviz.dialects import dialect_of, overlap_groups, plain
-from jitviz.errors import ReplayError, UsageError
-from jitviz.ir import PARAMETER, ArrayType, Graph, Kind, Layout, Node, Value
-from jitviz.runtime.trees import RETRACE, Binding
+from jitviz.errors import RETRACE, ReplayError
+from jitviz.ir import PARAMETER, Array, ArrayType, Graph, Kind, Layout, Node, Value
 
 
-def bind_arguments(
-    graph: Graph,
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    *,
-    partial: bool = False,
-    modules: Collection[int] = (),
-) -> Binding:
-    """Match a call against `graph.arguments`. With `partial`, arguments may be left out."""
-    try:
-        given = graph.signature.bind_partial(*args, **kwargs).arguments
-    except TypeError as error:
-        names = ", ".join(graph.arguments) or "no arguments"
-        raise CallError(f"{error}: the trace of {graph.name} takes {names}") from None
-    binding = Binding(modules)
-    for name, parameter in graph.signature.parameters.items():
-        default = parameter.default
-        if name not in graph.arguments:
-            if name in given and not _is_default(given[name], default):
-                raise ReplayError(f"argument {name} was not given when traced. {RETRACE}")
-        elif name in given:
-            binding.match(graph.arguments[name], given[name], name)
-        elif default is not parameter.empty:
-            binding.match(graph.arguments[name], default, name)
-        elif not partial:
-            raise CallError(f"missing argument {name}, which was given when traced")
-    return binding
-
-
-class CallError(ReplayError, UsageError, TypeError):
-    """The arguments do not fit the signature."""
-
-
-def _is_default(given: Any, default: Any) -> bool:
-    return given is default or (type(given) is type(default) and (given == default) is True)
-
-
-def check_array(graph: Graph, node: Node, array: Any, *, offsets_matter: bool = False) -> None:
+def check_array(graph: Graph, node: Node, array: Array, *, offsets_matter: bool = False) -> None:
     """Raise `ReplayError` unless `array` can stand for this input or parameter."""
     expected = node.outputs[0].type
     dialect = dialect_of(array)
@@ -88,14 +49,13 @@ def _steps(layout: Layout, array_type: ArrayType) -> list[int]:
 def _differs(graph: Graph, node: Node, aspect: str, was: object, now: object) -> ReplayError:
     role = "argument" if node.kind is Kind.INPUT else "parameter"
     reader = next((other for other in graph.nodes if node.id in other.inputs), node)
-    reason = (
-        f"the {aspect} of {role} {node.label or node.id} was {was} when traced, and is {now} now."
-    )
+    name = f"the {aspect} of {role} {node.label or node.id}"
+    reason = f"{name} was {was} when traced, and is {now} now."
     return ReplayError("\n".join(filter(None, [reason, str(reader.stack or ""), RETRACE])))
 
 
 def aliasing_of(
-    nodes: Sequence[Node], arrays: Sequence[Any]
+    nodes: Sequence[Node], arrays: Sequence[Array]
 ) -> tuple[dict[int, int], dict[int, tuple[int, int]]]:
     """What `Layout.repeats` and `Layout.overlaps` say of these arrays, by node id."""
     repeats, overlaps = {}, {}
@@ -112,19 +72,18 @@ def aliasing_of(
     return repeats, overlaps
 
 
-def check_aliasing(graph: Graph, arrays: Mapping[Value, Any], *, writes: bool) -> None:
+def check_aliasing(graph: Graph, arrays: Mapping[Value, Array], *, writes: bool) -> None:
     """Overlap matters only to a graph that `writes` to arrays from outside."""
     inputs = [graph.nodes[value.node] for value in arrays]
     inputs = sorted((node for node in inputs if node.kind is Kind.INPUT), key=lambda node: node.id)
     repeats, overlaps = aliasing_of(inputs, [arrays[node.outputs[0]] for node in inputs])
     for node in inputs:
-        traced = graph.layouts.get(node.id)
-        if traced is None:
+        if (traced := graph.layouts.get(node.id)) is None:
             continue
         if repeats.get(node.id) != traced.repeats:
             raise _other_aliasing(graph, node, traced.repeats, repeats.get(node.id))
         if writes and overlaps.get(node.id) != traced.overlaps:
-            partners = (pair and pair[0] for pair in (traced.overlaps, overlaps.get(node.id)))
+            partners = (p[0] if p else None for p in (traced.overlaps, overlaps.get(node.id)))
             raise _other_aliasing(graph, node, *partners)
     if writes:
         values = list(arrays)
@@ -136,10 +95,8 @@ def check_aliasing(graph: Graph, arrays: Mapping[Value, Any], *, writes: bool) -
                 raise _other_aliasing(graph, nodes[0], None, nodes[-1].id)
 
 
-def _other_aliasing(graph: Graph, node: Node, was: Any, now: Any) -> ReplayError:
-    before, after = (
-        "nothing" if other is None else graph.nodes[other].label for other in (was, now)
-    )
+def _other_aliasing(graph: Graph, node: Node, was: int | None, now: int | None) -> ReplayError:
+    before, after = ("nothing" if at is None else graph.nodes[at].label for at in (was, now))
     change = "in another way" if was == now else f"with {after}"
     return ReplayError(
         f"the arguments alias differently: {node.label} shared memory with {before} when traced, "

@@ -1,38 +1,27 @@
-"""The one interpreter, behind replay, recalled values, stepping and comparing."""
+"""The one interpreter. Whatever runs a graph does so here, and adds its own work as `Hooks`."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from jitviz.dialects import arrays_in, dialect_named, library_of_op
-from jitviz.errors import JitvizError, ReplayError
-from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, Value, map_leaves, map_values
-from jitviz.runtime.objects import same_primitive
-from jitviz.runtime.trees import RETRACE, resolve_symbol
+from jitviz.dialects import arrays_in, dialect_named, library_of_op, op_info
+from jitviz.errors import RETRACE, JitvizError, ReplayError, refused_at
+from jitviz.ir import CONSTANT, Array, Form, Graph, Kind, Node, Value, map_leaves, map_values
+from jitviz.runtime.state.objects import same_primitive
+from jitviz.runtime.state.trees import resolve_symbol
 
-Arrays = dict[Value, Any]
+Arrays = dict[Value, Array]
+# Runs a step on the operands in the arrays, and adds its outputs to them.
+Evaluate = Callable[["Step", Arrays], None]
 
 # Ops that belong to no array library, such as forks and remote calls: name -> node -> function.
 RUNTIME_OPS: dict[str, Callable[[Node], Callable[..., Any]]] = {}
 
-_ARRAY = Form.ARRAY
 _SHAPE_GUARDS = ("python.shape", "python.ndim")
-_STATE_GUARDS = {
-    "torch.has_grad": ("a tensor's .grad is not the one that it had when traced", RETRACE),
-    "python.random_state": (
-        "the traced code drew from Python's random module, which would give other numbers now",
-        "Draw with NumPy or PyTorch, whose draws are recorded.",
-    ),
-    "torch.random_state": (
-        "PyTorch's generator was used out of the trace's sight, and would give other numbers now",
-        "Draw with PyTorch's own ops, in the thread that is traced.",
-    ),
-    "python.numpy_random_state": (
-        "a library drew from np.random, which would give other numbers now",
-        "Draw in your own code, whose draws are recorded, or give the library a seed.",
-    ),
-}
 
 
 @dataclass(slots=True)
@@ -46,8 +35,7 @@ class Step:
     nested: bool  # whether a value lies inside a list, tuple or slice
     frees: list[Value] = field(default_factory=list)
 
-    def evaluate(self, arrays: Arrays) -> None:
-        """Run the node on `arrays`, and add its outputs to them."""
+    def _evaluate(self, arrays: Arrays) -> None:
         node = self.node
         if self.nested:
             args, kwargs = map_values((self.args, self.kwargs), arrays.__getitem__)
@@ -88,11 +76,29 @@ class Step:
             _check_type(node, value, array)
 
 
+@dataclass(frozen=True, slots=True)
+class Hooks:
+    """What a run does at each step, in the order of these fields.
+
+    `around` runs in the step's place. It may call the `Evaluate` that it is given on any arrays
+    and any number of times, or compute the outputs itself. `substitute` is shown each output, and
+    returns that array or the one that later steps are to read instead.
+    """
+
+    before: Callable[[Node, Arrays], None] | None = None
+    around: Callable[[Step, Arrays, Evaluate], None] | None = None
+    substitute: Callable[[Value, Array], Array] | None = None
+    after: Callable[[Node, Arrays], None] | None = None
+
+
 class Interpreter:
     """Runs a graph's nodes in order, freeing each value after its last use.
 
     `wanted` values are never freed; they default to the graph's outputs. `nodes` restricts the
-    run to a part of the graph. The caller supplies the arrays of inputs and parameters.
+    run to a part of the graph. A `nested` graph runs in the libraries' settings as it finds them.
+    The caller supplies the arrays of inputs and parameters. To zero one value:
+
+        Interpreter(graph).run(arrays, Hooks(substitute=lambda v, a: a * 0 if v is head else a))
     """
 
     def __init__(
@@ -100,12 +106,15 @@ class Interpreter:
         graph: Graph,
         wanted: Iterable[Value] | None = None,
         nodes: Sequence[Node] | None = None,
+        *,
+        nested: bool = False,
     ) -> None:
         kept = set(graph.outputs if wanted is None else wanted)
         nodes = graph.nodes if nodes is None else nodes
         self.written = {value.buffer for node in nodes for value in node.writes}
         exposed = self.written | {value.buffer for value in kept}
-        self._libraries = {value.type.library for node in nodes for value in node.outputs}
+        libraries = {value.type.library for node in nodes for value in node.outputs}
+        self._libraries = set() if nested else libraries
         self.steps: list[Step] = []
         last_step: dict[Value, Step] = {}
         for node in nodes:
@@ -122,26 +131,106 @@ class Interpreter:
             if value not in kept:
                 step.frees.append(value)
 
-    def settings(self) -> ExitStack:
-        """The context that `iterate` and `Step.evaluate` must run in."""
+    def start(self, arrays: Arrays, *hooks: Hooks) -> Execution:
+        """A run, paused before its first step. Each of `hooks` encloses those that follow it."""
+        return Execution(self, arrays, hooks)
+
+    def run(self, arrays: Arrays, *hooks: Hooks) -> Arrays:
+        return self.start(arrays, *hooks).finish()
+
+    def _settings(self) -> ExitStack:
         stack = ExitStack()
         for library in self._libraries:
             stack.enter_context(dialect_named(library).running())
         return stack
 
-    def iterate(self, arrays: Arrays) -> Iterator[Node]:
-        """Yield each node once it has run, while its operands and outputs are in `arrays`."""
-        for step in self.steps:
-            step.evaluate(arrays)
-            yield step.node
-            for value in step.frees:
-                del arrays[value]
 
-    def run(self, arrays: Arrays) -> Arrays:
-        with self.settings():
-            for _ in self.iterate(arrays):
-                pass
-        return arrays
+class Execution:
+    """One run, which can pause after any step.
+
+    During a pause, `arrays` holds that step's operands and outputs, and the libraries' settings
+    (such as `torch.no_grad`) are the caller's again. So two runs can go in step:
+
+        for ours, theirs in zip(first, second):
+            compare(first.arrays[ours.outputs[0]], second.arrays[theirs.outputs[0]])
+    """
+
+    def __init__(self, interpreter: Interpreter, arrays: Arrays, hooks: Sequence[Hooks]) -> None:
+        self.arrays = arrays
+        self._interpreter = interpreter
+        self._position = 0
+        self._unread: Sequence[Value] = ()  # freed when the run goes on
+        self._evaluate: Evaluate = Step._evaluate
+        for outer in reversed(hooks):
+            self._evaluate = partial(_with_hooks, outer, self._evaluate, interpreter.written)
+
+    def __iter__(self) -> Iterator[Node]:
+        """Run a step at a time, and yield its node."""
+        steps = self._interpreter.steps
+        while self._position < len(steps):
+            node = steps[self._position].node
+            self.run_through(node.id)
+            yield node
+
+    def run_through(self, last: float) -> None:
+        """Run the steps that remain, up to and including the node with the id `last`."""
+        steps, arrays, evaluate = self._interpreter.steps, self.arrays, self._evaluate
+        with self._interpreter._settings():
+            while self._position < len(steps) and (step := steps[self._position]).node.id <= last:
+                for value in self._unread:
+                    del arrays[value]
+                self._unread = ()
+                evaluate(step, arrays)
+                self._unread = step.frees
+                self._position += 1
+
+    def finish(self) -> Arrays:
+        """Run to the end. The arrays include those of the wanted values."""
+        self.run_through(float("inf"))
+        for value in self._unread:
+            del self.arrays[value]
+        self._unread = ()
+        return self.arrays
+
+    def run_step(self, step: Step) -> None:
+        """For a scheduler, which chooses the order and the thread, and frees values itself."""
+        with self._interpreter._settings():
+            self._evaluate(step, self.arrays)
+
+    def substitute(self, value: Value, array: Array) -> None:
+        """Let later steps read `array` for an output of the step that has just run."""
+        _substitute(self.arrays, value, array, self._interpreter.written)
+
+
+def _with_hooks(
+    hooks: Hooks, evaluate: Evaluate, written: set[Value], step: Step, arrays: Arrays
+) -> None:
+    node = step.node
+    if hooks.before:
+        hooks.before(node, arrays)
+    if hooks.around:
+        hooks.around(step, arrays, evaluate)
+    else:
+        evaluate(step, arrays)
+    if hooks.substitute:
+        for value in node.outputs:
+            _substitute(arrays, value, hooks.substitute(value, arrays[value]), written)
+    if hooks.after:
+        hooks.after(node, arrays)
+
+
+def _substitute(arrays: Arrays, value: Value, new: Array, written: set[Value]) -> None:
+    old, arrays[value] = arrays[value], new
+    if new is old or value.type.form is not Form.ARRAY or new.shape != old.shape:
+        return
+    dialect = dialect_named(value.type.library)
+    if value.buffer in written:  # in place, so that its views and later writes still meet
+        arrays[value] = old
+    elif dialect.strides_matter and value.base is None:  # later views count on its strides
+        arrays[value] = dialect.copy(old)
+    else:
+        return
+    dialect.assign(arrays[value], new)
 
 
 def _constant_step(node: Node, graph: Graph, copied: bool) -> Step:
@@ -165,9 +254,7 @@ def _call_step(node: Node) -> Step:
 
 
 def refusal(node: Node, reason: str, mend: str = "") -> ReplayError:
-    error = ReplayError("\n".join(filter(None, [f"{reason}.", str(node.stack or ""), mend])))
-    error._node = node.id
-    return error
+    return refused_at(node.id, "\n".join(filter(None, [f"{reason}.", str(node.stack or ""), mend])))
 
 
 def check_guard(node: Node, result: Any) -> None:
@@ -177,8 +264,8 @@ def check_guard(node: Node, result: Any) -> None:
     change = f"was {node.expected} when traced, and is {result} now"
     if node.op in _SHAPE_GUARDS:
         raise refusal(node, f"a shape depends on the data: it {change}", RETRACE)
-    if node.op in _STATE_GUARDS:
-        raise refusal(node, *_STATE_GUARDS[node.op])
+    if words := op_info(node.op).refusal:
+        raise refusal(node, words[0], words[1] or RETRACE)
     if type(result) is bool:
         mend = "Trace again with this input, or use where(condition, a, b) to record both outcomes."
         raise refusal(node, f"this input takes another branch: the condition {change}", mend)
@@ -196,19 +283,9 @@ def check_escape(node: Node, digest: str) -> None:
         raise refusal(node, reason, mend)
 
 
-def _check_type(node: Node, value: Value, array: Any) -> None:
+def _check_type(node: Node, value: Value, array: Array) -> None:
     """Later steps were chosen for the traced types, even where no guard foresaw a change."""
-    expected = value.type
-    if expected.library == "torch":
-        if expected.form is not _ARRAY or array.shape == expected.shape:
-            return
-    elif expected.library != "numpy":
-        return
-    found = dialect_named(expected.library).type_of(array)
-    if found == expected or (
-        expected.dynamic
-        and (found.dtype, len(found.shape or ())) == (expected.dtype, len(expected.shape or ()))
-    ):
-        return
-    change = f"gave {expected} when traced, and gives {found} now"
-    raise refusal(node, f"a shape or dtype depends on the data: {node.op} {change}", RETRACE)
+    dialect = dialect_named(value.type.library)
+    if not dialect.has_type(array, value.type):
+        change = f"gave {value.type} when traced, and gives {dialect.type_of(array)} now"
+        raise refusal(node, f"a shape or dtype depends on the data: {node.op} {change}", RETRACE)

@@ -1,5 +1,5 @@
 """Graphs, arrays and literals to and from the parts of a container."""
 
-from jitviz.storage.bundle import COMPRESSED, Packer, Unpacker, graph_from_bytes, graph_to_bytes
-
-__all__ = ["COMPRESSED", "Packer", "Unpacker", "graph_from_bytes", "graph_to_bytes"]
+# ruff: noqa: F401
+from jitviz.storage.packer import COMPRESSED, Packer
+from jitviz.storage.unpacker import Unpacker

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -16,24 +14,22 @@ from msgspec import ValidationError
 from msgspec.structs import replace
 
 from jitviz.container import Container, Part, too_large_for_memory
-from jitviz.dialects import dialect_named, dialect_of, overlap_groups, plain
-from jitviz.errors import JitvizError
-from jitviz.storage import numpy_arrays
-from jitviz.storage.records import ArrayRecord, MemoryRecord, check
+from jitviz.dialects import LIBRARIES, dialect_of, overlap_groups, plain
+from jitviz.dialects.codec import ArrayRecord, Codec, Described, Memory, codec_named
+from jitviz.errors import FormatError, JitvizError
+from jitviz.ir import Array
+from jitviz.storage.records import MemoryRecord, check
 
 _ALIGNMENT = 64
 _MAX_DIMENSIONS = 64
 
 
-def _codec(library: str) -> Any:
-    if library == "numpy":
-        return numpy_arrays
-    dialect_named(library)  # names the extra, if PyTorch is missing
-    return import_module("jitviz.storage.torch_arrays")
-
-
 def _part_name(memory: int) -> str:
     return f"memory/{memory}"
+
+
+class _UnknownLibrary(Exception):
+    pass
 
 
 @contextmanager
@@ -43,6 +39,11 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except JitvizError:
         raise
+    except _UnknownLibrary as library:
+        raise FormatError(
+            f"no dialect is registered for the array library {library}. Register it first. "
+            f"If there is none, {name} is damaged: it holds arrays of {library}"
+        ) from None
     except MemoryError as error:
         raise too_large_for_memory(name) from error
     except Exception as error:
@@ -52,29 +53,22 @@ def blaming(name: str) -> Iterator[None]:
 
 
 @dataclass(eq=False)
-class Memory:
-    data: memoryview
-    device: str
-    storages: dict[int, Any] = field(default_factory=dict)  # PyTorch's, over the same bytes
-
-
-@dataclass(eq=False)
 class StoredArray:
-    """An array that is built on first use, so that viewing a file needs no PyTorch."""
+    """An array that is built on first use, so that viewing a file does not need its library."""
 
     file: str
     record: ArrayRecord
     memory: Memory | None
     components: list[StoredArray]
     grad: StoredArray | None = None
-    on_built: list[Callable[[Any], None]] = field(default_factory=list)
-    built: Any = None
+    on_built: list[Callable[[Array], None]] = field(default_factory=list)
+    built: Array = None
 
-    def get(self) -> Any:
+    def get(self) -> Array:
         if self.built is None:
             with blaming(self.file):
                 components = [component.get() for component in self.components]
-                array = _codec(self.record.library).build(self.record, self.memory, components)
+                array = codec_named(self.record.library).build(self.record, self.memory, components)
                 if self.grad is not None:
                     array.grad = self.grad.get()
                 for callback in self.on_built:
@@ -82,9 +76,9 @@ class StoredArray:
             self.built = array
         return self.built
 
-    def raw(self) -> Any:
+    def raw(self) -> np.ndarray | None:
         """The elements as plain bytes, which is enough to store them again."""
-        return self.memory and _elements(self.record, self.memory.data)
+        return _elements(self.record, self.memory.data) if self.memory else None
 
 
 class Deferred(UserDict[Any, Any]):
@@ -107,22 +101,26 @@ def undisturbed(arrays: Mapping[Any, Any]) -> Mapping[Any, Any]:
 class ArrayWriter:
     def __init__(self) -> None:
         self.records: list[ArrayRecord] = []
-        self._arrays: list[Any] = []
-        self._indices: dict[int, tuple[int, Any]] = {}  # by id, with the object that has it
+        self._arrays: list[Array] = []
+        self._indices: dict[int, int] = {}  # by id
 
-    def add(self, array: Any) -> int | None:
+    def add(self, array: Array) -> int | None:
         """The array's index, or None if it is of a kind that cannot be stored."""
         array = plain(array)
         if type(array) is StoredArray and array.built is not None:
             array = array.built
         if id(array) in self._indices:
-            return self._indices[id(array)][0]
-        described = _describe(array)
+            return self._indices[id(array)]
+        described: Described | None = None
+        if type(array) is StoredArray:
+            described = replace(array.record, grad=None), array.components
+        elif dialect_of(array):
+            described = _codec_of(array).describe(array)
         if described is None:
             return None
         record, components = described
         record.components = tuple(map(self.add, components))  # type: ignore[arg-type]
-        self._indices[id(array)] = (len(self.records), array)
+        self._indices[id(array)] = len(self.records)
         self.records.append(record)
         self._arrays.append(array)
         return len(self.records) - 1
@@ -131,16 +129,16 @@ class ArrayWriter:
         record, array = self.records[index], self._arrays[index]
         if type(array) is StoredArray:
             record.grad = self.add(array.grad)
-        elif record.library == "torch" and record.form != "Generator":
-            record.grad = self.add(_codec("torch").grad_of(array))
+        else:
+            record.grad = self.add(codec_named(record.library).grad_of(array))
 
     def add_storage(self, index: int) -> None:
-        """Keep all the memory around a tensor, and so its offset in it."""
+        """Keep all the memory around an array, and so its offset in it."""
         array = self._arrays[index]
         if type(array) is StoredArray:
             self.add(array.memory and np.frombuffer(array.memory.data, np.uint8))
-        elif self.records[index].library == "torch":
-            self.add(_codec("torch").whole_storage(array))
+        else:
+            self.add(codec_named(self.records[index].library).whole_storage(array))
 
     def lay_out(self) -> tuple[list[MemoryRecord], dict[str, Part]]:
         """Give each array its place. The parts may be views of the arrays' own memory."""
@@ -155,25 +153,20 @@ class ArrayWriter:
             start = min(address for _, address in group)
             for array, record in zip(arrays, records, strict=True):
                 record.memory = len(memories)
-                record.offset = _codec(_library_of(array)).address_of(array) - start
+                record.offset = _codec_of(array).address_of(array) - start
             padding = start % _ALIGNMENT
             parts[_part_name(len(memories))] = [bytes(padding), _contents(arrays, records, start)]
             memories.append(MemoryRecord(padding, records[0].device))
         return memories, parts
 
 
-def _library_of(array: Any) -> str:
-    return "numpy" if type(array) is np.ndarray else "torch"
-
-
-def _describe(array: Any) -> tuple[ArrayRecord, list[Any]] | None:
-    if type(array) is StoredArray:
-        return replace(array.record, grad=None), array.components
+def _codec_of(array: Array) -> Codec:
     dialect = dialect_of(array)
-    return _codec(dialect.name).describe(array) if dialect else None
+    assert dialect is not None
+    return codec_named(dialect.name)
 
 
-def _elements(record: ArrayRecord, memory: Any) -> np.ndarray:
+def _elements(record: ArrayRecord, memory: memoryview | np.ndarray) -> np.ndarray:
     return np.ndarray(record.shape, f"V{record.itemsize}", memory, record.offset, record.strides)
 
 
@@ -188,20 +181,21 @@ def _reach(record: ArrayRecord) -> tuple[int, int]:
     return record.offset + back, record.offset + forth + record.itemsize
 
 
-def _contents(arrays: list[Any], records: list[ArrayRecord], start: int) -> memoryview:
+def _contents(arrays: list[Array], records: list[ArrayRecord], start: int) -> memoryview:
     size = max(_reach(record)[1] for record in records)
-    if records[0].device == "cpu" or _library_of(arrays[0]) == "numpy":
-        memory = (ctypes.c_ubyte * size).from_address(start)
-        vars(memory)["owners"] = arrays
-    else:
-        memory = _codec("torch").fetch(arrays[0], start, start + size)
+    memory = _codec_of(arrays[0]).read(arrays, start, size)
     if any(prod(item.shape) * item.itemsize == size and all(item.strides) for item in records):
-        return memoryview(memory)
+        return memory
     # What lies between the elements is other data of the user's, which they did not ask to save.
     own = np.zeros(size, np.uint8)
     for item in records:
         _elements(item, own)[...] = _elements(item, memory)
     return own.data
+
+
+def check_library(name: str) -> None:
+    if name not in LIBRARIES:
+        raise _UnknownLibrary(repr(name[:40]))
 
 
 def read_arrays(
@@ -213,6 +207,7 @@ def read_arrays(
     ]
     arrays: list[StoredArray] = []
     for record in records:
+        check_library(record.library)
         check(len(record.shape) <= _MAX_DIMENSIONS, "an array has too many dimensions")
         check(_has_memory(record) == (record.memory is not None), "an array has no memory")
         memory = None if record.memory is None else memories[record.memory]
@@ -223,6 +218,5 @@ def read_arrays(
         check(not any(item.components for item in components), "an array's components nest")
         arrays.append(StoredArray(container.name, record, memory, components))
     for array in arrays:
-        if array.record.grad is not None:
-            array.grad = arrays[array.record.grad]
+        array.grad = None if array.record.grad is None else arrays[array.record.grad]
     return arrays

@@ -5,21 +5,21 @@ list that starts with a tag. No tag names code: what is not listed here is kept 
 """
 
 import reprlib
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
 import numpy as np
 
-from jitviz.dialects import dialect_named, dialect_of
+from jitviz.dialects import LIBRARIES, dialect_named, dialect_of, imported_dialects
+from jitviz.dialects.codec import codec_named
+from jitviz.dialects.numpy.codec import describe_dtype, dtype_from
 from jitviz.errors import FormatError, ReplayError
 from jitviz.ir import Symbol, Value
 from jitviz.ir.tree import Attribute
 from jitviz.storage.arrays import ArrayWriter, StoredArray
-from jitviz.storage.numpy_arrays import describe_dtype, dtype_from
 from jitviz.storage.records import MAX_NESTING, Encoded, check, storable
 
 
@@ -57,17 +57,12 @@ class Unsaved:
 
 _PLAIN = frozenset({type(None), bool, float, bytes})
 _SELF_STANDING = _PLAIN | {int, str}
-_COLLECTIONS: dict[Any, Tag] = {
-    **{tuple: Tag.TUPLE, list: Tag.LIST},
-    **{set: Tag.SET, frozenset: Tag.FROZENSET},
-}
-_COLLECTION_TYPES = {tag: kind for kind, tag in _COLLECTIONS.items()}
+_COLLECTIONS: Mapping[Any, Tag]
+_COLLECTIONS = {tuple: Tag.TUPLE, list: Tag.LIST, set: Tag.SET, frozenset: Tag.FROZENSET}
 _NAMED: dict[str, Any] = {
     "...": Ellipsis,
     "numpy._NoValue": vars(np)["_NoValue"],
-    **{
-        kind.__name__: kind for kind in (bool, int, float, complex, str, bytes, *_COLLECTIONS, dict)
-    },
+    **{cls.__name__: cls for cls in (bool, int, float, complex, str, bytes, *_COLLECTIONS, dict)},
     **{
         f"numpy.{kind.__name__}": kind
         for kind in vars(np).values()
@@ -76,18 +71,17 @@ _NAMED: dict[str, Any] = {
     "numpy.ndarray": np.ndarray,
 }
 _NAMES = {id(item): name for name, item in _NAMED.items()}
-_TORCH_LITERALS = ("dtype", "layout", "memory_format", "qscheme", "device")
+_SIZE = Symbol("torch", "Size")  # the subclass of tuple that `Tag.SIZE` stands for
 
 
+@dataclass(eq=False)
 class Encoder:
-    """With `strict` it refuses what it cannot store. `unsaved` lists what it could not."""
+    """With `strict` it refuses what it cannot store. Without `takes_arrays`, only NumPy's pass."""
 
-    def __init__(self, arrays: ArrayWriter, strict: bool) -> None:
-        self._arrays = arrays
-        self._strict = strict
-        self._numbers: dict[int, int] = {}
-        self.unsaved: list[Any] = []
-        self.takes_arrays = True
+    arrays: ArrayWriter
+    strict: bool = False
+    takes_arrays: bool = True
+    _unsaved: dict[int, tuple[int, object]] = field(default_factory=dict)  # by id, with the object
 
     def encode(self, item: Any, depth: int = 0) -> Encoded:
         kind = type(item)
@@ -103,17 +97,14 @@ class Encoder:
             return [Tag.TEXT, item.encode(errors="surrogatepass")]
         if depth < MAX_NESTING and (found := _contents(item)):
             return [found[0], *[self.encode(part, depth + 1) for part in found[1]]]
-        return self._atom(item) or self.give_up(item)
+        return self._atom(item) or self._give_up(item)
 
     def _atom(self, item: Any) -> list[Any] | None:
         kind = type(item)
         if id(item) in _NAMES:
             return [Tag.NAMED, _NAMES[id(item)]]
-        if kind is Symbol:
-            return [Tag.SYMBOL, item.library, item.name]
-        if kind.__module__ == "torch" and kind.__name__ in _TORCH_LITERALS:
-            name = f"device:{item}" if kind.__name__ == "device" else str(item)
-            return [Tag.SYMBOL, "torch", name.removeprefix("torch.")]
+        if symbol := item if kind is Symbol else _symbol_of(item):
+            return [Tag.SYMBOL, symbol.library, symbol.name]
         if isinstance(item, np.dtype):
             dtype = describe_dtype(item)
             return dtype and [Tag.DTYPE, dtype]
@@ -121,28 +112,24 @@ class Encoder:
             dtype = describe_dtype(np.asarray(item).dtype)
             return dtype and [Tag.SCALAR, dtype, np.asarray(item).tobytes()]
         if dialect_of(item) and (self.takes_arrays or kind is np.ndarray):
-            index = self._arrays.add(item)
+            index = self.arrays.add(item)
             return None if index is None else [Tag.ARRAY, index]
         return None
 
-    def give_up(self, item: Any) -> Encoded:
-        text = item.text if type(item) is Unsaved else describe(item)
-        if self._strict:
+    def _give_up(self, item: object) -> Encoded:
+        """Name the object without its contents, which may be large or private."""
+        text = type(item).__qualname__
+        if type(item) is Unsaved:
+            text = item.text
+        elif isinstance(item, type) or (callable(item) and hasattr(item, "__name__")):
+            text = storable(str(item.__name__))
+        if self.strict:
             raise FormatError(
                 f"cannot store {text}: only arrays, generators, numbers, text, dtypes, devices, "
                 f"slices, and tuples, lists and dicts of these, at most {MAX_NESTING} deep"
             )
-        self.unsaved.append(item)
-        return [Tag.UNSAVED, self._numbers.setdefault(id(item), len(self._numbers)), text]
-
-
-def describe(item: Any) -> str:
-    """Names the object without its contents, which may be large or private."""
-    if type(item) is Unsaved:
-        return item.text
-    if isinstance(item, type) or (callable(item) and hasattr(item, "__name__")):
-        return storable(str(item.__name__))
-    return type(item).__qualname__
+        number, _ = self._unsaved.setdefault(id(item), (len(self._unsaved), item))
+        return [Tag.UNSAVED, number, text]
 
 
 def _contents(item: Any) -> tuple[Tag, Any] | None:
@@ -157,8 +144,15 @@ def _contents(item: Any) -> tuple[Tag, Any] | None:
         return Tag.COMPLEX, (item.real, item.imag)
     if kind is Attribute:
         return Tag.ATTRIBUTE, item
-    if kind is getattr(sys.modules.get("torch"), "Size", None):
+    if issubclass(kind, tuple) and _symbol_of(kind) == _SIZE:
         return Tag.SIZE, item
+    return None
+
+
+def _symbol_of(item: object) -> Symbol | None:
+    for dialect in imported_dialects():
+        if name := codec_named(dialect.name).symbol_of(item):
+            return Symbol(dialect.name, name)
     return None
 
 
@@ -169,7 +163,7 @@ def _no_value(node: int, index: int) -> Value:
 class Decoder:
     """`unsaved` lists each stand-in that it has given out.
 
-    Inside a graph, where `value_at` is set, it never imports PyTorch.
+    Inside a graph, where `value_at` is set, it imports no library.
     """
 
     def __init__(self, arrays: list[StoredArray]) -> None:
@@ -185,15 +179,12 @@ class Decoder:
         tag = item[0]
         if tag == Tag.VALUE:
             return self.value_at(item[1], item[2])
-        if tag in _COLLECTION_TYPES or tag in _BUILDERS:
+        if tag in _BUILDERS:
             check(depth < MAX_NESTING, f"a literal is nested more than {MAX_NESTING} deep")
             parts = [self.decode(part, depth + 1) for part in item[1:]]
-            if tag == Tag.SIZE and self._may_use_torch():
-                dialect_named("torch")
-                return sys.modules["torch"].Size(parts)
-            return (
-                _COLLECTION_TYPES[tag](parts) if tag in _COLLECTION_TYPES else _BUILDERS[tag](parts)
-            )
+            if tag == Tag.SIZE and self._may_use(_SIZE.library):
+                return dialect_named(_SIZE.library).literal(_SIZE.name)(parts)
+            return _BUILDERS[tag](parts)
         return self._atom(*item)
 
     def _atom(self, tag: int, first: Any, second: Any = None) -> Any:
@@ -209,11 +200,15 @@ class Decoder:
             case Tag.SCALAR:
                 return np.frombuffer(second, dtype_from(first))[0]
             case Tag.SYMBOL:
-                return self._symbol(first, second)
+                check(first in LIBRARIES and type(second) is str, "a symbol has no library")
+                if self._may_use(first):
+                    with suppress(ReplayError):  # a later release's dtype can still be shown
+                        return dialect_named(first).literal(second)
+                return Symbol(first, second)
             case Tag.ARRAY:
                 array = self._arrays[first]
-                outside = self.value_at is _no_value
-                check(outside or array.record.library == "numpy", "a graph's literal is a tensor")
+                is_free = self.value_at is _no_value or not LIBRARIES[array.record.library].requires
+                check(is_free, "a graph's literal is a tensor")
                 return array.get()
             case Tag.UNSAVED:
                 check(type(second) is str, "a description is not text")
@@ -221,15 +216,8 @@ class Decoder:
                 return self.unsaved[-1]
         raise ValueError(f"a literal has the unknown tag {reprlib.repr(tag)}")
 
-    def _may_use_torch(self) -> bool:
-        return self.value_at is _no_value or sys.modules.get("torch") is not None
-
-    def _symbol(self, library: str, name: str) -> Any:
-        check(library in ("numpy", "torch") and type(name) is str, "a symbol has no library")
-        if library == "numpy" or self._may_use_torch():
-            with suppress(ReplayError):  # a later PyTorch's dtype can still be shown
-                return dialect_named(library).literal(name)
-        return Symbol(library, name)
+    def _may_use(self, library: str) -> bool:
+        return self.value_at is _no_value or LIBRARIES[library].is_imported
 
 
 def _attribute(parts: list[Any]) -> Attribute:
@@ -238,6 +226,7 @@ def _attribute(parts: list[Any]) -> Attribute:
 
 
 _BUILDERS: dict[int, Callable[[list[Any]], Any]] = {
+    **{tag: kind for kind, tag in _COLLECTIONS.items()},
     Tag.DICT: lambda parts: dict(zip(parts[::2], parts[1::2], strict=True)),
     Tag.SLICE: lambda parts: slice(*parts),
     Tag.RANGE: lambda parts: range(*parts),

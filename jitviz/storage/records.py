@@ -5,21 +5,20 @@ Stored files outlive releases: add a field only at a record's end, and give it a
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw
 
-Index = Annotated[int, Meta(ge=0, le=2**53)]
-Library = Literal["numpy", "torch", "onnx"]
+from jitviz.dialects.codec import ArrayRecord, Index, Record
+from jitviz.dialects.codec import check as check
+from jitviz.ir import Form, Kind, Origin, ScopeKind, Value
+
 Encoded = Any  # a literal, as `literals.encode` gives it
 Reference = tuple[Index, Index]  # a value: its node, and which of its outputs
+Obstacles = list[tuple[str, Index | None]]
 
 MAX_NESTING = 100  # of literals, trees and subgraphs
 MAX_NODES = 4_000_000  # of one graph: twice what a trace records
-
-
-class Record(Struct, array_like=True, gc=False):
-    pass
 
 
 class MemoryRecord(Record):
@@ -29,28 +28,10 @@ class MemoryRecord(Record):
     device: str
 
 
-class ArrayRecord(Record):
-    """`form` says which fields matter. Offset and strides are in bytes."""
-
-    library: Literal["numpy", "torch"]
-    form: str
-    dtype: Any = None
-    shape: tuple[Index, ...] = ()
-    strides: tuple[int, ...] = ()
-    itemsize: Index = 0
-    memory: Index | None = None
-    offset: Index = 0
-    device: str = "cpu"
-    flags: tuple[str, ...] = ()
-    components: tuple[Index, ...] = ()  # earlier arrays, such as a sparse tensor's indices
-    details: Any = None
-    grad: Index | None = None
-
-
 class SourceRecord(Record):
     path: str
     title: str
-    origin: int
+    origin: Origin
     lines: list[str]
 
 
@@ -62,12 +43,12 @@ class StackRecord(Record):
 
 
 class TypeRecord(Record):
-    library: Library
+    library: str
     dtype: str
     shape: tuple[Index | str | None, ...] | None
     itemsize: Index
     device: str
-    form: str
+    form: Form
     dynamic: bool
 
 
@@ -75,13 +56,13 @@ class ScopeRecord(Record):
     parent: Index | None
     name: str
     path: str
-    kind: str
+    kind: ScopeKind
     type_name: str
     call_site: Index | None
 
 
 class NodeRecord(Record):
-    kind: str
+    kind: Kind
     op: str
     args: list[Encoded]
     kwargs: dict[str, Encoded]
@@ -119,7 +100,7 @@ class GraphRecord(Record):
     result: Any
     updates: list[Any]
     side_results: dict[str, Reference]
-    obstacles: list[tuple[str, Index | None]]
+    obstacles: Obstacles
 
 
 class Tables(Record):
@@ -131,10 +112,8 @@ class Tables(Record):
     graphs: list[GraphRecord]
 
 
-def check(condition: object, fault: str) -> None:
-    """The unpacker reports this as damage."""
-    if not condition:
-        raise ValueError(fault)
+def reference(value: Value) -> Reference:
+    return value.node, value.index
 
 
 def storable(text: str) -> str:

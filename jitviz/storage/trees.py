@@ -4,19 +4,18 @@ A tree may name a class, an enum's member or a library's function. Such a name i
 looked up among the modules that are imported already, and what it finds is never called.
 """
 
-import sys
 from enum import Enum
 from itertools import count
 from typing import Any
 
+from jitviz.dialects import LIBRARIES
 from jitviz.errors import ReplayError
 from jitviz.ir import Value
 from jitviz.ir.tree import Branch, BranchKind, Leaf, Same, Tree, class_name
-from jitviz.runtime.objects import branch_kind, children_of, is_module
+from jitviz.runtime.state.objects import branch_kind, children_of, is_module, look_up
 from jitviz.storage.literals import Decoder, Encoder
 from jitviz.storage.records import MAX_NESTING, check
 
-_LIBRARIES = ("numpy", "torch", "scipy")
 # An object in a result that holds no array is stored by its attributes, if it is this small.
 _MAX_OBJECT_PARTS = 10_000
 
@@ -34,7 +33,7 @@ class NamedLeaf(Leaf):
 
     @property
     def value(self) -> Any:
-        found = _look_up(self.name)
+        found = look_up(self.name)
         if found is None or not _may_be_named(found, self.is_argument):
             raise ReplayError(f"the call holds {self.name}, which is not defined here: import it")
         return found
@@ -43,22 +42,14 @@ class NamedLeaf(Leaf):
         return f"Leaf({self.name})"
 
 
-def _look_up(name: str) -> Any:
-    module, _, path = name.partition(":")
-    found: Any = sys.modules.get(module)
-    for part in path.split("."):
-        is_enum = isinstance(found, type) and issubclass(found, Enum)
-        found = (found.__members__ if is_enum else getattr(found, "__dict__", {})).get(part)
-    return found
-
-
 def _may_be_named(item: Any, is_argument: bool) -> bool:
     """A user's function is not among them: its name does not say that it is still the same."""
     if isinstance(item, Enum):
         return True
     if not is_argument:
         return isinstance(item, type) and branch_kind(item) is not None
-    return callable(item) and str(getattr(item, "__module__", "")).split(".")[0] in _LIBRARIES
+    package = str(getattr(item, "__module__", "")).partition(".")[0]
+    return callable(item) and any(package in (own.module, *own.kin) for own in LIBRARIES.values())
 
 
 def _name_of(item: Any, is_argument: bool) -> str | None:
@@ -70,7 +61,7 @@ def _name_of(item: Any, is_argument: bool) -> str | None:
         name = class_name(item)
     else:
         name = f"{item.__module__}:{getattr(item, '__name__', '')}"
-    return name if _look_up(name) is item else None
+    return name if look_up(name) is item else None
 
 
 class TreeEncoder:

@@ -2,42 +2,46 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from jitviz.container import write_atomically
+from jitviz.analysis.frames import frame_of
+from jitviz.container import FilePath, write_atomically
 from jitviz.display import Displayable
 from jitviz.errors import UsageError
 from jitviz.trie import counters
-from jitviz.trie.op import Key, TrieOp, named_op
+from jitviz.trie.op import Key, TrieOp, file_and_line, named_op
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from jitviz.trie.watch.stepper import Stepper
+
 DEFAULT_LIMIT = 100_000
 
 
+@dataclass(slots=True, eq=False)
 class TrieNode:
-    """One op after one sequence of ops. `hit_counter` counts its reuses."""
+    """One op after one sequence of ops. `hit_counter` counts its reuses.
 
-    __slots__ = (
-        *("_children", "_depth", "_ended", "_lost", "_newest", "_op", "_parent"),
-        *("hit_counter", "ir_node", "unique_id"),
-    )
+    >>> with jv.watch() as w:
+    ...     doubled = [jv.lazy.array([x]) * 2 for x in w.each([1.0, 2.0, 3.0])]
+    >>> w.cache.root.successors[0].hit_counter
+    2
+    """
 
-    def __init__(self, unique_id: int, parent: TrieNode | None, ir_node: Any, op: TrieOp) -> None:
-        self.unique_id = unique_id
-        self.hit_counter = 0
-        self.ir_node = ir_node
-        self._op = op  # `ir_node`, or a name for one of a class that we don't know
-        self._parent = parent
-        self._depth: int = parent._depth + 1 if parent else 0
-        self._children: dict[Key, TrieNode] = {}  # the most recently used last
-        self._newest: TrieNode | None = None
-        self._ended = 0  # the cache's clock when a step last ended here
-        self._lost = False  # whether a successor was evicted
+    unique_id: int
+    ir_node: Any
+    _op: TrieOp  # `ir_node`, or a name for one of a class that we don't know
+    _parent: TrieNode | None = None
+    _depth: int = 0
+    hit_counter: int = 0
+    _children: dict[Key, TrieNode] = field(default_factory=dict)  # the most recently used last
+    _newest: TrieNode | None = None
+    _ended: int = 0  # the cache's clock when a step last ended here
+    _lost: bool = False  # whether a successor was evicted
 
     @property
     def successors(self) -> list[TrieNode]:
@@ -64,10 +68,15 @@ class TrieNode:
 
 
 class TrieCache(Displayable):
-    """Holds at most `limit` nodes, and past that evicts the least recently used branches."""
+    """Holds at most `limit` nodes, and past that evicts the least recently used branches.
+
+    >>> cache = jv.TrieCache(limit=100)
+    >>> len(cache), cache.current is cache.root
+    (0, True)
+    """
 
     def __init__(self, limit: int = DEFAULT_LIMIT) -> None:
-        self._root = self._current = TrieNode(0, None, None, named_op("root", -1, None))
+        self._root = self._current = TrieNode(0, None, named_op("root", -1, None))
         self._leaves: dict[TrieNode, None] = {}  # the least recently used first
         self._ends: dict[int, TrieNode] = {}  # where steps ended, by id
         self._size = self._last_id = self._evicted = 0
@@ -83,7 +92,11 @@ class TrieCache(Displayable):
 
     @staticmethod
     def get() -> TrieCache:
-        """This thread's cache."""
+        """This thread's cache.
+
+        >>> jv.TrieCache.get() is jv.TrieCache.get()
+        True
+        """
         return THREAD.own
 
     @property
@@ -112,7 +125,7 @@ class TrieCache(Displayable):
             self.reset_current()
         self._evict()
 
-    def lookup(self, cls: str | type, *args: Any) -> Any:
+    def lookup(self, cls: str | type, *args: object) -> Any:
         """Move to the successor that can be reused, and return its IR node; or return None.
 
         `cls` is an op's name, or the class of IR nodes of your own that have `can_be_reused`.
@@ -168,22 +181,24 @@ class TrieCache(Displayable):
         self._size = self._walked = self._inserted = 0
         self._was_cleared = True
 
-    def dump_to_dot_file(self, path: str | os.PathLike[str]) -> None:
+    def dump_to_dot_file(self, path: FilePath) -> None:
         """Write the trie as `torch._lazy.ir_cache.dump` does."""
-        write_atomically(path, self._dot())
+        write_atomically(path, dot_of(self))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each node but the root, depth first."""
-        import pandas as pd
+        """One row for each node but the root, depth first.
 
+        >>> with jv.watch() as w:
+        ...     negated = [-jv.lazy.array([x]) for x in w.each([1.0, 2.0])]
+        >>> w.cache.to_frame().op.tolist()
+        ['numpy.negative']
+        """
         rows = []
         for parent, node in self._edges():
-            op, site = node._op, node._op.site
-            place = (site.file, site.line) if site else (None, None)
-            rows.append((node.unique_id, parent.unique_id, op.op, node.hit_counter, *place))
+            op, ids = node._op, (node.unique_id, parent.unique_id)
+            rows.append((*ids, op.op, node.hit_counter, *file_and_line(op.site)))
         columns = ["unique_id", "parent", "op", "hit_counter", "file", "line"]
-        counts = dict.fromkeys(("unique_id", "parent", "hit_counter"), "int64")
-        return pd.DataFrame(rows, columns=columns).astype(counts | {"line": "Int64"})
+        return frame_of(rows, columns, unique_id="int64", parent="int64", hit_counter="int64")
 
     def __len__(self) -> int:
         return self._size
@@ -227,7 +242,7 @@ class TrieCache(Displayable):
             self._inserted -= before - self._size
 
     def _attach(self, parent: TrieNode, unique_id: int, ir_node: Any, op: TrieOp) -> TrieNode:
-        node = TrieNode(unique_id, parent, ir_node, op)
+        node = TrieNode(unique_id, ir_node, op, parent, parent._depth + 1)
         self._leaves[node] = None
         parent._promote(node)
         self._size += 1
@@ -269,13 +284,31 @@ class TrieCache(Displayable):
             yield parent, node
             pending += [(node, child) for child in list(node._children.values())]
 
-    def _dot(self) -> str:
-        lines = ["digraph G {"]
-        for parent, node in self._edges():
-            name = node._op.op.replace("\\", "\\\\").replace('"', '\\"')
-            lines.append(f"{parent.unique_id} -> {node.unique_id}")
-            lines.append(f'{node.unique_id}[label="{name}, {node.hit_counter} hits"]')
-        return "\n".join([*lines, "}\n"])
+
+class CacheStatus(NamedTuple):
+    """What views read of a cache beyond its public members. Any thread may ask."""
+
+    hits: int
+    misses: int
+    last_id: int
+    last_end: TrieNode | None  # where the newest step ended
+    was_cleared: bool
+    has_thread: bool  # whether it is the own cache of a living thread
+
+
+def status_of(cache: TrieCache) -> CacheStatus:
+    counts = cache._hits, cache._inserted, cache._last_id
+    has_thread = cache._thread is not None and cache._thread.is_alive()
+    return CacheStatus(*counts, cache._last_end, cache._was_cleared, has_thread)
+
+
+def dot_of(cache: TrieCache) -> str:
+    lines = ["digraph G {"]
+    for parent, node in cache._edges():
+        name = node._op.op.replace("\\", "\\\\").replace('"', '\\"')
+        lines.append(f"{parent.unique_id} -> {node.unique_id}")
+        lines.append(f'{node.unique_id}[label="{name}, {node.hit_counter} hits"]')
+    return "\n".join([*lines, "}\n"])
 
 
 def cache_from_rows(rows: Iterable[tuple[int, int, str, int]]) -> TrieCache:
@@ -310,7 +343,7 @@ class _ThreadState(threading.local):
         self.own = TrieCache()
         self.own._thread = threading.current_thread()
         self.cache = self.own  # where lazy ops go: the innermost watch's cache, or else `own`
-        self.steppers: list[Any] = []  # those of the open watches, outermost first
+        self.steppers: list[Stepper] = []  # those of the open watches, outermost first
 
 
 THREAD = _ThreadState()

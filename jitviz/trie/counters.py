@@ -16,7 +16,12 @@ EVICTED = tally("TrieEvicted")
 
 
 def counters() -> dict[str, int]:
-    """How often each op's node, and a compiled plan, was reused, in all threads so far."""
+    """How often each op's node, and a compiled plan, was reused, in all threads so far.
+
+    >>> doubled = [np.asarray(jv.lazy.array([x]) * 2) for x in (1.0, 2.0)]
+    >>> jv.lazy.counters()["IrNodeReused_numpy.multiply"] >= 1
+    True
+    """
     return {
         name: count
         for name, (count,) in sorted(_TALLIES.items())

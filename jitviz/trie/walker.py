@@ -1,12 +1,10 @@
 """Moving a trie's cursor as ops are recorded."""
 
-from __future__ import annotations
-
 import warnings
 from functools import lru_cache
 from types import CodeType, FrameType
-from typing import Any
 
+from jitviz.capture.frames import outwards
 from jitviz.errors import JitvizWarning
 from jitviz.ir import Frame, Origin, SourceFile, Stack
 from jitviz.ir.files import OWN_FOLDER, origin_of, source_file
@@ -36,7 +34,7 @@ class Walker:
             message = f"a step ran more ops than the trie's limit of {cache.limit:,}. {MARK_HINT}"
             warnings.warn(f"jitviz: {message}", JitvizWarning, stacklevel=1)
 
-    def find(self, key: Key, floats: list[Any]) -> TrieNode | None:
+    def find(self, key: Key, floats: list[float]) -> TrieNode | None:
         """On a hit, move to the node and return it. `floats` are the op's scalar inputs."""
         node = self.cache._current._children.get(key)
         if node is not None:
@@ -58,13 +56,12 @@ def current_walker() -> Walker:
 def stack_from(frame: FrameType | None) -> Stack | None:
     """The frames from `frame` out to the first that is the user's."""
     frames = []
-    while frame is not None:
-        code = frame.f_code
+    for outer in outwards(frame):
+        code = outer.f_code
         if not code.co_filename.startswith(OWN_FOLDER):
-            frames.append(frame_at(code, frame.f_lineno or 0))
+            frames.append(frame_at(code, outer.f_lineno or 0))
             if origin_of(code.co_filename) is Origin.USER:
                 break
-        frame = frame.f_back
     stack = None
     for item in reversed(frames):
         stack = Stack(item, stack)

@@ -9,9 +9,9 @@ from keyword import iskeyword
 from types import TracebackType
 from typing import Any, NoReturn
 
-from IPython import get_ipython
 from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError as MagicError
+from IPython.core.interactiveshell import InteractiveShell
 
 
 class MagicParser(ArgumentParser):
@@ -26,10 +26,8 @@ class MagicParser(ArgumentParser):
             options = self.parse_args(shlex.split(line, comments=True))
         except ValueError as error:
             self.error(str(error))
-        if options.name is not None and (
-            not options.name.isidentifier() or iskeyword(options.name)
-        ):
-            self.error(f"{options.name!r} cannot be a variable's name")
+        if (name := options.name) is not None and (not name.isidentifier() or iskeyword(name)):
+            self.error(f"{name!r} cannot be a variable's name")
         return options
 
     def error(self, message: str) -> NoReturn:
@@ -51,8 +49,8 @@ class Cell:
         may_await: bool = False,
         rewrite: Callable[[ast.Module], ast.Module] = lambda tree: tree,
     ) -> None:
-        shell: Any = get_ipython()
-        self.shell = shell
+        self.shell = InteractiveShell.instance()
+        shell: Any = self.shell  # by its annotations, its compiler takes no tree
         # IPython drops a cell's leading blank lines, which would shift all the others.
         blank_lines = body[: len(body) - len(body.lstrip())].count("\n")
         self.source = "\n" * (1 + blank_lines) + shell.transform_cell(body)
@@ -78,12 +76,11 @@ class Cell:
         except SyntaxError as error:
             raise error.with_traceback(None) from None
 
-    def run(self) -> Any:
+    def run(self) -> object:
         """Run the body in the user's namespace, and return its last expression's value."""
-        namespaces = self.shell.user_global_ns, self.shell.user_ns
         try:
             for code in self._codes:
-                result = eval(code, *namespaces)
+                result = eval(code, self.shell.user_global_ns, self.shell.user_ns)
         except BaseException as error:
             self._hide_magic_from_traceback(error)
             raise
@@ -93,12 +90,11 @@ class Cell:
     def awaits(self) -> bool:
         return any(code.co_flags & CO_COROUTINE for code in self._codes)
 
-    async def run_async(self) -> Any:
+    async def run_async(self) -> object:
         """`run`, for a body that `awaits`."""
-        namespaces = self.shell.user_global_ns, self.shell.user_ns
         try:
             for code in self._codes:
-                result = eval(code, *namespaces)
+                result = eval(code, self.shell.user_global_ns, self.shell.user_ns)
                 if code.co_flags & CO_COROUTINE:
                     result = await result
         except BaseException as error:
@@ -113,7 +109,7 @@ class Cell:
             return
         own = error.__traceback__.tb_next if error.__traceback__ else None
 
-        def show(_: Any, kind: type, value: Any, frames: TracebackType, **options: Any) -> None:
+        def show(_: object, kind: Any, value: Any, frames: TracebackType, **rest: object) -> None:
             shell.showtraceback((kind, value, own if value is error else frames), tb_offset=0)
 
         def restore(_result: object) -> None:

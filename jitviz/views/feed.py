@@ -1,11 +1,20 @@
 """What a view shows, as plain data. A feed knows nothing of widgets, so any host can read it."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
-from jitviz.errors import UsageError
+from jitviz.errors import JitvizError, UsageError
 
-Data = dict[str, Any]
+# Whatever msgspec can write as JSON. The front end's types say what each message holds.
+Json: TypeAlias = Any
+Data = dict[str, Json]
+# A feed's own note of what it has sent. Hosts only hand it back.
+Cursor: TypeAlias = Any
+
+
+def refusal_text(error: BaseException) -> str:
+    """What a view is told when its request raised."""
+    return str(error) if isinstance(error, JitvizError) else repr(error)
 
 
 class Feed(ABC):
@@ -18,18 +27,23 @@ class Feed(ABC):
         """Whether the object may change by itself, and so has to be polled."""
         return False
 
+    @property
+    def is_large(self) -> bool:
+        """Whether a cell would be felt to wait for its last update and its picture."""
+        return False
+
     def version(self) -> object:
         """Something cheap that compares unequal once there is news."""
         return None
 
     @abstractmethod
-    def read(self, cursor: Any = None) -> tuple[Data, Any]:
+    def read(self, cursor: Cursor = None) -> tuple[Data, Cursor]:
         """A snapshot, or with a cursor what changed since; and the next cursor.
 
         A feed that always returns the cursor `None` sends nothing but snapshots.
         """
 
-    def behind(self, cursor: Any) -> bool:
+    def behind(self, cursor: Cursor) -> bool:
         """Whether the `read` that gave `cursor` left something for the next one."""
         return False
 
@@ -52,7 +66,7 @@ class Feed(ABC):
     def check_selection(self, ids: list[int]) -> None:  # noqa: B027
         """Raise `UsageError` if `ids` cannot be selected."""
 
-    def answer(self, name: str, arguments: Data) -> Any:
+    def answer(self, name: str, arguments: Data) -> Json:
         """Serve a view's request with the method `on_<name>`."""
         handler = getattr(self, f"on_{name}", None)
         if handler is None:

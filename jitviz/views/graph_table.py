@@ -4,21 +4,20 @@ Nodes that have the same op, types and literals other than numbers share one row
 ids are stored as differences, so a node costs about fifteen bytes of JSON and compresses well.
 """
 
-from __future__ import annotations
-
-import sys
-from typing import Any
+import numpy as np
 
 from jitviz.analysis.cost import flops, output_bytes
-from jitviz.ir import CONSTANT, PARAMETER, ArrayType, Graph, Kind, Node, Scope, Value
+from jitviz.analysis.saved_outputs import SavedOutputs
+from jitviz.dialects import dialect_of, op_info
+from jitviz.ir import CONSTANT, PARAMETER, Array, ArrayType, Graph, Kind, Node, Scope, Value
 from jitviz.ir.printing import format_argument
 from jitviz.storage.arrays import StoredArray, undisturbed
-from jitviz.views.arguments import argument_key, argument_rows
-from jitviz.views.feed import Data
-from jitviz.views.results import group_results
-from jitviz.views.source_table import SourceTable, clean
+from jitviz.views.base.arguments import argument_key, argument_rows
+from jitviz.views.base.results import group_results
+from jitviz.views.base.source_table import SourceTable, clean
+from jitviz.views.feed import Data, Json
 
-Cursor = dict[str, int]
+TableCursor = dict[str, int]
 
 # Past this many inputs, floating-point arrays out of containers are taken for weights.
 MOST_PLAIN_INPUTS = 6
@@ -32,7 +31,7 @@ class GraphTable:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.sources = SourceTable()
-        self.columns: dict[str, list[Any]] = {
+        self.columns: dict[str, list[Json]] = {
             name: []
             for name in (
                 *("call", "scope", "stack", "time", "forward", "links", "weights", "notes"),
@@ -50,13 +49,17 @@ class GraphTable:
         self._unlabelled: list[Node] = []
         self._unsorted: list[Node] = []  # not yet known as learnt or as other state
         self._results: tuple[object, dict[str, list[Value]]] = None, {}
+        self._saved = SavedOutputs(graph)
+        self._saving: set[int] = set()  # the calls that may keep an output for autograd
         self._inputs = 0
         self._consistent = True
 
     def __len__(self) -> int:
         return len(self.columns["call"])
 
-    def read(self, cursor: Cursor | None = None, most: int | None = None) -> tuple[Data, Cursor]:
+    def read(
+        self, cursor: TableCursor | None = None, most: int | None = None
+    ) -> tuple[Data, TableCursor]:
         """The rows since `cursor`, after taking in at most `most` more nodes."""
         self.extend(most)
         results = [
@@ -64,6 +67,7 @@ class GraphTable:
             for name, values in self.results().items()
         ]
         data: Data = {"name": clean(self.graph.name), "results": results}
+        data["saved"] = list(self._saved.ids)
         for name, column in self.columns.items():
             data[name] = column[cursor[name] if cursor else 0 :]
         return data, {name: len(column) for name, column in self.columns.items()}
@@ -74,12 +78,14 @@ class GraphTable:
             GraphTable.__init__(self, self.graph)
             most = None
         self._consistent = False
-        nodes = self.graph.nodes[len(self) : None if most is None else len(self) + most]
+        nodes = self.graph.between(len(self), len(self.graph) if most is None else len(self) + most)
         # Read after the nodes, the scopes include those of every node.
         for scope in self.graph.scopes[len(self.columns["scopeName"]) :]:
             self._add_scope(scope)
         if nodes:
+            first, first_link = len(self), len(self.columns["links"])
             self._add_nodes(nodes)
+            self._add_saved(first, first_link)
         self._add_labels()
         self._add_learnt()
         self._consistent = True
@@ -92,7 +98,23 @@ class GraphTable:
         state = len(self), id(graph.result), len(graph.side_results)
         if self._results[0] != state:
             self._results = state, group_results(graph, MOST_RESULTS)
+            self._saved.exclude(value.node for value in graph.outputs)
         return self._results[1]
+
+    def edges(self, first: int = 0, first_link: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The reader and the source of each link, from this node and its first link on."""
+        counts = [len(call["operands"]) + call["after"] for call in self.columns["calls"]]
+        links = np.array(counts, np.intp)[self.columns["call"][first:]]
+        readers = np.repeat(np.arange(first, len(self)), links)
+        return readers, readers - np.array(self.columns["links"][first_link:], np.intp)
+
+    def _add_saved(self, first: int, first_link: int) -> None:
+        if self._saving:
+            rows = np.array(self.columns["call"][first:])
+            self._saved.add((first + np.flatnonzero(np.isin(rows, list(self._saving)))).tolist())
+            is_forward = np.array([not call["stage"] for call in self.columns["calls"]])
+            readers, sources = self.edges(first, first_link)
+            self._saved.exclude(sources[is_forward[rows[readers - first]]].tolist())
 
     def _add_scope(self, scope: Scope) -> None:
         site = self.sources.index(scope.call_site)
@@ -114,7 +136,7 @@ class GraphTable:
             columns[name] for name in ("call", "links", "numbers", "scope", "stack", "time")
         )
         first = nodes[0].id
-        scope, op = self.graph.nodes[first - 1].scope.id if first else 0, Kind.OP
+        scope, op = self.graph.peek(first - 1).scope.id if first else 0, Kind.OP
         forward = [0] * len(nodes)
         inputs = []
         for node in nodes:
@@ -171,12 +193,17 @@ class GraphTable:
                 self._add_weight(node)
 
     def _add_call(self, node: Node, numbers: int) -> int:
-        operands = node.operands
-        if len(operands) == 1 and _is_view(node):
+        operands, info = node.operands, op_info(node.op)
+        if len(operands) == len(node.outputs) == 1 and node.is_view:
             self._views.add(len(self.columns["calls"]))
+        if info.saves_output and not node.stage:
+            self._saving.add(len(self.columns["calls"]))
         self.columns["calls"].append(
             {
                 "op": clean(node.op),
+                "name": clean(info.title),
+                "category": info.category,
+                "plumbing": info.is_plumbing,
                 "kind": node.kind,
                 "stage": node.stage,
                 "args": argument_rows(node),
@@ -245,17 +272,11 @@ def shortened_error(text: str) -> str:
     return clean(kept) + "\n…" * (end < len(text))
 
 
-def _is_learnt(node: Node, array: Any) -> bool:
-    """As opposed to a buffer, a gradient, an optimiser's state or data. Only PyTorch tells."""
+def _is_learnt(node: Node, array: Array) -> bool:
+    """As opposed to a buffer, a gradient, an optimiser's state or data."""
     if node.outputs[0].type.dtype.startswith(("qint", "quint")):
         return True
     if isinstance(array, StoredArray):
         return not {"parameter", "requires_grad"}.isdisjoint(array.record.flags)
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(array, torch.Tensor):
-        return False
-    return isinstance(array, torch.nn.Parameter) or (array.requires_grad and array.is_leaf)
-
-
-def _is_view(node: Node) -> bool:
-    return len(node.outputs) == 1 and node.outputs[0].base is not None and not node.writes
+    dialect = dialect_of(array)
+    return dialect is not None and dialect.is_trainable(array)

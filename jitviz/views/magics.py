@@ -4,18 +4,18 @@ import ast
 from pkgutil import resolve_name
 from typing import Any
 
-from IPython import get_ipython
+from IPython.core.interactiveshell import InteractiveShell
 
 # Each is a function of the magic's line and the cell's body. Its docstring is the magic's help.
 MAGICS = {
-    "trace": "jitviz.views.trace_magic:trace",
-    "watch": "jitviz.views.watch_magic:watch",
+    "trace": "jitviz.views.trace.magic:trace",
+    "watch": "jitviz.views.trie.magic:watch",
 }
 # These return a coroutine if their cell has a top-level `await`.
 AWAITING = ("trace",)
 
 
-def register(shell: Any) -> None:
+def register(shell: InteractiveShell) -> None:
     for name, home in MAGICS.items():
         shell.register_magic_function(resolve_name(home), "cell", name)
     if _await_magic not in shell.input_transformers_post:
@@ -27,7 +27,7 @@ def _await_magic(lines: list[str]) -> list[str]:
     calls = tuple(f"get_ipython().run_cell_magic({name!r}, " for name in AWAITING)
     if len(lines) != 1 or not lines[0].startswith(calls):
         return lines
-    shell: Any = get_ipython()
+    shell = InteractiveShell.instance()
     try:
         call: Any = ast.parse(lines[0], mode="eval").body
         body = ast.literal_eval(call.args[2])

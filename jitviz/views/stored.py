@@ -5,7 +5,6 @@ from base64 import b64encode
 from html import escape
 from pathlib import Path
 from string import Template
-from typing import Any
 
 import msgspec
 
@@ -13,7 +12,7 @@ from jitviz.errors import JitvizError
 from jitviz.views.feed import Data, Feed
 
 STORED_MIME = "application/vnd.jitviz.view+json"
-STORED_VERSION = 1
+STORED_VERSION = 2
 # What one output may add to a notebook file, less room for its text and keys.
 OUTPUT_BYTES = 195_000
 PICTURE_BYTES = 70_000
@@ -33,9 +32,9 @@ def pack(kind: str, snapshot: Data) -> Data:
     return {"version": STORED_VERSION, "kind": kind, "data": b64encode(packed).decode("ascii")}
 
 
-def static_output(feed: Feed) -> dict[str, Any]:
+def static_output(feed: Feed) -> Data:
     """The parts of a MIME bundle that outlive the kernel, within `OUTPUT_BYTES`."""
-    output: dict[str, Any] = {"text/plain": feed.summary()}
+    output: Data = {"text/plain": feed.summary()}
     room = OUTPUT_BYTES
     try:
         picture = feed.picture()

@@ -16,12 +16,14 @@ import msgspec
 import traitlets
 import xxhash
 from IPython import get_ipython
+from IPython.core.interactiveshell import InteractiveShell
 from IPython.display import display
 
-from jitviz.errors import JitvizError, UsageError
-from jitviz.views import pump
-from jitviz.views.displays import DISPLAYS, running_cell
-from jitviz.views.feed import Data, Feed
+from jitviz.errors import UsageError
+from jitviz.views.feed import Data, Feed, Json, refusal_text
+from jitviz.views.hosts import pump
+from jitviz.views.hosts.displays import DISPLAYS, cell_of, running_cell
+from jitviz.views.hosts.subscription import Subscription, state_of
 from jitviz.views.stored import STORED_MIME, front_end, static_output
 
 _open_views: list[LiveView] = []
@@ -44,7 +46,7 @@ class _Bundle(ipywidgets.Widget):
 class LiveView(anywidget.AnyWidget):
     """A view that follows its object. `selection` is a list of ids, synced both ways."""
 
-    selection: traitlets.List[Any] = traitlets.List().tag(sync=True)
+    selection: traitlets.List[int] = traitlets.List().tag(sync=True)
     _esm = traitlets.Unicode().tag(sync=True)
     _kind = traitlets.Unicode().tag(sync=True)
     _bundle = traitlets.Dict().tag(sync=True)
@@ -54,9 +56,7 @@ class LiveView(anywidget.AnyWidget):
         self._feed = feed
         self._subject = subject
         self._lock = threading.RLock()
-        self._cursor: Any = None
-        self._version: object = None
-        self._sequence = 0
+        self._subscription = Subscription(feed)
         self._cells: dict[object, object] = {}  # the run of each cell that made or shows this view
         self._output: tuple[object, Data] | None = None  # the feed's state, and its static output
         self._published: object = None  # the feed's state when its outputs were last written
@@ -83,23 +83,19 @@ class LiveView(anywidget.AnyWidget):
     def __repr__(self) -> str:
         return self._feed.summary()
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+    def _repr_mimebundle_(self, **kwargs: object) -> tuple[Data, Data]:
         self._refresh()
         if self.comm is None:
             return self._static_output(), {}
         self._claim_cell()
         self._output = None  # not every change has a version: a name may have changed
         if not DISPLAYS.has_any(self.model_id):
-            self._published = self._state()
+            self._published = state_of(self._feed)
         return self._output_bundle()
-
-    def _state(self) -> tuple[bool, object]:
-        # Read in this order, the last change is not missed.
-        return self._feed.running, self._feed.version()
 
     def _static_output(self) -> Data:
         with self._lock:
-            state = self._state()
+            state = state_of(self._feed)
             if self._output is None or self._output[0] != state:
                 self._output = state, static_output(self._feed)
             return self._output[1]
@@ -112,15 +108,23 @@ class LiveView(anywidget.AnyWidget):
         return widget | output, metadata
 
     def _update_outputs(self) -> None:
-        if self.comm is None:
-            return
+        # Other hosts, such as nbclient, may save and leave as soon as the cell has ended.
+        if DISPLAYS.are_asked_for and self._feed.is_large:
+            pump.start(self._publish)
+        else:
+            self._publish()
+
+    def _publish(self) -> bool:
         self._refresh()
-        if DISPLAYS.has_any(self.model_id) and (state := self._state()) != self._published:
-            DISPLAYS.update(self.model_id, *self._output_bundle())
-            self._published = state
+        with self._lock:
+            is_shown = self.comm is not None and DISPLAYS.has_any(self.model_id)
+            if is_shown and (state := state_of(self._feed)) != self._published:
+                DISPLAYS.update(self.model_id, *self._output_bundle())
+                self._published = state
+        return False
 
     @traitlets.validate("selection")
-    def _check_selection(self, proposal: Any) -> list[int]:
+    def _check_selection(self, proposal: traitlets.Bunch) -> list[int]:
         try:
             ids = [operator.index(item) for item in proposal.value]
         except TypeError as error:
@@ -135,43 +139,32 @@ class LiveView(anywidget.AnyWidget):
 
     def _poll(self) -> bool:
         with self._lock:
-            if self.comm is None:
-                return False
-            running, _ = version = self._state()
-            if version != self._version or self._is_behind():
-                fresh = self._cursor is None
-                data, cursor = self._feed.read(self._cursor)
-                # If an interrupt lands before the end, the next message is a snapshot.
-                self._cursor = self._version = None
-                self._sequence += 1
-                self._post({"type": "update", "sequence": self._sequence, "fresh": fresh}, data)
-                self._cursor, self._version = cursor, version
-            return running or self._is_behind()
+            return self.comm is not None and self._subscription.poll(self._send_update)
 
-    def _is_behind(self) -> bool:
-        return self._cursor is not None and self._feed.behind(self._cursor)
+    def _send_update(self, data: Data, fresh: bool) -> None:
+        sequence = self._subscription.sequence
+        self._post({"type": "update", "sequence": sequence, "fresh": fresh}, data)
 
-    def _post(self, message: Data, data: Any) -> None:
+    def _post(self, message: Data, data: Json) -> None:
         self.send(message, [msgspec.json.encode(data)])
 
     def _receive(self, _widget: object, message: Data, _buffers: object) -> None:
         if message["type"] == "snapshot":
             with self._lock:
-                self._cursor = self._version = None
+                self._subscription.restart()
         elif message["type"] == "request":
             reply = {"type": "reply", "id": message["id"]}
             try:
                 self._post(reply, self._feed.answer(message["name"], message["args"]))
             except Exception as error:
-                text = str(error) if isinstance(error, JitvizError) else repr(error)
-                self.send(reply | {"error": text})
+                self.send(reply | {"error": refusal_text(error)})
         self._refresh()
 
     def _claim_cell(self) -> None:
         """Close the views that only an earlier run of the running cell showed."""
         if (run := running_cell()) is None:
             return
-        cell = run.cell_id or run.raw_cell
+        cell = cell_of(run)
         self._cells[cell] = run
         for view in list(_open_views):
             if view._cells.get(cell, run) is not run:
@@ -194,7 +187,7 @@ def open_views() -> dict[str, LiveView]:
 
 
 @lru_cache(maxsize=1)
-def _follow_cells(shell: Any) -> None:
+def _follow_cells(shell: InteractiveShell | None) -> None:
     if shell is not None:
         DISPLAYS.follow(shell)
         shell.events.register("post_run_cell", _update_all_outputs)

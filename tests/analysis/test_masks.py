@@ -3,6 +3,7 @@ import pytest
 
 import jitviz as jv
 from jitviz.analysis.masks import masked_nodes
+from jitviz.traces.trace import data_of
 
 SCORES = np.random.default_rng(0).normal(size=(4, 4))
 SEEN = np.tril(np.ones((4, 4)))
@@ -21,5 +22,5 @@ SEEN = np.tril(np.ones((4, 4)))
 )
 def test_only_masks_are_taken_for_masks(function, ops):
     trace = jv.trace(function, SCORES, stats=True)
-    found = trace.to_frame().op[masked_nodes(trace.graph, trace._stats)]
+    found = trace.to_frame().op[masked_nodes(trace.graph, data_of(trace).stats)]
     assert [op.removeprefix("numpy.") for op in found] == ops.split()

@@ -11,6 +11,7 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.analysis.nonfinite import nonfinite_path
+from jitviz.traces.trace import data_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -171,7 +172,7 @@ def text_of(record):
 
 
 def by_counts(t):
-    return nonfinite_path(t.graph, t._record.stats, t._record.read_stats, None)
+    return nonfinite_path(t.graph, data_of(t).stats, data_of(t).read_stats, None)
 
 
 @both
@@ -183,7 +184,7 @@ def test_the_marked_line_is_blamed(program, xp):
 
     assert "# blame" in text_of(found)
     assert found.nan or found.inf
-    path = t._nonfinite_path()
+    path = data_of(t).nonfinite_path()
     assert path[0] == found.node
     assert path == sorted(set(path))
     assert found.node in t.graph.ancestors([path[-1]])
@@ -244,13 +245,18 @@ def test_arrays_that_are_cut_from_one_are_told_apart():
 def test_the_record_has_the_frames_columns_and_the_path_is_connected():
     t = traced(plain_nan, np)
     assert list(t.first_nonfinite()._fields) == list(t.to_frame().columns)
-    ops = [t.graph.nodes[node].op for node in t._nonfinite_path()]
+    ops = [t.graph.nodes[node].op for node in data_of(t).nonfinite_path()]
     assert ops == ["numpy.sqrt", "numpy.matmul", "numpy.sum"]
 
 
-def test_it_needs_statistics():
-    with pytest.raises(jv.JitvizError, match="stats=True"):
-        jv.trace(np.sqrt, X).first_nonfinite()
+def test_without_statistics_it_computes_the_values_again_or_says_why_not():
+    x = X.copy()
+    assert jv.trace(np.sqrt, x).first_nonfinite().op == "numpy.sqrt"
+    assert jv.trace(np.exp, x).first_nonfinite() is None
+    t = jv.trace(np.sqrt, x)
+    x[...] = 1
+    with pytest.raises(jv.JitvizError, match=r"(?s)stats=True.*has changed"):
+        t.first_nonfinite()
 
 
 def test_a_run_that_raised_is_searched_from_where_it_stopped():

@@ -14,7 +14,8 @@ from torch.utils import _pytree as pytree
 
 import jitviz as jv
 from jitviz.lowering import Untranslatable
-from jitviz.lowering.verification import SourceFailed, verify
+from jitviz.lowering.module import lowering_of
+from jitviz.lowering.precision.verification import SourceFailed, verify
 
 OPS = {op.full_name: op for op in op_db}
 STAGES = ("trace", "replay", "files", "lowering")
@@ -270,10 +271,10 @@ def false_alarms(low, cases, kind):
     """What the check in `jv.lower` would have refused, had these values been the traced ones."""
     if kind in ("NaN", "infinity") and re.search(r"stft|fft", cases[0].op.name):
         return []  # PyTorch keeps some imaginary parts zero there and ONNX doesn't: a fair refusal
-    method = low._method()
+    method = lowering_of(low).method()
     inputs = [case.inputs(kind if eager(case, kind) else None) for case in cases]
     try:
-        verify(method.source.program, method.executable, method.bind((inputs,), {}).numpy_inputs())
+        verify(method.source.program, method.executable, method.source.bind((inputs,), {})[0])
     except SourceFailed:
         return []
     except Untranslatable as error:

@@ -7,7 +7,7 @@ import transformers
 import jitviz as jv
 from tests.compare import assert_same, seed
 
-pytestmark = [pytest.mark.pretrained, pytest.mark.breadth]
+pytestmark = pytest.mark.pretrained
 
 
 def tokens(length=12):

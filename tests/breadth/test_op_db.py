@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.breadth, pytest.mark.filterwarnings("ignore")]
+pytestmark = pytest.mark.filterwarnings("ignore")
 
 RESULTS = Path(__file__).parents[2] / "build" / "op_db"
 SWEEP = "tests.breadth.op_sweep"
@@ -32,9 +32,8 @@ MAY_BE_REFUSED = re.compile(
 
 
 def pytest_generate_tests(metafunc):
-    # Importing the database takes seconds and changes PyTorch's flags, so the suite leaves it out.
-    is_wanted = not metafunc.config.option.markexpr.startswith("not ")
-    metafunc.parametrize("name", import_module(SWEEP).OPS if is_wanted else [])
+    # Importing the database takes seconds, which counting the results has no need of.
+    metafunc.parametrize("name", import_module(SWEEP).OPS)
 
 
 def test_op(name, tmp_path):

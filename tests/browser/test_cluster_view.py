@@ -1,7 +1,4 @@
-import pytest
 from playwright.sync_api import expect
-
-pytestmark = pytest.mark.browser
 
 CONNECT = """
 table = np.arange(10.0)

@@ -8,8 +8,6 @@ from torch import nn
 import jitviz as jv
 from tests.browser.programs import Stack, traced_stack
 
-pytestmark = pytest.mark.browser
-
 
 def test_an_inserted_layer_is_marked_and_selection_is_linked(notebook):
     view = notebook.run(
@@ -19,6 +17,7 @@ def test_an_inserted_layer_is_marked_and_selection_is_linked(notebook):
         "after = jv.trace(nn.Sequential(first, nn.Tanh(), last), x)\n"
         "view = jv.show(before, against=after)\nview"
     )
+    view.get_by_role("button", name="Structure").click()
     left, right = view.locator(".jv-half").first, view.locator(".jv-half").last
     expect(view.locator(".jv-totals")).to_have_text("1 difference1 added")
     expect(view.locator(".jv-side-label")).to_have_text(["Beforebefore", "Afterafter"])
@@ -39,7 +38,7 @@ def test_next_goes_through_the_changes(show_offline):
             return jv.trace(nn.Sequential(*layers), torch.ones(1, 4))
 
     before, after = traced(nn.ReLU(), 2), traced(nn.Tanh(), 3)
-    view = show_offline(before, against=after)
+    view = show_offline(before, against=after, values=False)
     rows = view.locator(".jv-changes tr")
     expect(rows).to_have_count(len(before.diff(after)))
     expect(rows.first).to_have_class("jv-selected")
@@ -59,6 +58,7 @@ def test_both_sides_show_the_place_of_a_change_at_one_height(show_offline):
             return jv.trace(model, torch.ones(5, 3))
 
     view = show_offline(traced(False), against=traced(True))
+    view.get_by_role("button", name="Structure").click()
 
     expect(view.locator(".jv-box.jv-current")).to_be_in_viewport()
     twins = view.locator('.jv-box[data-scope="blocks.20.down"]')
@@ -68,7 +68,7 @@ def test_both_sides_show_the_place_of_a_change_at_one_height(show_offline):
 
 
 def test_opening_a_scope_opens_its_twin(show_offline):
-    view = show_offline(traced_stack(), against=traced_stack())
+    view = show_offline(traced_stack(), against=traced_stack(), values=False)
     expect(view.locator(".jv-totals")).to_have_text("Same structure")
 
     view.get_by_role("button", name="Open blocks.0–11").first.click()
@@ -79,11 +79,12 @@ def test_opening_a_scope_opens_its_twin(show_offline):
 def test_other_weights_are_never_no_differences(show_offline):
     first, second, x = nn.Linear(4, 4), nn.Linear(4, 4), torch.ones(1, 4)
 
-    view = show_offline(jv.trace(first, x), against=jv.trace(second, x))
+    view = show_offline(jv.trace(first, x), against=jv.trace(second, x), values=False)
     expect(view.locator(".jv-totals")).to_have_text("Same structure")
     expect(view.locator(".jv-notice")).to_contain_text(re.compile("not compared.*known to differ"))
 
-    view = show_offline(jv.trace(first, x, stats=True), against=jv.trace(first, x, stats=True))
+    same = [jv.trace(first, x, stats=True) for _ in range(2)]
+    view = show_offline(same[0], against=same[1], values=False)
     expect(view.locator(".jv-totals")).to_contain_text("No differences")
     expect(view.locator(".jv-notice")).to_have_count(0)
 
@@ -94,7 +95,7 @@ def test_what_follows_from_a_cause_folds_under_it(show_offline):
         layers += [nn.LeakyReLU(slope) for _ in range(3)]
         return jv.trace(nn.Sequential(*layers), torch.ones(1, 1, 8, 8), stats=True)
 
-    view = show_offline(traced(1, 0.1), against=traced(2, 0.2))
+    view = show_offline(traced(1, 0.1), against=traced(2, 0.2), values=False)
     details = view.locator(".jv-what")
     expect(details).to_contain_text(["stride: 1 → 2", "negative_slope: 0.1 → 0.2", "values of"])
     expect(details).to_have_count(3)
@@ -114,7 +115,7 @@ def test_a_failed_side_shows_its_error_and_notices(show_offline):
     good = jv.trace(program, torch.ones(2, 2), keep=["nothing"])
     with pytest.raises(RuntimeError):
         jv.trace(program, torch.ones(2, 3))
-    view = show_offline(good, against=jv.last_trace())
+    view = show_offline(good, against=jv.last_trace(), values=False)
 
     expect(view.get_by_role("alert")).to_contain_text(re.compile("After: RuntimeError.*x @ x"))
     expect(view.locator(".jv-notice-list")).to_contain_text("Before: keep='nothing' matches no")

@@ -15,8 +15,6 @@ from tests.browser.programs import flat_chain, scoped_chain, traced_stack
 from tests.views.pictures import Box, Picture
 from tests.views.tangles import tangled_trace
 
-pytestmark = pytest.mark.browser
-
 
 def scope_box(view, path):
     return view.locator(f'.jv-box[data-scope="{path}"]')
@@ -278,6 +276,8 @@ def test_odd_text_stays_text_in_inputs_source_errors_and_diffs(show_offline, pag
     expect(page.locator("img")).to_have_count(0)
 
     view = show_offline(whole, against=failed)
+    expect(view.locator(".jv-lines").first).to_contain_text(f"# {text}")
+    view.get_by_role("button", name="Structure").click()
     view.locator(".jv-box", has_text="negative").first.click()
     expect(view.locator(".jv-caption")).to_contain_text([f"# {text}"] * 2)
     expect(view.locator(".jv-crumbs")).to_contain_text([text] * 2)
@@ -311,6 +311,7 @@ def test_no_box_overlaps_another_or_a_wire(show_offline, page, seed):
 
     geometry = view.evaluate(GEOMETRY)
     assert len(geometry["boxes"]) == len(trace.graph) + 1
+    assert geometry["points"]
     expect(view.locator(".jv-wire")).to_have_count(sum(len(n.inputs) for n in trace.graph) + 1)
     for (x, y, width, height), other in itertools.permutations(geometry["boxes"], 2):
         assert not (x <= other[0] < x + width and y < other[1] + other[3] and other[1] < y + height)
@@ -363,6 +364,7 @@ def test_the_toolbar_and_status_fit_a_narrow_tab(show_offline, page, width):
     parts = view.locator(":is(.jv-toolbar, .jv-status) > :visible").all()
     places = [part.bounding_box() for part in parts]
     boxes = [Box("", p["x"], p["y"], p["x"] + p["width"], p["y"] + p["height"]) for p in places]
+    assert len(boxes) > 1
     assert not [(a, b) for a, b in itertools.combinations(boxes, 2) if a.overlaps(b)]
     assert all(Box("", 0, 0, width, 600).encloses(box) for box in boxes)
     expect(view.locator(".jv-crumbs button").last).to_be_in_viewport(ratio=0.9)

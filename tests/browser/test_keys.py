@@ -1,12 +1,9 @@
 """A view keeps its keys and its focus: none of them reaches the notebook."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import PANEL
 from tests.browser.test_lowered_view import PROGRAM, button
-
-pytestmark = pytest.mark.browser
 
 VIEWS = {
     "traced": [
@@ -19,7 +16,7 @@ VIEWS = {
     "low": [".jv-handle >> nth=1", ".jv-line >> nth=1", ".jv-column-head b"],
     "w": [".jv-trie-finding", ".jv-trie-back", ".jv-trie-run", ".jv-trie-ops td", ".jv-notice"],
     "net": [".jv-methods button", ".jv-hierarchy button", ".jv-members .jv-heading"],
-    "jv.show(traced, against=jv.trace(np.sin, x))": [".jv-toolbar", ".jv-button"],
+    "jv.show(traced, against=jv.trace(np.sin, x))": [".jv-sentences", ".jv-errors .jv-button"],
 }
 
 OTHERS = """

@@ -8,8 +8,6 @@ from playwright.sync_api import expect
 
 from tests.browser.test_lab_source import expect_selected, go_to_source
 
-pytestmark = pytest.mark.browser
-
 CELL = "import numpy as np, jitviz as jv\nt = jv.trace(lambda x: np.cumsum(-x), np.arange(4.0))\nt"
 
 

@@ -7,8 +7,6 @@ from playwright.sync_api import expect
 
 from tests.browser.lab import PANEL
 
-pytestmark = pytest.mark.browser
-
 STATUS = f"{PANEL}.sessionContext.session.kernel.status"
 
 # The cell waits in `outer.inner` until the test makes a file.

@@ -1,5 +1,7 @@
 """Views with no kernel: reopened notebooks, and files opened from the file browser."""
 
+import base64
+import gzip
 import json
 import shutil
 
@@ -14,8 +16,6 @@ from jitviz.views import feed_of, stored
 from tests.browser.lab import PANEL, ROOT
 from tests.browser.test_lab_panel import run_from_palette
 from tests.browser.test_lab_source import MODEL, expect_selected, go_to_source
-
-pytestmark = pytest.mark.browser
 
 WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 
@@ -78,6 +78,21 @@ def test_save_shut_down_reopen_and_explore(notebook, lab, trusted):
     expect_selected(page, "x = np.sin(x)")
     assert page.evaluate(f"{PANEL}.model.cells.get(2).trusted") == trusted
     assert notebook.path.name not in [session["path"] for session in lab.api("sessions")]
+
+
+def test_a_large_view_that_completes_after_its_cell_is_saved_whole(notebook):
+    notebook.run("import numpy as np\nx = np.ones(2)")
+    expect(notebook.run("%%trace\ny = -x").locator(".jv-verdict")).to_be_visible()
+    notebook.save()  # so the kernel knows that the extension asks for outputs
+
+    view = notebook.run("%%trace\ny = x\nfor _ in range(4000): y = np.sin(y)")
+    notebook.save()
+
+    outputs = json.loads(notebook.path.read_text(encoding="utf-8"))["cells"][-1]["outputs"]
+    packed = base64.b64decode(outputs[0]["data"][stored.STORED_MIME]["data"])
+    saved = json.loads(gzip.decompress(packed))
+    assert (saved["run"]["running"], len(saved["graph"]["call"])) == (False, 4001)
+    expect(view.locator(".jv-verdict")).to_be_visible()
 
 
 def test_an_output_stays_usable_when_its_kernel_is_shut_down(notebook):

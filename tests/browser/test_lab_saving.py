@@ -10,9 +10,7 @@ from tests.browser.lab import PANEL
 from tests.browser.test_cluster_view import CONNECT
 from tests.browser.test_lab_saved import open_without_kernel
 from tests.browser.test_lowered_view import PROGRAM, button, shown_error
-from tests.views.test_widget import stored_in
-
-pytestmark = pytest.mark.browser
+from tests.views.front_end.test_widget import stored_in
 
 GATED_LOOP = """%%watch w
 import os, time

@@ -11,8 +11,6 @@ import torch
 
 import jitviz as jv
 
-pytestmark = pytest.mark.browser
-
 
 def ask(lab, endpoint, path, *, signed_in=True):
     url = f"{lab.address}/jitviz/{endpoint}?{urllib.parse.urlencode({'path': path})}"

@@ -1,11 +1,8 @@
 """The JupyterLab extension's "Go to source"."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import PANEL
-
-pytestmark = pytest.mark.browser
 
 MODEL = """
 

@@ -5,8 +5,6 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-pytestmark = pytest.mark.browser
-
 # The cell goes on by one step each time the test makes a file, so nothing hangs on timing.
 STEPPING = """\
 import pathlib, time

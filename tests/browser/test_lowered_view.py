@@ -56,7 +56,8 @@ def expect_lines(view, lines, kind="jv-marked"):
 
 def expect_boxes(view, graph, names, kind=":is(.jv-selected, .jv-current)"):
     boxes = part(view, graph).locator(f".jv-box{kind}")
-    expect(boxes).to_have_count(len(names))
+    one_of_them = re.compile(f"^({'|'.join(map(re.escape, names))})$")
+    expect(boxes.locator(".jv-name")).to_have_text([one_of_them] * len(names))
     assert sorted(boxes.locator(".jv-name").all_inner_texts()) == sorted(names)
 
 

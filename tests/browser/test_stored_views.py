@@ -18,7 +18,14 @@ SHOWN = {
     "stored-1-lowered-2": ["worst of 2 samples", "first comes from", "All 2 samples"],
     "stored-1-trie": ["3 steps", "numpy.tanh", "fork"],
     "stored-1-cluster": ["numpy.add", "done"],
+    "stored-1-autograd": ["gate", "relu", "sigmoid", "10 nodes"],
+    "stored-2-autograd": ["gate", "relu", "sigmoid", "10 nodes"],
+    "stored-2-diff": ["The runs part at one place", "first divergence", "np.tanh(x * scale)"],
 }
+
+
+def test_every_sample_is_opened():
+    assert {sample.stem for sample in SAMPLES.glob("stored-*.json")} == SHOWN.keys()
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("stored-*.json")), ids=lambda p: p.stem)

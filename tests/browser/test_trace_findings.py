@@ -12,8 +12,6 @@ import jitviz as jv
 from jitviz.views import feed_of, stored
 from tests.browser.programs import scoped_chain, traced_stack
 
-pytestmark = pytest.mark.browser
-
 
 def box(view, name):
     return view.locator(".jv-box").filter(has=view.page.locator(".jv-name", has_text=name))

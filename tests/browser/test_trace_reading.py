@@ -1,13 +1,10 @@
 """Search, and the table of a node's value."""
 
-import pytest
 import torch
 from playwright.sync_api import expect
 from transformers import GPT2Config, GPT2Model
 
 import jitviz as jv
-
-pytestmark = pytest.mark.browser
 
 
 def test_search_finds_what_the_frame_holds(show_offline):

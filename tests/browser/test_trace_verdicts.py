@@ -12,8 +12,6 @@ from transformers import BertConfig, BertModel
 import jitviz as jv
 from tests.browser.test_trace_findings import box
 
-pytestmark = pytest.mark.browser
-
 WHOLLY = {"ratio": 0.99}
 
 

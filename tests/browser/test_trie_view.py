@@ -7,8 +7,6 @@ from playwright.sync_api import expect
 import jitviz as jv
 from jitviz.trie.cache import cache_from_rows
 
-pytestmark = pytest.mark.browser
-
 ENDLESS_LOOP = """%%watch w
 import os, time
 for size in w.each(iter(lambda: 4 if os.path.exists("stop") else 8, None)):

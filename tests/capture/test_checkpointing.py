@@ -79,9 +79,8 @@ def test_the_backward_pass_has_the_plain_ones_scopes_and_the_forward_ones_again(
     expected = sum([arithmetic_of(trace, 0)] * repeats, arithmetic_of(plain, 1))
     assert arithmetic_of(trace, 1) == expected
     nodes = trace.graph.nodes
-    for node in nodes:
-        if node.op == "aten.tanh_backward.default":
-            assert (nodes[node.forward].op, nodes[node.forward].stage) == ("aten.tanh.default", 0)
+    forwards = [nodes[node.forward] for node in nodes if node.op == "aten.tanh_backward.default"]
+    assert {(node.op, node.stage) for node in forwards} == {("aten.tanh.default", 0)}
 
 
 def test_a_function_that_sets_off_a_repeat_keeps_its_own_forward_op():

@@ -51,6 +51,7 @@ def test_a_failing_op_is_kept_with_its_input_shapes(ones):
         trace(ones((2, 3)), ones((4, 5)))
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_call_leaves_nothing_patched():
     net = nn.Linear(2, 2)
 

@@ -79,7 +79,7 @@ def test_an_installed_package_can_be_named_as_ones_own(install):
         out += x
         return out
 
-    with pytest.raises(jv.ReplayError):
+    with pytest.raises(jv.ReplayError, match="escaped to untraced code"):
         jv.trace(fill, np.ones(3))(np.arange(3.0))
     jv.declare_packages(own="smoothing")
     assert is_the_users(package)

@@ -30,7 +30,7 @@ def test_tracing_changes_nothing_and_finds_the_scopes(name):
     trace.graph.verify()
     frame = trace.to_frame()
     assert set(program.scopes) <= set(frame[frame.kind == "op"].scope)
-    assert frame.line.notna().all()
+    assert len(frame) and frame.line.notna().all()
 
 
 @pytest.mark.parametrize("input_seed", [1, 2, 3, 4])

@@ -175,4 +175,5 @@ def test_lines_lead_to_the_innermost_frame_and_to_the_users():
 
 def test_ops_of_stock_modules_lead_to_the_line_that_traced_them():
     rows = op_rows(jv.trace(nn.Linear(2, 2), torch.ones(2)))
-    assert all("jv.trace(nn.Linear" in linecache.getline(__file__, line) for line in rows.line)
+    (line,) = set(rows.line)
+    assert "jv.trace(nn.Linear" in linecache.getline(__file__, line)

@@ -122,7 +122,9 @@ def test_hooks_outside_modules_are_listed():
 
 
 def test_optimisers_read_their_step_count_as_a_number():
-    for module, name in private.optimiser_number_readers():
+    readers = list(private.optimiser_number_readers())
+    assert readers
+    for module, name in readers:
         assert getattr(module, name)(torch.tensor(2.0)).hex() == (2.0).hex()
     assert private.foreach_mul([torch.ones(1)], [3.0])[0] == 3
 
@@ -130,3 +132,70 @@ def test_optimisers_read_their_step_count_as_a_number():
 def test_a_packed_weight_names_its_class():
     packed = torch.ops.quantized.linear_prepack_fp16(torch.ones(2, 2), None)
     assert private.script_class_name(packed) == "LinearPackedParamsBase"
+
+
+def test_an_ops_kernel_computes_what_the_op_does():
+    op, x = torch.ops.aten.sum.dim_IntList, torch.arange(6.0).reshape(2, 3)
+    assert private.kernel_of(op) is not op
+    assert torch.equal(private.kernel_of(op)(x, [1], keepdim=True), x.sum(1, keepdim=True))
+
+
+def test_autograd_shows_what_it_saved_without_unpacking_it():
+    x = torch.ones(3, requires_grad=True)
+    y = x.sin()
+    assert [item.data_ptr() for item in private.saved_by(y.grad_fn)] == [x.data_ptr()]
+    y.sum().backward()
+    assert not any(map(torch.is_tensor, private.saved_by(y.grad_fn)))
+
+
+def test_an_optimisers_step_lies_between_two_marks():
+    found = []
+
+    class Marks(private.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            found.append(private.stepping_optimiser(sys._getframe()))
+            return op(*args, **(kwargs or {}))
+
+    optimiser = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+    with Marks():
+        optimiser.step()
+    assert found == [optimiser, optimiser]
+
+
+def test_a_sparse_tensor_gives_its_own_components():
+    sparse = torch.eye(3).to_sparse()
+    assert [part.shape for part in private.components_of(sparse)] == [(2, 3), (3,)]
+    assert private.components_of(sparse)[1].data_ptr() == sparse.values().data_ptr()
+
+
+def test_only_a_whole_tensor_is_summed_in_place():
+    x = torch.ones(2, 2)
+    assert private.may_sum_in_place(x) and not private.may_sum_in_place(x.t())
+
+
+def test_the_op_that_seeds_a_backward_pass_is_told_by_its_caller():
+    seeds = []
+
+    class Seeds(private.TorchDispatchMode):
+        @classmethod
+        def _should_skip_dynamo(cls):
+            return False
+
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seeds.extend([str(op)] * private.is_seeding_backward(sys._getframe(1)))
+            return op(*args, **(kwargs or {}))
+
+    with Seeds():
+        (torch.ones_like(torch.ones(1), requires_grad=True) * 2).backward()
+    assert seeds == ["aten.ones_like.default"]
+    assert private.foreach_norm([torch.ones(4).half()], 2, dtype=torch.float32)[0] == 2
+
+
+def test_compiled_code_is_told_by_its_wrapper_and_its_results():
+    compiled, x = (
+        torch.compile(lambda x: x * 2, backend="aot_eager"),
+        torch.ones(1).requires_grad_(),
+    )
+    assert private.is_compile_wrapper(compiled.__code__)
+    assert private.is_compiled_result(compiled(x)) and not private.is_compiled_result(x * 2)
+    assert not private.is_in_inductors_code(sys._getframe())

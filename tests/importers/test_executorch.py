@@ -10,6 +10,8 @@ import torch
 import jitviz as jv
 from tests.importers.models import Block, Net
 
+pytestmark = pytest.mark.slow
+
 
 class PartlyDelegated(Net):
     def forward(self, x):
@@ -49,6 +51,7 @@ def files(tmp_path_factory):
     return folder
 
 
+@pytest.mark.front_end
 @pytest.mark.parametrize("name", ["xnn", "plain"])
 def test_handles_delegates_and_timings_are_the_inspectors(files, name):
     from executorch.devtools import Inspector
@@ -88,7 +91,8 @@ def test_each_method_has_its_own_handles_and_timings(files):
 
 
 def test_a_record_opens_without_a_dump_but_not_without_trust(files):
-    assert jv.load(files / "xnn.etrecord", trust=True).to_frame().time_us.isna().all()
+    frame = jv.load(files / "xnn.etrecord", trust=True).to_frame()
+    assert len(frame) and frame.time_us.isna().all()
     with pytest.raises(jv.FormatError, match="trust=True"):
         jv.load(files / "xnn.etrecord")
 

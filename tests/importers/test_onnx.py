@@ -12,7 +12,7 @@ import torch
 from onnx import helper, numpy_helper, parser
 
 import jitviz as jv
-from jitviz.dialects.onnx import to_model
+from jitviz.dialects.onnx.model import to_model
 from tests.importers.models import Net
 
 
@@ -53,6 +53,7 @@ def exported(request, tmp_path_factory):
     return path, request.param
 
 
+@pytest.mark.front_end
 def test_an_exported_model_has_its_ops_weights_scopes_and_lines(exported):
     path, exporter = exported
     model, trace = onnx.load(path, format="protobuf"), jv.load(path)

@@ -129,6 +129,7 @@ for name, forward in [
 """
 
 
+@pytest.mark.slow
 def test_a_program_from_code_that_is_not_here(tmp_path):
     subprocess.run([sys.executable, "-c", ELSEWHERE], cwd=tmp_path, check=True)
     trace = jv.load(tmp_path / "classes.pt2", trust=True)
@@ -227,6 +228,7 @@ def check_method(method, reference):
     assert aten_ops(method.graph) == ops_of(reference)
 
 
+@pytest.mark.front_end
 @pytest.mark.parametrize("source", ["file", "live"])
 def test_a_script_module_has_its_methods(source, tmp_path):
     scripted = torch.jit.script(Scripted())
@@ -249,6 +251,21 @@ def test_a_script_module_has_its_methods(source, tmp_path):
     assert jv.show(module) is not None
     with pytest.raises(jv.JitvizError, match=r"jv\.trace"):
         jv.lower(module)
+
+
+def test_a_scripted_loop_and_branch_have_their_first_lines():
+    def halve(x, n: int):
+        for _ in range(n):
+            if x.sum() > 1:
+                # A comment and an empty line are part of the branch.
+
+                x = x / 2
+        return x
+
+    graph = jv.load(torch.jit.script(halve)).forward.graph
+    loop = next(node for node in graph if node.op == "prim.Loop")
+    branch = next(node for node in loop.subgraphs[0] if node.op == "prim.If")
+    assert (loop.site.text, branch.site.text) == ("for _ in range(n):", "if x.sum() > 1:")
 
 
 def test_a_script_function_is_a_module():
@@ -288,6 +305,7 @@ def test_a_traced_modules_handles_have_lines(tmp_path):
     assert set(lines) == {line_of("torch.relu(self.linear(x))")}
 
 
+@pytest.mark.front_end
 @pytest.mark.parametrize("how", ["trace", "script", "freeze"])
 def test_library_layers_are_converted(how, tmp_path):
     layers = nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), nn.BatchNorm1d(3), nn.ReLU()

@@ -88,7 +88,7 @@ def line_of(obj, text):
 def arrays_of(result):
     if isinstance(result, torch.Tensor):
         return [result.detach().float().numpy()]
-    if isinstance(result, np.ndarray | np.generic):
+    if isinstance(result, np.ndarray | np.generic | int | float):
         return [np.asarray(result)]
     if isinstance(result, tuple | list | dict):
         items = result.values() if isinstance(result, dict) else result
@@ -98,11 +98,12 @@ def arrays_of(result):
 
 def error_of(actual, expected):
     """The worst relative L2 error, worked out apart from jitviz."""
-    errors = [0.0]
+    errors = []
     for found, wanted in zip(arrays_of(actual), arrays_of(expected), strict=True):
         assert found.shape == wanted.shape
         difference = found.astype(float) - wanted.astype(float)
         errors.append(np.linalg.norm(difference) / (np.linalg.norm(wanted) or 1))
+    assert errors, "there is nothing to compare"
     return np.max(errors)
 
 
@@ -127,7 +128,7 @@ def kernel_of(low, handle):
 def assert_handles_add_up(low):
     frame, kernels = low.debug_info.to_frame(), low.kernels()
     assert frame.handle.is_unique and kernels.kernel.is_unique
-    assert all(kernels.handles)
+    assert len(frame) and all(kernels.handles)
     running = {handle for handles in kernels.handles for handle in handles}
     assert running == set(frame.handle[frame.fate == "kernel"])
     assert set(frame.fate[frame.op != "input"]) <= {"kernel", "folded", "removed"}

@@ -57,6 +57,7 @@ RESULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("make", [np.array, torch.tensor])
 @pytest.mark.parametrize("names", RESULTS)
@@ -154,7 +155,7 @@ def test_a_debug_file_that_is_named_after_the_stem_is_found_and_kept(tmp_path):
 
 
 def test_a_model_and_its_external_data_are_replaced_together(tmp_path, monkeypatch):
-    monkeypatch.setattr("jitviz.lowering.ort.export.MAX_INLINE_WEIGHTS", 0)
+    monkeypatch.setattr("jitviz.lowering.ort.export.files.MAX_INLINE_WEIGHTS", 0)
     weights = np.ones((3, 100), np.float32), np.full((3, 200), 2, np.float32)
     old, new = (jv.lower(jv.trace(lambda x, w=w: x @ w, X)) for w in weights)
     old.to_onnx(tmp_path / "m.onnx")
@@ -166,6 +167,7 @@ def test_a_model_and_its_external_data_are_replaced_together(tmp_path, monkeypat
     np.testing.assert_array_equal(result, X @ weights[1])
 
 
+@pytest.mark.front_end
 @pytest.mark.parametrize("name", ["save", "to_svg", "to_html", "dump_to_dot_file"])
 def test_a_full_disk_leaves_the_old_file(name, tmp_path):
     owner = jv.TrieCache() if name == "dump_to_dot_file" else jv.trace(np.sin, X)

@@ -5,7 +5,8 @@ import pytest
 import torch
 
 import jitviz as jv
-from jitviz.lowering import examiner
+from jitviz.lowering.module import LoweredModule, lowering_of
+from jitviz.lowering.precision import examiner
 from tests.lowering.models import RmsNorm, Stem, error_of, handles_of, line_of, randn
 
 
@@ -69,8 +70,8 @@ def test_compare_many_names_the_sample_to_blame(overflowing_fp16):
 
 
 def test_a_worker_measures_what_the_client_does(conv_int8, images):
-    method = conv_int8._method()
-    data = examiner.to_bytes(method.source.program, "0", "onnxruntime", "int8", method.calibration)
+    method = lowering_of(conv_int8).method()
+    data = examiner.to_bytes(method, "onnxruntime")
     rows, _ = examiner.from_bytes(data)("compare", [], [images[1].numpy()])
     assert [row[1] for row in sorted(rows)] == pytest.approx(
         list(conv_int8.compare(images[1]).error)
@@ -113,16 +114,19 @@ def test_fit_for_int8_needs_each_kernel_that_it_keeps(conv_net, conv_int8, image
     fitted = conv_int8.fit_precision(images, tolerance, progress=False)
     assert worst(fitted) <= tolerance
     assert "int8" in set(fitted.kernels().precision)
-    for handles in fitted.kernels().query("precision == 'fp32'").handles:
-        if set(handles) & set(fitted.keep_fp32):
-            assert worst(fitted._keeping(set(fitted.keep_fp32) - set(handles))) > tolerance
+    in_fp32 = fitted.kernels().query("precision == 'fp32'").handles
+    kept = [handles for handles in in_fp32 if set(handles) & set(fitted.keep_fp32)]
+    assert kept
+    for handles in kept:
+        fewer = lowering_of(fitted).keeping(set(fitted.keep_fp32) - set(handles))
+        assert worst(LoweredModule(fewer)) > tolerance
 
 
 def test_fit_says_so_if_nothing_will_do(conv_low, conv_int8, images):
     for low in (conv_low, conv_int8):
         with pytest.raises(jv.LoweringError, match="no keep_fp32 meets the tolerance 1e-12"):
             low.fit_precision(images, 1e-12, progress=False)
-        assert low.debug_info._findings.running is None
+        assert lowering_of(low).table.findings.running is None
 
 
 def test_fit_mends_a_branch_that_fp16_turns():

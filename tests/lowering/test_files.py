@@ -11,7 +11,8 @@ import pytest
 import jitviz as jv
 from jitviz import container, lite
 from jitviz.lite.manifest import FORMAT
-from jitviz.lowering import debug_file
+from jitviz.lowering.debug import file as debug_file
+from jitviz.lowering.debug.info import table_of
 from tests.compare import assert_same
 from tests.lowering import models, sample
 from tests.lowering.models import Lookup, error_of, line_of
@@ -123,7 +124,7 @@ def test_a_stale_debug_file_is_refused(tmp_path):
 def test_a_debug_file_has_the_whole_table(tagger_low, saved):
     info = debug_file.read(saved.with_suffix(".jvdebug"))
     assert info.to_frame().equals(tagger_low.debug_info.to_frame())
-    assert info._kernels == tagger_low.debug_info._kernels
+    assert table_of(info).kernels == table_of(tagger_low.debug_info).kernels
 
 
 def test_what_cannot_be_saved(conv_trace, tmp_path):

@@ -4,8 +4,9 @@ import torch
 
 import jitviz as jv
 from jitviz.lowering import Backend, Untranslatable
-from jitviz.lowering.interpreted import Interpreted
-from jitviz.lowering.kernel_graph import kernel_graph
+from jitviz.lowering.interpreter.backend import Interpreted
+from jitviz.lowering.module import lowering_of
+from jitviz.views.lowered.structure import kernel_graph
 from tests.lowering import models
 from tests.lowering.models import (
     Lookup,
@@ -127,7 +128,7 @@ def test_an_error_leads_to_its_line_by_itself(tagger, tagger_low, ids, backend):
 
 
 def test_the_kernel_graph_follows_the_data(conv_low):
-    graph = kernel_graph(conv_low.debug_info, "forward")
+    graph = kernel_graph(lowering_of(conv_low).table, "forward")
     graph.verify()
     assert [node.op for node in graph] == conv_low.kernels().op_type.tolist()
     assert [node.inputs for node in graph] == [(), *((n,) for n in range(len(graph) - 1))]

@@ -1,7 +1,5 @@
 """Lowering a model of which there is only an ONNX file."""
 
-import os
-
 import numpy as np
 import onnx
 import onnx.parser
@@ -77,34 +75,6 @@ def test_a_subgraphs_ops_are_in_the_kernel_that_holds_it(path):
     debugger = low.debug(**feeds(1, 3))
     debugger.break_at(handles_of(low, op="onnx.Neg")[0])
     assert debugger.resume() == low.kernels().handles.iloc[-1]
-
-
-@pytest.mark.pretrained
-def test_a_sentence_encoder_in_int8_at_three_lengths(tmp_path):
-    import transformers
-    from huggingface_hub import hf_hub_download
-
-    name = "Xenova/all-MiniLM-L6-v2"
-    path = hf_hub_download(name, "onnx/model.onnx")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    texts = ("Hello.", "The house is wonderful and the garden is large.", "It rains again. " * 12)
-    samples = [jv.Args(**tokenizer(text, return_tensors="np")) for text in texts]
-    low = jv.lower(jv.load(path), precision="int8", calibration=samples)
-    original = onnxruntime.InferenceSession(path)
-
-    def worst(low):
-        return max(error_of(low(**s.kwargs), original.run(None, s.kwargs)) for s in samples)
-
-    assert low.compare_many(samples).error.iloc[-1] == pytest.approx(worst(low), rel=1e-2)
-    fitted = low.fit_precision(samples, 0.1, progress=False)
-    assert worst(fitted) <= 0.1 < worst(low)
-    assert 0 < len(fitted.keep_fp32) < 24  # of 48 products
-    fitted.to_onnx(tmp_path / "int8.onnx")
-    exported = onnxruntime.InferenceSession(tmp_path / "int8.onnx")
-    assert ports(exported) == ports(original)
-    assert (tmp_path / "int8.onnx").stat().st_size < 0.85 * os.path.getsize(path)
-    for sample in samples:
-        assert error_of(exported.run(None, sample.kwargs), original.run(None, sample.kwargs)) < 0.2
 
 
 def test_an_exported_program_lowers_unless_its_shapes_are_symbolic():

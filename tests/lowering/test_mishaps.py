@@ -15,7 +15,8 @@ import torch
 
 import jitviz as jv
 from jitviz import lite
-from jitviz.lowering import debug_file
+from jitviz.lowering.debug import file as debug_file
+from jitviz.lowering.module import lowering_of
 from tests.lowering import sample
 from tests.lowering.models import error_of, randn
 
@@ -67,9 +68,12 @@ def test_an_interrupted_save_leaves_the_old_pair(conv_low, tmp_path):
         at += 1
     assert at > 50
     assert lite.load(tmp_path / "m.jvm")(*sample.arguments(3, 4))["best"] == 23
-    assert debug_file.read(tmp_path / "m.jvdebug")._module_id == low.debug_info._module_id
+    assert (
+        debug_file.read_table(tmp_path / "m.jvdebug").module_id == lowering_of(low).table.module_id
+    )
 
 
+@pytest.mark.slow
 def test_an_interrupted_lowering_leaves_pytorch_as_it_was():
     def state():
         modes = torch._C._len_torch_dispatch_stack(), torch._C._len_torch_function_stack()
@@ -83,6 +87,7 @@ def test_an_interrupted_lowering_leaves_pytorch_as_it_was():
     while interrupted(lambda: jv.lower(traced, precision="fp16"), at):
         assert state() == before and torch.equal(net(x), expected)
         at += 20 + at // 3
+    assert at > 100
     assert error_of(jv.lower(traced)(x), expected) < 1e-6
 
 

@@ -6,6 +6,7 @@ import torch
 from onnx import TensorProto
 
 import jitviz as jv
+from jitviz.lowering.module import LoweredModule, lowering_of
 from tests.lowering.models import assert_handles_add_up, error_of, handles_of, kernel_of, randn
 from tests.lowering.sample import FOLDER
 
@@ -157,7 +158,7 @@ def test_a_kernel_kept_under_int8_really_runs_in_fp32(conv_trace, images, tmp_pa
 
 
 def test_keeping_everything_is_fp32(conv_net, conv_int8, images):
-    low = conv_int8._keeping(["*"])
+    low = LoweredModule(lowering_of(conv_int8).keeping(["*"]))
     assert set(low.kernels().precision) == {"fp32"}
     assert error_of(low(images[1]), conv_net(images[1])) < 1e-5
 
@@ -180,7 +181,7 @@ def test_an_exported_model_has_the_traced_names(tagger, tagger_low, ids, tmp_pat
 
 
 def test_large_weights_go_beside_the_model(conv_low, images, tmp_path, monkeypatch):
-    monkeypatch.setattr("jitviz.lowering.ort.export.MAX_INLINE_WEIGHTS", 0)
+    monkeypatch.setattr("jitviz.lowering.ort.export.files.MAX_INLINE_WEIGHTS", 0)
     _, session = exported(conv_low, tmp_path)
     assert (tmp_path / "model.onnx.data").stat().st_size > 0
     assert error_of(session.run(None, {"image": images[1].numpy()}), conv_low(images[1])) < 1e-5

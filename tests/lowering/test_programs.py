@@ -19,6 +19,7 @@ from tests.lowering.models import assert_handles_add_up, error_of, handles_of, l
 BACKENDS = ["onnxruntime", "interpreter"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "lazy_modules"])
 def test_tricky_programs(name, backend):
@@ -120,6 +121,7 @@ IDIOMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", IDIOMS)
 def test_pytorch_idioms(name):
     seed(0)
@@ -127,7 +129,7 @@ def test_pytorch_idioms(name):
     low, x = jv.lower(jv.trace(fn, randn(2, 5, 8))), randn(2, 5, 8, seed=1)
     assert error_of(low(x), fn(x)) < 1e-5
     frame, debugger = low.compare(x), low.debug(x)
-    assert not (frame.error > 1e-5).any()
+    assert frame.empty == (name == "nothing to compute") and (frame.error <= 1e-5).all()
     assert_handles_add_up(low)
     debugger.resume()
     for handle in frame.handle[frame.op.str.contains(r"copy_|mul_|select|slice")]:
@@ -279,6 +281,7 @@ class Troubled(nn.Module):
         return self.drop(torch.special.bessel_j0(x)) + spectrum.sum() + first
 
 
+@pytest.mark.slow
 def test_one_error_lists_all_that_cannot_be_lowered():
     with pytest.raises(jv.LoweringError, match="4 ops") as raised:
         jv.lower(jv.trace(Troubled(), randn(3, 4)))

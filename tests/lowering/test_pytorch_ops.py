@@ -15,6 +15,8 @@ from torch.utils import _pytree as pytree
 import jitviz as jv
 from tests.lowering.models import randn
 
+pytestmark = pytest.mark.slow
+
 EXTREMES = [0, 1e-30, 1e-8, 1e-3, 0.5, 1, 3, 8, 15, 20, 80, 1000, 1e10, 1e30, inf, nan]
 
 
@@ -292,3 +294,25 @@ def test_a_picture_in_bytes_is_resized_to_within_a_level():
     plain, harsh = randn(2, 1, 3, 16, 16)
     pictures = (plain.sigmoid() * 255).byte(), (harsh > 0).byte() * 255
     assert_lowers_rightly(resized, *pictures, rtol=0, atol=1)
+
+
+def test_an_instance_norm_does_not_overflow_in_fp16():
+    x = randn(1, 2, 128, 128) + 10  # each channel sums to more than fp16 holds
+    low = jv.lower(jv.trace(functional.instance_norm, x), precision="fp16")
+    torch.testing.assert_close(low(x), functional.instance_norm(x), rtol=0, atol=0.03)
+
+
+def test_lerp_and_ldexp_take_any_layout_and_dtype():
+    def functions(x):
+        whole = (x * 3).long()
+        return (
+            (
+                x.T.lerp(x, 0.3),
+                x[0].lerp(x.T, x.T),
+                x[0, 0].lerp(x.T, x),
+                x.T.clone().lerp_(x, x.T),
+            ),
+            (x.ldexp(whole), whole.ldexp(x), whole.ldexp(whole), x.double().ldexp(whole * 50)),
+        )
+
+    assert_lowers_rightly(functions, randn(4, 4), randn(4, 4, seed=1), atol=1e-6)

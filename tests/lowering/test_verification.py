@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 import jitviz as jv
-from jitviz.lowering.ort.aten import rules
+from jitviz.lowering.ort.from_torch.aten import rules
 from tests.lowering import test_own_backend as own
 from tests.lowering.models import error_of, line_of, randn
 
@@ -47,14 +47,14 @@ def test_a_wrong_pytorch_translation_is_refused(monkeypatch):
     def waves(x):
         return (x + 1).sin() * 2
 
-    monkeypatch.setitem(rules.RULES, "sin", [rules.Rule(torch.cos, None)])
+    monkeypatch.setitem(rules.RULES, "sin", [rules.AtenRule(torch.cos, None)])
     with pytest.raises(jv.LoweringError, match=r"1 op stops it.\s+aten.sin.default: its transl"):
         jv.lower(jv.trace(waves, randn(4)), precision="int8", calibration=[randn(4)])
 
 
 @pytest.mark.parametrize("wrong", [torch.clone, torch.zeros_like])
 def test_a_translation_that_needs_no_kernel_is_checked_too(wrong, monkeypatch):
-    monkeypatch.setitem(rules.RULES, "sin", [rules.Rule(wrong, None)])
+    monkeypatch.setitem(rules.RULES, "sin", [rules.AtenRule(wrong, None)])
     with pytest.raises(jv.LoweringError, match="its translation is wrong"):
         jv.lower(jv.trace(lambda x: x.sin(), randn(4)))
 

@@ -204,6 +204,7 @@ def random_program(number):
     return program
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(25))
 def test_every_interleaving_gives_what_eager_gives(number):
     def inputs():

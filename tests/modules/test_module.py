@@ -99,6 +99,9 @@ def test_members_of_a_method(x):
     assert method.argument_names == ["x", "scale", "shift"]
     assert method.owner is module
     assert method.raw_owner is plain
+    for name in ("owner", "raw_owner", "function"):
+        with pytest.raises(AttributeError):
+            setattr(method, name, None)
     assert method.get_executor() is method.get_executor()
     method.graph.verify()
     assert_same(method.function(module, x), plain.forward(x))

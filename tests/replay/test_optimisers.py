@@ -52,9 +52,12 @@ def test_replayed_steps_train_as_eager_ones_do(make, options):
     assert_same(optimiser.state_dict(), twins_optimiser.state_dict())
 
 
-@pytest.mark.parametrize("options", [{}, {"fused": True}])
-def test_a_saved_step_of_adam_goes_on_training(options, tmp_path):
-    _, optimiser, step = trainer(optim.Adam, **options)
+@pytest.mark.parametrize(
+    "make",
+    [optim.Adam, partial(optim.Adam, fused=True), partial(optim.SGD, lr=0.1, momentum=0.9)],
+)
+def test_a_saved_step_goes_on_training(make, tmp_path):
+    _, optimiser, step = trainer(make)
     first, second, *rest = batches(5)
     step(first)
     trace = jv.trace(step, second)

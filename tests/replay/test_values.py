@@ -7,8 +7,8 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.capture import recorder
+from jitviz.dialects.torch.dialect import pending_stats
 from jitviz.dialects.torch.fingerprints import DeviceFingerprint
-from jitviz.dialects.torch.stats import pending_stats
 from tests.compare import assert_same, seed
 
 both = pytest.mark.parametrize("xp", [np, torch])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import jitviz as jv
-from jitviz.capture.trace_file import FORMAT
+from jitviz.traces.file_format import FORMAT, LIFETIMES_VERSION
 
 FOLDER = Path(__file__).parent / "samples"
 SOURCE = """\
@@ -49,4 +49,6 @@ def trace():
 
 
 if __name__ == "__main__":
-    trace().save(FOLDER / f"v{FORMAT.version}.jvt")
+    for name in (f"v{FORMAT.version}.jvt", f"lifetimes-v{LIFETIMES_VERSION}.jvt"):
+        if not (FOLDER / name).exists():
+            trace().save(FOLDER / name)

@@ -13,7 +13,7 @@ from hypothesis.extra import numpy as arrays
 
 import jitviz as jv
 from jitviz import container
-from jitviz.storage import COMPRESSED, Packer, Unpacker, graph_from_bytes, graph_to_bytes
+from jitviz.storage import COMPRESSED, Packer, Unpacker
 
 FORM = container.Format("test", 1, "test")
 
@@ -144,4 +144,7 @@ def test_subgraphs_are_stored_with_their_node():
     graph = jv.trace(lambda x: x + 1, np.ones(2)).graph
     graph.nodes[-1].subgraphs = (jv.trace(np.sin, np.ones(3)).graph,)
     assert "numpy.sin" in str(graph)
-    assert str(graph_from_bytes(graph_to_bytes(graph))) == str(graph)
+    packer = Packer()
+    data = container.pack(FORM, packer.parts(packer.graph(graph)))
+    unpacker = Unpacker(container.unpack(data, FORM))
+    assert str(unpacker.graph(unpacker.content(int))) == str(graph)

@@ -12,9 +12,9 @@ import pytest
 
 import jitviz as jv
 from jitviz import container
-from jitviz.capture.trace_file import FORMAT
 from jitviz.storage import COMPRESSED
 from jitviz.storage.records import MAX_NODES
+from jitviz.traces.file_format import FORMAT
 
 
 def interrupted(step, function, *args):
@@ -56,7 +56,7 @@ def test_an_interrupt_at_any_line_of_a_save_leaves_one_whole_file(tmp_path):
 def run_limited(limit, amount, script, folder):
     """What the script prints in a process that may have only so much more of something."""
     preamble = f"""if True:
-        import numpy as np, psutil, resource, jitviz as jv, jitviz.capture.saving
+        import numpy as np, psutil, resource, jitviz as jv, jitviz.traces.saving
         used = psutil.Process().memory_info().vms * {limit == resource.RLIMIT_AS}
         resource.setrlimit({limit}, (used + {amount},) * 2)
         try:

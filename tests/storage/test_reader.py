@@ -9,9 +9,10 @@ import pytest
 
 import jitviz as jv
 from jitviz import container
-from jitviz.capture.trace_file import FORMAT
 from jitviz.storage import COMPRESSED
 from jitviz.storage.records import MAX_NESTING
+from jitviz.traces.file_format import FORMAT
+from jitviz.traces.trace import data_of
 from tests.compare import assert_same
 from tests.storage import sample
 
@@ -76,7 +77,7 @@ def open_and_use(path):
     with contextlib.suppress(jv.JitvizError):
         trace.save(path)
         repr(trace.result)
-        recall = trace._record.recall
+        recall = data_of(trace).value_store
         dict(trace.graph.arrays), dict(recall.originals), dict(recall.kept)
     return True
 

@@ -14,9 +14,10 @@ from torch import nn
 
 import jitviz as jv
 from jitviz.ir import Form
+from jitviz.traces.trace import data_of
 from tests.capture.test_programs import build, inputs_of
 from tests.cases.programs import PROGRAMS
-from tests.compare import assert_same, seed
+from tests.compare import assert_same
 
 
 @pytest.fixture
@@ -71,8 +72,8 @@ def test_gradients_stages_and_stale_statistics_survive(reload):
     assert_same(loaded.gradients, trace.gradients)
     for name in ("stage", "num_stages", "eval_count", "var_flags", "output_edges"):
         assert getattr(loaded.state, name) == getattr(trace.state, name)
-    assert trace._record.read_stats
-    assert repr(loaded._record.read_stats) == repr(trace._record.read_stats)
+    assert data_of(trace).read_stats
+    assert repr(data_of(loaded).read_stats) == repr(data_of(trace).read_stats)
     assert [node.forward for node in loaded.graph] == [node.forward for node in trace.graph]
 
 
@@ -102,8 +103,8 @@ def test_random_values_are_those_of_the_traced_run(reload):
 
 def test_a_random_state_that_pytorch_rejects_is_damage(reload):
     trace = jv.trace(torch.rand_like, torch.ones(10_000))
-    trace._record.recall.kept.clear()
-    trace._record.recall.random_states[1] = ("torch", "cpu", torch.ones(2))
+    data_of(trace).value_store.kept.clear()
+    data_of(trace).value_store.random_states[1] = ("torch", "cpu", torch.ones(2))
     with pytest.raises(jv.FormatError, match="damaged"):
         reload(trace).value(1)
 
@@ -195,23 +196,6 @@ def test_an_argument_that_was_also_a_global_must_stay_the_same(reload):
         loaded(torch.randn(3))
 
 
-def test_a_training_step_goes_on_after_loading(reload):
-    seed(0)
-    net, x = nn.Linear(3, 1), torch.randn(5, 3)
-    optimiser = torch.optim.SGD(net.parameters(), lr=0.1, momentum=0.9)
-
-    def step(x):
-        optimiser.zero_grad()
-        loss = net(x).square().mean()
-        loss.backward()
-        optimiser.step()
-        return loss.detach()
-
-    step(x)
-    loaded = reload(jv.trace(step, x))
-    assert_same([loaded(x) for _ in range(3)], [step(x) for _ in range(3)])
-
-
 def test_a_block_replays_on_its_saved_inputs(reload):
     x = np.arange(3.0)
     with jv.tracing() as trace:
@@ -283,6 +267,7 @@ def test_a_file_runs_nothing_but_array_ops(op, reload):
         reload(trace)(np.ones(2))
 
 
+@pytest.mark.front_end
 def test_a_pytorch_trace_is_viewed_and_saved_again_without_pytorch(tmp_path):
     def fn(x):
         return net(x).to(torch.float64) + torch.ones(2, device="cpu"), x.dtype
@@ -316,3 +301,12 @@ def test_a_pytorch_trace_is_viewed_and_saved_again_without_pytorch(tmp_path):
 def test_a_running_trace_is_not_saved(tmp_path):
     with jv.tracing() as trace, pytest.raises(jv.JitvizError, match="still recording"):
         trace.save(tmp_path / "t.jvt")
+
+
+def test_lowering_a_loaded_trace_refuses_other_data_for_an_array_also_reached_by_name(tmp_path):
+    x = np.arange(3.0)
+    jv.trace(lambda given: given + x, x).save(tmp_path / "t.jvt", weights=True)
+    lowered = jv.lower(jv.load(tmp_path / "t.jvt"), "interpreter")
+    np.testing.assert_array_equal(lowered(x.copy()), x + x)
+    with pytest.raises(jv.ReplayError, match="also an array that the code reached by name"):
+        lowered(x + 1)

@@ -92,4 +92,4 @@ def test_a_watch_leaves_nothing_behind():
         assert repr(w).startswith("Watch")
         if not was_interrupted:
             break
-    assert len(w.steps()) == 2
+    assert at > 100 and len(w.steps()) == 2

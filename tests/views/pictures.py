@@ -80,6 +80,7 @@ class Picture:
         ]
 
     def check_geometry(self):
+        assert self.boxes
         for a, b in combinations(self.boxes + self.frames, 2):
             assert not a.overlaps(b) or (b in self.frames and (b.encloses(a) or a.encloses(b)))
         for box in self.boxes + self.frames:

@@ -36,6 +36,7 @@ def test_changes_add_up_to_the_snapshot(steps):
         parts.append(part)
 
     snapshot, _ = table.read()
+    assert table.columns and len(snapshot["call"]) == len(TRAINING_STEP.graph)
     for column in table.columns:
         assert [row for part in parts for row in part[column]] == snapshot[column]
     assert snapshot["links"] == GraphTable(TRAINING_STEP.graph).read()[0]["links"]

@@ -43,6 +43,7 @@ def low():
     return jv.lower(jv.trace(layer, X), "interpreter", precision="fp16")
 
 
+@pytest.mark.front_end
 def test_a_module_its_info_and_its_debugger_show_with_a_picture_and_data(shell, low):
     low.compare(X)
     for subject in (low, low.debug_info, low.debug(X)):
@@ -55,6 +56,7 @@ def test_a_module_its_info_and_its_debugger_show_with_a_picture_and_data(shell, 
         assert "multiply" in bundle["image/svg+xml"] and bundle["text/plain"] == repr(subject)
 
 
+@pytest.mark.front_end
 def test_a_selection_is_of_handles(shell, low):
     view = jv.show(low)
     view.selection = low.debug_info.to_frame().handle.tail(2).tolist()
@@ -230,7 +232,7 @@ def test_samples_go_by_their_index_and_can_be_chosen_or_forgotten(low):
 
 
 def test_of_too_many_samples_the_worst_stay_and_the_view_says_how_many(low, monkeypatch):
-    monkeypatch.setattr("jitviz.lowering.kept_samples.MOST_SAMPLES", 3)
+    monkeypatch.setattr("jitviz.lowering.core.findings.MOST_SAMPLES", 3)
     low.compare_many([SMALL, X, *(SMALL * scale for scale in range(2, 8))])
     feed = feed_of(low)
     feed.answer("fit", {"tolerance": 1e-2})
@@ -305,6 +307,7 @@ def test_requests_that_cannot_be_met_say_why(low):
         feed.answer("debug", {"action": "to_frame"})
 
 
+@pytest.mark.front_end
 @pytest.mark.parametrize("measure", [None, "compare", "profile"])
 def test_names_stay_text_in_the_picture(measure):
     name = "<b>&\x01"
@@ -323,6 +326,7 @@ def test_a_module_too_large_for_a_notebook_leaves_its_worst_kernels(low, monkeyp
     assert method["handles"]["id"] == [frame.handle[frame.own_error.idxmax()]]
 
 
+@pytest.mark.front_end
 def test_empty_debug_info_shows():
     assert stored.static_output(feed_of(jv.BackendDebugInfo())).keys() == {
         "text/plain",

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import jitviz as jv
-from jitviz.views.values import as_numbers, slice_of, statistics
+from jitviz.views.base.values import as_numbers, slice_of, statistics
 
 
 def test_statistics_agree_with_numpy():
@@ -53,6 +53,7 @@ def test_any_two_axes_make_a_slice(axes):
     array, index = np.arange(120).reshape(2, 3, 5, 4), [1, 2, 3, 1]
     found = slice_of(array, index, 0, 0, axes)
     assert (found["rows"], found["columns"]) == tuple(array.shape[axis] for axis in axes)
+    assert np.shape(found["table"]) == (found["rows"], found["columns"])
     for row, texts in enumerate(found["table"]):
         for column, text in enumerate(texts):
             index[axes[0]], index[axes[1]] = row, found["column"] + column

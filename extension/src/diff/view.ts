@@ -1,38 +1,51 @@
-/** Two graphs side by side, with their differences marked and one selection. */
+/** Two graphs side by side with one selection, coloured by error or by change of structure. */
 import { addStyle, fill, h } from "../base/dom";
 import { plural } from "../base/format";
 import type { Host, View } from "../base/view";
 import { typeText } from "../graph/data";
 import type { Item } from "../graph/item";
-import { GraphPane, type GraphUpdate } from "../graph/pane";
+import { GraphPane, type GraphUpdate, type Painter } from "../graph/pane";
 import { failureBanner } from "../trace/failure";
 import { noticeList } from "../trace/parts";
 import traceCss from "../trace/trace.css";
 import { type Change, type ChangeKind, ChangeList, type Pair, TONES } from "./changes";
+import { Comparison, type ComparisonData } from "./comparison";
 import css from "./diff.css";
+import { ValueMode } from "./value-mode";
 
 interface Side {
   /** What the user calls the trace, or "". */
   variable: string;
   error: string | null;
   notices: string[];
+  patched?: number[];
 }
 
-/** What `jitviz.views.diff_feed` sends. */
+/** What `jitviz.views.diff.feed` sends. */
 export interface DiffData {
   graphs: Pair<GraphUpdate>;
   /** For each node on the left, its partner's id less its own, or null. */
   shifts: (number | null)[];
   changes: Change[];
-  /** Older notebooks lack these two. */
+  /** Older notebooks lack the rest. */
   sides?: Pair<Side>;
+  /** What `changes` cannot tell. */
   notCompared?: string;
+  values?: ComparisonData | null;
+  /** Why there are no `values`. */
+  noValues?: string;
+  /** Whether the graphs are folded ones, whose structures were not aligned. */
+  isOverview?: boolean;
 }
 
 const KINDS = Object.keys(TONES) as ChangeKind[];
 const SIDES = [0, 1] as const;
-const SIDE_NAMES = ["Before", "After"];
+const SIDE_NAMES = { structure: ["Before", "After"], values: ["First", "Second"] };
 const NOT_KNOWN = "Values were compared only if both traces had statistics.";
+const OVERVIEW =
+  "The notebook keeps only an overview: folded graphs, and the worst pair of each stretch.";
+
+type Mode = keyof typeof SIDE_NAMES;
 
 export class DiffView implements View<DiffData> {
   private panes = SIDES.map(
@@ -54,6 +67,11 @@ export class DiffView implements View<DiffData> {
       step < 0 ? "Previous" : "Next",
     ),
   );
+  private toolbar = h("div.jv-toolbar", this.totals, h("span.jv-spacer"), this.buttons);
+  private modes = h("div.jv-segments");
+  private values: ValueMode;
+  private mode: Mode = "structure";
+  private data: DiffData | null = null;
   private changes: Change[] = [];
   private partners: Pair<Map<number, number>> = [new Map(), new Map()];
   private changeOf: Pair<Map<number, number>> = [new Map(), new Map()];
@@ -62,18 +80,24 @@ export class DiffView implements View<DiffData> {
   private sighting = new ResizeObserver(([{ contentRect }]) => {
     if (!contentRect.width) return;
     this.sighting.disconnect();
-    if (this.cursor >= 0) this.showChange(this.cursor);
+    if (this.mode === "values") this.values.reveal();
+    else if (this.cursor >= 0) this.showChange(this.cursor);
   });
 
   constructor(
-    root: HTMLElement,
+    private root: HTMLElement,
     private host: Host,
   ) {
     addStyle(traceCss);
     addStyle(css);
+    const values = (this.values = new ValueMode(this.panes, host));
+    values.banner.append(this.modes);
+    root.addEventListener("keydown", (event) => this.mode === "values" && values.onKey(event));
     root.append(
-      h("div.jv-toolbar", this.totals, h("span.jv-spacer"), this.buttons),
+      values.banner,
+      this.toolbar,
       this.notices,
+      values.plot.element,
       h(
         "div.jv-halves",
         SIDES.map((side) =>
@@ -82,8 +106,10 @@ export class DiffView implements View<DiffData> {
             h("div.jv-half-head", this.labels[side], this.panes[side].breadcrumbs.element),
             this.panes[side].element,
             this.captions[side],
+            values.sources[side],
           ),
         ),
+        values.maps.element,
       ),
       this.list.element,
     );
@@ -92,7 +118,8 @@ export class DiffView implements View<DiffData> {
 
   update(data: DiffData): void {
     const { graphs, shifts, changes } = data;
-    const isFirst = !this.panes[0].graph.size;
+    const isFirst = !this.data || this.data.isOverview !== data.isOverview;
+    this.data = data;
     const pairs = shifts.flatMap((shift, node) =>
       shift === null ? [] : [[node, node + shift] as const],
     );
@@ -106,24 +133,66 @@ export class DiffView implements View<DiffData> {
       this.changeOf[side] = new Map(covered);
       this.panes[side].update(graphs[side], true);
       this.panes[side].flush();
-      this.panes[side].paint((ids, item) => this.paint(side, ids, item));
     }
-    this.drawHead(data);
-    for (const element of [...this.buttons, this.list.element]) element.hidden = !changes.length;
-    if (isFirst && changes.length) this.showChange(0);
-    else this.draw();
+    this.values.update(data.values ? new Comparison(data.values) : null);
+    if (isFirst) return this.enter(data.values ? "values" : "structure");
+    this.drawMode(data);
+    this.draw();
   }
 
   setSelection(ids: number[]): void {
     // Until something is selected, the view rests on its first difference.
-    if (!ids.length && this.cursor === 0) return;
+    const isResting = this.mode === "values" ? this.values.isAtStart : this.cursor === 0;
+    if (!ids.length && isResting) return;
     this.panes[0].select(ids);
-    this.follow(0, ids);
+    if (this.mode === "values") this.values.follow(0, ids);
+    else this.follow(0, ids);
+  }
+
+  disconnect(): void {
+    this.values.maps.disconnect();
   }
 
   dispose(): void {
     this.sighting.disconnect();
+    this.values.dispose();
     for (const pane of this.panes) pane.dispose();
+  }
+
+  private enter(mode: Mode): void {
+    if (!this.data) return;
+    this.mode = mode;
+    this.drawMode(this.data);
+    this.draw(); // the list takes its room before the graphs are aimed
+    if (mode === "values") this.values.showStart();
+    else if (this.changes.length) this.showChange(0);
+    else this.follow(0, this.panes[0].selection);
+  }
+
+  private drawMode(data: DiffData): void {
+    const { mode, values } = this;
+    this.root.dataset.mode = mode;
+    for (const side of SIDES) {
+      const patched = new Map(data.sides?.[side].patched?.map((node) => [node, "patched"]));
+      const byChange: Painter = (ids, item) => this.paint(side, ids, item);
+      this.panes[side].paint(mode === "values" ? values.painter(side) : byChange, patched);
+    }
+    const button = (to: Mode, label: string) => {
+      const onclick = () => {
+        this.enter(to);
+        this.host.select(this.panes[0].selection);
+      };
+      return h("button", { "aria-pressed": String(mode === to), onclick }, label);
+    };
+    fill(this.modes, button("values", "Values"), button("structure", "Structure"));
+    this.modes.hidden = !!data.isOverview;
+    this.toolbar.hidden = mode === "values" || !!data.isOverview;
+    for (const element of [...this.buttons, this.list.element]) {
+      element.hidden = mode === "values" || !this.changes.length;
+    }
+    for (const caption of this.captions) caption.hidden = mode === "values";
+    values.setHidden(mode !== "values");
+    this.drawHead(data);
   }
 
   private paint(side: 0 | 1, ids: number[], item: Item) {
@@ -140,7 +209,8 @@ export class DiffView implements View<DiffData> {
   }
 
   private onSelect(side: 0 | 1, ids: number[]): void {
-    this.follow(side, ids);
+    if (this.mode === "values") this.values.follow(side, ids);
+    else this.follow(side, ids);
     this.host.select(this.panes[0].selection);
   }
 
@@ -194,7 +264,11 @@ export class DiffView implements View<DiffData> {
     this.host.select(this.panes[0].selection);
   }
 
-  private drawHead({ sides, notCompared = NOT_KNOWN }: DiffData): void {
+  private drawHead(data: DiffData): void {
+    const { sides, values, noValues, notCompared = NOT_KNOWN } = data;
+    const names = SIDE_NAMES[this.mode];
+    // Equal statistics may speak for the values only where nothing was tried that knows better.
+    const isByStatistics = !notCompared && !values && !noValues;
     const heads = [...this.list.folds.keys()].map((index) => this.changes[index]);
     const badges = KINDS.map((kind) => {
       const count = heads.filter(({ change }) => change === kind).length;
@@ -203,7 +277,7 @@ export class DiffView implements View<DiffData> {
         h("span.jv-badge", { class: TONES[kind] }, `${count.toLocaleString("en")} ${kind}`)
       );
     });
-    const none = notCompared ? "Same structure" : "No differences";
+    const none = isByStatistics ? "No differences" : "Same structure";
     const folded = this.changes.length - heads.length;
     fill(
       this.totals,
@@ -211,28 +285,31 @@ export class DiffView implements View<DiffData> {
       badges,
       folded > 0 && h("span.jv-muted.jv-clip", `and ${folded.toLocaleString("en")} folded`),
       !heads.length &&
-        !notCompared &&
+        isByStatistics &&
         h("span.jv-muted.jv-clip", "Ops were compared by their ranges and counts."),
     );
     for (const side of SIDES) {
       fill(
         this.labels[side],
-        h("span.jv-badge", SIDE_NAMES[side]),
+        h("span.jv-badge", names[side]),
         h("b.jv-clip", sides?.[side].variable),
       );
     }
     const failures = sides?.map(({ error }, side) => {
       const pane = this.panes[side];
       const show = (nodes: number[]) => pane.pick(nodes);
-      return error && failureBanner(pane.graph, error, show, `${SIDE_NAMES[side]}: `);
+      return error && failureBanner(pane.graph, error, show, `${names[side]}: `);
     });
     const notices = (sides ?? []).flatMap(({ notices }, side) =>
-      notices.map((notice) => `${SIDE_NAMES[side]}: ${notice}`),
+      notices.map((notice) => `${names[side]}: ${notice}`),
     );
-    fill(this.notices, failures, noticeList([notCompared, ...notices].filter(Boolean)));
+    const unseen = values ? [...values.leftOut] : [noValues || notCompared];
+    if (data.isOverview) unseen.push(OVERVIEW);
+    fill(this.notices, failures, noticeList([...unseen, ...notices].filter(Boolean)));
   }
 
   private draw(): void {
+    if (this.mode === "values") return;
     for (const side of SIDES) this.drawCaption(side);
     this.list.draw(
       this.panes.map(({ graph }) => graph),

@@ -1,4 +1,8 @@
-/** The kinds of op that colour tells apart. An op that no pattern knows is plain arithmetic. */
+/**
+ * The kinds of op that colour tells apart. A graph's data has each op's name and category. The
+ * functions here serve what has none: kernels, modules' classes, and older stored data.
+ */
+import vocabulary from "../../../jitviz/dialects/vocabulary.json";
 
 export const CATEGORY_NAMES = {
   product: "Matrix product, convolution",
@@ -13,31 +17,10 @@ export const CATEGORY_NAMES = {
 
 export type Category = keyof typeof CATEGORY_NAMES;
 
-const words = (list: string) => new RegExp(`^(${list.replaceAll(" ", "|")})$`);
-
-// Names are in lower case without underscores, so that one list serves all three libraries.
-const PATTERNS: [Category, RegExp][] = [
-  ["attention", /attention|softmax|transformer/],
-  ["norm", /(batch|layer|group|instance|rms|weight|lp)norm|^lrn$/],
-  ["product", /conv(olution|\dd|transpose|integer|olve|$)|matmul|gemm|lstm|^gru|rnn|fft/],
-  [
-    "product",
-    words(
-      "(add|b|badd|addb|int|grouped|scaled)?m[mv] linear v?dot tensordot einsum outer inner kron",
-    ),
-  ],
-  ["product", words("(linalg)?(solve|inv|svd|qr|eigh?|cholesky|lstsq) matvec vecdot vecmat")],
-  ["activation", /(r|g|s|c|^)elu6?$|silu|sigmoid|tanh$|swish|mish|softplus|^threshold|^glu$/],
-  ["reduction", /pool|reduce|loss|entropy|norm$|accumulate/],
-  ["reduction", words("(nan)?(cum)?(sum|prod|mean|std|var|median) (nan)?(a|arg)?(max|min)")],
-  ["reduction", words("all any topk (arg)?sort logsumexp varmean countnonzero trace average")],
-  ["index", /embedding|gather|scatter|index|^take|^put|[gs]etitem|masked|nonzero|^where$/],
-  ["shape", /view|shape|transpose|permute|squeeze|expand|flatten|split|stack|copy|pad|like$/],
-  ["shape", /^(new|rand|as|broadcast|concat|lift|slice|select|cast|constant|unbind|repeat)/],
-  ["shape", words("m?t to cat clone contiguous detach alias chunk narrow ravel tile roll flip")],
-  ["shape", words("swapaxes moveaxis zeros? ones empty full fill eye identity a?range linspace")],
-  ["shape", words("array scalartensor normal standardnormal uniform bernoulli tri[lu]?")],
-];
+const PATTERNS = vocabulary.categories.map(
+  ([category, pattern]) => [category as Category, new RegExp(pattern)] as const,
+);
+const PLUMBING = new Set(vocabulary.plumbing.join(" ").split(" "));
 
 /** `aten.addmm.default` is `addmm`, and `numpy.add.reduce` is `add.reduce`. */
 export function shortName(op: string): string {
@@ -63,4 +46,10 @@ export function categoryOf(op: string): Category {
     known.set(op, category);
   }
   return category;
+}
+
+export function factsByName(op: string) {
+  const name = shortName(op);
+  const plumbing = PLUMBING.has(name.toLowerCase().replaceAll("_", ""));
+  return { name, category: categoryOf(op), plumbing };
 }

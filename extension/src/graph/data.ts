@@ -1,5 +1,6 @@
 /** A graph as the browser holds it: columns for nodes, and tables for what they share. */
-import { type Category, categoryOf, shortName } from "./categories";
+import { type Category, factsByName } from "./categories";
+import { savedInVersion1 } from "./upgrade";
 
 export type NodeKind = "input" | "constant" | "op" | "guard" | "escape";
 /** Its name or "", its text or "" if it is nothing but arrays, and how many arrays it holds. */
@@ -30,9 +31,12 @@ export interface CallRow {
   bytes: number;
 }
 
+/** With the facts of its op, which stored data may lack. */
 export interface Call extends CallRow {
   name: string;
   category: Category;
+  /** Whether the op is a view, copy or cast. */
+  plumbing: boolean;
 }
 
 export interface Note {
@@ -99,7 +103,7 @@ export interface GraphUpdate {
   /** The weights that their library calls parameters, as opposed to buffers and other state. */
   learnt?: number[];
   notes: [node: number, note: Note][];
-  calls: CallRow[];
+  calls: (Call | CallRow)[];
   types: ArrayType[];
   scopeParent: number[];
   scopeName: number[];
@@ -109,6 +113,8 @@ export interface GraphUpdate {
   lines: [file: number, line: number, text: string][];
   /** Each result's name, and the node and type of each array in it. */
   results: [name: string, values: [node: number, type: number][]][];
+  /** All the nodes so far that only keep an op's output for autograd. Version 1 lacks it. */
+  saved?: number[];
 }
 
 const FIRST_BLANK = 0xe000;
@@ -161,6 +167,8 @@ export class Graph {
   readonly frames: Frame[] = [];
   readonly files: (SourceFile & { lines: Map<number, string> })[] = [];
   results: GraphUpdate["results"] = [];
+  /** Each keeps an op's output for autograd, and is drawn as a part of that op. */
+  saved = new Set<number>();
 
   get size(): number {
     return this.call.length;
@@ -174,7 +182,7 @@ export class Graph {
     this.name = update.name;
     this.results = update.results;
     for (const row of update.calls) {
-      this.calls.push({ ...row, name: shortName(row.op), category: categoryOf(row.op) });
+      this.calls.push("category" in row ? row : { ...row, ...factsByName(row.op) });
     }
     this.appendNodes(update);
     for (const step of update.scopeParent) {
@@ -193,6 +201,7 @@ export class Graph {
     for (const [node, note] of update.notes) {
       this.notes.set(node, { ...this.notes.get(node), ...note });
     }
+    this.saved = update.saved ? new Set(update.saved) : savedInVersion1(this);
   }
 
   callOf(node: number): Call {

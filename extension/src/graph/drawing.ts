@@ -105,14 +105,18 @@ export class Drawing {
       element.classList.toggle("jv-matched", matches > 0);
       element.classList.toggle("jv-newest", item.end === outline.order.length);
 
-      const paint = item.kind === "result" ? null : painter?.(outline.nodesOf(item), item);
+      const isPainted = item.kind !== "result" || painter?.paintsResults;
+      const paint = isPainted ? painter?.(outline.nodesOf(item), item) : null;
+      const patch = emphasis.patchIn(item);
+      element.classList.toggle("jv-patched", !!patch);
       const isBirth = item.start <= birth && birth < item.end;
       element.classList.toggle("jv-birth", isBirth);
       element.classList.toggle("jv-coloured", !!paint?.colour);
       element.style.setProperty("--jv-heat", String(paint?.heat ?? 0));
       element.style.setProperty("--jv-paint", paint?.colour ?? null);
       const found = matches > 0 && item.isGroup && `${matches.toLocaleString("en")} found`;
-      note.textContent = found || (isBirth ? "starts here" : (paint?.note ?? ""));
+      const words = [patch, paint?.note].filter(Boolean).join(" · ");
+      note.textContent = found || (isBirth ? "starts here" : words);
     }
     // Lit wires go on top, since wires share their trunks.
     const [plain, lit]: SVGElement[][] = [[], []];

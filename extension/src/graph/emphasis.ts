@@ -11,7 +11,14 @@ export interface Paint {
   note?: string;
 }
 
-export type Painter = (ids: number[], item: Item) => Paint | null;
+export interface Painter {
+  (ids: number[], item: Item): Paint | null;
+  /** Whether it is also asked about the boxes of the graph's results. */
+  paintsResults?: boolean;
+}
+
+/** Nodes whose values were replaced, each with a word for how: "patched", "zeroed". */
+export type Patches = ReadonlyMap<number, string>;
 
 export const SELECTED = 1;
 export const FEEDS = 2;
@@ -44,6 +51,7 @@ export class Emphasis {
     selection: number[],
     matches: number[],
     readonly path: number[],
+    private patches: Patches = new Map(),
   ) {
     this.flags = new Uint8Array(outline.graph.size);
     this.hasSelection = selection.length > 0;
@@ -63,6 +71,18 @@ export class Emphasis {
     }
     if (item.kind !== "result") return { flags, matches };
     return { flags: (flags & ON_PATH) | (flags & (SELECTED | FED) ? FED : 0), matches: 0 };
+  }
+
+  /** The word for a patch in an item. A hidden view's patch shows on the op before it. */
+  patchIn(item: Item): string | undefined {
+    const { outline } = this;
+    for (const [patched, word] of this.patches) {
+      let node = patched;
+      while (outline.hides(node) && outline.graph.inputsOf(node).length) {
+        node = outline.graph.inputsOf(node)[0];
+      }
+      if (item.start <= outline.position[node] && outline.position[node] < item.end) return word;
+    }
   }
 
   edgeClass({ pairs }: Edge): string {

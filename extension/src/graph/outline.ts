@@ -2,7 +2,7 @@
 import type { Graph } from "./data";
 import { fold } from "./folding";
 import { gather, hashText, Item, mix } from "./item";
-import { findPlumbing, savedByAutograd } from "./plumbing";
+import { findPlumbing } from "./plumbing";
 import { summarise, type Summary } from "./summary";
 
 /** How a graph is drawn. */
@@ -152,10 +152,10 @@ export class Outline {
 
   private chooseNodes(): number[] {
     const { graph, absorbed, stage } = this;
+    const { saved } = graph;
     const inputs: number[] = [];
     const ops = new Array<number>(graph.size);
     let count = 0;
-    const saved = savedByAutograd(graph);
     for (let node = 0; node < graph.size; node++) {
       const call = graph.callOf(node);
       if (absorbed[node] || (stage !== null && Math.min(call.stage, 1) !== stage)) continue;

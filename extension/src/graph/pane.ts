@@ -4,7 +4,7 @@ import { addStyle, h } from "../base/dom";
 import { Breadcrumbs, zoomControls } from "./controls";
 import { Graph, type GraphUpdate } from "./data";
 import { Drawing } from "./drawing";
-import { Emphasis, type Painter } from "./emphasis";
+import { Emphasis, type Painter, type Patches } from "./emphasis";
 import { Folds } from "./folds";
 import css from "./graph.css";
 import type { Item } from "./item";
@@ -68,6 +68,7 @@ export class GraphPane {
   private painter: Painter | null = null;
   private matches: number[] = [];
   private path: number[] = [];
+  private patches: Patches = new Map();
   private timer = 0;
   private restUntil = 0;
   /** Where the camera went to show the selection. While it stays, a resize aims it again. */
@@ -224,8 +225,9 @@ export class GraphPane {
     this.rebuild();
   }
 
-  paint(painter: Painter | null): void {
+  paint(painter: Painter | null, patches: Patches = new Map()): void {
     this.painter = painter;
+    this.patches = patches;
     this.decorate();
   }
 
@@ -362,7 +364,8 @@ export class GraphPane {
   }
 
   private decorate(): void {
-    const emphasis = new Emphasis(this.outline, this.selection, this.matches, this.path);
+    const { outline, selection, matches, path, patches } = this;
+    const emphasis = new Emphasis(outline, selection, matches, path, patches);
     this.drawing.decorate(this.outline, emphasis, this.current, this.painter);
     this.minimap.draw(this.scene, this.current);
     this.breadcrumbs.draw();

@@ -3,7 +3,7 @@ import type { Host, View } from "../base/view";
 import { mount } from "../mount";
 
 export const STORED_MIME = "application/vnd.jitviz.view+json";
-const STORED_VERSION = 1;
+export const STORED_VERSION = 2;
 
 /** A snapshot as `jitviz.views.stored` packs it. */
 export interface Stored {

@@ -15,7 +15,7 @@ const BUSY_MS = 30_000;
 const SAVE_WAIT_MS = 5_000;
 const ENDING_LENGTH = 24;
 
-/** From `jitviz.views.lab.outputs`: MIME bundles, by their widgets' model ids. */
+/** From `jitviz.views.lab.kernel`: MIME bundles, by their widgets' model ids. */
 type Bundles = Record<string, IOutputModel["data"]>;
 
 const outputsOf = ({ outputs }: ICodeCellModel) =>

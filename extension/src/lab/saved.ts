@@ -1,7 +1,7 @@
 /** Shows a view from data that anyone may have written: a notebook's output, or a file. */
 import { h } from "../base/dom";
 import type { Host, View } from "../base/view";
-import { type Stored, unpack } from "../hosts/stored";
+import { type Stored, unpack, STORED_VERSION } from "../hosts/stored";
 import { mount } from "../mount";
 
 const DATA = {};
@@ -38,7 +38,7 @@ export class SavedView {
     try {
       const stored = await source;
       const data = await unpack(stored).catch((error: Error) => {
-        throw stored?.version > 1 ? error : new Error("its saved data is damaged");
+        throw stored?.version > STORED_VERSION ? error : new Error("its saved data is damaged");
       });
       if (turn !== this.turn) return;
       this.clear();

@@ -117,7 +117,7 @@ export class HandleTable {
       this.count,
       h("span.jv-spacer"),
       h("label.jv-check", { title: "Folded and removed handles too" }, this.everything, "Show all"),
-      h("label.jv-field.jv-filter", icon("search"), this.filter),
+      h("label.jv-field.jv-search-field.jv-filter", icon("search"), this.filter),
     ),
     this.scroller,
   );

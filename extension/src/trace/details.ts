@@ -7,12 +7,14 @@ import { type GraphUpdate, typeText } from "../graph/data";
 import { namesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
+import { AttentionSection } from "./attention";
 import { errorText } from "./failure";
 import { type Fact, facts, nodeLink, nodeList, section } from "./parts";
 import { harmTest, type Run } from "./run";
 import { SourceSection } from "./source";
 import { ValueSection } from "./value";
 import { replayDetails } from "./verdict";
+import type { Zeroing } from "./zeroing";
 
 /** A value that may take longer than this to compute again waits for a click. */
 const QUICK_REPLAY_US = 2e6;
@@ -25,11 +27,11 @@ const MEANINGS: Record<string, string> = {
   parameter: "Held by reference: replay reads it as it is then.",
 };
 
-function heading(title: string, subtitle: string, aside = ""): HTMLElement {
+function heading(title: string, subtitle: string, aside = "", action: Child = null): HTMLElement {
   return h(
     "header",
     h("div.jv-pair", h("span.jv-title", title), h("span.jv-muted", aside)),
-    subtitle && h("div.jv-muted.jv-message", subtitle),
+    (subtitle || action) && h("div.jv-subtitle", h("div.jv-muted.jv-message", subtitle), action),
   );
 }
 
@@ -41,6 +43,7 @@ export class Details {
   constructor(
     private pane: GraphPane,
     private host: Host,
+    private zeroing: Zeroing,
     private openSubgraph: (graph: GraphUpdate) => void,
   ) {
     this.source = new SourceSection(pane, host);
@@ -110,9 +113,13 @@ export class Details {
     const source = this.source.render(site >= 0 ? site : graph.stack[first]);
     const { weights } = outline.summaryOf(item);
     const output = outline.outputOf(item);
+    const isForward = !graph.callOf(first).stage;
+    const zero =
+      output !== undefined && this.zero(output, isForward ? item.scope : -1, run, connected);
     return [
-      heading(title, scope?.path === title ? "" : (scope?.path ?? ""), aside),
+      heading(title, scope?.path === title ? "" : (scope?.path ?? ""), aside, zero),
       facts([item.repeats && ["Repeats", item.repeats.toLocaleString("en")], ...this.totals(item)]),
+      this.attention(outline.nodesOf(item), run, connected),
       source?.[0],
       output !== undefined && [
         section("Output", this.operand(output)),
@@ -190,11 +197,37 @@ export class Details {
     return backward.length > 0 && section("Backward ops", nodeList(pane, backward));
   }
 
+  /** Whether a kernel holds the finished run. A saved notebook or a page has none. */
+  private canAsk(run: Run | null, connected: boolean): boolean {
+    return !!run && !run.running && connected && !!this.host.request;
+  }
+
+  private get isCostly(): boolean {
+    const { outline } = this.pane;
+    return outline.timeOf(outline.root) > QUICK_REPLAY_US;
+  }
+
+  private zero(node: number, scope: number, run: Run | null, connected: boolean): Child {
+    const holds = !run?.obstacles.length && !run?.lacksWeights;
+    const hasValue = this.pane.graph.callOf(node).outputs.length > 0;
+    if (!this.canAsk(run, connected) || !holds || !hasValue) return null;
+    const title = "Run again with zeros for this value, and show what changes after it";
+    const onclick = () => this.zeroing.start(node, scope);
+    return h("button.jv-button", { title, onclick }, "Zero this");
+  }
+
+  /** The weights of the one attention among these nodes. */
+  private attention(nodes: number[], run: Run | null, connected: boolean): Child {
+    const all = new Set(run?.attention);
+    const found = nodes.filter((node) => all.has(node));
+    if (found.length !== 1 || !this.canAsk(run, connected)) return null;
+    return section("Attention", new AttentionSection(this.host, found[0], this.isCostly).element);
+  }
+
   private value(node: number, run: Run | null, connected: boolean): Child {
-    const { graph, outline } = this.pane;
-    const { kind, outputs } = graph.callOf(node);
-    if (!run || run.running || !connected || !this.host.request || !outputs.length) return null;
-    const costly = kind === "op" && outline.timeOf(outline.root) > QUICK_REPLAY_US;
+    const { kind, outputs } = this.pane.graph.callOf(node);
+    if (!this.canAsk(run, connected) || !outputs.length) return null;
+    const costly = kind === "op" && this.isCostly;
     return section("Value", new ValueSection(this.host, node, outputs.length, costly).element);
   }
 
@@ -230,8 +263,16 @@ export class Details {
         ),
       ),
     );
+    // A scope with a single op is drawn as that op, and its path reads better than an id.
+    const scope = pane.current?.node === node && !call.stage ? pane.current.scope : -1;
+    const zero = this.zero(node, scope, run, connected);
     return [
-      heading(graph.titleOf(node), call.op + (call.stage ? " · backward" : ""), `node ${node}`),
+      heading(
+        graph.titleOf(node),
+        call.op + (call.stage ? " · backward" : ""),
+        `node ${node}`,
+        zero,
+      ),
       note.error && h("div.jv-notice.jv-bad", errorText(note.error)),
       typeof meaning === "string" && h("div.jv-notice", meaning),
       facts([
@@ -254,6 +295,7 @@ export class Details {
         typeof min === "number" && ["Range", `${formatNumber(min)} to ${formatNumber(max ?? min)}`],
         harm && ["Not finite", h("span", { class: isHarmed ? "jv-alarm" : "" }, harm)],
       ]),
+      this.attention([node], run, connected),
       source?.[0],
       subgraphs && section("Subgraphs", subgraphs),
       this.stageLinks(node),

@@ -1,4 +1,4 @@
-/** What `jitviz.views.trace_feed` sends. */
+/** What `jitviz.views.trace.feed` sends. */
 import type { GraphUpdate } from "../graph/data";
 
 export interface Stats {
@@ -24,6 +24,10 @@ export interface Run {
   stats?: Stats;
   /** From where harmful NaN or infinity is born, to a result. */
   nonfinite?: number[];
+  /** Fused attention ops, and the softmaxes of attention that is written out. */
+  attention?: number[];
+  /** The nodes whose values `Trace.patched` replaced, each with its target's name. */
+  patched?: [node: number, name: string][];
 }
 
 export interface TraceData {

@@ -19,7 +19,7 @@ export class Search {
   private list = h("div.jv-results", { role: "listbox", hidden: true });
   readonly element = h(
     "div.jv-search",
-    h("label.jv-field", icon("search"), this.input, this.count),
+    h("label.jv-field.jv-search-field", icon("search"), this.input, this.count),
     this.list,
   );
   private found: number[] = [];

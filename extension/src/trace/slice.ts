@@ -26,14 +26,21 @@ const NEGATIVE = [61, 123, 224];
 const POSITIVE = [242, 122, 47];
 const NOT_FINITE = [220, 20, 120, 255];
 
+/** The largest finite magnitude in a slice's map. */
+export function peakOf({ heat }: Slice): number {
+  return heat.flat().reduce<number>((most, cell) => Math.max(most, Math.abs(cell ?? 0)), 0);
+}
+
+/** `largest` is the magnitude that gets the full colour. */
 export function heatMap(
-  { heat, rows, columns }: Slice,
+  slice: Slice,
   onPick: (row: number, column: number) => void,
+  largest = peakOf(slice) || 1,
 ) {
+  const { heat, rows, columns } = slice;
   const [height, width] = [heat.length, heat[0].length];
   const canvas = h("canvas.jv-heat", { width, height, role: "img", "aria-label": "Heat map" });
   const cells = heat.flat();
-  const largest = cells.reduce<number>((most, cell) => Math.max(most, Math.abs(cell ?? 0)), 0) || 1;
   // Zero is transparent, so the map suits both themes.
   const pixels = cells.flatMap((cell) =>
     cell === null

@@ -4,10 +4,11 @@ import { formatCount, formatTime, plural } from "../base/format";
 import type { Graph } from "../graph/data";
 import type { GraphPane } from "../graph/pane";
 import { failureBanner, linesOf } from "./failure";
-import { noticeList } from "./parts";
+import { nodeLink, noticeList } from "./parts";
 import type { Run, TraceData } from "./run";
 import { NO_OPS, replayVerdict } from "./verdict";
 
+const MOST_PATCHES = 6;
 const STOPPED = "The kernel stopped, or is out of reach. This is the graph so far.";
 const SAVED_EARLY =
   "This was saved before the run ended. A cell that is still running shows its graph when it ends.";
@@ -57,7 +58,14 @@ export class Status {
     const lost = !!run?.running && !connected;
     // The kernel's own notice says better why there are none.
     const isEmpty = verdict && verdict.why === NO_OPS && !notices.length;
-    const look = JSON.stringify([notices, lost, isEmpty, run?.error, run?.nonfinite?.[0]]);
+    const look = JSON.stringify([
+      notices,
+      lost,
+      isEmpty,
+      run?.error,
+      run?.nonfinite?.[0],
+      run?.patched,
+    ]);
     if (look === this.look) return;
     this.look = look;
     fill(
@@ -65,9 +73,18 @@ export class Status {
       lost && h("div.jv-notice.jv-warn", this.hadKernel ? STOPPED : SAVED_EARLY),
       run?.error && failureBanner(graph, run.error, (nodes) => this.pane.pick(nodes)),
       !!run?.nonfinite?.length && this.nonfinite(run, run.nonfinite),
+      run?.patched && this.patches(run.patched),
       isEmpty && h("div.jv-notice.jv-warn", NO_OPS),
       noticeList(notices),
     );
+  }
+
+  private patches(patched: [node: number, name: string][]): HTMLElement {
+    const links = patched
+      .slice(0, MOST_PATCHES)
+      .map(([node, name], at) => [at > 0 && ", ", nodeLink(this.pane, node, name)]);
+    const more = patched.length - links.length;
+    return h("div.jv-notice.jv-patches", "Patched: ", links, more > 0 && ` and ${more} more`);
   }
 
   private nonfinite(run: Run, [birth]: number[]): HTMLElement {

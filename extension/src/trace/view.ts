@@ -12,6 +12,7 @@ import { Scopes } from "./scopes";
 import { Search } from "./search";
 import { Status } from "./status";
 import css from "./trace.css";
+import { Zeroing } from "./zeroing";
 
 type Tab = "Scopes" | "Details";
 
@@ -23,10 +24,12 @@ export class TraceView implements View<TraceData> {
     onSelect: (ids) => this.onSelect(ids),
     onDraw: () => this.draw(),
   });
+  private isPainted = false;
   private search = new Search(this.pane);
   private scopes = new Scopes(this.pane);
   private status: Status;
   private details: Details;
+  private zeroing: Zeroing;
   private colour = h("select.jv-field", { "aria-label": "Colour by", title: "Colour by" });
   private stages = h("select.jv-field", { "aria-label": "Stage", title: "Stage", hidden: true });
   private tabs = new Map<Tab, HTMLElement>();
@@ -45,7 +48,8 @@ export class TraceView implements View<TraceData> {
   ) {
     addStyle(css);
     this.status = new Status(this.pane, !!host.request, () => this.showReplay());
-    this.details = new Details(this.pane, host, (graph) => this.openSubgraph(graph));
+    this.zeroing = new Zeroing(this.pane, host, () => this.repaint());
+    this.details = new Details(this.pane, host, this.zeroing, (graph) => this.openSubgraph(graph));
     for (const tab of ["Scopes", "Details"] as const) {
       this.tabs.set(tab, h("button", { role: "tab", onclick: () => this.showTab(tab) }, tab));
     }
@@ -57,6 +61,7 @@ export class TraceView implements View<TraceData> {
       { tabindex: -1 },
       this.toolbar(),
       this.status.notices,
+      this.zeroing.element,
       body,
       this.status.element,
     );
@@ -71,11 +76,13 @@ export class TraceView implements View<TraceData> {
 
   update({ graph, ...data }: TraceData, fresh: boolean): void {
     this.data = data;
+    // In a tab, another trace may take this one's place.
+    if (fresh && !this.zeroing.element.hidden) this.zeroing.clear();
     this.pane.update(graph, fresh, !!data.run?.running && this.connected);
     if (data.run?.running) return;
     this.pane.flush();
     if (data.run?.nonfinite?.length) this.pane.markPath(data.run.nonfinite);
-    if (this.colour.value !== "kind") this.repaint();
+    this.repaint();
     // The host may yet hand over a selection, which goes before ours.
     queueMicrotask(() => this.openAtFault());
   }
@@ -104,7 +111,7 @@ export class TraceView implements View<TraceData> {
     colour.onchange = () => {
       // A copy or cast may be the very thing that costs the most.
       if (["time", "memory"].includes(colour.value)) pane.setLook({ ...pane.look, plumbing: true });
-      this.repaint();
+      this.zeroing.clear();
     };
     stages.append(...Object.keys(STAGES).map((name) => h("option", name)));
     stages.onchange = () => pane.setStage(STAGES[stages.value as keyof typeof STAGES]);
@@ -128,7 +135,14 @@ export class TraceView implements View<TraceData> {
   }
 
   private repaint(): void {
-    this.pane.paint(painterFor(this.colour.value as Measure, this.pane, this.data.run));
+    const { pane, zeroing, data } = this;
+    const patches = new Map(data.run?.patched?.map(([node]) => [node, "patched"]));
+    if (zeroing.node !== null) patches.set(zeroing.node, "zeroed");
+    const painter = zeroing.painter ?? painterFor(this.colour.value as Measure, pane, data.run);
+    // A growing graph calls this at each update, mostly with nothing to paint or to wipe.
+    const wasPainted = this.isPainted;
+    this.isPainted = !!painter || patches.size > 0;
+    if (wasPainted || this.isPainted) pane.paint(painter, patches);
   }
 
   private draw(): void {

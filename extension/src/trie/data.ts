@@ -46,6 +46,23 @@ export interface Bar {
   time: number;
   notes: string[];
   end: Place | null;
+  /** The largest gradient norm of its steps, where any was measured. */
+  norm?: number | "NaN" | "inf";
+}
+
+/** A layer whose gradient norm has grown, with its norms in the last steps. */
+export interface Growth {
+  layer: string;
+  factor: number;
+  norms: number[];
+}
+
+/** Of a watch with `nonfinite="raise"`. */
+export interface Training {
+  failure: { step: number; text: string } | null;
+  /** The step whose graph the kernel keeps. */
+  newest: number | null;
+  grown: Growth[];
 }
 
 export interface Finding {
@@ -61,6 +78,7 @@ export interface Finding {
 export interface WatchData {
   steps: number;
   cleared?: boolean;
+  training?: Training | null;
   verdict: { state: string; text: string };
   timeline: Bar[];
   findings: Finding[];

@@ -2,6 +2,7 @@
 import { fill, h, svg } from "../base/dom";
 import { formatNumber, formatTime } from "../base/format";
 import type { Bar } from "./data";
+import { normChart } from "./norms";
 
 const FEWEST_SLOTS = 32;
 const OPS_HEIGHT = 34;
@@ -12,7 +13,9 @@ export function describe(bar: Bar): string {
   const counts = `hits ${formatNumber(bar.hits)}, misses ${formatNumber(bar.misses)}`;
   const steps =
     bar.first === bar.last ? `Step ${bar.step}` : `Steps ${bar.first} to ${bar.last}, on average`;
-  return `${steps}: ${counts}, ${formatTime(bar.time)}`;
+  const norm = typeof bar.norm === "number" ? formatNumber(bar.norm) : bar.norm;
+  const gradient = norm ? `, ${bar.first === bar.last ? "" : "largest "}gradient norm ${norm}` : "";
+  return `${steps}: ${counts}, ${formatTime(bar.time)}${gradient}`;
 }
 
 export const barOf = (bars: Bar[], step: number | null) =>
@@ -20,6 +23,9 @@ export const barOf = (bars: Bar[], step: number | null) =>
 
 export class Timeline {
   private chart = svg("svg.jv-trie-chart", { preserveAspectRatio: "none" });
+  private norms = h("div");
+  private normLegend = h("span.jv-is-norm", { title: "On a logarithmic scale" }, "gradient norm");
+  private faultLegend = h("span.jv-is-nonfinite", "not finite");
   private caption = h("span.jv-clip");
   private plot = h("div.jv-trie-plot", { tabindex: 0, role: "slider", "aria-label": "Step" });
   readonly element = h(
@@ -28,6 +34,8 @@ export class Timeline {
       "div.jv-trie-legend.jv-muted",
       this.caption,
       h("span.jv-spacer"),
+      this.normLegend,
+      this.faultLegend,
       ["hits", "misses", "time", "recompile"].map((name) =>
         h("span", { class: `jv-is-${name}` }, name),
       ),
@@ -39,7 +47,7 @@ export class Timeline {
   private hovered: number | null = null;
 
   constructor(private onChoose: (step: number | null) => void) {
-    this.plot.append(this.chart);
+    this.plot.append(this.norms, this.chart);
     this.plot.onclick = (event) => onChoose(this.barAt(event)?.step ?? null);
     this.plot.onpointermove = (event) => this.hover(this.barAt(event)?.step ?? null);
     this.plot.onpointerleave = () => this.hover(null);
@@ -74,6 +82,9 @@ export class Timeline {
     this.chart.setAttribute("viewBox", `0 0 ${this.slots} ${height}`);
     this.plot.setAttribute("aria-valuenow", String(step ?? bars.at(-1)?.last ?? 0));
     fill(this.chart, drawn);
+    this.normLegend.hidden = bars.every((bar) => bar.norm === undefined);
+    this.faultLegend.hidden = !bars.some((bar) => typeof bar.norm === "string");
+    fill(this.norms, !this.normLegend.hidden && normChart(bars, this.slots));
     this.hover(this.hovered);
   }
 

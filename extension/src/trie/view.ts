@@ -11,8 +11,10 @@ import {
   type Site,
   type TrieData,
 } from "./data";
+import { trainingPane } from "./norms";
 import { clauses, findingsPane, forkPane, runPane, type SitedOp, source, stepPane } from "./panes";
 import { forksAbove, withoutSpares } from "./spares";
+import { StepGraph } from "./step-graph";
 import { barOf, Timeline } from "./timeline";
 import { type Choice, Tree } from "./tree";
 import css from "./trie.css";
@@ -23,6 +25,9 @@ const TONES: Record<string, string> = {
   unmarked: "jv-warn",
   "never settles": "jv-bad",
   "fell back": "jv-bad",
+  stopped: "jv-bad",
+  unchecked: "jv-warn",
+  "not finite": "jv-warn",
 };
 
 const sited = (ops: Op[], sites: Site[]) => ops.map((op): SitedOp => [op, sites[op[3] ?? -1]]);
@@ -42,7 +47,7 @@ export class TrieView implements View<TrieData> {
   /** Redrawing the side pane between a press and its release would swallow the click. */
   private pressed = false;
   private tree = new Tree((choice) => this.choose(choice));
-  private timeline = new Timeline((step) => this.chooseStep(step));
+  private timeline = new Timeline((step) => this.onTimeline(step));
   private counters = h("span.jv-trie-counters");
   private verdict = h("div.jv-notice");
   private problem = h("div.jv-notice", { role: "alert", hidden: true });
@@ -52,6 +57,10 @@ export class TrieView implements View<TrieData> {
     "The trie was cleared. The counts, the verdict and the timeline still cover every step.",
   );
   private side = h("aside.jv-trie-side");
+  private body = h("div.jv-trie-body", this.tree.element, this.side);
+  private toolbar: HTMLElement;
+  private graph: StepGraph;
+  private hasShownFailure = false;
   private buttons = [
     h("button.jv-button", { onclick: () => this.attempt(this.exportDot()) }, "Export DOT"),
     h("button.jv-button", { onclick: () => this.attempt(this.host.request?.("clear")) }, "Clear"),
@@ -64,13 +73,17 @@ export class TrieView implements View<TrieData> {
     addStyle(css);
     this.side.onpointerdown = () => (this.pressed = true);
     this.side.onpointerup = this.side.onpointerleave = () => (this.pressed = false);
-    root.onkeydown = (event) => event.key === "Escape" && this.choose(null);
+    root.onkeydown = (event) => event.key === "Escape" && !this.graph.isOpen && this.choose(null);
+    this.graph = new StepGraph(host, () => this.draw());
+    const buttons = host.request && this.buttons;
+    this.toolbar = h("div.jv-toolbar", this.counters, h("span.jv-spacer"), buttons);
     root.append(
-      h("div.jv-toolbar", this.counters, h("span.jv-spacer"), host.request && this.buttons),
+      this.toolbar,
       this.problem,
       this.verdict,
       this.cleared,
-      h("div.jv-trie-body", this.tree.element, this.side),
+      this.body,
+      this.graph.element,
       this.timeline.element,
     );
   }
@@ -80,6 +93,11 @@ export class TrieView implements View<TrieData> {
     this.open([]);
     this.fetched = null; // its counters are out of date
     this.draw();
+    if (data.watch?.training?.failure && !data.live && !this.hasShownFailure) {
+      this.hasShownFailure = true;
+      // A notebook that was reopened has no kernel to ask, and still shows the verdict.
+      this.graph.open().catch(() => this.graph.close());
+    }
   }
 
   setSelection(ids: number[]): void {
@@ -93,11 +111,13 @@ export class TrieView implements View<TrieData> {
 
   disconnect(): void {
     this.connected = false;
+    this.graph.disconnect();
     for (const button of this.buttons) button.disabled = true;
     this.draw();
   }
 
   dispose(): void {
+    this.graph.dispose();
     this.tree.dispose();
   }
 
@@ -140,6 +160,19 @@ export class TrieView implements View<TrieData> {
     this.select(asFork ? run?.last[0] : run?.id, asFork);
   }
 
+  private get canOpenGraph(): boolean {
+    return !!this.host.request && this.connected;
+  }
+
+  private onTimeline(step: number | null): void {
+    const watch = this.data?.watch;
+    const newest = barOf(watch?.timeline ?? [], watch?.training?.newest ?? null);
+    const isNewest = newest !== undefined && newest === barOf(watch?.timeline ?? [], step);
+    if (!isNewest) this.graph.close();
+    this.chooseStep(step);
+    if (isNewest && this.canOpenGraph && !this.graph.isOpen) this.attempt(this.graph.open());
+  }
+
   /** Lights the step's path, and shows the fork where `node` leaves the others. */
   private chooseStep(step: number | null, finding: Finding | null = null): void {
     const { sent: data } = this;
@@ -160,13 +193,18 @@ export class TrieView implements View<TrieData> {
     const { watch } = data;
     const bar = barOf(watch?.timeline ?? [], this.step);
     this.drawCounters(data);
-    this.verdict.hidden = this.timeline.element.hidden = !watch;
-    this.cleared.hidden = !watch?.cleared;
+    const { isOpen } = this.graph;
+    this.toolbar.hidden = this.body.hidden = isOpen;
+    this.timeline.element.hidden = !watch;
+    this.timeline.element.classList.toggle("jv-trie-low", isOpen);
+    this.verdict.hidden = !watch || isOpen;
+    this.cleared.hidden = !watch?.cleared || isOpen;
     if (watch) {
       this.verdict.className = `jv-notice jv-trie-verdict ${TONES[watch.verdict.state] ?? ""}`;
       this.verdict.textContent = watch.verdict.text;
       this.timeline.draw(watch.timeline, this.step);
     }
+    if (isOpen) return;
     this.tree.draw(data, { choice, path: bar ? bar.end : data.newest });
     if (this.pressed && data.live) return;
     const { scrollTop } = this.side;
@@ -197,7 +235,12 @@ export class TrieView implements View<TrieData> {
     const { run, choice, finding, host } = this;
     const bar = barOf(data.watch?.timeline ?? [], this.step);
     if (!bar && !(run && (run.id || run.branches))) {
-      return findingsPane(data, (picked) => this.chooseStep(picked.step, picked));
+      const training = data.watch?.training;
+      const open = this.canOpenGraph ? () => this.attempt(this.graph.open()) : undefined;
+      return [
+        training && trainingPane(training, open),
+        findingsPane(data, (picked) => this.chooseStep(picked.step, picked)),
+      ];
     }
     const back = h("button.jv-link.jv-trie-back", { onclick: () => this.choose(null) }, "‹ Back");
     const note = finding && h("p.jv-trie-note", clauses(`${finding.steps}: ${finding.text}`));

@@ -2,16 +2,16 @@
 
 import os
 import sys
-from typing import Any
 
 from jitviz.capture.bytecode import is_users_frame
-from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
+from jitviz.capture.patches import SharedPatch, set_attribute
 from jitviz.capture.recorder import THREAD
 
 _GET = type(os.environ).__getitem__
+_ON_THE_WAY = (__name__, "os", "collections.abc", "_collections_abc")
 
 
-def _get(self: Any, name: str) -> Any:
+def _get(self: "os._Environ[str]", name: str) -> str:
     found = None
     try:
         found = _GET(self, name)
@@ -27,11 +27,4 @@ def _get(self: Any, name: str) -> Any:
                 recorder.environment.setdefault(name, found)
 
 
-_ON_THE_WAY = (__name__, "os", "collections.abc", "_collections_abc")
-
-
-def _patch(undo: Cleanup) -> None:
-    set_attribute(undo, type(os.environ), "__getitem__", _get)
-
-
-PATCH = SharedPatch(_patch)
+patch = SharedPatch(lambda undo: set_attribute(undo, type(os.environ), "__getitem__", _get))

@@ -1,73 +1,92 @@
-"""State in objects that the survey cannot look into: at most, a change shows."""
+"""State that the scan does not look into, in libraries and opaque objects. A change may show."""
 
 import array
 import gc
+import marshal
 import random
+import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 from io import IOBase
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from jitviz.dialects import dialect_of, per_class
-from jitviz.dialects.numpy import DIALECT, is_array
-from jitviz.runtime.objects import content_digest
+from jitviz.capture.bytecode import is_users_code
+from jitviz.dialects import LIBRARIES, Wrapper, dialect_of, per_class
+from jitviz.ir import Form, Origin
+from jitviz.ir.files import origin_of
+from jitviz.runtime.state.captured import Probe
+from jitviz.runtime.state.code import outside_names
+from jitviz.runtime.state.contents import ABSENT, is_own_function, is_users_module
+from jitviz.runtime.state.objects import content_digest, is_primitive
 
 # Hashing a data set twice would cost more than the trace.
 MAX_HASHED_BYTES = 16 * 2**20
 MAX_COMPARED_ITEMS = 100_000
 # How many objects inside an opaque one are searched for generators.
 _MAX_SEARCHED = 300
+_MOST_SHOWN = 64  # a refusal shows a longer container by its hash
 
 CONTAINERS = (set, bytearray, array.array, list, dict, deque)
+_TORCHS = ("torch._C", "Generator")
 
 
-def is_generator(obj: Any) -> bool:
+def is_generator(obj: object) -> bool:
     return _is_generator_class(type(obj))
 
 
 @per_class
 def _is_generator_class(cls: type) -> bool:
     kinds = (random.Random, np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-    if issubclass(cls, np.random.SeedSequence):  # it counts what it has spawned
-        return True
     is_torchs = any((base.__module__, base.__name__) == _TORCHS for base in cls.__mro__)
-    return is_torchs or issubclass(cls, kinds)
+    # A `SeedSequence` has state too: it counts what it has spawned.
+    return is_torchs or issubclass(cls, (*kinds, np.random.SeedSequence))
 
 
-_TORCHS = ("torch._C", "Generator")
-
-
-def is_global_generator(obj: Any) -> bool:
+def is_global_generator(obj: object) -> bool:
     """Draws from these are followed as they happen."""
     return obj is vars(random)["_inst"] or obj is vars(np.random.mtrand)["_rand"]
 
 
+def is_array(obj: object) -> bool:
+    """Whether this is an array with memory of its own, which may be written to."""
+    dialect = None if issubclass(type(obj), Wrapper) else dialect_of(obj)
+    return dialect is not None and dialect.type_of(obj).form is Form.ARRAY
+
+
 @per_class
-def may_hide_state(cls: type) -> bool:
+def is_stateful_class(cls: type) -> bool:
     stateful = issubclass(cls, (np.ndarray, Iterator, *CONTAINERS)) or _is_generator_class(cls)
     return stateful and not issubclass(cls, IOBase)
 
 
 def state_of(obj: Any) -> object:
     """Something that `same_state` tells from its earlier self if `obj` has changed."""
-    if isinstance(obj, np.ndarray):
-        return is_array(obj) and obj.nbytes <= MAX_HASHED_BYTES and DIALECT.digest(obj)
+    if dialect := dialect_of(obj):
+        kind = dialect.type_of(obj)
+        is_large = kind.form is Form.ARRAY and kind.size * kind.itemsize > MAX_HASHED_BYTES
+        return not is_large and dialect.digest(obj)
+    if isinstance(obj, np.ndarray):  # of a subclass that is not traced
+        return False
     if isinstance(obj, Iterator):
         return object()  # it has no state to read, and any use moves it on
     if is_generator(obj):
-        dialect = dialect_of(obj)
-        return dialect.digest(obj) if dialect else content_digest(obj)
+        return content_digest(obj)
     if len(obj) > MAX_COMPARED_ITEMS:
         return len(obj)
-    if isinstance(obj, dict):
-        return tuple(dict.keys(obj)), tuple(dict.values(obj))
-    return frozenset(obj) if isinstance(obj, set) else tuple(obj)
+    if isinstance(obj, set):
+        return frozenset(obj)
+    items = (*dict.keys(obj), *dict.values(obj)) if isinstance(obj, dict) else tuple(obj)
+    # A classifier's thousand labels would take more room than its trace.
+    is_table = len(items) > _MOST_SHOWN and {*map(type, items)} <= {int, str}
+    return xxhash.xxh3_128_hexdigest(marshal.dumps(items, 2)) if is_table else items
 
 
-def generators_in(obj: Any) -> list[Any]:
+def generators_in(obj: object) -> list[object]:
     """Those near the surface of a library's object, such as a frozen distribution's."""
     found, pending, seen = [], [obj], {id(obj)}
     for item in pending:
@@ -85,3 +104,66 @@ def _is_dead_end(obj: Any) -> bool:
     if issubclass(kind, (type, ModuleType, FunctionType)):
         return True
     return kind in (list, tuple, dict, set) and len(obj) > _MAX_SEARCHED
+
+
+def function_probes(functions: Iterable[FunctionType]) -> Iterator[Probe]:
+    """For each `module.function` that the code names, since a program may replace it."""
+    switches = {name for library in LIBRARIES.values() for name in library.switches}
+    seen: set[tuple[int, str]] = set()
+    for function in functions:
+        for first, *names in outside_names(function.__code__).dotted:
+            owner: Any = function.__globals__.get(first)
+            for name in names:
+                if not issubclass(type(owner), ModuleType):
+                    break
+                module, owner = owner, vars(owner).get(name)
+                if not callable(owner) or (id(module), name) in seen or not _is_library(module):
+                    continue
+                seen.add((id(module), name))
+                label = f"{module.__name__}.{name}"
+                if label in switches and is_users_code(function.__code__):
+                    yield Probe(f"{label}()", owner, owner())
+                elif not is_own_function(owner):
+                    yield Probe(label, partial(_function, module, name), _function(module, name))
+
+
+def _is_library(module: ModuleType) -> bool:
+    is_standard = module.__name__.partition(".")[0] in sys.stdlib_module_names
+    return not (is_standard or is_users_module(module))
+
+
+def _function(module: ModuleType, name: str) -> object:
+    """Less the wrappers that PyTorch puts around its own functions when Dynamo is imported."""
+    item = vars(module).get(name, ABSENT)
+    while type(item) is FunctionType and "__wrapped__" in vars(item):
+        if origin_of(item.__code__.co_filename) is not Origin.FRAMEWORK:
+            break
+        item = vars(item)["__wrapped__"]
+    return item
+
+
+def is_compilers(cls: type) -> bool:
+    """Whether an array library's compiler defines this class."""
+    return any(str(cls.__module__).startswith(item.compilers) for item in LIBRARIES.values())
+
+
+@per_class
+def has_public_state(cls: type) -> bool:
+    """Estimators and samplers keep what they have learned or drawn in public attributes."""
+    package = str(cls.__module__).partition(".")[0]
+    return package in ("scipy", "sklearn") and bool(cls.__dictoffset__)
+
+
+def public_attributes(obj: object) -> dict[str, object]:
+    """Of a tensor, only the numbers and text that a program has put on it."""
+    takes_all = has_public_state(type(obj))
+    public = ((name, item) for name, item in vars(obj).items() if not name.startswith("_"))
+    return {name: item for name, item in public if takes_all or is_primitive(item)}
+
+
+def attribute_probes(obj: object, label: str, before: dict[str, object]) -> Iterator[Probe]:
+    """A count that the call moved must start as it did. What it refitted may stay so."""
+    for name, item in public_attributes(obj).items():
+        is_count = type(before.get(name)) is int
+        read = partial(vars(obj).get, name, ABSENT)
+        yield Probe(f"{label}.{name}".lstrip("."), read, before[name] if is_count else item)

@@ -10,23 +10,21 @@ from collections import ChainMap
 from collections.abc import Iterable
 from functools import cached_property
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
-from jitviz.capture.bytecode import Step, flow_of
-from jitviz.capture.operands import UNKNOWN, Variables
-from jitviz.capture.python_state.attribute_log import AttributeLog, Read
+from jitviz.capture.bytecode import UNKNOWN, Step, Variables, flow_of, is_users_code
+from jitviz.capture.python_state.attribute_log import WHOLESALE, Read
 from jitviz.capture.python_state.findings import Findings
-from jitviz.capture.python_state.reach import Reach, nested_codes
+from jitviz.capture.python_state.reach import Reach
 from jitviz.capture.python_state.usage import Load, follows_a_store, item_loads
-from jitviz.ir import Origin
-from jitviz.ir.files import OWN_FOLDER, origin_of
+from jitviz.ir.files import OWN_FOLDER
 from jitviz.ir.tree import Attribute
-from jitviz.runtime.contents import ABSENT, BACKWARD_HOOKS, FORWARD_HOOKS, class_member
-from jitviz.runtime.surroundings import Slot
+from jitviz.runtime.state.captured import Slot
+from jitviz.runtime.state.code import nested_codes
+from jitviz.runtime.state.contents import ABSENT, HOOK_TABLES, class_member
+from jitviz.runtime.state.objects import is_module
 
 Loads = list[Load] | None
 
-_COPYING = frozenset({"__reduce_ex__", "__reduce__", "__getstate__"})
 # They look through an object's attributes only to know where to find or put one.
 _FILING = (
     *("Module.__getattr__", "Module.__setattr__", "Module.__delattr__"),
@@ -35,40 +33,35 @@ _FILING = (
 _UNSEEN_STEP = Step("UNKNOWN", None, -1)
 
 
-def _is_programs(code: CodeType) -> bool:
-    path = code.co_filename
-    is_filing = code.co_qualname in _FILING and origin_of(path) is not Origin.USER
-    return not (is_filing or path.startswith(OWN_FOLDER))
+def _may_use_state(code: CodeType) -> bool:
+    is_filing = code.co_qualname in _FILING and not is_users_code(code)
+    return not (is_filing or code.co_filename.startswith(OWN_FOLDER))
 
 
 class Reads:
-    """`ran` is code that is known to have run."""
-
-    def __init__(self, found: Findings, log: AttributeLog, ran: list[CodeType]) -> None:
+    def __init__(self, found: Findings) -> None:
         self._stand_ins, self._places, self._roots = found.stand_ins, found.places, set(found.roots)
-        self._log, self._ran = log, ran
-        tables = (*log.reads.values(), log.elsewhere)
-        codes = {id(code): code for table in tables for code in table.values()}
-        self._programs = {key for key, code in codes.items() if _is_programs(code)}
-        self._fetched = {key: self._names_in(table) for key, table in log.reads.items()}
-        fetched = self._names_in(log.elsewhere).union(*self._fetched.values())
-        self.reach = Reach(found.holders, fetched, ran)
-        self.reach.extend(found.roots)
+        log = self._log = found.log
+        self._ran, self._configs = found.recorder.locator.codes, found.plain.configs
+        self._tables = (*log.reads.values(), log.elsewhere)
+        codes = {id(code): code for table in self._tables for code in table.values()}
+        self._programs = {key for key, code in codes.items() if _may_use_state(code)}
+        fetched = {key: self._names_in(table) for key, table in log.reads.items()}
+        names = self._names_in(log.elsewhere).union(*fetched.values())
+        self.reach = Reach(found.holders, names, self._ran)
+        self.reach.extend([*found.roots, *filter(None, map(found.holders.get, self._configs))])
+        self.lookups = log.lookups(fetched, self.reach.names)
         self._loads: dict[Slot, Loads] = {}
 
     def _names_in(self, table: Iterable[Read]) -> set[str]:
         return {read[0] for read in table if read[1] in self._programs}
 
-    def fetched(self, obj: Any) -> set[str] | None:
-        """The names of the attributes that were read from `obj`, if it was watched."""
-        return self._fetched.get(id(obj))
-
     def may_be_read(self, slot: Slot) -> bool:
         """A quick answer, which is False only where it is sure."""
-        names = self._fetched.get(id(slot.holder.obj))
-        if names is None or type(slot.key) is not Attribute or slot.key.name.startswith("<"):
-            return self.reach.includes(slot)
-        return slot.key.name in names or "__dict__" in names or not names.isdisjoint(_COPYING)
+        obj, key = slot.holder.obj, slot.key
+        if id(obj) in self.lookups.watched and type(key) is Attribute and key.name[:1] != "<":
+            return self.lookups.may_have_read(obj, key.name)
+        return self.reach.includes(slot)
 
     def loads(self, slot: Slot) -> Loads:
         """For a watched attribute, they are in the order in which they first ran."""
@@ -77,16 +70,16 @@ class Reads:
             self._loads[slot] = self._find(slot) if slot.holder in self.reach.holders else []
         return self._loads[slot]
 
-    def loads_of_object(self, obj: Any) -> Loads:
+    def loads_of_object(self, obj: object) -> Loads:
         """The loads that can have got `obj`, from any of the places that held it."""
-        places = self._places.get(id(obj))
+        places = None if id(obj) in self._configs else self._places.get(id(obj))
         return _joined(map(self.loads, places)) if places else None
 
-    def item_loads(self, container: Any, key: Any) -> Loads:
+    def item_loads(self, container: object, key: object) -> Loads:
         loads = self.loads_of_object(container)
-        if loads is None:
+        if loads is None or not all(load.only_fetches for load in loads):
             return None
-        return _joined(_item_loads(load, container, key) for load in loads)
+        return _joined(item_loads(load, container, key) for load in loads)
 
     def variables_of(self, code: CodeType) -> Variables:
         """Finds the globals that `code` names."""
@@ -98,7 +91,7 @@ class Reads:
 
     def _find(self, slot: Slot) -> Loads:
         obj, key = slot.holder.obj, slot.key
-        if key in (FORWARD_HOOKS, BACKWARD_HOOKS):
+        if key in HOOK_TABLES:
             return None
         if type(obj) is FunctionType:
             return self._function_loads(slot)
@@ -106,24 +99,29 @@ class Reads:
             return self._member_loads(obj, key.name)
         if type(key) is Attribute and id(obj) in self._log.reads:
             return self._attribute_loads(slot)
-        if slot.holder in self._roots:
+        if slot.holder in self._roots or is_module(obj):  # PyTorch calls it by no load in sight
             return None
         if parameter := _parameter_of(slot):
-            return _parameter_loads(*parameter)
+            code, name = parameter
+            if name in code.co_cellvars or "locals" in code.co_names or "vars" in code.co_names:
+                return None
+            return [Load(code, step) for step in flow_of(code).named("LOAD_FAST", name)]
         return self._after_stores(self.item_loads(obj, key))
 
     def _after_stores(self, loads: Loads) -> Loads:
         return loads and [load._replace(may_see_old=not follows_a_store(load)) for load in loads]
 
     def _attribute_loads(self, slot: Slot) -> Loads:
+        if not self.reach.names.isdisjoint(("__getattribute__", "getattr_static")):
+            return None  # `object.__getattribute__(obj, name)` does not show in the attribute log
         obj, name = slot.holder.obj, slot.key.name
         old = slot.holder.contents.get(slot.key, class_member(type(obj), name))
         old_ids = (id(old), id(ABSENT), self._stand_ins.get(slot))
         # A descriptor, such as a `cached_property`, gives something else than it is.
         is_known = slot.key in slot.holder.contents or not hasattr(type(old), "__get__")
-        found: list[Loads] = [None] if self.reach.bypasses_lookups else []
+        found: list[Loads] = []
         for (fetched, code_id, offset, got), code in self._log.reads[id(obj)].items():
-            if code_id not in self._programs or fetched not in (name, "__dict__", *_COPYING):
+            if code_id not in self._programs or fetched not in (name, *WHOLESALE):
                 continue
             load = Load(code, flow_of(code).at.get(offset, _UNSEEN_STEP))
             if fetched == name:
@@ -143,7 +141,7 @@ class Reads:
 
     @cached_property
     def _unplaced(self) -> list[CodeType]:
-        """Code that ran, though the survey met no function of it."""
+        """Code that ran, though the scan met no function of it."""
         known = {id(code) for _, codes in self._functions for code in codes}
         return [code for code in self._ran if id(code) not in known]
 
@@ -158,12 +156,10 @@ class Reads:
 
     def _function_loads(self, slot: Slot) -> Loads:
         function, name = slot.holder.obj, slot.key.name
-        if name.startswith("<"):
+        member = name.partition(".")[2]
+        if name.startswith("<") or member.startswith("__"):
             return None
         if "." in name:
-            member = name.partition(".")[2]
-            if member.startswith("__"):
-                return None
             return self._after_stores(self.item_loads(function, Attribute(member)))
         if name not in function.__code__.co_freevars:
             return self._global_loads(function.__globals__, name)
@@ -178,7 +174,7 @@ class Reads:
         ]
         return self._after_stores(self._steps(sharing + self._unplaced, ("LOAD_DEREF",), name))
 
-    def _global_loads(self, namespace: dict[str, Any], name: str) -> Loads:
+    def _global_loads(self, namespace: dict[str, object], name: str) -> Loads:
         if self.reach.opens_variables:
             return None
         codes = [c for fn, codes in self._functions if fn.__globals__ is namespace for c in codes]
@@ -190,12 +186,12 @@ class Reads:
                 found.append(self._named_attributes(name))
         return self._after_stores(_joined(found))
 
-    def _member_loads(self, namespace: Any, name: str) -> Loads:
+    def _member_loads(self, namespace: object, name: str) -> Loads:
         if isinstance(namespace, ModuleType):
             return self._global_loads(vars(namespace), name)
         seen = [
             Load(code, flow_of(code).at.get(offset, _UNSEEN_STEP))
-            for table in (*self._log.reads.values(), self._log.elsewhere)
+            for table in self._tables
             for (fetched, code_id, offset, _), code in table.items()
             if fetched == name and code_id in self._programs
         ]
@@ -212,12 +208,6 @@ class Reads:
         return self._steps(codes, ("LOAD_ATTR", "IMPORT_FROM"), name)
 
 
-def _item_loads(load: Load, container: Any, key: Any) -> Loads:
-    # A call, such as `getattr(self, name)` or `"{0.log}".format(self)`, may do more than hand over.
-    is_plain = load.step.op.startswith("LOAD_") or load.step.op == "BINARY_SUBSCR"
-    return item_loads(load, container, key) if is_plain else None
-
-
 def _parameter_of(slot: Slot) -> tuple[CodeType, str] | None:
     """The code and the parameter whose default value lies at `slot`."""
     parent = slot.holder.parent
@@ -229,12 +219,6 @@ def _parameter_of(slot: Slot) -> tuple[CodeType, str] | None:
     if parent.key.name.endswith(".__defaults__"):
         return code, code.co_varnames[code.co_argcount - len(slot.holder.obj) + slot.key]
     return None
-
-
-def _parameter_loads(code: CodeType, name: str) -> Loads:
-    if name in code.co_cellvars or "locals" in code.co_names or "vars" in code.co_names:
-        return None
-    return [Load(code, step) for step in flow_of(code).named("LOAD_FAST", name)]
 
 
 def _joined(parts: Iterable[Loads]) -> Loads:

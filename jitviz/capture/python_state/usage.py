@@ -5,16 +5,17 @@ Each function recognises a use that is known to be harmless. Any other use is a 
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitviz.capture.bytecode import Operand, Step, flow_of
-from jitviz.capture.operands import UNKNOWN, Variables, resolve
+from jitviz.capture.bytecode import UNKNOWN, Operand, Step, Variables, flow_of, resolve
+from jitviz.ir import Node
 from jitviz.ir.tree import Attribute
-from jitviz.runtime.standard_holders import only_stores
+from jitviz.runtime.state.contents import ABSENT, only_stores
+from jitviz.runtime.state.objects import is_primitive
 
 _STORES = {
     "LOAD_ATTR": "STORE_ATTR",
@@ -27,6 +28,8 @@ _STORES = {
 _ADDING = ("append", "appendleft", "extend", "insert", "add", "update", "clear", "fill")
 _BARE = (SimpleNamespace, FunctionType, threading.local)
 _CONTAINERS = (list, deque, set, dict, bytearray, np.ndarray)
+_UNDECIDED = object()
+_LASTING_STORES = ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SUBSCR")
 
 
 class Load(NamedTuple):
@@ -35,8 +38,13 @@ class Load(NamedTuple):
     # False where it is known to have got what the call itself had stored.
     may_see_old: bool = True
 
+    @property
+    def only_fetches(self) -> bool:
+        """A call, such as `getattr(self, name)` or `"{0.log}".format(self)`, may do more."""
+        return self.step.op.startswith("LOAD_") or self.step.op == "BINARY_SUBSCR"
 
-def is_jump(step: Step) -> bool:
+
+def _is_jump(step: Step) -> bool:
     return "JUMP" in step.op or step.op in ("FOR_ITER", "SEND")
 
 
@@ -52,7 +60,7 @@ def uses_of(load: Load) -> Iterator[tuple[Step, Step]]:
                 pending += flow_of(load.code).named("LOAD_FAST", user.argument)
 
 
-def item_loads(load: Load, container: Any, key: Any) -> list[Load] | None:
+def item_loads(load: Load, container: object, key: Any) -> list[Load] | None:
     """The loads of one item of the container that `load` gets. None if it goes out of sight."""
     if not load.step.users:
         return None
@@ -62,7 +70,8 @@ def item_loads(load: Load, container: Any, key: Any) -> list[Load] | None:
     for step, user in uses_of(load):
         places = [index for index, operand in enumerate(user.operands) if step in operand]
         is_store = user.op in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR") and places == [1]
-        if (is_store and _is_standard(container, "__setitem__", user)) or _adds(user, container):
+        setter = "__setattr__" if user.op == "STORE_ATTR" else "__setitem__"
+        if (is_store and _is_standard(container, setter)) or _adds(user, container):
             continue
         if is_bare and user.op == "LOAD_ATTR" and not user.argument.startswith("__"):
             is_match = user.argument == key.name
@@ -82,23 +91,19 @@ def item_loads(load: Load, container: Any, key: Any) -> list[Load] | None:
     return loads
 
 
-def _is_standard(container: Any, method: str, user: Step) -> bool:
+def _is_standard(container: object, method: str) -> bool:
     """Whether a store runs no code of the container's own."""
-    method = "__setattr__" if user.op == "STORE_ATTR" else method
     is_compiled = not hasattr(getattr(type(container), method, None), "__code__")
     return is_compiled or only_stores(type(container), method)
 
 
-def _adds(user: Step, container: Any) -> bool:
+def _adds(user: Step, container: object) -> bool:
     if user.op != "LOAD_ATTR" or not user.is_only_called:
         return False
     if only_stores(type(container), user.argument):  # a context variable's token has its old value
         return all(after.op == "POP_TOP" for call in user.users for after in call.users)
-    return (
-        user.argument in _ADDING
-        and isinstance(container, _CONTAINERS)
-        and _is_standard(container, user.argument, user)
-    )
+    is_adding = user.argument in _ADDING and isinstance(container, _CONTAINERS)
+    return is_adding and _is_standard(container, user.argument)
 
 
 def is_counting(load: Load) -> bool:
@@ -139,10 +144,8 @@ def follows_a_store(load: Load) -> bool:
     stores = [step for step in stores if always_precedes(load.code, step, load.step)]
     # In `h[i] = x; i -= 1; h[i]`, the same expression is another place.
     names = set(_names_under(load.step))
-    return bool(stores) and not any(
-        step.op.startswith("STORE_") and step.argument in names and step.offset > stores[-1].offset
-        for step in steps
-    )
+    rebinds = (step for step in steps if step.op.startswith("STORE_") and step.argument in names)
+    return bool(stores) and all(step.offset <= stores[-1].offset for step in rebinds)
 
 
 def _names_under(step: Step) -> Iterator[str]:
@@ -156,7 +159,7 @@ def _names_under(step: Step) -> Iterator[str]:
 def always_precedes(code: CodeType, first: Step, second: Step) -> bool:
     """Whether no jump leads around `first` to `second`."""
     return first.offset < second.offset and not any(
-        is_jump(step) and step.offset < first.offset < step.argument <= second.offset
+        _is_jump(step) and step.offset < first.offset < step.argument <= second.offset
         for step in flow_of(code).steps
     )
 
@@ -170,11 +173,8 @@ def is_filled_first(loads: list[Load], variables: Variables) -> bool:
     fill = uses[0][1]
     fill = fill.users[0] if fill.op == "LOAD_ATTR" else fill
     later = [step for step, _ in uses[1:]] + [load.step for load in loads[1:]]
-    own = flow_of(first.code).at
-    return all(
-        own.get(step.offset) is not step or always_precedes(first.code, fill, step)
-        for step in later
-    )
+    own = (step for step in later if flow_of(first.code).at.get(step.offset) is step)
+    return all(always_precedes(first.code, fill, step) for step in own)
 
 
 def _fills(array: Step, user: Step, variables: Variables) -> bool:
@@ -188,8 +188,7 @@ def _fills(array: Step, user: Step, variables: Variables) -> bool:
     if function is np.copyto:
         return len(user.operands) == 3 and array in user.operands[1]
     is_numpys = isinstance(function, np.ufunc) or type(function) is type(np.sum)
-    named = dict(zip(reversed(user.keywords), reversed(user.operands), strict=False))
-    return is_numpys and array in named.get("out", ())
+    return is_numpys and array in user.call_arguments()[1].get("out", ())
 
 
 def _is_everything(index: Operand) -> bool:
@@ -199,3 +198,117 @@ def _is_everything(index: Operand) -> bool:
     if index[0].op in ("BUILD_SLICE", "BUILD_TUPLE"):
         return all(map(_is_everything, index[0].operands))
     return index[0].op == "LOAD_CONST" and index[0].argument in (None, ..., slice(None))
+
+
+def is_set_up(loads: list[Load], old: object, new: object, varying: Iterable[Node]) -> bool:
+    """Whether state only says that set-up has been done, as in `if self.mask is None: ...`.
+
+    Later calls skip the branch. They compute the same if it only stored what they will find.
+    `loads` may have seen `old`. `varying` are the nodes that no set-up may have run.
+    """
+    code, test = loads[0].code, loads[0].step
+    branch = _branch_of(loads[0], old, new)
+    if not branch or any(load.code is not code for load in loads):
+        return False
+    steps = flow_of(code).steps
+    for load in loads[1:]:
+        # `if n is None or ...: n = n + 1` would store something else the next time.
+        is_used = load.step.op == "LOAD_ATTR" and _outcome(load.step, old) is None
+        if load.step.offset < test.offset or (is_used and load.step in branch):
+            return False
+    start, end = branch[0].offset, branch[-1].offset
+    others = [step for step in steps if not start <= step.offset <= end]
+    if not _only_stores(branch, others, test):
+        return False
+    lines = {line for first, last, line in code.co_lines() if first <= end and last > start}
+    return not any(
+        frame.line in lines and frame.file == code.co_filename
+        for node in varying
+        for frame in node.stack or ()
+    )
+
+
+def _branch_of(load: Load, old: object, new: object) -> list[Step] | None:
+    """The steps that `old` leads into and `new` leads past."""
+    steps = flow_of(load.code).steps
+    before, after = _outcome(load.step, old), _outcome(load.step, new)
+    if before is None or after is None or before == after:
+        return None
+    jump = before[0]
+    entered, skipped = (jump.argument if taken else jump.offset + 1 for _, taken in (before, after))
+    between = [step for step in steps if skipped <= step.offset < entered]
+    if not between:  # `if missing: ...`
+        end = skipped
+    elif between[-1].op.startswith("POP_JUMP"):  # `if missing or too_short: ...`
+        end = between[-1].argument
+    else:  # `if done: return`
+        end = steps[-1].offset + 1
+    branch = [step for step in steps if entered <= step.offset < end]
+    if not branch or any(_is_jump(step) and not entered <= step.argument <= end for step in branch):
+        return None
+    if any(step.op.startswith("STORE_") for step in between):
+        return None
+    results = {_result_of(step) for step in branch if step.op.startswith("RETURN_")}
+    if results:
+        # The other way must do nothing but return the same.
+        is_early = between and not between[-1].op.startswith("POP_JUMP")
+        rest = between if is_early else [step for step in steps if step.offset >= end]
+        first = next((step for step in rest if not step.op.startswith("LOAD_")), None)
+        if not first or not first.op.startswith("RETURN_") or results != {_result_of(first)}:
+            return None
+    return branch
+
+
+def _result_of(step: Step) -> object:
+    if step.op == "RETURN_CONST":
+        return "LOAD_CONST", repr(step.argument)
+    makers = step.operands[0]
+    is_plain = len(makers) == 1 and makers[0].op in ("LOAD_CONST", "LOAD_ATTR", "LOAD_GLOBAL")
+    return (makers[0].op, repr(makers[0].argument)) if is_plain else step
+
+
+def _outcome(step: Step, value: object) -> tuple[Step, bool] | None:
+    """The jump that is all that `value` decides, and whether it is taken."""
+    value = _as_loaded(step, value)
+    while value is not _UNDECIDED and len(step.users) == 1:
+        step = step.users[0]
+        truth = bool(value) if is_primitive(value) else _UNDECIDED
+        if step.op.startswith("POP_JUMP"):
+            if step.op.endswith("NONE"):
+                return step, (value is None) != ("NOT" in step.op)
+            return None if truth is _UNDECIDED else (step, truth == step.op.endswith("TRUE"))
+        if step.op not in ("TO_BOOL", "UNARY_NOT") or truth is _UNDECIDED:
+            return None
+        value = truth != (step.op == "UNARY_NOT")
+    return None
+
+
+def _as_loaded(step: Step, value: object) -> object:
+    """What the step gives where the place holds `value`."""
+    if step.op == "CONTAINS_OP":
+        return (value is not ABSENT) != bool(step.argument)
+    if not step.is_call:
+        return _UNDECIDED if value is ABSENT else value
+    called = [(maker.op, maker.argument) for maker in step.operands[0]]
+    if called == [("LOAD_GLOBAL", "hasattr")]:
+        return value is not ABSENT
+    if called != [("LOAD_GLOBAL", "getattr")] or len(step.operands) != 4:
+        return _UNDECIDED
+    if value is not ABSENT:
+        return value
+    default = step.operands[3]
+    return default[0].argument if [maker.op for maker in default] == ["LOAD_CONST"] else _UNDECIDED
+
+
+def _only_stores(branch: list[Step], others: list[Step], test: Step) -> bool:
+    """Whether the code around the branch neither uses its locals nor undoes its stores."""
+    local = {step.argument for step in branch if step.op == "STORE_FAST"}
+    if any(
+        step.op == "LOAD_FAST" and step.argument in local and step.offset > test.offset
+        for step in others
+    ):
+        return False
+    stored = {step.argument for step in branch if step.op in _LASTING_STORES}
+    around = {step.argument for step in others if step.op in _LASTING_STORES}
+    calls = any(step.is_call and [user.op for user in step.users] == ["POP_TOP"] for step in branch)
+    return not around if calls else bool(stored) and stored.isdisjoint(around)

@@ -1,319 +1,85 @@
 """What a replay must find unchanged, and what it must store, given what the call read and did."""
 
 import os
-from collections.abc import Callable
-from functools import cached_property, partial
-from importlib import import_module
-from operator import is_
+from collections.abc import Iterator, Mapping
+from functools import partial
 from types import FunctionType
-from typing import Any
 
 import numpy as np
 
 from jitviz.capture.flatten import Flattener
-from jitviz.capture.python_state import hidden, libraries
+from jitviz.capture.python_state import hidden, plain_modules
+from jitviz.capture.python_state.changes import Changes
 from jitviz.capture.python_state.findings import Findings
 from jitviz.capture.python_state.reads import Reads
-from jitviz.capture.python_state.set_up import is_set_up
-from jitviz.capture.python_state.usage import Load, is_counting, is_filled_first
-from jitviz.capture.recorder import Recorder
-from jitviz.capture.text import is_only_printed
-from jitviz.dialects import arrays_in, dialect_named, dialect_of, plain
-from jitviz.ir import Form, Kind, Node, Value
-from jitviz.ir.tree import Attribute, tree_values
-from jitviz.runtime.contents import (
-    ABSENT,
-    BACKWARD_HOOKS,
-    FORWARD_HOOKS,
-    MEMOISED,
-    cached_results,
-    class_member,
-    contents_of,
-    is_namespace,
-    is_own_function,
-    is_standard_holder,
-    length_of,
-    same_state,
-)
-from jitviz.runtime.objects import attribute, is_module, is_primitive
-from jitviz.runtime.surroundings import Holder, Probe, Slot, Surroundings
-
-_TORCH = "jitviz.dialects.torch.private"
-_NUMBERS = (bool, int, float, complex, str, np.number)
+from jitviz.capture.python_state.usage import is_filled_first
+from jitviz.dialects import dialect_named, dialect_of
+from jitviz.ir import Array, Value
+from jitviz.ir.packing import pack_rows
+from jitviz.runtime.state import contents
+from jitviz.runtime.state.captured import CapturedState, Holder, Probe, Slot
+from jitviz.runtime.state.objects import attribute, is_module
 
 
-class Verdict:
-    """Fills `surroundings`. Changed state counts as read, unless `reads` knows that it is not."""
+def conclude(
+    found: Findings, flattener: Flattener, inputs: Mapping[Value, Array]
+) -> tuple[CapturedState, list[Value]]:
+    """What a replay must check and store, and the weights that no scanned object holds."""
+    found.log.close()
+    is_apart = found.are_plain_modules_apart(map(id, inputs.values()))
+    if found.recorder.has_backward or not is_apart or found.plain.have_changed():
+        found.expand_plain_modules()
+    builder = _StateBuilder(found, flattener)
+    builder.check_holders()
+    unplaced = builder.place_weights()
+    builder.place_inputs(inputs)
+    return builder.state, unplaced
 
-    def __init__(
-        self, recorder: Recorder, findings: Findings, reads: Reads, flattener: Flattener
-    ) -> None:
-        self._recorder, self._graph = recorder, recorder.graph
-        self._found, self._reads, self._flattener = findings, reads, flattener
-        self.surroundings = Surroundings()
-        self._kept: set[Holder] = set()
-        # Slots whose old content a replay need not find: it was overwritten unread, or is checked.
-        self._replaced: set[Slot] = set()
-        self._new_hooks: list[tuple[Slot, Any]] = []
-        self._has_set_up = False
+
+class _StateBuilder:
+    def __init__(self, found: Findings, flattener: Flattener) -> None:
+        self.state = CapturedState()
+        self._recorder, self._found = found.recorder, found
+        self._reads = Reads(found)
+        self._changes = Changes(found.recorder, found, self._reads, flattener, self.state)
+        self._kept: set[Holder] = set()  # those that a replay visits
+        self._plain: dict[Holder, plain_modules.Subtree] = {}  # of those, the ones left for later
         self._lookups: set[tuple[type, str]] = set()
 
-    def reach(self, inputs: dict[int, Value]) -> list[Value]:
-        """Returns the parameters that have no home. `inputs` has each input's value by its id."""
-        for holder in self._found.followed:
+    def check_holders(self) -> None:
+        found = self._found
+        for holder in found.followed:
             if holder in self._reads.reach.holders and self._attach(holder):
                 self._kept.add(holder)
-                self.surroundings.holders.append(holder)
-                self._expect(holder)
-        for slot, hooks in self._new_hooks:  # or else each call adds some more
-            slot.holder.expected[slot.key] = hooks if self._has_set_up else self._old(slot)
-        self._check_hidden_state()
-        self._check_generators()
+                self.state.holders.append(holder)
+                if subtree := found.plain.subtrees.get(holder):
+                    self._plain[holder] = subtree
+                else:
+                    self._expect(holder)
+                    self._changes.note(holder)
+        self._changes.expect_hooks()
         self._expect_aliases()
-        self._expect_lookups()
-        self._expect_outside_state()
-        return self._place_arrays(inputs)
+        self.state.probes += self._hidden_state_probes()
+        self._check_generators()
+        self._check_code()
+        self.state.probes += self._setting_probes()
 
-    def _is_checked(self, slot: Slot) -> bool:
-        is_kept = slot.holder in self._kept and slot not in self._replaced
-        if is_kept and is_standard_holder(self._old(slot)):  # others may use it meanwhile
-            is_kept = self._reads.may_be_read(slot)
-        return is_kept and self._reads.reach.includes(slot) and self._matters(slot.key)
-
-    def _matters(self, key: Any) -> bool:
-        return key != BACKWARD_HOOKS or self._has_backward
-
-    def _attach(self, holder: Holder) -> bool:
-        """Give it a parent that a replay visits. False if it needs no visit."""
-        if holder.parent is None or self._is_checked(holder.parent):
-            return True
-        places = self._found.places[id(holder.obj)]
-        holder.parent = next(filter(self._is_checked, places), None)
-        # One that is visited later may hold it.
-        return holder.parent is not None or any(
-            slot.holder not in self._kept
-            and self._found.followed.get(slot.holder, 0) > self._found.followed[holder]
-            and self._reads.reach.includes(slot)
-            for slot in places
-        )
-
-    def _expect(self, holder: Holder) -> None:
-        obj, before, reads = holder.obj, holder.contents, self._reads
-        now = contents_of(obj) or {}
-        for key in self._found.opaque.get(holder, ()):
-            if reads.may_be_read(Slot(holder, key)):
-                holder.expected[key] = before[key]
-        if is_namespace(obj):  # it serves other code too
-            named = (key for key in holder.expected if reads.reach.includes(Slot(holder, key)))
-            holder.expected = {key: holder.expected[key] for key in named}
-        elif not self._has_backward:
-            holder.expected.pop(BACKWARD_HOOKS, None)
-        if (names := reads.fetched(obj)) is not None or is_module(obj):
-            for name in (*(names or ()), *("forward", "__call__") * is_module(obj)):
-                if attribute(name) not in before and not name.startswith("__d"):
-                    holder.expected[attribute(name)] = ABSENT
-                    self._lookups.add((type(obj), name))
-        holder.length = length_of(obj)
-        holder.kind = None if is_namespace(obj) else type(obj)
-        if type(obj) is MEMOISED:
-            self._check_memoised(holder)
-            return
-        if list(now) == list(before) and all(map(is_, now.values(), before.values())):
-            return
-        changed = [
-            key
-            for key in {**before, **now}
-            if not self._is_same(before.get(key, ABSENT), now.get(key, ABSENT))
-        ]
-        for key in changed:
-            holder.expected.pop(key, None)
-            self._note_change(Slot(holder, key), now.get(key, ABSENT))
-        items = [key for key in changed if type(key) is not Attribute]
-        if items and self._reads.item_loads(obj, items[0]) == [] and holder.parent:
-            self._forget_unread_items(holder)
-        elif now.keys() != before.keys():
-            holder.length = None
-
-    def _check_memoised(self, holder: Holder) -> None:
-        """Later calls get what this one has cached, where a replay would make it anew."""
-        torch, results = self._recorder.torch, cached_results(holder.obj)
-        name = getattr(holder.obj, "__name__", "a function")
-        known = set(map(id, holder.contents.values()))
-        if any(hidden.is_generator(item) and id(item) not in known for item in map(plain, results)):
-            self._recorder.obstruct(f"{name} cached a random generator: trace a later call")
-        for array in arrays_in(results):
-            value = torch.tensors.known(array) if torch else None
-            if self._recorder.numpy.owns(array):
-                value = self._flattener.value_of(array)
-            if value is None or value.buffer in self._recorder.recall.originals:
-                continue
-            writer = self._recorder.last_writer.get(value.buffer)
-            stack = writer and self._graph.nodes[writer].stack
-            is_edited = stack and not any(frame.function == name for frame in stack)
-            if is_edited or self._sources(value)[0]:
-                self._recorder.obstruct(
-                    f"{name} cached an array that was drawn or changed: trace a later call"
-                )
-            self._expect_same_sources(f"what {name} cached", [value])
-
-    def _sources(self, value: Value) -> tuple[bool, list[Node]]:
-        """Whether a draw led to this value, and the parameters that did."""
-        nodes, found = self._graph.nodes, {value.node}
-        for node in reversed(nodes[: value.node + 1]):
-            if node.id in found:
-                found.update(node.inputs)
-        is_drawn = any(self._draws(nodes[index]) for index in found)
-        return is_drawn, [node for node in self._graph.parameters if node.id in found]
-
-    def _expect_same_sources(self, label: str, values: list[Value]) -> None:
-        """A cache keeps what it made from the weights of that time."""
-        made = [value for value in values if value.buffer not in self._recorder.recall.originals]
-        for node in {node.id: node for v in made for node in self._sources(v)[1]}.values():
-            read = partial(self._recorder.recall.is_intact, node.outputs[0])
-            claim = f"whether {label} is up to date with {node.label or 'a weight'}"
-            self.surroundings.probes.append(Probe(claim, read, True))
-
-    def _forget_unread_items(self, holder: Holder) -> None:
-        """A log that the call only adds to may be emptied or added to by anyone."""
-        holder.length = None
-        for key in holder.contents:
-            if type(key) is not Attribute and self._reads.loads(Slot(holder, key)) == []:
-                holder.expected.pop(key, None)
-                self._replaced.add(Slot(holder, key))
-
-    def _is_same(self, before: Any, now: Any) -> bool:
-        if before is now or self._recorder.numpy.original_of(now) is before:
-            return True
-        return (
-            not self._recorder.numpy.owns(now)
-            and same_state(before, now)
-            and not (type(now) is tuple and any(map(dialect_of, now)))
-        )
-
-    def _old(self, slot: Slot) -> Any:
-        return slot.holder.contents.get(slot.key, ABSENT)
-
-    def _note_change(self, slot: Slot, new: Any) -> None:
-        """State that the call both reads and changes must start as it did, or be an array."""
-        holder, key = slot
-        old = self._old(slot)
-        if key in (FORWARD_HOOKS, BACKWARD_HOOKS):
-            self._replaced.add(slot)
-            self._new_hooks += [(slot, new)] * self._matters(key)
-            return
-        if type(holder.obj) is FunctionType and key.name.startswith("<import"):
-            return
-        if old is ABSENT and is_primitive(new) and same_state(self._inherited(slot), new):
-            holder.expected[key] = new  # it ends as the class has it, as after `+= 1` and `-= 1`
-            return
-        tree = None if new is ABSENT else self._flattener.result(new)
-        values = [value for _, value in tree_values(tree)]
-        loads = self._reads.loads(slot)
-        reading = None if loads is None else [load for load in loads if load.may_see_old]
-        is_live = reading != []
-        if values and self._holds_parameters(old, slot):
-            is_live = False  # a replay reads them afresh, and so carries them on
-            if reading == []:
-                self._replaced.add(slot)
-        else:
-            self._replaced.add(slot)
-            seen = old if old is not ABSENT else self._inherited(slot)
-            if reading and loads and self._is_only_counted(seen, loads):
-                return
-            if is_live and self._is_set_up(slot, reading, seen, new, values):
-                self._has_set_up = True
-                self._expect_same_sources(slot.label, values)
-                holder.expected[key] = self._recorder.numpy.unwrap(new)
-                return
-        if is_live:
-            holder.expected[key] = old
-            self.surroundings.unsteady.append(slot)
-        appended = old is ABSENT and type(key) is not Attribute and not isinstance(holder.obj, dict)
-        if tree is not None and (is_live or (values and not appended)):
-            self.surroundings.stores.append((slot, tree))
-            for path, value in tree_values(tree, slot.label):
-                self._graph.add_side_result(path, value)
-
-    def _inherited(self, slot: Slot) -> Any:
-        is_attribute = type(slot.key) is Attribute
-        return class_member(type(slot.holder.obj), slot.key.name) if is_attribute else ABSENT
-
-    def _is_only_counted(self, old: Any, loads: Any) -> bool:
-        return (old is ABSENT or isinstance(old, _NUMBERS)) and all(
-            is_counting(load) or self._is_only_printed(load) for load in loads
-        )
-
-    def _is_only_printed(self, load: Load) -> bool:
-        is_plain = load.step.op.startswith("LOAD_") or load.step.op == "BINARY_SUBSCR"
-        variables = self._reads.variables_of(load.code)
-        return is_plain and is_only_printed(load.code, load.step, variables)
-
-    def _is_set_up(self, slot: Slot, loads: Any, old: Any, new: Any, values: list[Value]) -> bool:
-        if any(value.node in self._varying for value in values):
-            return False
-        if type(old) is cached_property:
-            return True
-        return bool(loads) and is_set_up(loads, old, new, self._varying.values())
-
-    def _holds_parameters(self, obj: Any, slot: Slot) -> bool:
-        if id(obj) in self._found.tensors or self._recorder.numpy.entered(obj) is not None:
-            return True
-        if slot in self._found.stand_ins and dialect_of(obj):  # a NumPy scalar
-            return True
-        holder = self._found.holders.get(id(obj))
-        if holder is None or holder.parent != slot:
-            return False
-        return any(
-            self._holds_parameters(item, Slot(holder, key)) for key, item in holder.contents.items()
-        )
-
-    @cached_property
-    def _has_backward(self) -> bool:
-        return any(node.stage for node in self._graph.nodes)
-
-    @cached_property
-    def _varying(self) -> dict[int, Node]:
-        """The nodes that vary from call to call, and the writes to what outlasts a call."""
-        recall, found = self._recorder.recall, dict[int, Node]()
-        for node in self._graph.nodes:
-            writes = any(value.buffer in recall.originals for value in node.writes)
-            is_source = node.kind is Kind.INPUT or node.stage or self._draws(node) or writes
-            if is_source or not found.keys().isdisjoint(node.inputs):
-                found[node.id] = node
-        return found
-
-    def _draws(self, node: Node) -> bool:
-        return node.id in self._recorder.recall.random_states or node.op.startswith("numpy.random.")
-
-    def _check_hidden_state(self) -> None:
+    def _hidden_state_probes(self) -> Iterator[Probe]:
         for obj, owner, was in self._found.hidden.values():
-            places = [slot for slot in self._found.places[id(owner)] if self._is_checked(slot)]
-            places = list(filter(self._reads.may_be_read, places))
-            if not places:
+            if (place := self._read_from(owner)) is None:
                 continue
-            label = places[0].label
-            if same_state(was, hidden.state_of(obj)):
-                if isinstance(obj, np.ndarray):
-                    self._probe(f"the hash of the array {label}", partial(hidden.state_of, obj))
+            label, read = place.label, partial(hidden.state_of, obj)
+            if contents.same_state(was, read()):
+                if hidden.is_array(obj):
+                    yield Probe(f"the hash of the array {label}", read, was)
                 elif isinstance(obj, hidden.CONTAINERS):
-                    self._probe(label, partial(hidden.state_of, obj))
+                    yield Probe(f"the hash of {label}" if type(was) is str else label, read, was)
             elif self._reads_hidden_state(obj, owner):
                 mend = ": pass it as an argument" if dialect_of(obj) and obj is owner else ""
                 what = f"{label}, an untraced {type(owner).__name__}"
                 self._recorder.obstruct(f"the call reads and changes {what}{mend}")
 
-    def _check_generators(self) -> None:
-        recorder = self._recorder
-        for generator, label, was in self._found.generators.values():
-            if dialect_of(generator) is dialect_named("numpy"):
-                is_recorded = recorder.numpy.entered(generator) is not None
-            else:
-                is_recorded = id(generator) in self._found.tensors
-            if not is_recorded and not same_state(was, hidden.state_of(generator)):
-                mend = ": draw from t.input(generator)" if dialect_of(generator) else ""
-                recorder.obstruct(f"the draws from {label} were not recorded{mend}")
-
-    def _reads_hidden_state(self, obj: Any, owner: Any) -> bool:
+    def _reads_hidden_state(self, obj: object, owner: object) -> bool:
         loads = self._reads.loads_of_object(owner)
         if not loads or obj is not owner:
             return loads != []
@@ -322,10 +88,96 @@ class Verdict:
         first = loads[0]
         # Only watched reads are known to come in order.
         is_ordered = all(load.code is first.code for load in loads) or all(
-            self._reads.fetched(slot.holder.obj) is not None for slot in self._found.places[id(obj)]
+            id(slot.holder.obj) in self._reads.lookups.watched
+            for slot in self._found.places[id(obj)]
         )
         variables = self._reads.variables_of(first.code)
         return not (type(obj) is np.ndarray and is_ordered and is_filled_first(loads, variables))
+
+    def _check_generators(self) -> None:
+        for key, (generator, label, was) in self._found.generators.items():
+            is_recorded = key in self._recorder.stand_ins.entered or key in self._found.named
+            if not is_recorded and not contents.same_state(was, hidden.state_of(generator)):
+                mend = ": draw from t.input(generator)" if dialect_of(generator) else ""
+                self._recorder.obstruct(f"the draws from {label} were not recorded{mend}")
+
+    def _check_code(self) -> None:
+        """The members of classes, and the library functions that the code or a `forward` names."""
+        self._lookups |= plain_modules.class_lookups(self._plain.values(), self._reads.lookups)
+        changed = {slot.key for slot in self._changes.replaced if isinstance(slot.holder.obj, type)}
+        lookups = [(cls, name) for cls, name in self._lookups if attribute(name) not in changed]
+        members = [(cls, name, contents.class_member(cls, name)) for cls, name in lookups]
+        rows = (row for row in members if not contents.is_own_function(row[2]))
+        self.state.class_members = pack_rows(rows)
+        forwards = [m for _, name, m in members if name == "forward" and type(m) is FunctionType]
+        self.state.probes += hidden.function_probes({*self._reads.reach.functions, *forwards})
+
+    def _setting_probes(self) -> Iterator[Probe]:
+        """The attributes of libraries' objects, the environment, and the libraries' settings."""
+        recorder = self._recorder
+        for obj, before in self._found.attributes.values():
+            if place := self._read_from(obj):
+                yield from hidden.attribute_probes(obj, place.label, before)
+        for name, text in recorder.environment.items():
+            yield Probe(f"os.environ[{name!r}]", partial(os.getenv, name), text)
+        steps = any(attribute("param_groups") in holder.contents for holder in self._kept)
+        modules = any(is_module(holder.obj) for holder in self._kept)
+        for library, capture in recorder.captures.items():
+            weights = [
+                (recorder.graph.peek(value.node).label or "a weight", array)
+                for value, array in (self._weights().items() if recorder.has_backward else ())
+                if value.type.library == library and id(array) in self._found.named
+            ]
+            for label, read in capture.settings(weights, modules=modules, optimisers=steps):
+                yield Probe(label, read, read())
+
+    def _is_checked(self, slot: Slot) -> bool:
+        is_kept = slot.holder in self._kept and slot not in self._changes.replaced
+        if is_kept and contents.is_standard_holder(slot.old):  # others may use it meanwhile
+            is_kept = self._reads.may_be_read(slot)
+        matters = slot.key != contents.BACKWARD_HOOKS or self._recorder.has_backward
+        return is_kept and matters and self._reads.reach.includes(slot)
+
+    def _checked_places(self, key: int) -> Iterator[Slot]:
+        return filter(self._is_checked, self._found.places.get(key, ()))
+
+    def _read_from(self, obj: object) -> Slot | None:
+        """A place that a replay checks, where the call may have got `obj`."""
+        return next(filter(self._reads.may_be_read, self._checked_places(id(obj))), None)
+
+    def _attach(self, holder: Holder) -> bool:
+        """Give it a parent that a replay visits. False if it needs no visit."""
+        if holder.parent is None or self._is_checked(holder.parent):
+            return True
+        places = self._found.places[id(holder.obj)]
+        holder.parent = next(filter(self._is_checked, places), None)
+        if holder.parent is not None or id(holder.obj) in self._found.plain.configs:
+            return True
+        # One that is visited later may hold it.
+        return any(
+            slot.holder not in self._kept
+            and self._found.followed.get(slot.holder, 0) > self._found.followed[holder]
+            and self._reads.reach.includes(slot)
+            for slot in places
+        )
+
+    def _expect(self, holder: Holder) -> None:
+        obj, reads = holder.obj, self._reads
+        for key in self._found.opaque.get(holder, ()):
+            if reads.may_be_read(Slot(holder, key)):
+                holder.expected[key] = holder.contents[key]
+        holder.length = contents.length_of(obj)
+        if contents.is_namespace(obj):  # it serves other code too
+            named = (key for key in holder.expected if reads.reach.includes(Slot(holder, key)))
+            holder.expected = {key: holder.expected[key] for key in named}
+            return
+        if not self._recorder.has_backward:
+            holder.expected.pop(contents.BACKWARD_HOOKS, None)
+        holder.kind = type(obj)
+        order = contents.order_of(obj)
+        if len(order) > 1 and (is_module(obj) or reads.item_loads(obj, order[0]) is None):
+            holder.order = order  # it may have been looped over
+        self._lookups.update((type(obj), name) for name in reads.lookups.expect_absent(holder))
 
     def _expect_aliases(self) -> None:
         """An object is checked in one place, so the others that held it must still do so."""
@@ -335,69 +187,40 @@ class Verdict:
                 for slot in filter(self._is_checked, places):
                     if not is_module(holder.obj):  # another module may stand in for it
                         slot.holder.expected[slot.key] = holder.obj
-            elif len(places) > 1 and (holder in self._kept or key in self._found.tensors):
+            elif len(places) > 1 and (holder in self._kept or key in self._found.named):
                 checked = list(filter(self._is_checked, places))
-                self.surroundings.aliases += [
-                    (checked[0], slot) for slot in checked[1:] if self._reads.may_be_read(slot)
-                ]
+                for slot in checked[1:]:
+                    # A `Sequential` gets its layers by no lookup that could be watched.
+                    if is_module(slot.old) or self._reads.may_be_read(slot):
+                        self.state.aliases.append((checked[0], slot))
 
-    def _expect_lookups(self) -> None:
-        """Methods and settings that came from a class, and PyTorch's hooks outside modules."""
-        changed = {slot.key for slot in self._replaced if isinstance(slot.holder.obj, type)}
-        for cls, name in self._lookups:
-            if attribute(name) not in changed and not is_own_function(class_member(cls, name)):
-                self._probe(f"{cls.__name__}.{name}", partial(class_member, cls, name))
-        if self._recorder.torch and any(is_module(holder.obj) for holder in self._kept):
-            read = partial(import_module(_TORCH).global_module_hooks, backward=self._has_backward)
-            self._probe("the list of hooks on all modules", read)
+    def _weights(self) -> dict[Value, Array]:
+        arrays, originals = self._recorder.graph.arrays, self._recorder.value_store.originals
+        return {value: arrays[value.node] for value in originals if value.node in arrays}
 
-    def _expect_outside_state(self) -> None:
-        probes = self.surroundings.probes
-        methods = (class_member(cls, name) for cls, name in self._lookups if name == "forward")
-        functions = {*self._reads.reach.functions, *(m for m in methods if type(m) is FunctionType)}
-        probes += libraries.function_probes(functions)
-        for obj, before in self._found.attributes.values():
-            places = filter(self._is_checked, self._found.places[id(obj)])
-            if place := next(filter(self._reads.may_be_read, places), None):
-                probes += libraries.attribute_probes(obj, place.label, before)
-        for name, text in self._recorder.environment.items():
-            probes.append(Probe(f"os.environ[{name!r}]", partial(os.getenv, name), text))
-        steps = any(attribute("param_groups") in holder.contents for holder in self._kept)
-        if steps and self._recorder.torch:
-            hooks = import_module(_TORCH).global_optimiser_hooks
-            self._probe("the list of hooks on all optimisers", hooks)
+    def place_weights(self) -> list[Value]:
+        """Note where a replay finds each weight. Returns those that the scan did not meet."""
+        found, unplaced, in_plain = self._found, [], {}
+        for value, array in self._weights().items():
+            if id(array) in found.plain.weights:
+                in_plain[value] = array
+            elif id(array) in found.named or dialect_named(value.type.library).needs_stand_ins:
+                first, places = found.swapped_in.get(value), self._checked_places(id(array))
+                if home := first if first and self._is_checked(first) else next(places, None):
+                    self.state.slots[value] = home
+            else:
+                unplaced.append(value)
+        if self._plain:
+            scanned = found.plain.configs & found.holders.keys()
+            configs = {key: found.holders[key].parent for key in scanned}
+            lookups = self._reads.lookups
+            self.state.pending = plain_modules.deferred(self._plain, lookups, in_plain, configs)
+        return unplaced
 
-    def _probe(self, label: str, read: Callable[[], Any]) -> None:
-        self.surroundings.probes.append(Probe(label, read, read()))
-
-    def _place_arrays(self, inputs: dict[int, Value]) -> list[Value]:
-        graph, slots, homeless = self._graph, self.surroundings.slots, []
-        for node in graph.parameters:
-            value, array = node.outputs[0], graph.arrays[node.id]
-            if value.type.library == "torch" and id(array) not in self._found.tensors:
-                homeless.append(value)
-                continue
-            places = self._found.places.get(id(array), [])
-            if value in self._found.swapped_in:
-                places = [self._found.swapped_in[value], *places]
-            if places and value.type.library == "torch":
-                node.label = node.label or places[0].label
-            if home := next(filter(self._is_checked, places), None):
-                slots[value] = home
-            if self._has_backward and value.type.library == "torch":
-                self._expect_same_gradient(node.label or "a weight", value, array)
-        for key, value in inputs.items():
-            # An argument that the call may also have reached by name must be that object again.
+    def place_inputs(self, inputs: Mapping[Value, Array]) -> None:
+        """An argument that the call may also have reached by name must be that object again."""
+        for key, value in {id(array): value for value, array in inputs.items()}.items():
             for slot in self._found.places.get(key, ()):
-                if slot.holder in self._kept and self._may_read_old(slot):
-                    slots.setdefault(value, slot)
-        return homeless
-
-    def _may_read_old(self, slot: Slot) -> bool:
-        loads = self._reads.loads(slot)
-        return loads is None or any(load.may_see_old for load in loads)
-
-    def _expect_same_gradient(self, label: str, value: Value, tensor: Any) -> None:
-        if value.type.form is not Form.GENERATOR:
-            read = partial(import_module(_TORCH).gradient_settings, tensor)
-            self._probe(f"(requires_grad, *hooks) of {label}", read)
+                loads = self._reads.loads(slot) if slot.holder in self._kept else []
+                if loads is None or any(load.may_see_old for load in loads):
+                    self.state.slots.setdefault(value, slot)

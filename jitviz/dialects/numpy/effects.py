@@ -51,7 +51,7 @@ _PARAMETERS = {
 
 
 @cache
-def _parameters(op: str) -> tuple[str, ...]:
+def parameter_names(op: str) -> tuple[str, ...]:
     """The names of the positional parameters, as far as they are known."""
     function = function_named(op)
     if op in _PARAMETERS or function is None or isinstance(function, np.ufunc):
@@ -65,7 +65,7 @@ def _parameters(op: str) -> tuple[str, ...]:
 
 def written_by(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
     """The arguments that this call changes in place."""
-    parameters = _parameters(op)
+    parameters = parameter_names(op)
     named = dict(zip(parameters, args, strict=False)) | dict(kwargs)
     out = named.get("out")
     written = [item for item in (out if type(out) is tuple else (out,)) if item is not None]

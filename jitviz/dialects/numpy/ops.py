@@ -61,7 +61,7 @@ def operator_function(name: str) -> Function:
     return getattr(operator, f"__{name}__")
 
 
-def _method(name: str) -> Function:
+def method_function(name: str) -> Function:
     # Through the instance, so that scalars and the arrays of an outer trace work too.
     return lambda receiver, /, *args, **kwargs: getattr(receiver, name)(*args, **kwargs)
 
@@ -86,14 +86,6 @@ def numpy_random_state() -> int:
     return hash((parts, state["gauss"]) if state["has_gauss"] else parts)
 
 
-def _set_flat(array: Any, index: Any, items: Any) -> None:
-    array.flat[index] = items
-
-
-def _set_shape(array: Any, shape: Any) -> None:
-    array.shape = shape
-
-
 @cache
 def _array_ops() -> dict[str, Function]:
     ops: dict[str, Function] = {}
@@ -105,26 +97,22 @@ def _array_ops() -> dict[str, Function]:
                 own_name = function.__name__ if function.__name__ in vars(np) else name
                 ops[f"{module}.{own_name if module == 'numpy' else name}"] = function
     ops |= {f"numpy.{name}": vars(np)[name] for name in CREATORS}
-    ops |= {f"numpy.ndarray.{name}": _method(name) for name in METHODS}
+    ops |= {f"numpy.ndarray.{name}": method_function(name) for name in METHODS}
     # Python numbers and complex scalars have arithmetic of their own, with other bits or types.
     for name in (*OPERATORS, *COMPARISONS, *UNARY_OPERATORS):
         ops[f"numpy.operator.{name}"] = operator_function(name)
+    for conversion in (bool, int, float, complex, operator.index, round):
+        ops[f"python.{conversion.__name__}"] = conversion
     return ops | {
         "numpy.getitem": operator.getitem,
         "numpy.setitem": operator.setitem,
         "numpy.getflat": lambda array, index: array.flat[index],
-        "numpy.setflat": _set_flat,
-        "numpy.setshape": _set_shape,
+        "numpy.setflat": lambda array, index, items: operator.setitem(array.flat, index, items),
+        "numpy.setshape": lambda array, shape: setattr(array, "shape", shape),
         # `**` takes shortcuts that `numpy.power` does not, and their bits differ.
         "numpy.pow": operator.pow,
         "numpy.ipow": operator.ipow,
         "numpy.imatmul": operator.imatmul,
-        "python.bool": bool,
-        "python.int": int,
-        "python.float": float,
-        "python.complex": complex,
-        "python.index": operator.index,
-        "python.round": round,
         "python.random_state": python_random_state,
         "python.numpy_random_state": numpy_random_state,
         "python.set_random_state": _set_python_random_state,
@@ -142,19 +130,15 @@ def _ufunc_ops(name: str, ufunc: np.ufunc) -> dict[str, Function]:
     return {name: ufunc} | {f"{name}.{method}": getattr(ufunc, method) for method in UFUNC_METHODS}
 
 
-def draws_of(cls: type) -> list[str]:
-    return [name for name in vars(cls) if not name.startswith("_") and name not in _NOT_DRAWS]
-
-
 @cache
 def random_ops() -> dict[str, Function]:
     ops = {f"numpy.random.{name}": vars(np.random)[name] for name in ("default_rng", "RandomState")}
-    for name in draws_of(np.random.RandomState):
-        ops[f"numpy.random.RandomState.{name}"] = _method(name)
-        if name in vars(np.random):
-            ops[f"numpy.random.{name}"] = vars(np.random)[name]
-    for name in draws_of(np.random.Generator):
-        ops[f"numpy.random.Generator.{name}"] = _method(name)
+    for cls in (np.random.RandomState, np.random.Generator):
+        draws = [name for name in vars(cls) if not name.startswith("_") and name not in _NOT_DRAWS]
+        for name in draws:
+            ops[f"numpy.random.{cls.__name__}.{name}"] = method_function(name)
+            if cls is np.random.RandomState and name in vars(np.random):
+                ops[f"numpy.random.{name}"] = vars(np.random)[name]
     return ops
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir
+from onnx import AttributeProto, helper
 
 from jitviz.errors import ReplayError
-from jitviz.ir import ArrayType, Graph, Kind, Node, Value
+from jitviz.ir import Graph, Kind, Node, Value
 from jitviz.ir.tree import tree_values
 
 # Before it, every initializer had to be an input too.
@@ -51,11 +51,9 @@ class ModelBuilder:
     def model(self, body: onnx_ir.Graph) -> onnx_ir.Model:
         opsets = {"": 17} | self._opsets
         body.opset_imports.update(opsets)
-        ids = [onnx.helper.make_opsetid(*item) for item in opsets.items()]
-        version = onnx.helper.find_min_ir_version_for(ids, ignore_unknown=True)
-        return onnx_ir.Model(
-            body, ir_version=max(version, _OLDEST_IR_VERSION), producer_name="jitviz"
-        )
+        ids = [helper.make_opsetid(*item) for item in opsets.items()]
+        version = max(helper.find_min_ir_version_for(ids, ignore_unknown=True), _OLDEST_IR_VERSION)
+        return onnx_ir.Model(body, ir_version=version, producer_name="jitviz")
 
     def fresh_name(self, wanted: str) -> str:
         """Subgraphs may reuse a name, which only their nesting kept apart."""
@@ -66,7 +64,9 @@ class ModelBuilder:
         return name
 
     def _value(self, value: Value, name: str | None) -> onnx_ir.Value:
-        kind, shape = type_from(value.type.dtype), _shape_of(value.type)
+        kind, lengths = type_from(value.type.dtype), value.type.shape
+        # A dynamic shape is only what a sample gave.
+        shape = None if lengths is None or value.type.dynamic else onnx_ir.Shape(lengths)
         name = self.fresh_name(name or f"value_{value.node}")
         self.values[value] = onnx_ir.Value(name=name, type=kind, shape=shape if kind else None)
         return self.values[value]
@@ -114,11 +114,9 @@ class ModelBuilder:
         self._opsets[domain] = max(imported["opset"], self._opsets.get(domain, 0))
         attributes = [_attribute(name, item) for name, item in node.kwargs.items()]
         attributes += map(_raw_attribute, imported.get("raw", ()))
-        for (name, places), subgraph in zip(
-            imported.get("graphs", ()), node.subgraphs, strict=True
-        ):
-            results = [value for _, value in tree_values(subgraph.result)]
-            body = self.graph(subgraph, [arguments[place] for place in places], results)
+        for (name, places), inner in zip(imported.get("graphs", ()), node.subgraphs, strict=True):
+            results = [value for _, value in tree_values(inner.result)]
+            body = self.graph(inner, [arguments[place] for place in places], results)
             attributes.append(onnx_ir.AttrGraph(name, body))
         values = iter(node.outputs)
         outputs = [
@@ -133,11 +131,6 @@ class ModelBuilder:
         return self.values[value] if value in self.values else self._value(value, name)
 
 
-def _shape_of(observed: ArrayType) -> onnx_ir.Shape | None:
-    """A dynamic one is only what a sample gave."""
-    return None if observed.shape is None or observed.dynamic else onnx_ir.Shape(observed.shape)
-
-
 def _attribute(name: str, item: Any) -> Any:
     if isinstance(item, np.ndarray):
         return onnx_ir.AttrTensor(name, tensor_of(item))
@@ -145,7 +138,7 @@ def _attribute(name: str, item: Any) -> Any:
 
 
 def _raw_attribute(data: bytes) -> Any:
-    proto = onnx.AttributeProto.FromString(data)
+    proto = AttributeProto.FromString(data)
     tensors = [proto.t, *proto.tensors]
     if proto.HasField("g") or proto.graphs or any(tensor.external_data for tensor in tensors):
         raise ReplayError(f"the attribute {proto.name} may not refer to a file or hold a graph")

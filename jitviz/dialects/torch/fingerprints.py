@@ -4,14 +4,14 @@ The version counter misses fused optimisers and writes through `.data`, so the d
 """
 
 import ctypes
-from typing import Any
+import sys
 
 import numpy as np
 import torch
 import xxhash
 from torch import Tensor
 
-from jitviz.dialects.torch.private import address_of
+from jitviz.dialects.torch.private import address_of, hidden_from_modes, version_of
 
 # A larger weight is sampled: an element of each row, since an embedding's update is by rows.
 _WHOLE_BYTES = 256 * 1024
@@ -19,15 +19,14 @@ _LONGEST_STEP = 1021  # a prime, so that the samples go through all the columns
 _CACHE_LINES = 256  # samples closer than this many bytes cost as much as the whole
 _WORDS = {1: "uint8", 2: "int16", 4: "int32"}
 
-_READ_ONLY = 0x100  # PyBUF_READ
-_memory_at = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
-    ("PyMemoryView_FromMemory", ctypes.pythonapi)
-)
+# All of memory from address 1. A slice of this is far quicker to make than a view by ctypes.
+_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).cast("B").toreadonly()
 
 
 def memory_of(tensor: Tensor) -> memoryview:
     """The bytes of a CPU tensor without gaps. `numpy()` would forbid resizing it ever after."""
-    return _memory_at(address_of(tensor), tensor.nbytes, _READ_ONLY)
+    start = address_of(tensor) - 1
+    return _MEMORY[start : start + tensor.nbytes]
 
 
 class DeviceFingerprint:
@@ -50,20 +49,28 @@ class DeviceFingerprint:
         )
 
 
-def dense_fingerprint(tensor: Any) -> object:
-    """Call it hidden from modes, unless the tensor is contiguous and on the CPU."""
+def dense_fingerprint(tensor: Tensor) -> object:
+    """What stands for its version, address and data. On the CPU it is one number."""
+    address, size = address_of(tensor), tensor.nbytes
+    seed = address ^ version_of(tensor) << 48
+    if size <= _WHOLE_BYTES and tensor.is_cpu and tensor.is_contiguous():
+        return xxhash.xxh3_64_intdigest(_MEMORY[address - 1 : address - 1 + size], seed)
+    with hidden_from_modes():
+        data = _data_fingerprint(tensor)
+    return data ^ xxhash.xxh3_64_intdigest(b"", seed) if type(data) is int else (seed, data)
+
+
+def _data_fingerprint(tensor: Tensor) -> object:
     if not tensor.is_contiguous():
         order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
         tensor = tensor.detach().permute(order).contiguous()  # a copy only if it has gaps
-    if tensor.is_cpu and tensor.nbytes <= _WHOLE_BYTES:
+    if not tensor.is_cpu:
+        return None if tensor.is_meta or not tensor.numel() else DeviceFingerprint(tensor)
+    if tensor.nbytes <= _WHOLE_BYTES:
         return xxhash.xxh3_64_intdigest(memory_of(tensor))
-    if tensor.is_meta or not tensor.numel():
-        return None
     size = min(tensor.itemsize, 4)
     row = tensor.nbytes // size // (len(tensor) if tensor.ndim > 1 else 1)
     step = max(1, min(row - 1, _LONGEST_STEP))
-    if not tensor.is_cpu:
-        return DeviceFingerprint(tensor)
     if step * size < _CACHE_LINES:
         return xxhash.xxh3_64_intdigest(memory_of(tensor))
     samples = np.frombuffer(memory_of(tensor), _WORDS[size])[::step]

@@ -1,16 +1,17 @@
 """PyTorch ops: their names, their effects, and what evaluates them."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import torch
 import xxhash
 
+from jitviz.dialects.base import Operator, unexpected, unmatched
 from jitviz.dialects.torch import private
-from jitviz.dialects.torch.packing import packing, takes_packed
-from jitviz.dialects.torch_names import is_torch_array_op
+from jitviz.dialects.torch.facts import SEEN_OPS, TorchOpInfo
+from jitviz.dialects.torch.packing import packing
 from jitviz.errors import ReplayError
 from jitviz.ir import Node
 
@@ -21,28 +22,40 @@ _NORMS = (
 )
 _RUNNING_STATISTICS, _TRAINING = slice(3, 5), 5
 _SETS_STORAGE = "aten.set_.source_Storage"  # recorded with a tensor in place of the storage
+LIFT = "aten.lift_fresh.default"  # brings in a tensor made of Python's or NumPy's data
 _UNTAGGED_DYNAMIC = ("_pack_padded_sequence", "nonzero_numpy")
 
-# Every op that was recorded here, so that a trace of a custom op replays though no file may
-# name one.
-_SEEN: dict[str, Any] = {}
 
-
-@dataclass(frozen=True)
 class OpFacts:
-    name: str
-    written: tuple[tuple[int, str], ...]  # the position and name of each argument that it writes
-    updates_statistics: bool
-    random: bool
-    dropout_position: int | None  # where a rate of zero means that nothing is drawn
-    dynamic: bool
-    allocates: bool  # its result is uninitialised
-    reads_data: bool  # and not only shapes
-    bookkeeping: bool  # it computes nothing, as the profiler's marks in an optimiser
+    """What an op's schema and tags tell."""
 
-    @cached_property
-    def has_effects(self) -> bool:
-        return bool(self.written) or self.updates_statistics or self.random
+    def __init__(self, op: private.OpOverload) -> None:
+        schema = private.schema_of(op)
+        base_name = schema.name.partition("::")[2]
+        names = [argument.name for argument in schema.arguments]
+        self.name = "torch.set_storage" if str(op).startswith(_SETS_STORAGE) else str(op)
+        self.call = private.kernel_of(op)
+        self.written = tuple(
+            (position, argument.name)
+            for position, argument in enumerate(schema.arguments)
+            if argument.alias_info and argument.alias_info.is_write
+        )
+        self.updates_statistics = base_name in _NORMS
+        self.random = torch.Tag.nondeterministic_seeded in op.tags
+        self.has_effects = bool(self.written) or self.updates_statistics or self.random
+        # Where a rate of zero means that nothing is drawn.
+        self.dropout_position = names.index("dropout_p") if "dropout_p" in names else None
+        self.dynamic = torch.Tag.dynamic_output_shape in op.tags or base_name in _UNTAGGED_DYNAMIC
+        self.allocates = "empty" in base_name and "out" not in names  # and does not initialise
+        self.reads_data = not (  # and not only shapes
+            op.is_view
+            or base_name.startswith(("new_", "set_", "_unsafe_view", "sym_", "is_"))
+            or base_name.endswith("_like")
+        )
+        # It computes nothing, as the profiler's marks in an optimiser.
+        self.bookkeeping = schema.name.startswith(("profiler::", "prim::"))
+        is_special = self.has_effects or self.dynamic or self.allocates or self.name == LIFT
+        self.is_usual = not is_special  # its results are all there is to record
 
     def written_by(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         found = [args[at] if at < len(args) else kwargs.get(name) for at, name in self.written]
@@ -62,48 +75,19 @@ _FACTS: dict[int, OpFacts] = {}
 def facts_of(op: Any) -> OpFacts:
     facts = _FACTS.get(id(op))  # hashing an op runs Python code
     if facts is None:
-        schema = private.schema_of(op)
-        base_name = schema.name.partition("::")[2]
-        names = [argument.name for argument in schema.arguments]
-        facts = _FACTS[id(op)] = OpFacts(
-            name="torch.set_storage" if str(op).startswith(_SETS_STORAGE) else str(op),
-            written=tuple(
-                (position, argument.name)
-                for position, argument in enumerate(schema.arguments)
-                if argument.alias_info and argument.alias_info.is_write
-            ),
-            updates_statistics=base_name in _NORMS,
-            random=torch.Tag.nondeterministic_seeded in op.tags,
-            dropout_position=names.index("dropout_p") if "dropout_p" in names else None,
-            dynamic=torch.Tag.dynamic_output_shape in op.tags or base_name in _UNTAGGED_DYNAMIC,
-            allocates="empty" in base_name and "out" not in names,
-            reads_data=not (
-                op.is_view
-                or base_name.startswith(("new_", "set_", "_unsafe_view", "sym_", "is_"))
-                or base_name.endswith("_like")
-            ),
-            bookkeeping=schema.name.startswith(("profiler::", "prim::")),
-        )
-        _SEEN[str(op)] = op
+        facts = _FACTS[id(op)] = OpFacts(op)
+        SEEN_OPS[str(op)] = op
     return facts
 
 
 def overload_named(name: str) -> Any:
     """The dispatcher's op of this name, or None."""
-    if name in _SEEN or not is_torch_array_op(name):
-        return _SEEN.get(name)
+    if name in SEEN_OPS or not TorchOpInfo(name).is_array_op:
+        return SEEN_OPS.get(name)
     found: Any = torch.ops
     for part in name.split("."):
         found = getattr(found, part, None)
     return found if isinstance(found, private.OpOverload) else None
-
-
-def _set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
-    tensor.data = data
-
-
-def _set_storage(tensor: torch.Tensor, holder: torch.Tensor, *geometry: Any) -> torch.Tensor:
-    return tensor.set_(holder.untyped_storage(), *geometry)
 
 
 def _set_grad(tensor: torch.Tensor, grad: torch.Tensor | None) -> torch.Tensor | None:
@@ -136,8 +120,8 @@ _UNDISPATCHED: dict[str, Callable[..., Any]] = {
     "torch.manual_seed": _seed,
     "torch.random_state": global_random_state,
     "torch.set_generator": lambda generator, source: generator.set_state(source.get_state()),
-    "torch.set_data": _set_data,
-    "torch.set_storage": _set_storage,
+    "torch.set_data": lambda tensor, data: setattr(tensor, "data", data),
+    "torch.set_storage": lambda tensor, holder, *at: tensor.set_(holder.untyped_storage(), *at),
     "torch.assign": lambda target, source: target.copy_(source),
     "torch.set_grad": _set_grad,
     "torch.accumulate_grad": _accumulate_grad,
@@ -153,6 +137,13 @@ def _with_workspace(op: Any) -> Callable[..., Any]:
     return run
 
 
+@contextmanager
+def running() -> Iterator[None]:
+    # Ops are recorded below autograd and autocast, with the casts and backward ops spelt out.
+    with torch.no_grad(), private.autocast_disabled():
+        yield
+
+
 def function_of(node: Node) -> Callable[..., Any]:
     function = _UNDISPATCHED.get(node.op) or overload_named(node.op)
     if function is None:
@@ -160,4 +151,49 @@ def function_of(node: Node) -> Callable[..., Any]:
     # This kernel returns the workspace of its backward pass only while gradients are on.
     if node.op == "aten.mkldnn_rnn_layer.default" and len(node.outputs) == 4:
         return _with_workspace(function)
-    return packing(function) if takes_packed(node.op) else function
+    return packing(function) if node.op.startswith(("quantized.", "aten.quantized_")) else function
+
+
+def operator_named(name: str) -> Operator:
+    """An ATen op that a remote call may name."""
+    if "::" in name:
+        raise unexpected(name)
+    base = name.split(".")[1]
+    overloads = _overloads(base)
+    if name not in overloads:
+        hint = f"The overloads of aten.{base} are {', '.join(overloads)}."
+        cause = hint if overloads else "It is not an array op of PyTorch."
+        raise LookupError(f"unknown op {name!r}. {cause}")
+    return overloads[name]
+
+
+def operator_with(schema: str) -> Operator:
+    """The overload whose printed schema is exactly this one."""
+    qualified = schema.partition("(")[0].partition(".")[0]
+    namespace, _, base = qualified.partition("::")
+    if namespace != "aten" or not base or "::" in base:
+        raise unexpected(qualified)
+    overloads = _overloads(base).values()
+    for operator in overloads:
+        if operator.schema == schema:
+            return operator
+    known = "".join(f"\n  {operator.schema}" for operator in overloads)
+    cause = f"This PyTorch has:{known}" if known else "This PyTorch has no array op of that name."
+    raise unmatched(schema, cause)
+
+
+@lru_cache(maxsize=4096)
+def _overloads(base: str) -> dict[str, Operator]:
+    if not TorchOpInfo(f"aten.{base}.default").is_array_op:
+        return {}
+    overloads = getattr(getattr(torch.ops.aten, base, None), "overloads", list)
+    found = {}
+    for name in (f"aten.{base}.{overload}" for overload in overloads()):
+        op = overload_named(name)
+        schema = op and private.schema_of(op)
+        # TorchScript keeps its string, list and process-wide functions in this namespace too.
+        if schema and "Tensor" in str(schema):
+            keywords = tuple(item.name for item in schema.arguments if item.kwarg_only)
+            positional, last = len(schema.arguments) - len(keywords), f"torch.ops.aten.{base}"
+            found[name] = Operator(running, name, str(schema), last, op, positional, keywords)
+    return found

@@ -27,9 +27,8 @@ def unpacked(packed: Any, name: Namer, suffix: str = "") -> tuple[Any, ...] | No
     """The call that packs this `ScriptObject`, or None if it is of another kind."""
 
     def named(weight: Tensor, bias: Tensor | None) -> tuple[Any, Any]:
-        return name(weight, f"weight{suffix}"), None if bias is None else name(
-            bias, f"bias{suffix}"
-        )
+        first = name(weight, f"weight{suffix}")
+        return first, None if bias is None else name(bias, f"bias{suffix}")
 
     kind = private.script_class_name(packed)
     if kind == "LinearPackedParamsBase":
@@ -53,10 +52,6 @@ def unpacked(packed: Any, name: Namer, suffix: str = "") -> tuple[Any, ...] | No
         return "make_quantized_cell_params_fp16", *linear
     own = name(biases[0], "bias_ih"), name(biases[1], "bias_hh")
     return "make_quantized_cell_params_dynamic", *linear, *own, any(flags)
-
-
-def takes_packed(op: str) -> bool:
-    return op.startswith(("quantized.", "aten.quantized_"))
 
 
 def packing(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,6 +3,9 @@
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from operator import attrgetter, methodcaller
 from types import CodeType, FrameType
 from typing import Any
 
@@ -20,20 +23,29 @@ variable_functions: Any = torch._VF
 address_of: Callable[[Any], int] = getattr(TensorBase, "const_data_ptr", TensorBase.data_ptr)
 
 foreach_mul: Callable[..., Any] = torch._foreach_mul
+foreach_norm: Callable[..., Any] = torch._foreach_norm
 
 hidden_from_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
 modes_disabled: Callable[[], Any] = _python_dispatch._disable_current_modes
 transforms_disabled: Callable[[], Any] = torch._C._DisableFuncTorch
 autocast_disabled: Callable[[], Any] = torch._C._DisableAutocast
 active_modes: Callable[[], list[Any]] = _python_dispatch._get_current_dispatch_mode_stack
+# Unlike `with mode:`, this sets no global flag for traces in two threads to mix up.
+push_mode: Callable[[Any], None] = torch._C._push_on_torch_dispatch_stack
 
 current_autograd_node: Callable[[], Any] = torch._C._current_autograd_node
 current_backward_id: Callable[[], int] = torch._C._current_graph_task_id
 next_sequence_number: Callable[[], int] = torch.autograd._get_sequence_nr
+sequence_number: Callable[[Any], int] = methodcaller("_sequence_nr")  # of an autograd node
+# Has a function called when the backward pass that is running ends.
+after_backward: Callable[[Any], None] = torch.autograd.Variable._execution_engine.queue_callback
 
+is_view: Callable[[Any], bool] = TensorBase._is_view
+schema_of: Callable[[Any], Any] = attrgetter("_schema")
+# The same for the user's generator and for the fresh object that an op is given.
+generator_address: Callable[[Any], int] = attrgetter("_cdata")
 
-def sequence_number(autograd_node: Any) -> int:
-    return autograd_node._sequence_nr()
+_MARK_DEPTH = 8  # frames from a mode to the code that set a profiler's mark, with some to spare
 
 
 def recomputed_function_id(frame: FrameType | None) -> int | None:
@@ -46,18 +58,17 @@ def recomputed_function_id(frame: FrameType | None) -> int | None:
     return None
 
 
+_ENGINE_CODE = torch.autograd.graph._engine_run_backward.__code__
+
+
 def is_backward_engine(frame: Any) -> bool:
     """Whether autograd itself is running below this frame, and no Python function."""
-    return frame.f_code is torch.autograd.graph._engine_run_backward.__code__
+    return frame is not None and frame.f_code is _ENGINE_CODE
 
 
-def after_backward(callback: Callable[[], None]) -> None:
-    """Call `callback` when the backward pass that is running ends."""
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
-def schema_of(op: Any) -> Any:
-    return op._schema
+def kernel_of(op: Any) -> Callable[..., Any]:
+    """What a call of the op calls, which saves a frame."""
+    return op._op if type(op) is OpOverload else op
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -73,11 +84,6 @@ def untransformed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def generator_address(generator: Any) -> int:
-    """The same for the user's generator and for the fresh object that an op is given."""
-    return generator._cdata
-
-
 def unlinked(tensor: torch.Tensor) -> torch.Tensor:
     """The same memory, in a tensor that does not keep `tensor` alive."""
     with hidden_from_modes():
@@ -87,11 +93,6 @@ def unlinked(tensor: torch.Tensor) -> torch.Tensor:
 def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """A leaf's `.grad`, read without a running trace seeing it."""
     return TensorBase.grad.__get__(tensor) if tensor.is_leaf or tensor.retains_grad else None
-
-
-def push_mode(mode: Any) -> None:
-    """Unlike `with mode:`, this sets no global flag for traces in two threads to mix up."""
-    torch._C._push_on_torch_dispatch_stack(mode)
 
 
 def remove_mode(mode: Any) -> None:
@@ -190,6 +191,38 @@ def is_under_compile(frame: FrameType | None) -> bool:
     return False
 
 
+def is_compile_wrapper(code: CodeType) -> bool:
+    """Whether this is what `torch.compile` puts around a function."""
+    return code.co_name == "compile_wrapper" and code.co_filename.endswith("eval_frame.py")
+
+
+def is_compiled_result(array: object) -> bool:
+    """Whether a compiled graph with a backward pass gave this."""
+    return type(getattr(array, "grad_fn", None)).__name__ == "CompiledFunctionBackward"
+
+
+INDUCTOR = "torch._inductor.async_compile"  # each module that Inductor generates imports this
+
+
+def is_in_inductors_code(frame: FrameType | None) -> bool:
+    """Whether code that Inductor generated called an op, perhaps through a graph's first check."""
+    while frame and (frame.f_globals is _OPS_GLOBALS or is_first_run_check(frame.f_code)):
+        frame = frame.f_back
+    return frame is not None and "async_compile" in frame.f_globals
+
+
+_OPS_GLOBALS = vars(torch._ops)
+
+
+def is_seeding_backward(frame: FrameType | None) -> bool:
+    """Whether this frame makes the gradient of 1 that a backward pass from a scalar starts with."""
+    return frame is not None and frame.f_code is torch.autograd._make_grads.__code__
+
+
+def break_graph() -> None:
+    torch._dynamo.graph_break()
+
+
 def is_dynamo_wrapper(code: CodeType) -> bool:
     """Whether Dynamo put this function around one of PyTorch's own modules, its variable `fn`."""
     return code.co_filename == torch._dynamo.external_utils.__file__
@@ -201,8 +234,15 @@ def resumed_function(code: CodeType) -> tuple[str, int] | None:
     return (found[1], int(found[2])) if found else None
 
 
-# The compile that this thread is in, or None. A backward graph is compiled when it first runs.
-current_compile: Callable[[], Any] = torch._guards.CompileContext.try_get
+_COMPILE_STATE = torch._guards._TLS
+
+
+def current_compile() -> Any:
+    """The compile that this thread is in, or None. A backward graph is compiled when it first runs.
+
+    `CompileContext.try_get` raises and catches an error to say None, which a tiny op feels.
+    """
+    return _COMPILE_STATE.__dict__.get("compile_context")
 
 
 def is_first_run_check(code: CodeType) -> bool:
@@ -253,3 +293,58 @@ def gradient_settings(tensor: Any) -> tuple[Any, ...]:
     """Whether it gets a gradient, then the hooks that see that."""
     tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
     return tensor.requires_grad, *(hook for table in tables if table for hook in table.values())
+
+
+def overload_of(target: object) -> OpOverload | None:
+    """The op that an FX node calls, if it calls one. ExecuTorch wraps each."""
+    overload = target if isinstance(target, OpOverload) else getattr(target, "_op", None)
+    return overload if isinstance(overload, OpOverload) else None
+
+
+def stepping_optimiser(frame: FrameType | None) -> Any:
+    """The optimiser whose step begins or ends with the profiler's mark that `frame` handles."""
+    for _ in range(_MARK_DEPTH):
+        if frame is None:
+            break
+        if frame.f_code.co_qualname == "Optimizer.profile_hook_step.<locals>.wrapper":
+            return frame.f_locals["self"]
+        frame = frame.f_back
+    return None
+
+
+def saved_by(autograd_node: Any) -> list[object]:
+    """What it holds for its backward pass, or what a hook packed instead. Nothing is unpacked."""
+    found: list[object] = []
+    kind: type = type(autograd_node)
+    for name in _saved_names(kind):
+        with suppress(RuntimeError):  # a backward pass has freed it
+            saved = getattr(autograd_node, name)
+            found += [item.data for item in (saved if type(saved) is tuple else (saved,))]
+    return [part for item in found for part in (item if type(item) is tuple else (item,))]
+
+
+@lru_cache(maxsize=1024)
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def components_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The dense tensors that a sparse or nested one is made of. They share its storages."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        return []
+    with hidden_from_modes():
+        tensor = tensor.detach()
+        if tensor.layout is torch.sparse_coo:
+            return [tensor._indices(), tensor._values()]
+        if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
+            return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+        if tensor.layout in (torch.sparse_csc, torch.sparse_bsc):
+            return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+        return [tensor.values()]
+
+
+def may_sum_in_place(gradient: torch.Tensor) -> bool:
+    """Whether autograd adds to this gradient in place, if nothing else holds it."""
+    if gradient.layout is not torch.strided or gradient.is_nested or is_view(gradient):
+        return False
+    return gradient.nbytes == gradient.untyped_storage().nbytes()

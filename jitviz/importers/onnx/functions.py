@@ -5,7 +5,6 @@ ONNX's inliner forgets which call a node came from. Here each call becomes a sco
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import onnx
 
@@ -14,6 +13,8 @@ from jitviz.storage.records import MAX_NESTING, check
 
 # The key of a node's metadata that lists the calls around it: name, function and number.
 CALLS = "jitviz.calls"
+_Calls = list[tuple[str, str, int]]
+_Nodes = Iterable[onnx.NodeProto]
 
 
 def inline_functions(model: onnx.ModelProto) -> None:
@@ -47,7 +48,7 @@ class _Inliner:
         self._sizes: dict[tuple[str, str, str], int] = {}
         self._count = 0
 
-    def size_of(self, nodes: Iterable[onnx.NodeProto], depth: int) -> int:
+    def size_of(self, nodes: _Nodes, depth: int) -> int:
         """Counted before any is made, since a few functions can stand for billions of nodes."""
         _check_depth(depth)
         size = 0
@@ -59,14 +60,12 @@ class _Inliner:
             size += sum(self.size_of(graph.node, depth + 1) for graph in subgraphs_of(node))
         return size
 
-    def expand(self, graph: onnx.GraphProto, calls: list[Any], depth: int) -> None:
+    def expand(self, graph: onnx.GraphProto, calls: _Calls, depth: int) -> None:
         nodes = list(self._expanded(graph.node, calls, depth))
         graph.ClearField("node")
         graph.node.extend(nodes)
 
-    def _expanded(
-        self, nodes: Iterable[onnx.NodeProto], calls: list[Any], depth: int
-    ) -> Iterator[onnx.NodeProto]:
+    def _expanded(self, nodes: _Nodes, calls: _Calls, depth: int) -> Iterator[onnx.NodeProto]:
         _check_depth(depth)
         for node in nodes:
             self._count += 1
@@ -79,7 +78,7 @@ class _Inliner:
                     node.metadata_props.add(key=CALLS, value=json.dumps(calls))
                 yield node
             else:
-                call = [node.name.rpartition("/")[2] or node.op_type, node.op_type, self._count]
+                call = node.name.rpartition("/")[2] or node.op_type, node.op_type, self._count
                 yield from self._expanded(self._body(function, node), [*calls, call], depth + 1)
 
     def _body(self, function: onnx.FunctionProto, call: onnx.NodeProto) -> list[onnx.NodeProto]:
@@ -99,15 +98,13 @@ class _Inliner:
 
 
 def _specialise(
-    graph: onnx.GraphProto, rename: Callable[[str], str], given: dict[str, Any]
+    graph: onnx.GraphProto, rename: Callable[[str], str], given: dict[str, onnx.AttributeProto]
 ) -> None:
     for item in (*graph.input, *graph.output, *graph.value_info, *graph.initializer):
         item.name = rename(item.name)
     for node in graph.node:
-        node.input[:], node.output[:] = (
-            map(rename, list(node.input)),
-            map(rename, list(node.output)),
-        )
+        for names in (node.input, node.output):
+            names[:] = [rename(name) for name in names]
         for subgraph in subgraphs_of(node):
             _specialise(subgraph, rename, given)
         for index, attribute in reversed(list(enumerate(node.attribute))):

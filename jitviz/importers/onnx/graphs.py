@@ -1,7 +1,5 @@
 """ONNX graphs as ours. `jitviz.dialects.onnx` says how a node looks."""
 
-from __future__ import annotations
-
 from inspect import Signature
 from typing import Any
 
@@ -9,117 +7,88 @@ import numpy as np
 import onnx
 from onnx import AttributeProto
 
+from jitviz.importers.builder import ImportBuilder
 from jitviz.importers.onnx.describing import STACK_TRACE, array_type, as_text, element_type
-from jitviz.importers.onnx.ordering import Placed, arrange, free_names
-from jitviz.importers.onnx.tensors import Tensors
-from jitviz.importers.provenance import Scopes, Stacks
-from jitviz.ir import (
-    CONSTANT,
-    INPUT,
-    NO_KWARGS,
-    PARAMETER,
-    ArrayType,
-    Graph,
-    Kind,
-    Node,
-    Scope,
-    Stack,
-    Value,
-)
-from jitviz.ir.signature import parameter_named
-from jitviz.ir.tree import Branch, BranchKind
+from jitviz.importers.onnx.ordering import arrange, free_names
+from jitviz.importers.onnx.tensors import TensorReader
+from jitviz.ir import CONSTANT, INPUT, NO_KWARGS, PARAMETER, Array, ArrayType, Graph, Value
+from jitviz.ir.tree import Branch, BranchKind, parameter_named
 from jitviz.storage.records import check
 
 _NUMBERS = (AttributeProto.INT, AttributeProto.FLOAT, AttributeProto.INTS, AttributeProto.FLOATS)
-_CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": np.str_}
+_CONSTANT_DTYPES = {"int": np.int64, "float": np.float32, "string": object}
 
 
-class GraphBuilder:
+class OnnxConverter(ImportBuilder):
     def __init__(
         self,
+        name: str,
         proto: onnx.GraphProto,
         opsets: dict[str, int],
-        tensors: Tensors,
-        outer: GraphBuilder | None = None,
+        tensors: TensorReader,
+        outer: "OnnxConverter | None" = None,
     ) -> None:
+        super().__init__(name, outer.stacks if outer else None)
         self._proto = proto
         self._opsets = opsets
         self._tensors = tensors
-        self._outer = outer
-        self._graph = Graph(proto.name)
-        self._scopes = Scopes(self._graph)
-        self._stacks: Stacks = outer._stacks if outer else Stacks()
         self._types = {item.name: item.type for item in (*proto.value_info, *proto.output)}
-        self._values: dict[str, Value] = {}
+        self._named: dict[str, Value] = {}
         # Weights and constants wait for their first reader, whose scope and line they take.
-        self._waiting: dict[str, tuple[str, Any]] = {
-            **{item.name: (PARAMETER, item) for item in proto.initializer},
-            **{item.values.name: (PARAMETER, item) for item in proto.sparse_initializer},
-        }
-        self._declared = {name for item in proto.input for name in _symbols(item.type)}
+        self._waiting: dict[str, Any] = {item.name: item for item in proto.initializer}
+        self._waiting |= {item.values.name: item for item in proto.sparse_initializer}
+        shapes = (item.type.tensor_type.shape for item in proto.input)
+        self._declared: set[str] = {length.dim_param for shape in shapes for length in shape.dim}
         self._declared |= outer._declared if outer else set()
 
-    def build_main(self, name: str) -> Graph:
-        graph = self._graph
-        graph.name = graph.root.name = name
-        results = self._build([])
+    def build_main(self) -> Graph:
+        graph, results = self.graph, self._build({})
         graph.arguments = {str(node.label): node.outputs[0] for node in graph.inputs}
         graph.signature = Signature([parameter_named(name) for name in graph.arguments])
         names = (as_text(item.name) for item in self._proto.output)
-        by_name: Any = dict(zip(names, results, strict=True))
-        graph.result = (
-            results[0] if len(results) == 1 else Branch(0, BranchKind.DICT, dict, by_name)
-        )
-        return graph
+        several = Branch(0, BranchKind.DICT, dict, dict(zip(names, results, strict=True)))
+        graph.result = results[0] if len(results) == 1 else several
+        return self.finish()
 
-    def _build(self, captured: list[tuple[str, Value]]) -> list[Value]:
-        root = self._graph.root
+    def _build(self, captured: dict[str, Value]) -> list[Value]:
         for item in self._proto.input:
             if item.name not in self._waiting:  # old models list their weights as inputs too
-                self._add_source(INPUT, item.name, array_type(item.type, "numpy"), root, None)
-        for name, value in captured:
-            self._add_source(INPUT, name, value.type, root, None)
+                self._add_leaf(INPUT, item.name, array_type(item.type, "numpy"))
+        for name, value in captured.items():
+            self._add_leaf(INPUT, name, value.type)
         ops = []
         for node in self._proto.node:
             if node.op_type == "Constant" and not node.domain:
-                self._waiting[node.output[0]] = (CONSTANT, node.attribute[0])
+                self._waiting[node.output[0]] = node.attribute[0]
             else:
                 ops.append(node)
-        for placed in arrange(self._proto, ops):
-            self._add_op(placed)
-        results = [self._read(item.name, root, None) for item in self._proto.output]
+        for node, metadata, path in arrange(self._proto, ops):
+            self.enter(path)
+            self.stack = self.stacks.parse(metadata.get(STACK_TRACE) or as_text(node.doc_string))
+            self._add_op(node)
+        self.scope, self.stack = self.graph.root, None
+        results = [self._read(item.name) for item in self._proto.output]
         for name in list(self._waiting):
-            self._read(name, root, None)
+            self._read(name)
         return results
 
-    def _add_source(
-        self, op: str, name: str, observed: ArrayType, scope: Scope, stack: Stack | None
-    ) -> int:
-        node_id, kind = len(self._graph.nodes), Kind.INPUT if op == INPUT else Kind.CONSTANT
-        value = self._values[name] = Value(node_id, 0, observed)
-        node = Node(node_id, kind, op, (), NO_KWARGS, (value,), scope, stack, label=as_text(name))
-        self._graph.nodes.append(node)
-        return node_id
+    def _add_leaf(self, op: str, name: str, observed: ArrayType, array: Array = None) -> None:
+        self._named[name] = self.leaf(op, observed, as_text(name), array)
 
-    def _read(self, name: str, scope: Scope, stack: Stack | None) -> Value:
+    def _read(self, name: str) -> Value:
         if name in self._waiting:
-            op, item = self._waiting.pop(name)
-            observed, array = self._data_of(item)
-            node_id = self._add_source(op, name, observed, scope, stack)
-            if array is not None:
-                self._graph.arrays[node_id] = array
-        check(name in self._values, f"a node reads {name!r}, which nothing gives")
-        return self._values[name]
+            item = self._waiting.pop(name)
+            op = CONSTANT if isinstance(item, AttributeProto) else PARAMETER
+            self._add_leaf(op, name, *self._data_of(item))
+        check(name in self._named, f"a node reads {name!r}, which nothing gives")
+        return self._named[name]
 
     def _data_of(self, item: Any) -> tuple[ArrayType, np.ndarray | None]:
         if isinstance(item, AttributeProto):
             kind = item.name.removeprefix("value_").removesuffix("s")
             item = onnx.helper.get_attribute_value(item)
             if kind in _CONSTANT_DTYPES:
-                literal = np.array(item)
-                literal = np.char.decode(literal).astype(object) if kind == "string" else literal
-                dtype = object if kind == "string" else _CONSTANT_DTYPES[kind]
-                item = onnx.numpy_helper.from_array(np.asarray(literal, dtype))
+                item = onnx.numpy_helper.from_array(np.array(item, _CONSTANT_DTYPES[kind]))
         sparse = isinstance(item, onnx.SparseTensorProto)
         array = self._tensors.dense(item) if sparse else self._tensors.array(item)
         name, itemsize = element_type((item.values if sparse else item).data_type)
@@ -127,11 +96,8 @@ class GraphBuilder:
             name, itemsize = str(array.dtype), array.itemsize
         return ArrayType("numpy", name, tuple(item.dims), itemsize), array
 
-    def _add_op(self, placed: Placed) -> None:
-        proto, metadata, path = placed
-        scope = self._scopes.enter(path)
-        stack = self._stacks.parse(metadata.get(STACK_TRACE) or as_text(proto.doc_string))
-        args = [self._read(name, scope, stack) if name else None for name in proto.input]
+    def _add_op(self, proto: onnx.NodeProto) -> None:
+        args = [self._read(name) if name else None for name in proto.input]
         domain = "" if proto.domain == "ai.onnx" else proto.domain
         opset = self._opsets.get(domain) or self._opsets.get(domain or "ai.onnx", 1)
         imported: dict[str, Any] = {"opset": opset, "inputs": len(args)}
@@ -140,34 +106,24 @@ class GraphBuilder:
         for attribute in proto.attribute:
             check(isinstance(attribute.name, str), "an attribute's name is not text")
             if attribute.type == AttributeProto.GRAPH:
-                free = free_names(attribute.g)
-                captured = [(name, self._read(name, scope, stack)) for name in free]
+                captured = {name: self._read(name) for name in free_names(attribute.g)}
                 places = list(range(len(args), len(args) + len(captured)))
-                args += [value for _, value in captured]
+                args += captured.values()
                 imported.setdefault("graphs", []).append((attribute.name, places))
-                subgraphs.append(self._subgraph(attribute, captured))
+                body = OnnxConverter(attribute.name, attribute.g, self._opsets, self._tensors, self)
+                subgraphs.append(body.finish_as_tuple(body._build(captured)))
             elif (literal := self._literal(attribute)) is not None:
                 kwargs[attribute.name] = literal
             else:
                 imported.setdefault("raw", []).append(attribute.SerializeToString())
-        node_id = len(self._graph.nodes)
         names = [name for name in proto.output if name]
-        outputs = tuple(Value(node_id, at, self._type_of(name)) for at, name in enumerate(names))
-        self._values.update(zip(names, outputs, strict=True))
         op = ".".join(filter(None, ["onnx", domain, proto.op_type]))
-        node = Node(node_id, Kind.OP, op, tuple(args), kwargs or NO_KWARGS, outputs, scope, stack)
-        node.label = as_text(proto.name) or None
-        node.subgraphs, node.imported = tuple(subgraphs), imported
-        self._graph.nodes.append(node)
+        label, types = as_text(proto.name) or None, map(self._type_of, names)
+        fields: dict[str, Any] = {"subgraphs": tuple(subgraphs), "imported": imported}
+        node = self.add(op, tuple(args), kwargs or NO_KWARGS, types, label=label, **fields)
+        self._named.update(zip(names, node.outputs, strict=True))
 
-    def _subgraph(self, attribute: AttributeProto, captured: list[tuple[str, Value]]) -> Graph:
-        builder = GraphBuilder(attribute.g, self._opsets, self._tensors, outer=self)
-        graph = builder._graph
-        graph.name = graph.root.name = attribute.name
-        graph.result = Branch(0, BranchKind.TUPLE, tuple, dict(enumerate(builder._build(captured))))
-        return graph
-
-    def _literal(self, attribute: AttributeProto) -> Any:
+    def _literal(self, attribute: AttributeProto) -> object:
         """The attribute as Python would write it, or None if that would lose its type."""
         item = onnx.helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.TENSOR:
@@ -189,7 +145,3 @@ class GraphBuilder:
             for n in observed.shape
         )
         return observed._replace(shape=shape)
-
-
-def _symbols(proto: onnx.TypeProto) -> list[str]:
-    return [dimension.dim_param for dimension in proto.tensor_type.shape.dim]

@@ -8,22 +8,18 @@ from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from itertools import groupby
-from typing import NamedTuple
 
 import onnx
 
 from jitviz.importers.onnx.describing import as_text, levels_of
 from jitviz.importers.onnx.functions import subgraphs_of
-from jitviz.importers.provenance import Level
+from jitviz.importers.provenance import ScopeLevel
 from jitviz.storage.records import check
 
-Path = tuple[Level, ...]
-
-
-class Placed(NamedTuple):
-    proto: onnx.NodeProto
-    metadata: dict[str, str]
-    path: Path
+Path = tuple[ScopeLevel, ...]
+# A node, its metadata and its scopes.
+Placed = tuple[onnx.NodeProto, dict[str, str], Path]
+_Sources = list[set[int]]  # for each node, the nodes that make its operands
 
 
 def arrange(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> list[Placed]:
@@ -40,7 +36,7 @@ def arrange(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> list[Pla
             named[at] = ()
     paths = _completed(named, sources)
     order = _gathered(list(range(len(listed))), paths, sources, depth=0)
-    return [Placed(listed[at][0], metadata[at], paths[at]) for at in order]
+    return [(listed[at][0], metadata[at], paths[at]) for at in order]
 
 
 def free_names(graph: onnx.GraphProto) -> list[str]:
@@ -77,7 +73,7 @@ def _runnable(nodes: Sequence[onnx.NodeProto]) -> Iterator[tuple[onnx.NodeProto,
     check(not waiting, f"its nodes form a cycle through {next(iter(waiting), '')!r}")
 
 
-def _completed(named: list[Path | None], sources: list[set[int]]) -> list[Path]:
+def _completed(named: list[Path | None], sources: _Sources) -> list[Path]:
     """A node without a path goes in the scope around its nearest neighbours that have one."""
     above, below = list(named), list(named)
     for at, own in enumerate(named):
@@ -98,22 +94,18 @@ def _shared(one: Path | None, other: Path | None) -> Path | None:
     return one[: next(differing, len(other))]
 
 
-def _gathered(
-    nodes: list[int], paths: list[Path], sources: list[set[int]], depth: int
-) -> list[int]:
+def _gathered(nodes: list[int], paths: list[Path], sources: _Sources, depth: int) -> list[int]:
     """The file's own order stands unless another leaves fewer pieces."""
+    if len(nodes) == 1:
+        return nodes
     groups = {at: paths[at][depth] if depth < len(paths[at]) else at for at in nodes}
     pieces = [list(piece) for _, piece in groupby(nodes, groups.__getitem__)]
     if len(pieces) > len(set(groups.values())):
         pieces = min(pieces, list(_scheduled(groups, sources)), key=len)
-    return [
-        at
-        for piece in pieces
-        for at in (piece if len(piece) == 1 else _gathered(piece, paths, sources, depth + 1))
-    ]
+    return [at for piece in pieces for at in _gathered(piece, paths, sources, depth + 1)]
 
 
-def _scheduled(groups: dict[int, Level | int], sources: list[set[int]]) -> Iterator[list[int]]:
+def _scheduled(groups: dict[int, ScopeLevel | int], sources: _Sources) -> Iterator[list[int]]:
     """Each group whole, once it waits for no other. Groups that wait for each other take turns."""
     readers = defaultdict(list)
     missing = dict.fromkeys(groups, 0)

@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from jitviz import container
 from jitviz.errors import FormatError
@@ -16,7 +16,7 @@ _ASIDE = "jitviz.aside"
 _MEND = "To see the graph alone, use jv.load(path, weights=False)."
 
 
-class Tensors:
+class TensorReader:
     """Without `weights` the large ones, and all in other files, are never read."""
 
     def __init__(self, folder: Path, weights: bool) -> None:
@@ -33,16 +33,14 @@ class Tensors:
                 if tensor.external_data:
                     tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
                 continue
-            hollow = onnx.TensorProto(
-                name=tensor.name, dims=tensor.dims, data_type=tensor.data_type
-            )
+            hollow = TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
             hollow.external_data.add(key=_ASIDE, value=str(len(self._aside)))
-            hollow.data_location = onnx.TensorProto.EXTERNAL
+            hollow.data_location = TensorProto.EXTERNAL
             tensor.CopyFrom(hollow)
             self._aside.append(array)
 
-    def array(self, tensor: onnx.TensorProto) -> np.ndarray | None:
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
+    def array(self, tensor: TensorProto) -> np.ndarray | None:
+        if tensor.data_location != TensorProto.EXTERNAL:
             return _to_array(tensor)
         entries = {entry.key: entry.value for entry in tensor.external_data}
         if _ASIDE in entries:
@@ -53,9 +51,7 @@ class Tensors:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
         if dtype.type.__module__ == "numpy":  # the others may be packed. A proto holds only 2 GiB.
             return np.frombuffer(data, dtype.newbyteorder("<")).reshape(tuple(tensor.dims))
-        return _to_array(
-            onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
-        )
+        return _to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data))
 
     def dense(self, sparse: onnx.SparseTensorProto) -> np.ndarray | None:
         values, indices = self.array(sparse.values), self.array(sparse.indices)
@@ -91,6 +87,6 @@ class Tensors:
             return file.read(length)
 
 
-def _to_array(tensor: onnx.TensorProto) -> np.ndarray:
+def _to_array(tensor: TensorProto) -> np.ndarray:
     array = numpy_helper.to_array(tensor)
     return array.astype(str) if array.dtype.hasobject else array

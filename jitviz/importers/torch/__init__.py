@@ -5,11 +5,20 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import torch
+
 from jitviz.container import FilePath
+from jitviz.dialects.torch.dialect import DIALECT
 from jitviz.errors import FormatError, JitvizError
+from jitviz.importers.builder import Weight
 
 # As torch.export and TorchScript say it.
 _UNKNOWN_OP = re.compile(r"failed to resolve (\S+) to an operator|Unknown builtin op: (\S+)\.")
+
+
+def stored(label: str | None, item: object) -> object:
+    """What a program keeps, as an operand."""
+    return Weight(label, item, DIALECT.type_of(item)) if torch.is_tensor(item) else item
 
 
 @contextmanager

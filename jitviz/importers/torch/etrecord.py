@@ -3,22 +3,27 @@
 import os
 from pathlib import PurePath
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from warnings import warn
 
-from executorch.devtools import Inspector, parse_etrecord
+from executorch.devtools import ETRecord, Inspector, parse_etrecord
+from executorch.devtools.inspector import Event
+from torch.export import ExportedProgram
 
-from jitviz import container
+from jitviz.container import FilePath, reading
 from jitviz.errors import FormatError
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.exported import convert
 from jitviz.importers.torch.stand_ins import stand_ins
 from jitviz.ir import Graph
-from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel, Place, describe, is_view
+from jitviz.lowering.core.handles import HandleTable, MethodNode, NamedKernel
+from jitviz.lowering.debug.info import BackendDebugInfo, info_of, table_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_Kernels = dict[int, NamedKernel]  # a method's, by instruction
+_Places = dict[int, MethodNode]  # by handle
 # One for each instruction. The other events lie inside or around these.
 _INSTRUCTIONS = ("DELEGATE_CALL", "OPERATOR_CALL")
 
@@ -28,66 +33,62 @@ def _is_delegate(kernel: NamedKernel) -> bool:
 
 
 class _RecordedInfo(BackendDebugInfo):
-    def __init__(self) -> None:
-        super().__init__()
-        self._shifts: dict[str, int] = {}
+    _shifts: dict[str, int]  # how far each method's handles were moved up
 
     def to_frame(self) -> "pd.DataFrame":
         """Also each handle's `kernel`, its `delegate` if it is one, and the kernel's `time_us`.
 
         `method_handle` is ExecuTorch's own number, which is unique only within a method.
         """
-        frame = super().to_frame()
+        frame, table = super().to_frame(), table_of(self)
         frame["method_handle"] = frame.handle - frame.method.map(self._shifts)
-        kernels = {handle: kernel for kernel in self._kernels for handle in kernel.handles}
+        kernels = {handle: kernel for kernel in table.kernels for handle in kernel.handles}
         names = {handle: kernel.name for handle, kernel in kernels.items()}
         delegates = {h: kernel.op_type for h, kernel in kernels.items() if _is_delegate(kernel)}
         frame["kernel"], frame["delegate"] = frame.handle.map(names), frame.handle.map(delegates)
         times: dict[int, float] = {}
-        for kernel in self._kernels:  # a decomposed op is several kernels under one handle
-            for handle in kernel.handles if kernel.name in self._findings.times else ():
-                times[handle] = times.get(handle, 0) + self._findings.times[kernel.name]
+        for kernel in table.kernels:  # a decomposed op is several kernels under one handle
+            for handle in kernel.handles if kernel.name in table.findings.times else ():
+                times[handle] = times.get(handle, 0) + table.findings.times[kernel.name]
         frame["time_us"] = frame.handle.map(times).astype(float)
         return frame
 
 
-def load(path: container.FilePath, *, etdump: container.FilePath | None = None) -> BackendDebugInfo:
+def load(path: FilePath, *, etdump: FilePath | None = None) -> BackendDebugInfo:
     with stand_ins(path):
         with read_by("ExecuTorch", path):
             record = parse_etrecord(os.path.expanduser(path))
         return _info_of(record, path, etdump)
 
 
-def _info_of(
-    record: Any, path: container.FilePath, etdump: container.FilePath | None
-) -> BackendDebugInfo:
+def _info_of(record: ETRecord, path: FilePath, etdump: FilePath | None) -> BackendDebugInfo:
     graphs: dict[str, Graph] = {}
-    places: dict[int, Place] = {}
-    kernels: dict[str, dict[int, NamedKernel]] = {}
+    places: _Places = {}
+    kernels: dict[str, _Kernels] = {}
     info = _RecordedInfo()
+    info._shifts = {}
     for method, program in _programs(record, path).items():
         # Each method numbers its handles from the start, so a later one's are moved up.
         shift = info._shifts[method] = max(places, default=-1) + 1
-        converter = convert(program, method)
-        converter.stacks.complete(path)
-        graph = graphs[method] = converter.graph
+        converter = convert(program, method, path)
+        graph = graphs[method] = converter.finish()
         handles = {}
         for source, node in converter.made.items():
             if (own := source.meta.get("debug_handle")) is not None:
                 handle = handles[node.id] = own + shift
                 # The parts of a decomposed op share its handle, which stands for the last real one.
-                is_real = not (is_view(node) or node.op.startswith("quantized_decomposed."))
+                is_real = not (node.is_view or node.op.startswith("quantized_decomposed."))
                 if handle not in places or is_real:
-                    places[handle] = Place(method, node)
+                    places[handle] = MethodNode(method, node)
         kernels[method] = _kernels(record, graph, handles, places, shift)
     listed = [kernel for own in kernels.values() for kernel in own.values()]
-    vars(info).update(vars(describe(graphs, places, listed, type_name=PurePath(path).stem)))
+    table = HandleTable(PurePath(path).stem, graphs, places, listed)
     if etdump is not None:
-        info._findings.times.update(_times(etdump, kernels))
-    return info
+        table.findings.times.update(_times(etdump, kernels))
+    return info_of(table, into=info)
 
 
-def _programs(record: Any, path: container.FilePath) -> dict[str, Any]:
+def _programs(record: ETRecord, path: FilePath) -> dict[str, ExportedProgram]:
     """By method, with `forward` first."""
     programs = record.edge_dialect_program
     if programs is None:
@@ -99,15 +100,14 @@ def _programs(record: Any, path: container.FilePath) -> dict[str, Any]:
 
 
 def _kernels(
-    record: Any, graph: Graph, handles: dict[int, int], places: dict[int, Place], shift: int
-) -> dict[int, NamedKernel]:
-    """By instruction."""
+    record: ETRecord, graph: Graph, handles: dict[int, int], places: _Places, shift: int
+) -> _Kernels:
     method = graph.name
     delegates = (record._delegate_map or {}).get(method, {})
-    kernels: dict[int, NamedKernel] = {}
+    kernels: _Kernels = {}
     positions: dict[int, int] = {}
     known = set(handles.values())
-    for instruction, listed in (record._debug_handle_map or {}).get(method, {}).items():
+    for at, listed in (record._debug_handle_map or {}).get(method, {}).items():
         shifted = [h + shift for h in (listed if isinstance(listed, list) else [listed])]
         own = tuple(handle for handle in dict.fromkeys(shifted) if handle in known)
         if not own:
@@ -121,21 +121,18 @@ def _kernels(
                 reads.add(positions[handles[source]])
             elif handles.get(source) not in own:
                 sources += graph.nodes[source].inputs[:1]
-        delegate = delegates.get(instruction, {}).get("name")
+        delegate = delegates.get(at, {}).get("name")
         op_type = delegate or places[own[0]].node.op
         positions.update(dict.fromkeys(own, len(kernels)))
         prefix = "" if method == "forward" else f"{method}: "
-        name = f"{prefix}{op_type} #{instruction}"
-        kernel = NamedKernel(name, op_type, own, "", tuple(sorted(reads)), method)
-        kernels[int(instruction)] = kernel
+        name = f"{prefix}{op_type} #{at}"
+        kernels[int(at)] = NamedKernel(name, op_type, own, "", tuple(sorted(reads)), method)
     return kernels
 
 
-def _times(
-    path: container.FilePath, kernels: dict[str, dict[int, NamedKernel]]
-) -> dict[str, float]:
+def _times(path: FilePath, kernels: dict[str, _Kernels]) -> dict[str, float]:
     """Mean microseconds, by kernel name."""
-    with container.reading(path) as file:
+    with reading(path) as file:
         data = file.read()
     if data[8:10] != b"ED":
         raise FormatError(f"{os.fspath(path)} is not an ETDump")
@@ -153,9 +150,7 @@ def _times(
     return {name: fmean(milliseconds) * 1000 for name, milliseconds in times.items()}
 
 
-def _kernels_of_run(
-    events: list[Any], kernels: dict[str, dict[int, NamedKernel]], name: str
-) -> dict[int, NamedKernel]:
+def _kernels_of_run(events: list[Event], kernels: dict[str, _Kernels], name: str) -> _Kernels:
     """A dump does not say which method ran, so it is known by its instructions."""
     ran = {event._instruction_id: event.name == "DELEGATE_CALL" for event in events}
     unrun = {

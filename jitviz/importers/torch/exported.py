@@ -13,31 +13,31 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from jitviz import container
-from jitviz.importers.imported import ImportedTrace
-from jitviz.importers.torch import read_by
-from jitviz.importers.torch.fx import FxConverter, Weight, type_of
+from jitviz.container import FilePath, reading
+from jitviz.importers.imported import ProgramRunner
+from jitviz.importers.torch import read_by, stored
+from jitviz.importers.torch.fx import FxConverter, type_of
 from jitviz.importers.torch.stand_ins import stand_ins
-from jitviz.ir import Graph, Kind, Value
-from jitviz.ir.signature import parameter_named
-from jitviz.ir.tree import Branch, Leaf, Tree
+from jitviz.ir import INPUT, Graph, Kind, Value
+from jitviz.ir.tree import Branch, Leaf, Tree, parameter_named
 from jitviz.runtime.exported_ops import CHECK_LENGTHS
-from jitviz.runtime.objects import branch_kind, children_of
+from jitviz.runtime.state.objects import branch_kind, children_of
+from jitviz.traces.data import RunData
+from jitviz.traces.trace import Trace
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 # Export assumes that a dynamic length is at least this, and its programs take less all the same.
 _ASSUMED_LENGTH = 2
 
 
-def load(path: container.FilePath, *, sample: Any = None) -> ImportedTrace:
+def load(path: FilePath, *, sample: object = None) -> Trace:
     import_module("torch.ao.quantization.fx._decomposed")  # defines a quantised program's ops
     with stand_ins(path) as missing:
-        with container.reading(path) as file, read_by("torch.export", path), _logged_causes():
+        with reading(path) as file, read_by("torch.export", path), _logged_causes():
             program = torch.export.load(file)
         trace = _trace_of(program, PurePath(path).stem, sample, path)
-    trace.notices.extend(
-        f"{name} was not imported, so a plain container stands for it" for name in missing
-    )
+    for name in missing:
+        trace.notices.append(f"{name} was not imported, so a plain container stands for it")
     return trace
 
 
@@ -60,57 +60,55 @@ def _logged_causes() -> Iterator[None]:
         logger.removeFilter(keep_cause)
 
 
-def from_program(program: ExportedProgram, *, sample: Any = None) -> ImportedTrace:
+def from_program(program: ExportedProgram, *, sample: object = None) -> Trace:
     stacks = (node.meta.get("nn_module_stack") or {} for node in program.graph.nodes)
     roots = (str(cls) for stack in stacks for path, cls in stack.values() if not path)
     return _trace_of(program, next(roots, "program").rpartition(".")[2], sample, None)
 
 
-def _trace_of(
-    program: ExportedProgram, name: str, sample: Any, path: container.FilePath | None
-) -> ImportedTrace:
-    converter = convert(program, name)
-    converter.stacks.complete(path)
-    trace = ImportedTrace(converter.graph, converter.random_nodes)
-    if sample is not None:
-        trace._observe(sample)
-    elif program.example_inputs is not None:
-        trace._assume(*program.example_inputs)
+def _trace_of(program: ExportedProgram, name: str, sample: object, path: FilePath | None) -> Trace:
+    converter = convert(program, name, path)
+    data, runner = RunData(converter.finish()), ProgramRunner()
+    trace = runner.trace(data, converter.random_nodes, sample)
+    if sample is None and program.example_inputs is not None:
+        runner.assume(data, *program.example_inputs)
     return trace
 
 
-def convert(program: ExportedProgram, name: str) -> FxConverter:
+def convert(program: ExportedProgram, name: str, path: FilePath | None) -> FxConverter:
     converter = FxConverter(name)
-    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
-    stored = {**program.state_dict, **program.constants}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    state = {**program.state_dict, **program.constants}
     operands, inputs, by_target = [], [], {}
     for spec, node in zip(program.graph_signature.input_specs, placeholders, strict=True):
-        observed = type_of(node.meta.get("val"))
-        operand: Any = None
+        operand: object = None
         if spec.kind is not InputKind.USER_INPUT:
-            array = stored.get(spec.target or "")
-            operand = Weight(str(spec.target), array) if torch.is_tensor(array) else array
+            operand = stored(spec.target, state.get(spec.target or ""))
         elif isinstance(spec.arg, ConstantArgument):
             operand = spec.arg.value
-        elif observed:
-            operand = converter.add_input(node.name, observed)
+        elif observed := type_of(node.meta.get("val")):
+            operand = converter.leaf(INPUT, observed, node.name)
         operands.append(operand)
         inputs += [operand] * (spec.kind is InputKind.USER_INPUT)
         by_target[spec.target or node.name] = operand
-    _guard_lengths(converter, program, {node.name: node.meta.get("val") for node in placeholders})
+    _guard_lengths(converter, program)
     results = []
     given = converter.run(program.graph_module, operands)
     for output, result in zip(program.graph_signature.output_specs, given, strict=True):
         if output.kind is OutputKind.USER_OUTPUT:
             results.append(result)
         elif output.kind.name in _MUTATIONS:
-            converter.add_copy(converter.resolve(by_target[str(output.target)]), result)
+            target = converter.resolve(by_target[str(output.target)])
+            args, types = (target, result), [target.type]
+            converter.add("aten.copy_.default", args, types=types, views=[target], writes=(target,))
     _describe_call(converter.graph, program, inputs, results)
+    converter.stacks.complete(path)
     return converter
 
 
-def _guard_lengths(converter: FxConverter, program: ExportedProgram, examples: Any) -> None:
+def _guard_lengths(converter: FxConverter, program: ExportedProgram) -> None:
     """The program may have chosen a branch, or a size, by the lengths that it was promised."""
+    examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
     values, lengths, ranges = [], [], {}
     for node in converter.graph.inputs:
         for axis, length in enumerate(getattr(examples[node.label], "shape", ())):
@@ -122,11 +120,10 @@ def _guard_lengths(converter: FxConverter, program: ExportedProgram, examples: A
     is_free = all(bounds == (0, None) for bounds in ranges.values())
     if not is_free or len(lengths) > len(ranges) or any(item[3] != 1 for item in lengths):
         promises = {"lengths": lengths, "ranges": ranges}
-        args = tuple(values)
-        converter.add(CHECK_LENGTHS, args, [], kind=Kind.GUARD, kwargs=promises, expected=True)
+        converter.add(CHECK_LENGTHS, tuple(values), promises, kind=Kind.GUARD, expected=True)
 
 
-def _linear_terms(length: Any) -> tuple[Any, int, int] | None:
+def _linear_terms(length: object) -> tuple[object, int, int] | None:
     """The symbol, scale and offset of a dynamic length."""
     if not isinstance(length, torch.SymInt):
         return None
@@ -142,29 +139,24 @@ def _range_of(bounds: Any) -> tuple[int, int | None]:
     return lower, int(bounds.upper) if bounds.upper.is_Integer else None
 
 
-def _describe_call(graph: Graph, program: Any, inputs: list[Any], results: list[Any]) -> None:
+def _describe_call(graph: Graph, program: Any, inputs: list[object], results: list[object]) -> None:
     args, kwargs = program.call_spec.in_spec.unflatten(inputs)
     known = program.module_call_graph[0].signature.forward_arg_names or []
     names = [known[at] if at < len(known) else f"arg{at}" for at in range(len(args))]
-    graph.signature = Signature(
-        [
-            *map(parameter_named, names),
-            *(parameter_named(n, Parameter.KEYWORD_ONLY) for n in kwargs),
-        ]
-    )
+    keywords = [parameter_named(name, Parameter.KEYWORD_ONLY) for name in kwargs]
+    graph.signature = Signature([*map(parameter_named, names), *keywords])
     indices = count()
     arguments = dict(zip(names, args, strict=True)) | kwargs
     graph.arguments = {name: _tree_of(item, indices) for name, item in arguments.items()}
     graph.result = _tree_of(program.call_spec.out_spec.unflatten(results), indices)
 
 
-def _tree_of(obj: Any, indices: Iterator[int]) -> Tree:
+def _tree_of(obj: object, indices: Iterator[int]) -> Tree:
     if isinstance(obj, Value):
         return obj
     cls: type = type(obj)
     kind, children = branch_kind(cls), children_of(obj)
     if kind is None or children is None:
         return Leaf(obj)
-    branch = Branch(next(indices), kind, cls, {})
-    branch.children.update({key: _tree_of(child, indices) for key, child in children.items()})
-    return branch
+    index = next(indices)
+    return Branch(index, kind, cls, {k: _tree_of(child, indices) for k, child in children.items()})

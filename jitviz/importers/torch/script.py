@@ -1,24 +1,22 @@
 """TorchScript modules as ours. Their graphs are for looking at, and PyTorch runs their calls."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from inspect import Parameter, Signature
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
+from torch.jit import ScriptModule
 
-from jitviz import container
 from jitviz.analysis import frames
+from jitviz.container import FilePath, reading
 from jitviz.errors import UsageError
 from jitviz.importers.provenance import Stacks
 from jitviz.importers.torch import read_by
-from jitviz.importers.torch.script_graph import Call, Owner, ScriptConverter, tuple_of, type_of
-from jitviz.ir import Graph, Obstacle, Value
-from jitviz.ir.signature import parameter_named
+from jitviz.importers.torch.script_graph import graph_of
+from jitviz.ir import Obstacle
 from jitviz.runtime.executor import completed
-from jitviz.runtime.method import GraphFunction
-from jitviz.runtime.module import Module
+from jitviz.runtime.module import GraphFunction, Module
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -30,17 +28,17 @@ _NOT_OURS = (
 )
 
 
-def load(path: container.FilePath) -> Module:
-    with container.reading(path) as file, read_by("TorchScript", path):
+def load(path: FilePath) -> Module:
+    with reading(path) as file, read_by("TorchScript", path):
         module = torch.jit.load(file, map_location="cpu")
     return _convert(module, module.original_name, path)
 
 
-def from_module(module: Any) -> Module:
+def from_module(module: ScriptModule) -> Module:
     return _convert(module, module.original_name)
 
 
-def _convert(module: Any, type_name: str, path: container.FilePath | None = None) -> Module:
+def _convert(module: ScriptModule, type_name: str, path: FilePath | None = None) -> Module:
     """The methods are the module's own. Those of its submodules are scopes in their graphs."""
     stacks = Stacks()
     names = [name for name in module._c._method_names() if name not in _PLUMBING]
@@ -71,9 +69,10 @@ class _ScriptModule(Module):
 
 
 class _ScriptFunction(GraphFunction):
-    def __init__(self, module: Any, name: str, stacks: Stacks) -> None:
+    def __init__(self, module: ScriptModule, name: str, stacks: Stacks) -> None:
         method = module._c._get_method(name)
-        super().__init__(name, _graph_of(module, method, stacks))
+        super().__init__(name, graph_of(module, method, stacks))
+        self.graph.obstacles.append(Obstacle(_NOT_OURS))
         self._script_executor = _ScriptExecutor(method)
 
     def get_executor(self) -> Any:
@@ -81,35 +80,20 @@ class _ScriptFunction(GraphFunction):
 
 
 class _ScriptExecutor:
-    def __init__(self, method: Any) -> None:
+    def __init__(self, method: Callable[..., object]) -> None:
         self._method = method
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: object, **kwargs: object) -> object:
         return self._method(*args, **kwargs)
 
-    def run_async(self, args: Sequence[Any], kwargs: Mapping[str, Any], _: Any) -> Future[Any]:
+    def run_async(
+        self, args: Sequence[object], kwargs: Mapping[str, object], _: object
+    ) -> Future[object]:
         return completed(self._method, *args, **kwargs)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         raise _NotReplayable(_NOT_OURS)
 
 
 class _NotReplayable(UsageError, AttributeError):
     """Something asked for the parts of a replay."""
-
-
-def _graph_of(module: Any, method: Any, stacks: Stacks) -> Graph:
-    converter = ScriptConverter(method.name, stacks)
-    graph, parameters = converter.graph, []
-    arguments = zip(method.schema.arguments[1:], list(method.graph.inputs())[1:], strict=True)
-    for argument, value in arguments:
-        graph.arguments[argument.name] = converter.add_input(argument.name, type_of(value))
-        kind = Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD
-        default = argument.default_value if argument.has_default_value() else Parameter.empty
-        parameters.append(parameter_named(argument.name, kind, default))
-    graph.signature = Signature(parameters)
-    operands = [Owner(module, ""), *graph.arguments.values()]
-    (result,) = converter.run(method.graph, operands, Call({}, method.name, graph.root, None))
-    graph.result = result if isinstance(result, Value) else tuple_of([result])
-    graph.obstacles.append(Obstacle(_NOT_OURS))
-    return graph

@@ -1,45 +1,33 @@
 """A TorchScript method's graph as ours, with each call of a method or function as a scope."""
 
-from __future__ import annotations
-
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from inspect import Parameter, Signature
 from typing import Any
 
 import torch
+from torch.jit import ScriptModule
 
-from jitviz.dialects.torch import DIALECT
-from jitviz.importers.provenance import Place, Stacks
-from jitviz.ir import (
-    CONSTANT,
-    INPUT,
-    NO_KWARGS,
-    PARAMETER,
-    ArrayType,
-    Form,
-    Graph,
-    Kind,
-    Node,
-    Scope,
-    ScopeKind,
-    Stack,
-    Value,
-    map_values,
-    values_in,
-)
+from jitviz.importers.builder import ImportBuilder
+from jitviz.importers.provenance import FrameInfo, Stacks
+from jitviz.importers.torch import stored
+from jitviz.ir import INPUT, ArrayType, Form, Graph, Scope, ScopeKind, Stack, Value
+from jitviz.ir.node import map_values, values_in
 from jitviz.ir.scope import join_path
-from jitviz.ir.tree import Branch, BranchKind
+from jitviz.ir.tree import parameter_named
 
-# The line above the marker is the one that it marks.
-_HIGHLIGHT = re.compile(r'File "([^\n]+)", line (\d+)\n(?:[^\n]*\n)*?([^\n]*)\n[ ~]*~ <--- HERE')
+# The file, and the number and text of the first underlined line. An `if` or a loop has several.
+_HIGHLIGHT = re.compile(r'File "(.+)", line (\d+)\n(?:.*\n)*?(.*)\n[ ~]*~(?: <--- HERE|\n)')
+_Block = torch.Block | torch.Graph
 _COLLECTIONS = {"prim::ListConstruct": list, "prim::TupleConstruct": tuple}
 
 
 @dataclass(frozen=True)
-class Owner:
+class ModuleValue:
     """A module, where the graph has it as a value."""
 
-    module: Any
+    module: ScriptModule
     path: str
 
     def __repr__(self) -> str:
@@ -47,16 +35,34 @@ class Owner:
 
 
 @dataclass(frozen=True)
-class Call:
+class ScriptFrame:
     """Where the nodes of a function's body go. `known` has what each of its values stands for."""
 
-    known: dict[int, Any]
     function: str
     scope: Scope
     caller: Stack | None
+    known: dict[int, object] = field(default_factory=dict)
 
 
-def type_of(value: Any) -> ArrayType:
+def graph_of(module: ScriptModule, method: Any, stacks: Stacks) -> Graph:
+    converter = ScriptConverter(method.name, stacks)
+    graph, parameters = converter.graph, []
+    arguments = zip(method.schema.arguments[1:], list(method.graph.inputs())[1:], strict=True)
+    for argument, value in arguments:
+        graph.arguments[argument.name] = converter.leaf(INPUT, type_of(value), argument.name)
+        kind = Parameter.KEYWORD_ONLY if argument.kwarg_only else Parameter.POSITIONAL_OR_KEYWORD
+        default = argument.default_value if argument.has_default_value() else Parameter.empty
+        parameters.append(parameter_named(argument.name, kind, default))
+    graph.signature = Signature(parameters)
+    operands = [ModuleValue(module, ""), *graph.arguments.values()]
+    (result,) = converter.run(method.graph, operands, ScriptFrame(method.name, graph.root, None))
+    if not isinstance(result, Value):
+        return converter.finish_as_tuple(values_in(result))
+    graph.result = result
+    return converter.finish()
+
+
+def type_of(value: torch.Value) -> ArrayType:
     """A scripted or loaded graph knows nothing of a tensor but that it is one."""
     kind = value.type()
     if not isinstance(kind, torch.TensorType):
@@ -65,151 +71,97 @@ def type_of(value: Any) -> ArrayType:
         return ArrayType("torch", str(kind), () if is_number else None, form=form)
     dtype, sizes = kind.dtype(), kind.varyingSizes()
     name = "Tensor" if dtype is None else str(dtype).removeprefix("torch.")
-    return ArrayType(
-        "torch", name, None if sizes is None else tuple(sizes), getattr(dtype, "itemsize", 0)
-    )
+    shape = None if sizes is None else tuple(sizes)
+    return ArrayType("torch", name, shape, getattr(dtype, "itemsize", 0))
 
 
-class ScriptConverter:
+class ScriptConverter(ImportBuilder):
     def __init__(self, name: str, stacks: Stacks, path: str = "") -> None:
-        self.graph = Graph(name)
+        super().__init__(name, stacks)
         self.graph.root.path = path
-        self._stacks = stacks
-        self._weights: dict[str, Value] = {}
         # In a block: its input for each value that it reads from the graph around it.
         self.captured: dict[Value, Value] = {}
 
-    def add_input(self, label: str, observed: ArrayType) -> Value:
-        node = self._add(Kind.INPUT, INPUT, (), [observed], self.graph.root, None)
-        node.label = label
-        return node.outputs[0]
-
-    def run(self, block: Any, operands: list[Any], call: Call) -> list[Any]:
+    def run(self, block: _Block, operands: Sequence[object], call: ScriptFrame) -> list[object]:
         """Add the nodes of a graph or block, and return what it gives."""
         call.known.update(zip((value.unique() for value in block.inputs()), operands, strict=True))
         for node in block.nodes():
-            stack = self._stack(node, call)
-            args = [self._read(value, call, stack) for value in node.inputs()]
-            results = self._convert(node, args, call, stack)
+            self.scope, self.stack = call.scope, self._stack(node, call)
+            results = self._convert(node, [self._read(v, call) for v in node.inputs()], call)
             call.known.update(zip((v.unique() for v in node.outputs()), results, strict=True))
-        return [self._read(value, call, call.caller) for value in block.outputs()]
+        self.scope, self.stack = call.scope, call.caller
+        return [self._read(value, call) for value in block.outputs()]
 
-    def _add(
-        self, kind: Kind, op: str, args: Any, types: list[ArrayType], scope: Scope, stack: Any
-    ) -> Node:
-        node_id = len(self.graph)
-        outputs = tuple(Value(node_id, index, item) for index, item in enumerate(types))
-        self.graph.nodes.append(Node(node_id, kind, op, args, NO_KWARGS, outputs, scope, stack))
-        return self.graph.nodes[-1]
-
-    def _read(self, value: Any, call: Call, stack: Stack | None) -> Any:
-        item = call.known[value.unique()]
-        if not isinstance(item, _Stored):
-            return map_values(item, self._own)
-        if item.label not in self._weights:
-            op, observed = PARAMETER if item.is_weight else CONSTANT, DIALECT.type_of(item.array)
-            node = self._add(Kind.CONSTANT, op, (), [observed], call.scope, stack)
-            node.label = item.label if item.is_weight else None
-            self.graph.arrays[node.id] = item.array
-            self._weights[item.label] = node.outputs[0]
-        return self._weights[item.label]
+    def _read(self, value: torch.Value, call: ScriptFrame) -> object:
+        return self.resolve(map_values(call.known[value.unique()], self._own))
 
     def _own(self, value: Value) -> Value:
         nodes = self.graph.nodes
         if value.node < len(nodes) and value in nodes[value.node].outputs:
             return value
         if value not in self.captured:
-            self.captured[value] = self.add_input(repr(value), value.type)
+            self.captured[value] = self.leaf(INPUT, value.type, repr(value))
+            nodes[-1].scope, nodes[-1].stack = self.graph.root, None
         return self.captured[value]
 
-    def _stack(self, node: Any, call: Call) -> Stack | None:
-        text = node.sourceRange().partition("\nSerialized ")[0]
+    def _stack(self, node: torch.Node, call: ScriptFrame) -> Stack | None:
+        text = str(node.sourceRange()).partition("\nSerialized ")[0]
         if found := _HIGHLIGHT.search(text):
-            place = Place(found[1], int(found[2]), call.function, found[3])
-            return self._stacks.of([place], call.caller)
-        return self._stacks.parse(text) or call.caller
+            place = FrameInfo(found[1], int(found[2]), call.function, found[3])
+            return self.stacks.of([place], call.caller)
+        return self.stacks.parse(text) or call.caller
 
-    def _convert(self, node: Any, args: list[Any], call: Call, stack: Stack | None) -> list[Any]:
+    def _convert(self, node: torch.Node, args: list[object], call: ScriptFrame) -> list[object]:
         kind, first = node.kind(), args[0] if args else None
         if kind == "prim::Constant":
-            return [_constant(node.output())]
+            is_function = node.output().type().kind() == "FunctionType"
+            return [node.s("name") if is_function else stored(None, node.output().toIValue())]
         if kind in _COLLECTIONS and not _is_changed(node.output()):
             return [_COLLECTIONS[kind](args)]
         if kind in ("prim::TupleUnpack", "prim::ListUnpack") and isinstance(first, list | tuple):
             return list(first)
-        if kind == "prim::GetAttr" and isinstance(first, Owner):
-            return [_attribute(first, node.s("name"))]
-        if kind == "prim::CallMethod" and isinstance(first, Owner):
-            body = first.module._c._get_method(node.s("name")).graph
-            scope = self._scope_of(first, call.scope, stack)
-            return self.run(body, args, Call({}, node.s("name"), scope, stack))
+        if kind == "prim::GetAttr" and isinstance(first, ModuleValue):
+            name = node.s("name")
+            item, path = getattr(first.module, name), join_path(first.path, name)
+            is_module = isinstance(item, ScriptModule)
+            return [ModuleValue(item, path) if is_module else stored(path, item)]
+        if kind == "prim::CallMethod" and isinstance(first, ModuleValue):
+            frame = ScriptFrame(node.s("name"), self._scope_of(first), self.stack)
+            return self.run(first.module._c._get_method(frame.function).graph, args, frame)
         if kind == "prim::CallFunction":
-            return self.run(_inlined(node), args[1:], Call({}, str(first), call.scope, stack))
-        subgraphs = [self._block(node, at, block, call) for at, block in enumerate(node.blocks())]
-        args += [self._own(value) for inner in subgraphs for value in inner.captured]
-        plain = tuple(repr(item) if isinstance(item, Owner) else item for item in args)
-        types = [type_of(value) for value in node.outputs()]
-        made = self._add(Kind.OP, _op_name(node), plain, types, call.scope, stack)
-        made.subgraphs = tuple(inner.graph for inner in subgraphs)
-        return list(made.outputs)
+            frame = ScriptFrame(str(first), self.scope, self.stack)
+            return self.run(_inlined(node), args[1:], frame)
+        bodies = []
+        for index, block in enumerate(node.blocks()):
+            name = ("then", "else")[index] if kind == "prim::If" else "body"
+            inner = ScriptConverter(name, self.stacks, self.scope.path)
+            inputs = [inner.leaf(INPUT, type_of(v), v.debugName()) for v in block.inputs()]
+            frame = ScriptFrame(call.function, inner.graph.root, call.caller, call.known)
+            bodies.append(inner.finish_as_tuple(values_in(inner.run(block, inputs, frame))))
+            args += map(self._own, inner.captured)
+        plain = tuple(repr(item) if isinstance(item, ModuleValue) else item for item in args)
+        types = map(type_of, node.outputs())
+        return list(self.add(_op_name(node), plain, types=types, subgraphs=tuple(bodies)).outputs)
 
-    def _scope_of(self, owner: Owner, outer: Scope, site: Stack | None) -> Scope:
-        if owner.path == outer.path:
+    def _scope_of(self, owner: ModuleValue) -> Scope:
+        outer, path = self.scope, owner.path
+        if path == outer.path:
             return outer
-        name = owner.path.removeprefix(outer.path + ".")
-        type_name = owner.module.original_name
-        return self.graph.add_scope(outer, name, ScopeKind.MODULE, type_name, site, owner.path)
-
-    def _block(self, node: Any, index: int, block: Any, call: Call) -> ScriptConverter:
-        name = ("then", "else")[index] if node.kind() == "prim::If" else "body"
-        inner = ScriptConverter(name, self._stacks, call.scope.path)
-        inputs = [inner.add_input(value.debugName(), type_of(value)) for value in block.inputs()]
-        results = inner.run(
-            block, inputs, Call(call.known, call.function, inner.graph.root, call.caller)
-        )
-        inner.graph.result = tuple_of(results)
-        return inner
+        name, type_name = path.removeprefix(outer.path + "."), owner.module.original_name
+        return self.graph.add_scope(outer, name, ScopeKind.MODULE, type_name, self.stack, path)
 
 
-@dataclass(frozen=True)
-class _Stored:
-    """A tensor that gets its node at its first reader."""
-
-    label: str
-    array: Any
-    is_weight: bool
-
-
-def tuple_of(results: list[Any]) -> Branch:
-    return Branch(0, BranchKind.TUPLE, tuple, dict(enumerate(values_in(results))))
-
-
-def _constant(value: Any) -> Any:
-    if value.type().kind() == "FunctionType":
-        return value.node().s("name")
-    item = value.toIValue()
-    return _Stored(f"#{id(item)}", item, False) if torch.is_tensor(item) else item
-
-
-def _attribute(owner: Owner, name: str) -> Any:
-    item, path = getattr(owner.module, name), join_path(owner.path, name)
-    if isinstance(item, torch.jit.ScriptModule):
-        return Owner(item, path)
-    return _Stored(path, item, True) if torch.is_tensor(item) else item
-
-
-def _is_changed(collection: Any) -> bool:
+def _is_changed(collection: torch.Value) -> bool:
     """Whether the code goes on to write to this list, which must then be a node."""
     return any("!" in use.user.schema().partition(",")[0] for use in collection.uses())
 
 
-def _inlined(call: Any) -> Any:
+def _inlined(call: Any) -> torch.Graph:
     """The graph of a called function, which Python can reach only by having it inlined."""
     graph: Any = torch._C.Graph()
     function, *operands = call.inputs()
-    clones = {
-        function.unique(): graph.appendNode(graph.createClone(function.node(), None)).output()
-    }
+    constant = graph.appendNode(graph.createClone(function.node(), None))
+    clones = {function.unique(): constant.output()}
     for value in operands:
         clones[value.unique()] = graph.addInput().setType(value.type())
     clone = graph.appendNode(graph.createClone(call, lambda value: clones[value.unique()]))
@@ -219,7 +171,7 @@ def _inlined(call: Any) -> Any:
     return graph
 
 
-def _op_name(node: Any) -> str:
+def _op_name(node: torch.Node) -> str:
     name, schema = node.kind().replace("::", "."), node.schema()
     if name.startswith("prim.") or not schema.startswith(node.kind()):
         return name

@@ -9,12 +9,16 @@ import zipfile
 from collections import namedtuple
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from functools import partial
 
 from torch.utils import _pytree as pytree
 
 from jitviz import container
 from jitviz.importers.torch import read_by
+
+_register = partial(
+    pytree._private_register_pytree_node, to_dumpable_context=str, from_dumpable_context=str
+)
 
 
 @contextmanager
@@ -26,14 +30,7 @@ def stand_ins(path: container.FilePath) -> Iterator[list[str]]:
     with ExitStack() as undo:
         for name, fields in missing.items():
             cls = type("StandIn", (), {}) if fields is None else namedtuple("Result", fields)
-            pytree._private_register_pytree_node(
-                cls,
-                _flatten,
-                _unflatten,
-                serialized_type_name=name,
-                to_dumpable_context=str,
-                from_dumpable_context=str,
-            )
+            _register(cls, lambda obj: (list(obj), ""), _unflatten, serialized_type_name=name)
             undo.callback(_forget, cls, name)
         yield list(missing)
 
@@ -46,11 +43,7 @@ def _forget(cls: type, name: str) -> None:
         pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE[name] = registered
 
 
-def _flatten(obj: Any) -> tuple[list[Any], Any]:
-    return list(obj), ""
-
-
-def _unflatten(items: Iterable[Any], context: str) -> Any:
+def _unflatten(items: Iterable[object], context: str) -> object:
     """A dict if the context names the items, as a model output's and a dataclass's do."""
     items = tuple(items)
     with suppress(ValueError, TypeError, LookupError):

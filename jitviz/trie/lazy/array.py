@@ -1,57 +1,45 @@
-"""The lazy array and scalar. They are no subclasses of NumPy's, so every read passes here."""
-
-from __future__ import annotations
+"""The lazy array and scalar."""
 
 import dis
 import math
 import numbers
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
-from jitviz.capture.numpy.traced import needs_truth
+from jitviz.capture.libraries import hand_over, needs_truth
 from jitviz.dialects.numpy import effects, ops
+from jitviz.dialects.numpy.buffer import CALLER_DEPTH
+from jitviz.dialects.numpy.duck import Duck, DuckArray, DuckScalar, add_ops, named
 from jitviz.errors import UsageError
-from jitviz.ir import NO_KWARGS, Form, map_leaves
-from jitviz.trie.lazy.base import Lazy, is_numeric, wrap
-from jitviz.trie.lazy.eager import run_on_loans
-from jitviz.trie.lazy.libraries import hand_over
-from jitviz.trie.lazy.loans import lend
+from jitviz.ir import Array, Form
+from jitviz.trie.lazy.base import CLASSES, LAZY_TYPES, Lazy, is_numeric, wrap
+from jitviz.trie.lazy.eager import run_unrecorded
 from jitviz.trie.lazy.queue import QUEUE, force
-from jitviz.trie.lazy.record import record, record_simple, register
+from jitviz.trie.lazy.record import record, record_simple
+from jitviz.trie.lazy.shared_memory import lend
 from jitviz.trie.walker import current_walker
 
-Method = Callable[..., Any]
+_ZERO = bytes(32)
+_DROPPED: list[tuple[ref[Lazy], BaseException]] = []
 
-_OF_TYPES_ALONE = effects.METADATA - {"numpy.may_share_memory", "numpy.shares_memory"}
 
+def array(data: Any, dtype: Any = None) -> "LazyArray":
+    """A lazy copy of `data`. Ops on it wait until `jv.mark_step()`, or until a value is read.
 
-def array(data: Any, dtype: Any = None) -> LazyArray:
-    """A lazy copy of `data`. Ops on it wait until `jv.mark_step()`, or until a value is read."""
+    >>> np.asarray(jv.lazy.array([1.0, 2.0]) * 2)
+    array([2., 4.])
+    """
     copy = np.array(data, dtype)
     if not is_numeric(copy):
         raise UsageError(f"a lazy array holds numbers or booleans, not {copy.dtype}")
     QUEUE.hold(copy.nbytes)
     return wrap(copy)
-
-
-def _call(op: str, args: tuple[Any, ...], kwargs: Any = NO_KWARGS) -> Any:
-    function = ops.function_named(op)
-    assert function is not None
-    return record(op, function, args, kwargs)
-
-
-def _read(lazy: Lazy) -> Any:
-    current_walker().note_read(sys._getframe(2))
-    return force(lazy)
-
-
-def _lent(lazy: Lazy) -> Any:
-    return lend(_read(lazy))
 
 
 def _is_shuffling(frame: FrameType) -> bool:
@@ -60,18 +48,30 @@ def _is_shuffling(frame: FrameType) -> bool:
     return "shuffle" in code.co_names and "CALL" in dis.opname[code.co_code[frame.f_lasti]]
 
 
-def _like(leaf: Any) -> Any:
-    """Something of the same shape and dtype, which takes no memory."""
-    if isinstance(leaf, LazyNumber):
-        return np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
-    return leaf
-
-
-class LazyNumber(Lazy):
+class LazyNumber(Lazy, Duck):
     """What arrays and scalars share."""
 
     __slots__ = ()
+    _METADATA = effects.METADATA - {"numpy.may_share_memory", "numpy.shares_memory"}
+    _record = staticmethod(record)
+    _record_quickly = staticmethod(record_simple)
+    _run_unrecorded = staticmethod(run_unrecorded)
     device = "cpu"
+
+    def _read(self, op: str, *, lasting: bool = False) -> Array:
+        current_walker().note_read(sys._getframe(2))
+        return lend(force(self)) if lasting else force(self)
+
+    def _lent(self) -> Array:
+        return self._read("numpy.asarray", lasting=True)
+
+    def _like(self, op: str) -> Array:
+        if type(self) is LazyScalar:
+            return self.dtype.type()
+        return np.ndarray(self.shape, self.dtype, _ZERO, 0, (0,) * self.ndim)  # takes no memory
+
+    def _text(self, convert: Callable[[Array], str], asker: FrameType) -> str:
+        return convert(force(self))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -92,125 +92,57 @@ class LazyNumber(Lazy):
     itemsize = property(lambda self: self._value.type.itemsize)
     nbytes = property(lambda self: self.size * self.itemsize)
     T = property(lambda self: record_simple("numpy.transpose", np.transpose, self))
-    mT = property(lambda self: _call("numpy.matrix_transpose", (self,)))
 
     def _become(self, data: np.ndarray) -> None:
         self._stamp, self._value, self._data = None, wrap(data)._value, data
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *args: Any, **kwargs: Any) -> Any:
-        op = ops.name_of(ufunc)
-        if op is None:
-            return run_on_loans(getattr(ufunc, method), args, kwargs)
-        if method != "__call__":
-            return record(f"{op}.{method}", getattr(ufunc, method), args, kwargs)
-        if kwargs or len(args) > 2:
-            return record(op, ufunc, args, kwargs)
-        return record_simple(op, ufunc, *args)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        op = ops.name_of(function)
-        if op is None:
-            return run_on_loans(function, args, kwargs)
-        if op in _OF_TYPES_ALONE:
-            args, kwargs = map_leaves((args, kwargs), _like)
-            return function(*args, **kwargs)
-        return record(op, function, args, kwargs)
-
-    def __array_namespace__(self, *, api_version: Any = None) -> Any:
-        return np.zeros(()).__array_namespace__(api_version=api_version)
+    def __buffer__(self, flags: int) -> memoryview:
+        try:
+            hand_over(self, sys._getframe(CALLER_DEPTH), self._lent)
+            return np.asarray(self._lent()).data
+        except BaseException as error:
+            # NumPy drops any error of a buffer's, and then calls `__array__`, which raises this.
+            _DROPPED[:] = [(ref(self), error)]
+            raise BufferError(f"the lazy array could not be computed: {error!r}") from error
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        data = _read(self)
-        return np.array(data if copy else lend(data), dtype, copy=copy)
+        if _DROPPED and _DROPPED[0][0]() is self:
+            raise _DROPPED.pop()[1]
+        return super().__array__(dtype, copy)
 
     def __getattr__(self, name: str) -> Any:
-        if hand_over(self, sys._getframe(1), _lent) and name == "__array_interface__":
-            return _lent(self).__array_interface__
-        is_private = name.startswith("_") and name not in ("__dlpack__", "__dlpack_device__")
-        real = np.ndarray if type(self) is LazyArray else self.dtype.type
-        if is_private or not hasattr(real, name):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if not callable(getattr(real, name)):
-            return getattr(lend(_read(self)), name)
-
-        def method(*args: Any, **kwargs: Any) -> Any:
-            _read(self)
-            return run_on_loans(getattr(real, name), (self, *args), kwargs)
-
-        return method
+        if hand_over(self, sys._getframe(1), self._lent) and name == "__array_interface__":
+            return self._lent().__array_interface__
+        return super().__getattr__(name)
 
     def __getitem__(self, index: Any) -> Any:
         return record_simple("numpy.getitem", operator.getitem, self, index)
 
-    def transpose(self, *axes: Any) -> Any:
-        one_sequence = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
-        return _call("numpy.transpose", (self, *axes) if one_sequence or not axes else (self, axes))
-
-    def item(self, *args: Any) -> Any:
-        return _read(self).item(*args)
-
-    def __divmod__(self, other: Any) -> Any:
-        return record("numpy.divmod", divmod, (self, other))
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return record("numpy.divmod", divmod, (other, self))
-
-    def __copy__(self) -> Any:
-        return _call("numpy.ndarray.copy", (self,), {"order": "K"})
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self.__copy__()
-
     def __reduce_ex__(self, protocol: Any) -> Any:
         return operator.getitem, ((force(self).copy(order="K"),), 0)
-
-    def __format__(self, spec: str) -> str:
-        return format(force(self), spec)
-
-    def __str__(self) -> str:
-        return str(force(self))
 
     def __repr__(self) -> str:
         return f"lazy({force(self)!r})"
 
 
-def _part(name: str) -> property:
-    def assign(self: Any, items: Any) -> None:
-        getattr(self, name)[...] = items
-
-    return property(lambda self: _call(f"numpy.{name}", (self,)), assign)
-
-
-class LazyArray(LazyNumber):
-    """Stands for an `ndarray`."""
-
+class LazyArray(LazyNumber, DuckArray):
     __slots__ = ()
-    __hash__ = None  # type: ignore[assignment]
-    real, imag = _part("real"), _part("imag")
     flags = property(lambda self: force(self).flags)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """What `isinstance` consults, so that ordinary type checks pass."""
         asker = sys._getframe(1)
-        return np.ndarray if hand_over(self, asker, _lent) or not needs_truth(asker) else LazyArray
+        passes = hand_over(self, asker, self._lent) or not needs_truth(asker)
+        return np.ndarray if passes else LazyArray
 
     @property
     def flat(self) -> Any:
-        return lend(_read(self)).flat
+        return self._lent().flat
 
     @flat.setter
     def flat(self, items: Any) -> None:
-        _call("numpy.setflat", (self, slice(None), items))
-
-    def __len__(self) -> int:
-        return len(_like(self)) if not self.shape else self.shape[0]
-
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
-
-    def __contains__(self, item: Any) -> bool:
-        return bool(np.any(self == item))
+        record(*named("numpy.setflat"), (self, slice(None), items))
 
     def __setitem__(self, index: Any, items: Any) -> None:
         if type(index) is int and type(items) is LazyArray and _is_shuffling(sys._getframe(1)):
@@ -231,50 +163,27 @@ class LazyArray(LazyNumber):
 
 
 @numbers.Number.register
-class LazyScalar(LazyNumber):
-    """Stands for a NumPy scalar, such as a sum."""
-
+class LazyScalar(LazyNumber, DuckScalar):
     __slots__ = ()
-    __iter__ = None
-    real, imag = _part("real"), _part("imag")
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        hand_over(self, sys._getframe(1), _lent)
+        hand_over(self, sys._getframe(1), self._lent)
         return self.dtype.type
 
-    def __hash__(self) -> int:
-        return hash(_read(self))
 
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(_read(self), digits)
-
-    def __trunc__(self) -> int:
-        return math.trunc(_read(self))
-
-
-def _unary(op: str, function: Method) -> Method:
-    return lambda self: record_simple(op, function, self)
-
-
-def _binary(op: str, function: Method) -> Method:
+def _operator(name: str, op: str, is_swapped: bool) -> ops.Function:
+    function = ops.operator_function(name)
+    if name in ops.UNARY_OPERATORS:
+        return lambda self: record_simple(op, function, self)
+    if is_swapped:
+        return lambda self, other: record_simple(op, function, other, self)
     return lambda self, other: record_simple(op, function, self, other)
 
 
-def _reflected(op: str, function: Method) -> Method:
-    return lambda self, other: record_simple(op, function, other, self)
-
-
-def _in_place(name: str, ufunc: str) -> Method:
-    if name in ("pow", "matmul"):
-        return lambda self, other: _call(f"numpy.i{name}", (self, other))
-    op, function = f"numpy.{ufunc}", getattr(np, ufunc)
-    return lambda self, other: record(op, function, (self, other), {"out": (self,)})
-
-
-def _method(name: str, op: str) -> Method:
-    def run(receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return getattr(receiver, name)(*args, **kwargs)
+def _method(op: str, run: ops.Function) -> ops.Function:
+    if op == "numpy.ndarray.item":
+        return lambda self, *args: self._convert(op, run, (self, *args))
 
     def method(*args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) > 2:
@@ -284,28 +193,6 @@ def _method(name: str, op: str) -> Method:
     return method
 
 
-def _conversion(convert: Method) -> Method:
-    return lambda self: convert(_read(self))
-
-
-def _add_methods() -> None:
-    for table, make, prefix in (
-        (ops.UNARY_OPERATORS, _unary, ""),
-        (ops.OPERATORS | ops.COMPARISONS, _binary, ""),
-        (ops.OPERATORS, _reflected, "r"),
-    ):
-        for name, ufunc in table.items():
-            method = make(f"numpy.{ufunc}", ops.operator_function(name))
-            setattr(LazyNumber, f"__{prefix}{name}__", method)
-    for name, ufunc in ops.OPERATORS.items():
-        setattr(LazyArray, f"__i{name}__", _in_place(name, ufunc))
-    for name in ops.METHODS_AS_FUNCTIONS:
-        setattr(LazyNumber, name, _method(name, f"numpy.{name}"))
-    for name in set(ops.METHODS) - {"item"}:
-        setattr(LazyNumber, name, _method(name, f"numpy.ndarray.{name}"))
-    for convert in (bool, int, float, complex, operator.index):
-        setattr(LazyNumber, f"__{convert.__name__}__", _conversion(convert))
-
-
-_add_methods()
-register({Form.ARRAY: LazyArray, Form.SCALAR: LazyScalar})
+add_ops(LazyNumber, _operator, _method)
+CLASSES.update({Form.ARRAY: LazyArray, Form.SCALAR: LazyScalar})
+LAZY_TYPES.update(CLASSES.values())

@@ -1,15 +1,13 @@
 """What a lazy array holds, and what a lazy op knows."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from jitviz.dialects.numpy import DIALECT
-from jitviz.ir import Form, Value
+from jitviz.dialects.numpy.dialect import DIALECT
+from jitviz.dialects.numpy.ops import Function
+from jitviz.ir import Array, Form, Value
 from jitviz.trie.op import STEP_INPUT, TrieOp
 
 NUMERIC_KINDS = "biufc"
@@ -22,7 +20,7 @@ class Lazy:
     """
 
     __slots__ = ("__weakref__", "_data", "_failure", "_stamp", "_value")
-    _data: Any
+    _data: Array
     _failure: Exception
     _stamp: object
     _value: Value
@@ -30,6 +28,7 @@ class Lazy:
 
 # Filled by the module that defines them.
 CLASSES: dict[Form, type[Lazy]] = {}
+LAZY_TYPES: set[type] = set()  # `isinstance` would run a stand-in's `__class__`
 
 
 @dataclass(slots=True, eq=False)
@@ -39,7 +38,7 @@ class LazyOp(TrieOp):
     Its operands are the values and scalar inputs in its arguments, in order.
     """
 
-    function: Callable[..., Any] | None = field(default=None, repr=False)
+    function: Function = field(kw_only=True, repr=False)
     sources: tuple[Any, ...] = field(default=(), repr=False)  # a value or marker for each operand
     admitted: tuple[tuple[int, Value], ...] = field(default=(), repr=False)  # new step inputs
     written: tuple[int, ...] = field(default=(), repr=False)  # positions among the operands
@@ -49,13 +48,13 @@ class LazyOp(TrieOp):
     plans: dict[Any, Any] | None = field(default=None, repr=False)  # of the runs that end here
 
 
-def is_numeric(obj: Any) -> bool:
+def is_numeric(obj: Array) -> bool:
     """Subclasses run code of their own, and a record's fields are views."""
     is_plain = type(obj) is np.ndarray or issubclass(type(obj), np.generic)
     return is_plain and obj.dtype.kind in NUMERIC_KINDS
 
 
-def wrap(data: Any, value: Value | None = None, stamp: object = None) -> Any:
+def wrap(data: Array, value: Value | None = None, stamp: object = None) -> Any:
     value = value or Value(STEP_INPUT, 0, DIALECT.type_of(data))
     array = object.__new__(CLASSES[value.type.form])
     array._data, array._value, array._stamp = data, value, stamp

@@ -1,34 +1,30 @@
 """Calls that cannot wait."""
 
-from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from jitviz.ir import Value, map_leaves
-from jitviz.runtime.objects import new_tuple
-from jitviz.trie.lazy.base import Lazy, is_numeric, wrap
-from jitviz.trie.lazy.errors import failure_of
-from jitviz.trie.lazy.loans import lend
-from jitviz.trie.lazy.queue import QUEUE, force
+from jitviz.capture.stand_ins import call_on_real
+from jitviz.dialects.numpy.duck import Arguments, Keywords
+from jitviz.dialects.numpy.ops import Function
+from jitviz.ir import map_leaves
+from jitviz.runtime.state.objects import new_tuple
+from jitviz.trie.lazy.base import Lazy, LazyOp, is_numeric, wrap
+from jitviz.trie.lazy.queue import QUEUE, failure_of, force
+from jitviz.trie.lazy.shared_memory import lend
 from jitviz.trie.walker import current_walker, stack_from
 
 
 def run_now(
-    op: str,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any],
-    frame: FrameType,
-    outputs: Sequence[Value] = (),
+    op: LazyOp, function: Function, args: Arguments, kwargs: Keywords, frame: FrameType
 ) -> Any:
-    """Make a call of NumPy's on the real arrays. `outputs` are its results' places, if known."""
+    """Make a call of NumPy's on the real arrays. The op's outputs, if any, place its results."""
     QUEUE.flush()
-    own: dict[int, Any] = {}
+    own: dict[int, Lazy] = {}
     plain: list[np.ndarray] = []
 
-    def unwrap(leaf: Any) -> Any:
+    def unwrap(leaf: object) -> object:
         if isinstance(leaf, Lazy):
             own[id(force(leaf))] = leaf
             return leaf._data
@@ -40,8 +36,8 @@ def run_now(
     try:
         result = function(*passed, **keywords)
     except Exception as error:
-        raise failure_of(op, error, stack_from(frame)) from error
-    places = iter(outputs)
+        raise failure_of(op.op, error, stack_from(frame)) from error
+    places = iter(op.outputs)
 
     def rewrap(item: Any) -> Any:
         if isinstance(item, tuple | list):
@@ -62,21 +58,7 @@ def run_now(
     return rewrap(result)
 
 
-def run_on_loans(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> Any:
+def run_unrecorded(op: str, function: Function, args: Arguments, kwargs: Keywords) -> Any:
     """Call code that we don't know, which may keep what it is given. Its results stay plain."""
-    lent: dict[int, tuple[Any, Any]] = {}
-
-    def hand_over(leaf: Any) -> Any:
-        if isinstance(leaf, tuple):  # a named one
-            return new_tuple(type(leaf), dict(enumerate(map(hand_over, leaf))))
-        if not isinstance(leaf, Lazy):
-            return leaf
-        if id(leaf) not in lent:
-            lent[id(leaf)] = leaf, lend(force(leaf))
-        return lent[id(leaf)][1]
-
-    passed, keywords = map_leaves((args, dict(kwargs)), hand_over)
-    result = function(*passed, **keywords)
-    return next((leaf for leaf, array in lent.values() if array is result), result)
+    result, own = call_on_real(function, args, kwargs, Lazy, lambda lazy: lend(force(lazy)))
+    return result if own is None else own

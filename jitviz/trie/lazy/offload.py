@@ -1,30 +1,30 @@
 """Handing part of a step to another back end, as an IR graph.
 
-The back end gets pure ops. Writes, views that outlive the step, and whatever it refuses stay
-with NumPy, which goes on from the back end's results.
+The back end gets ops with no side effects. Writes, views that outlive the step, and whatever it
+refuses stay with NumPy, which goes on from the back end's results.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jitviz.dialects.numpy import array_type
+from jitviz.dialects.numpy.dialect import array_type
+from jitviz.dialects.numpy.result_types import elementwise_ufunc
 from jitviz.errors import JitvizError
-from jitviz.ir import INPUT, NO_KWARGS, Form, Graph, Kind, Node, Value, map_leaves
+from jitviz.ir import INPUT, Array, ArrayType, Form, Graph, GraphBuilder, Value, map_leaves
 from jitviz.trie import counters
 from jitviz.trie.lazy import rules
 from jitviz.trie.lazy.base import LazyOp
-from jitviz.trie.lazy.plan import Plan, compile_plan, needed_ops
+from jitviz.trie.lazy.plan import Ops, Plan, compile_plan, needed_ops
 from jitviz.trie.op import ScalarInput
 
 # From the arrays of `graph.inputs` to new arrays for `graph.outputs`. It may raise `JitvizError`.
 Kernel = Callable[[list[np.ndarray]], list[np.ndarray]]
 Backend = Callable[[Graph], Kernel]
-Operand = tuple[int, int]  # a pending op's position, and the operand's among its own
-Given = Sequence[Sequence[Any]]  # the operands of each pending op
+Position = tuple[int, int]  # a pending op's position, and the operand's among its own
+Given = Sequence[Sequence[Array]]  # the operands of each pending op
+Started = tuple[Plan, list[Array]]  # the plan for the rest of a step, and its first slots
 
 _RUNS, _FALLBACKS = counters.tally("BackendRuns"), counters.tally("BackendFallbacks")
 
@@ -42,7 +42,7 @@ class _Split(NamedTuple):
     absorbed: set[int]  # writes to temporaries, which the graph has as plain ops
 
 
-def _split(ops: Sequence[LazyOp], held: Sequence[Value], refused: set[int]) -> _Split:
+def _split(ops: Ops, held: Sequence[Value], refused: set[int]) -> _Split:
     needed = needed_ops(ops, held)
     pending = {value for position in needed for value in ops[position].outputs}
     inside: dict[Value, LazyOp] = {}
@@ -78,41 +78,39 @@ def _split(ops: Sequence[LazyOp], held: Sequence[Value], refused: set[int]) -> _
 
 def _is_plain_update(op: LazyOp) -> bool:
     """Whether the op without its `out` gives an array of the very same type."""
-    ufunc = rules.elementwise_ufunc(op.op)
+    ufunc = elementwise_ufunc(op.op)
     if ufunc is None or list(op.kwargs) != ["out"]:
         return False
-    results = rules.infer(op.op, ufunc, op.args, NO_KWARGS, writes=False)
+    results = rules.infer(op.op, ufunc, op.args, {}, writes=False)
     return results is not None and results.types == [op.writes[0].type]
 
 
 class _StepGraph:
     """Floats are baked in, so that a back end can fuse around them, but for those in `varying`."""
 
-    def __init__(
-        self, ops: Sequence[LazyOp], split: _Split, given: Given, varying: set[Operand]
-    ) -> None:
-        self.graph = Graph("step")
+    def __init__(self, ops: Ops, split: _Split, given: Given, varying: set[Position]) -> None:
+        self._builder = GraphBuilder("step")
         self.positions: dict[int, int] = {}  # of each op's node
-        self.feeds: list[tuple[Operand, str]] = []  # for each input, with its dtype
-        self.repeats: list[tuple[Operand, Operand]] = []  # taken to be one array
-        self.baked: dict[Operand, str] = {}
+        self.feeds: list[tuple[Position, str]] = []  # for each input, with its dtype
+        self.repeats: list[tuple[Position, Position]] = []  # taken to be one array
+        self.baked: dict[Position, str] = {}
+        self._varying = varying
         self._values: dict[Value, Value] = {}
-        self._first_use: dict[Value, Operand] = {}
+        self._first_use: dict[Value, Position] = {}
         for position in split.offloaded:
-            self._add(position, ops[position], given[position], varying)
-        for number, value in enumerate(split.results):
-            self.graph.side_results[f"result{number}"] = self._values[value]
+            self._add(position, ops[position], given[position])
+        self.graph = self._builder.finish(self._values[value] for value in split.results)
 
-    def _add(self, position: int, op: LazyOp, given: Sequence[Any], varying: set[Operand]) -> None:
+    def _add(self, position: int, op: LazyOp, given: Sequence[Array]) -> None:
         numbers = iter(range(len(given)))
 
-        def convert(leaf: Any) -> Any:
+        def convert(leaf: object) -> object:
             if type(leaf) not in (Value, ScalarInput):
                 return leaf
             number = next(numbers)
             if type(leaf) is Value:
                 return self._array(leaf, (position, number))
-            if (position, number) not in varying:
+            if (position, number) not in self._varying:
                 self.baked[position, number] = repr(given[number])
                 return given[number]
             # A Python float takes the precision of the arrays that it meets.
@@ -120,14 +118,14 @@ class _StepGraph:
             dtype = np.result_type(*arrays, given[number])
             return self._input(array_type(dtype, (), Form.SCALAR), (position, number))
 
-        args = map_leaves(op.args, convert)
+        self._builder.stack = op.stack
+        args, kwargs = map_leaves(op.args, convert), {} if op.writes else op.kwargs
         made = op.writes or op.outputs
-        node = self._node(Kind.OP, op.op, args, {} if op.writes else op.kwargs, made)
-        node.stack = op.stack
+        node = self._builder.add(op.op, args, kwargs, [value.type for value in made])
         self.positions[node.id] = position
         self._values.update(zip(made, node.outputs, strict=True))
 
-    def _array(self, value: Value, operand: Operand) -> Value:
+    def _array(self, value: Value, operand: Position) -> Value:
         if value in self._first_use:
             self.repeats.append((self._first_use[value], operand))
         elif value not in self._values:
@@ -135,40 +133,33 @@ class _StepGraph:
             self._values[value] = self._input(value.type, operand)
         return self._values[value]
 
-    def _input(self, kind: Any, operand: Operand) -> Value:
+    def _input(self, kind: ArrayType, operand: Position) -> Value:
         self.feeds.append((operand, kind.dtype))
-        return self._node(Kind.INPUT, INPUT, (), NO_KWARGS, [Value(0, 0, kind)]).outputs[0]
-
-    def _node(self, kind: Kind, op: str, args: Any, kwargs: Any, like: Sequence[Value]) -> Node:
-        graph = self.graph
-        outputs = tuple(Value(len(graph), index, value.type) for index, value in enumerate(like))
-        graph.nodes.append(Node(len(graph), kind, op, args, kwargs, outputs, graph.root, None))
-        return graph.nodes[-1]
+        return self._builder.leaf(INPUT, kind)
 
 
 class Offload:
     """One plan's share for a back end, compiled when it first runs."""
 
-    def __init__(self, backend: Backend, ops: Sequence[LazyOp], held: Sequence[Value]) -> None:
+    def __init__(self, backend: Backend, ops: Ops, held: Sequence[Value]) -> None:
         self._backend, self._ops, self._held = backend, ops, held
         self._refused: set[int] = set()
-        self._varying: set[Operand] = set()
+        self._varying: set[Position] = set()
         self._compiled: tuple[_StepGraph, Kernel, Plan] | None = None
-        self._hopeless = False
+        self._is_unsupported = False
 
-    def run(self, given: Given) -> tuple[Plan, list[Any]] | None:
-        """The plan for the rest of the step, and its first slots; or None to leave all to NumPy."""
+    def run(self, given: Given) -> Started | None:
+        """Returns None to leave all to NumPy."""
         if self._compiled:
             baked = self._compiled[0].baked.items()
-            changed = {(at, n) for (at, n), text in baked if repr(given[at][n]) != text}
-            if changed:
+            if changed := {(at, n) for (at, n), text in baked if repr(given[at][n]) != text}:
                 self._varying |= changed
                 self._compiled = None
-        while not self._compiled and not self._hopeless:
+        while not self._compiled and not self._is_unsupported:
             self._compile(given)
-        results = self._call(given)
-        (_FALLBACKS if results is None else _RUNS)[0] += 1
-        return (self._compiled[2], results) if self._compiled and results is not None else None
+        started = self._compiled and self._call(*self._compiled, given)
+        (_RUNS if started else _FALLBACKS)[0] += 1
+        return started
 
     def _compile(self, given: Given) -> None:
         split = _split(self._ops, self._held, self._refused)
@@ -178,21 +169,17 @@ class Offload:
                 raise Refused
             kernel = self._backend(step.graph)
         except Refused as refusal:
-            nodes = step.graph.nodes
             named = set(refusal.node_ids)
             # For an input that it cannot take, those that read it.
-            readers = [node.id for node in nodes if named.intersection(node.inputs)]
+            readers = [node.id for node in step.graph.nodes if named.intersection(node.inputs)]
             blamed = named.intersection(step.positions) or readers
             self._refused.update(step.positions[node_id] for node_id in blamed)
-            self._hopeless = not blamed
+            self._is_unsupported = not blamed
         else:
             rest = compile_plan(self._ops, self._held, split.results, split.absorbed)
             self._compiled = step, kernel, rest
 
-    def _call(self, given: Given) -> list[Any] | None:
-        if self._compiled is None:
-            return None
-        step, kernel, _ = self._compiled
+    def _call(self, step: _StepGraph, kernel: Kernel, rest: Plan, given: Given) -> Started | None:
         if any(given[a][m] is not given[b][n] for (a, m), (b, n) in step.repeats):
             return None  # copies of an array that plain code could change
         arrays = [np.asarray(given[at][n], dtype, order="C") for (at, n), dtype in step.feeds]
@@ -200,7 +187,5 @@ class Offload:
             results = kernel(arrays)
         except JitvizError:
             return None  # NumPy will raise its own error, with the line
-        return [
-            result[()] if value.type.form is Form.SCALAR else result
-            for result, value in zip(results, step.graph.side_results.values(), strict=True)
-        ]
+        pairs = zip(results, step.graph.side_results.values(), strict=True)
+        return rest, [data[()] if value.type.form is Form.SCALAR else data for data, value in pairs]

@@ -1,7 +1,5 @@
 """Compiling a run of pending ops: what is dead, what is freed when, and what is written over."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -10,9 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from jitviz.ir import Form, Value, map_leaves
+from jitviz.dialects.numpy.result_types import elementwise_ufunc
+from jitviz.ir import Array, Form, Value, map_leaves
 from jitviz.trie.lazy.base import LazyOp
-from jitviz.trie.lazy.rules import elementwise_ufunc
 from jitviz.trie.op import ScalarInput
 
 if TYPE_CHECKING:
@@ -23,8 +21,10 @@ _REUSED_BYTES = 16_384
 _OPERANDS = (Value, ScalarInput)
 GIVEN = -1  # in place of a slot: the operand was ready when the op was recorded
 
+Ops = Sequence[LazyOp]
 
-class Feed(NamedTuple):
+
+class Operand(NamedTuple):
     """Where an operand goes in a call, and the slot or else the given operand that it is."""
 
     at: int
@@ -38,15 +38,11 @@ class Instruction:
 
     entry: int  # the pending op that it belongs to
     call: list[Any]  # the function and its arguments, with gaps for the operands
-    feeds: list[Feed]
+    feeds: list[Operand]
     frees: list[int] = field(default_factory=list)  # dead by the time that it starts
     ufunc: np.ufunc | None = None  # the same call, which can write over the argument `out`
     out: int = 0
     must_write: bool = False  # the last argument is the user's `out`
-
-    @property
-    def slots(self) -> list[int]:
-        return [feed.slot for feed in self.feeds]
 
 
 @dataclass(slots=True)
@@ -55,12 +51,10 @@ class Plan:
 
     instructions: list[Instruction]
     results: list[int]
-    offload: Offload | None = None  # tried first
+    offload: "Offload | None" = None  # tried first
 
 
-def needed_ops(
-    ops: Sequence[LazyOp], held: Sequence[Value], done: Collection[int] = ()
-) -> list[int]:
+def needed_ops(ops: Ops, held: Sequence[Value], done: Collection[int] = ()) -> list[int]:
     """The positions of the ops that write, or that feed a write or a held value."""
     wanted, needed = set(held), []
     for position in reversed(range(len(ops))):
@@ -72,10 +66,7 @@ def needed_ops(
 
 
 def compile_plan(
-    ops: Sequence[LazyOp],
-    held: Sequence[Value],
-    ready: Sequence[Value] = (),
-    done: Collection[int] = (),
+    ops: Ops, held: Sequence[Value], ready: Sequence[Value] = (), done: Collection[int] = ()
 ) -> Plan:
     """A back end may have put the values `ready` in the first slots, and `done` some writes."""
     makers = {value: position for position, op in enumerate(ops) for value in op.outputs}
@@ -88,7 +79,7 @@ def compile_plan(
         for value in op.outputs:
             if op.container:
                 pick = [itemgetter(value.index), None]
-                instructions.append(Instruction(position, pick, [Feed(1, call, 0)]))
+                instructions.append(Instruction(position, pick, [Operand(1, call, 0)]))
             slots[value] = len(instructions) - 1
     results = [slots[value] for value in held]
     _free_and_reuse(ops, instructions, set(results))
@@ -96,8 +87,7 @@ def compile_plan(
 
 
 def _instruction(position: int, op: LazyOp, slots: list[int]) -> Instruction:
-    function: Any = op.function
-    args, kwargs = list(op.args), dict(op.kwargs)
+    function, args, kwargs = op.function, list(op.args), dict(op.kwargs)
     is_in_place = isinstance(function, np.ufunc) and list(kwargs) == ["out"]
     if is_in_place:
         args += kwargs.pop("out")
@@ -107,18 +97,18 @@ def _instruction(position: int, op: LazyOp, slots: list[int]) -> Instruction:
     else:
         places, is_in_place = list(range(1, len(slots) + 1)), False
         call = [Nested(function, op.args, dict(op.kwargs)), *slots]
-    feeds = [Feed(at, slots[given], given) for given, at in enumerate(places)]
+    feeds = [Operand(at, slots[given], given) for given, at in enumerate(places)]
     return Instruction(position, call, feeds, must_write=is_in_place)
 
 
 class Nested(NamedTuple):
     """A call with operands inside its arguments."""
 
-    function: Any
+    function: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
-    def bind(self, operands: list[Any]) -> Callable[[], Any]:
+    def bind(self, operands: list[Array]) -> Callable[[], Array]:
         feed = iter(operands)
         args, kwargs = map_leaves(
             (self.args, self.kwargs), lambda leaf: next(feed) if type(leaf) in _OPERANDS else leaf
@@ -126,14 +116,15 @@ class Nested(NamedTuple):
         return partial(self.function, *args, **kwargs)
 
 
-def _free_and_reuse(ops: Sequence[LazyOp], instructions: list[Instruction], held: set[int]) -> None:
+def _free_and_reuse(ops: Ops, instructions: list[Instruction], held: set[int]) -> None:
     last_use = {slot: slot for slot in range(len(instructions))}
     shared = set(held)  # slots whose memory something else may reach
     for number, instruction in enumerate(instructions):
         op = ops[instruction.entry]
-        last_use.update(dict.fromkeys(instruction.slots, number))
+        read = [feed.slot for feed in instruction.feeds]
+        last_use.update(dict.fromkeys(read, number))
         if not op.fresh or op.writes or op.container:
-            shared.update((number, *instruction.slots))
+            shared.update((number, *read))
     for slot, number in last_use.items():
         if slot != GIVEN and slot not in held and number + 1 < len(instructions):
             instructions[number + 1].frees.append(slot)

@@ -4,22 +4,22 @@ There is one queue for the process. It holds one thread's ops at a time, so that
 that threads share run in the order in which they were recorded.
 """
 
-from __future__ import annotations
-
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextvars import Context
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import starmap
 from operator import itemgetter
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import ref
 
-from jitviz.ir import Stack
+from jitviz.errors import JitvizError
+from jitviz.ir import Array, Stack
 from jitviz.trie import counters
 from jitviz.trie.cache import THREAD, TrieCache
 from jitviz.trie.lazy.base import Lazy, LazyOp
-from jitviz.trie.lazy.errors import failure_of
 from jitviz.trie.lazy.offload import Backend, Offload
 from jitviz.trie.lazy.plan import GIVEN, Nested, Plan, compile_plan
 from jitviz.trie.walker import frame_at
@@ -31,9 +31,34 @@ _PLANS_PER_OP = 8
 
 # The op; each operand, or None if it is pending; weak references to the results; the context,
 # which holds `np.errstate`; and the code and instruction that recorded it.
-Entry = tuple[LazyOp, Sequence[Any], tuple[Callable[[], Any], ...], Context, CodeType, int]
+PendingOp = tuple[LazyOp, Sequence[Array], tuple[ref[Lazy], ...], Context, CodeType, int]
 
 LOCK = threading.RLock()
+
+
+class LazyError(JitvizError):
+    """An op failed. The error is also of the class that NumPy raised."""
+
+    __init__ = Exception.__init__
+    __str__ = Exception.__str__
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return LazyError, self.args
+
+
+@cache
+def _also(kind: type) -> type[LazyError]:
+    return type(kind.__name__, (LazyError, kind), {"__module__": "jitviz.lazy"})
+
+
+def failure_of(op: str, error: Exception, stack: Stack | None) -> Exception:
+    """The error to raise, which names the line that recorded the op."""
+    if isinstance(error, JitvizError):
+        return error
+    kind: type = type(error)
+    failure = _also(kind)(f"{error}\n{op} was recorded at\n{stack or '  an unknown line'}")
+    failure.__cause__ = error
+    return failure
 
 
 class Failed(NamedTuple):
@@ -42,12 +67,12 @@ class Failed(NamedTuple):
     error: Exception
 
 
-class Run:
+class Flush:
     """Pending ops being run. After an interrupt, `finish` goes on from where it was."""
 
-    def __init__(self, entries: list[Entry], backend: Backend | None) -> None:
+    def __init__(self, entries: list[PendingOp], backend: Backend | None) -> None:
         self.entries = entries
-        self.slots: list[Any] = []
+        self.slots: list[Array] = []
         self.errors: list[Exception] = []
         alive = [reference() for entry in entries for reference in entry[2]]
         self.held: list[Lazy] = [array for array in alive if array is not None]
@@ -96,8 +121,7 @@ class Run:
 
 
 def _plan_for(ops: tuple[LazyOp, ...], dropped: tuple[bool, ...], backend: Backend | None) -> Plan:
-    last = ops[-1]
-    plans = last.plans = last.plans or {}
+    plans = ops[-1].plans = ops[-1].plans or {}
     key = (ops[:-1], dropped, backend)
     if (plan := plans.get(key)) is not None:
         counters.CACHED_COMPILE[0] += 1
@@ -113,7 +137,7 @@ def _plan_for(ops: tuple[LazyOp, ...], dropped: tuple[bool, ...], backend: Backe
     return plan
 
 
-def _recorded_at(entry: Entry) -> Stack | None:
+def _recorded_at(entry: PendingOp) -> Stack | None:
     """The line of this recording, which need not be the line that first made the node."""
     op, *_, code, instruction = entry
     line = next((line for start, end, line in code.co_lines() if start <= instruction < end), 0)
@@ -121,23 +145,21 @@ def _recorded_at(entry: Entry) -> Stack | None:
     return op.stack if op.stack and op.stack.frame[1:] == frame[1:] else Stack(frame)
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Queue:
     """All its ops were recorded under `stamp`. Hold `LOCK` to add one."""
 
-    __slots__ = ("backend", "entries", "held_bytes", "quick", "run", "stamp", "thread")
-
-    def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self.stamp: object = None
-        self.quick: object = None  # the stamp, while ops may take the short way in
-        self.thread: TrieCache | None = None  # the own cache of the thread that recorded them
-        self.backend: Backend | None = None
-        self.held_bytes = 0
-        self.run: Run | None = None
+    entries: list[PendingOp] = field(default_factory=list)
+    stamp: object = None
+    quick: object = None  # the stamp, while ops may take the short way in
+    thread: TrieCache | None = None  # the own cache of the thread that recorded them
+    backend: Backend | None = None
+    held_bytes: int = 0
+    flushing: Flush | None = None
 
     def open(self, cache: TrieCache) -> bool:
         """Get ready for ops of this cache's step. Returns whether they may take the short way."""
-        if self.stamp is not cache._stamp or self.run is not None:
+        if self.stamp is not cache._stamp or self.flushing is not None:
             self.flush()
             self.thread, self.stamp = THREAD.own, cache._stamp
         self.quick = self.stamp if cache is self.thread else None
@@ -153,14 +175,14 @@ class Queue:
     def flush(self) -> None:
         """Run what is pending. The first error is raised if it belongs to this thread."""
         with LOCK:
-            if self.run is None and not self.entries:
+            if self.flushing is None and not self.entries:
                 return
             self.quick = None
-            run = self.run = self.run or Run(self.entries, self.backend)
-            run.finish()
+            flush = self.flushing = self.flushing or Flush(self.entries, self.backend)
+            flush.finish()
             self.entries, self.held_bytes = [], 0
-            self.run = None
-            errors = run.errors if self.thread is THREAD.own else []
+            self.flushing = None
+            errors = flush.errors if self.thread is THREAD.own else []
         if errors:
             raise errors[0]
 
@@ -168,9 +190,23 @@ class Queue:
 QUEUE = Queue()
 
 
-def force(array: Lazy) -> Any:
+def force(array: Lazy) -> Array:
     """The real array, once everything pending has run: any of that may write to it."""
     QUEUE.flush()
     if array._data is None:
         raise array._failure
     return array._data
+
+
+def mark_step() -> None:
+    """End a step: run pending lazy work, and return the cursor to the trie's root.
+
+    >>> y = jv.lazy.array([1.0, 2.0]) * 2
+    >>> jv.mark_step()  # computes y
+    """
+    try:
+        QUEUE.flush()
+    finally:
+        THREAD.own.reset_current()
+        for stepper in THREAD.steppers:
+            stepper.mark()

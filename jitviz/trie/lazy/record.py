@@ -1,9 +1,7 @@
 """Recording a NumPy call on lazy arrays: its key, its node in the trie, its place in the queue."""
 
-from __future__ import annotations
-
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from contextvars import copy_context
 from types import FrameType
 from typing import Any
@@ -11,16 +9,20 @@ from weakref import ref
 
 import numpy as np
 
-from jitviz.dialects.numpy import DIALECT, effects
-from jitviz.ir import NO_KWARGS, Kind, Value
+from jitviz.analysis.arguments import Word
+from jitviz.dialects.numpy import effects
+from jitviz.dialects.numpy.dialect import DIALECT
+from jitviz.dialects.numpy.duck import Arguments, Keywords
+from jitviz.dialects.numpy.ops import Function
+from jitviz.ir import NO_KWARGS, Array, ArrayType, Value
 from jitviz.ir.files import OWN_FOLDER
 from jitviz.trie.cache import THREAD
 from jitviz.trie.lazy import rules
-from jitviz.trie.lazy.base import CLASSES, Lazy, LazyOp, is_numeric, wrap
-from jitviz.trie.lazy.eager import run_now, run_on_loans
-from jitviz.trie.lazy.loans import LOANS, is_lent
+from jitviz.trie.lazy.base import CLASSES, LAZY_TYPES, Lazy, LazyOp, is_numeric, wrap
+from jitviz.trie.lazy.eager import run_now, run_unrecorded
 from jitviz.trie.lazy.queue import LOCK, MOST_PENDING, QUEUE, force
-from jitviz.trie.op import ROOT_SCOPE, STEP_INPUT, Key, Opaque, ScalarInput, literal_key
+from jitviz.trie.lazy.shared_memory import BORROWERS, is_lent
+from jitviz.trie.op import STEP_INPUT, Key, ScalarInput, literal_key
 from jitviz.trie.walker import Walker, current_walker
 
 ABSENT: Any = object()
@@ -28,36 +30,34 @@ ABSENT: Any = object()
 _COPIED_BYTES = 65_536
 _LONGEST_LIST = 256
 _FLOATS = frozenset({float, complex, np.float16, np.float32, np.float64})
-_LITERALS = (
-    *(type(None), type(Ellipsis), type(vars(np)["_NoValue"])),
-    *(int, float, complex, str, range, type, np.dtype, np.number, np.bool_),
-)
+_MARKERS = (type(None), type(Ellipsis), type(vars(np)["_NoValue"]))
+_LITERALS = (*_MARKERS, int, float, complex, str, range, type, np.dtype, np.number, np.bool_)
 _BOUNDS = frozenset({type, int, type(None)})
 _SAME_AS_FIRST = ("same", 0)
 _new = object.__new__
 
 
-def record_simple(op: str, function: Callable[..., Any], first: Any, second: Any = ABSENT) -> Any:
+def record_simple(op: str, function: Function, first: Array, second: Array = ABSENT) -> Any:
     """`record`, made quick for a hit on one or two lazy arrays and numbers. Same keys."""
     with LOCK:
         cache = THREAD.cache
         stamp = cache._stamp
         if QUEUE.quick is stamp or QUEUE.open(cache):
-            operands: tuple[Any, ...]
-            if type(first) in _LAZY_CLASSES:
+            operands: tuple[Array, ...]
+            if type(first) in LAZY_TYPES:
                 part = first._value if first._stamp is stamp else _input_part(first)
                 operands = (first._data,)
             else:
                 part, operands = _plain_part(first)
             if second is ABSENT:
                 key: Key = (op, part)
-            elif type(second) in _LAZY_CLASSES:
+            elif type(second) in LAZY_TYPES:
                 other = second._value if second._stamp is stamp else _input_part(second, first)
                 key, operands = (op, part, other), (*operands, second._data)
             else:
                 other, number = _plain_part(second)
                 key, operands = (op, part, other), operands + number
-            if LOANS and any(map(is_lent, operands)):
+            if BORROWERS and any(map(is_lent, operands)):
                 key = ABSENT
             parent = cache._current
             node = parent._children.get(key)
@@ -70,13 +70,8 @@ def record_simple(op: str, function: Callable[..., Any], first: Any, second: Any
                 known.reuses[0] += 1
                 cache._current = node
                 if known.admitted:
-                    _admit(
-                        known,
-                        (first, second)
-                        if len(operands) > 1 or type(first) in _LAZY_CLASSES
-                        else (second,),
-                        stamp,
-                    )
+                    is_operand = len(operands) > 1 or type(first) in LAZY_TYPES
+                    _admit(known, (first, second) if is_operand else (second,), stamp)
                 result = _new(known.result_class)
                 result._data = None
                 result._value = known.outputs[0]
@@ -89,14 +84,6 @@ def record_simple(op: str, function: Callable[..., Any], first: Any, second: Any
     return record(op, function, (first,) if second is ABSENT else (first, second))
 
 
-_LAZY_CLASSES: set[type] = set()
-
-
-def register(classes: Mapping[Any, type[Lazy]]) -> None:
-    CLASSES.update(classes)
-    _LAZY_CLASSES.update(classes.values())
-
-
 def _input_part(array: Lazy, earlier: Any = None) -> Any:
     """`ABSENT` is in no key, so it sends the call the long way."""
     if array._data is None:
@@ -104,7 +91,7 @@ def _input_part(array: Lazy, earlier: Any = None) -> Any:
     return _SAME_AS_FIRST if array is earlier else array._value.type
 
 
-def _plain_part(item: Any) -> tuple[Any, tuple[Any, ...]]:
+def _plain_part(item: Any) -> tuple[Any, tuple[Array, ...]]:
     """The part of the key, and the operand if it is one."""
     return (type(item), (item,)) if type(item) in _FLOATS else (_index_part(item), ())
 
@@ -123,7 +110,7 @@ def _index_part(item: Any) -> Any:
     return ABSENT
 
 
-def _admit(op: LazyOp, operands: Any, stamp: object) -> None:
+def _admit(op: LazyOp, operands: Sequence[Array], stamp: object) -> None:
     for position, value in op.admitted:
         array = operands[position]
         if isinstance(array, Lazy):
@@ -131,26 +118,33 @@ def _admit(op: LazyOp, operands: Any, stamp: object) -> None:
             array._stamp = stamp
 
 
-class _Foreign(Exception):
-    """An argument is of a kind that we don't know."""
+class _UnknownArgument(Exception):
+    """An argument is of a kind that no key can hold."""
 
 
-class _Call:
+class _Arguments:
     """One call's arguments, taken apart into a key, a node's arguments and the operands."""
 
-    def __init__(self, walker: Walker) -> None:
+    def __init__(self, walker: Walker, op: str, args: Arguments, kwargs: Keywords) -> None:
         self.floats_are_data = walker.floats_are_data
         self.stamp = walker.cache._stamp
-        self.operands: list[Any] = []
-        self.sources: list[Any] = []
-        self.floats: list[Any] = []
+        self.operands: list[Array] = []
+        self.sources: list[Value | ScalarInput] = []
+        self.floats: list[float] = []
         self.admitted: dict[int, tuple[int, Value]] = {}  # by the array's id
-        self.opaque = False
+        self.opaque = False  # whether a list was too long to keep, and matches by its length
+        rule = rules.rule_of(op)
+        data = rule.data if rule else len(args)
+        pairs = [self.split(item, position < data) for position, item in enumerate(args)]
+        named = {name: self.split(item, False) for name, item in kwargs.items()}
+        self.key = (op, *(part for part, _ in pairs), *((name, named[name][0]) for name in named))
+        self.args = tuple(held for _, held in pairs)
+        self.kwargs = {name: held for name, (_, held) in named.items()} or NO_KWARGS
 
     def split(self, item: Any, is_data: bool) -> tuple[Any, Any]:
         """An argument's part of the key, and what a node holds in its place."""
         kind = type(item)
-        if kind in _LAZY_CLASSES:
+        if kind in LAZY_TYPES:
             if item._stamp is self.stamp:
                 return item._value, self._operand(item, item._value)
             if item._data is None:
@@ -162,9 +156,9 @@ class _Call:
         if (part := _index_part(item)) is not ABSENT:
             return part, item
         if kind is tuple or kind is list:
-            if len(item) > _LONGEST_LIST and not any(_holds_array(part) for part in item):
+            if len(item) > _LONGEST_LIST and not _holds_array(item):
                 self.opaque = True
-                return (Opaque, len(item)), Opaque(f"{len(item)} items")
+                return (Word, len(item)), Word(f"<{len(item)} items>")
             pairs = [self.split(part, is_data) for part in item]
             return (kind, *(pair[0] for pair in pairs)), kind(pair[1] for pair in pairs)
         if kind is slice:
@@ -174,9 +168,9 @@ class _Call:
             return self._input(item, DIALECT.type_of(item))
         if issubclass(kind, _LITERALS):
             return literal_key(item), item
-        raise _Foreign
+        raise _UnknownArgument
 
-    def _input(self, array: Any, array_type: Any) -> tuple[Any, Value]:
+    def _input(self, array: Any, array_type: ArrayType) -> tuple[Any, Value]:
         if id(array) in self.admitted:
             position, value = self.admitted[id(array)]
             return ("same", position), self._operand(array, value)
@@ -196,12 +190,7 @@ def _holds_array(item: Any) -> bool:
     return not issubclass(type(item), _LITERALS)
 
 
-def record(
-    op: str,
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: Mapping[str, Any] = NO_KWARGS,
-) -> Any:
+def record(op: str, function: Function, args: Arguments, kwargs: Keywords = NO_KWARGS) -> Any:
     """Put the call `function(*args, **kwargs)` in the trie, and queue it or else run it now."""
     frame = sys._getframe(1)
     while frame.f_code.co_filename.startswith(OWN_FOLDER) and frame.f_back:
@@ -214,67 +203,54 @@ def record(
         QUEUE.open(walker.cache)
         if len(QUEUE.entries) >= MOST_PENDING:
             QUEUE.flush()
-        call, rule = _Call(walker), rules.rule_of(op)
-        data = rule.data if rule else len(args)
         try:
-            pairs = [call.split(item, position < data) for position, item in enumerate(args)]
-            named = {name: call.split(item, False) for name, item in kwargs.items()}
-        except _Foreign:
+            call = _Arguments(walker, op, args, kwargs)
+        except _UnknownArgument:
             pass
         else:
-            key = (op, *(pair[0] for pair in pairs), *((name, named[name][0]) for name in named))
-            if node := walker.find(key, call.floats):
+            if node := walker.find(call.key, call.floats):
                 known = node.ir_node
             else:
-                recorded = {name: pair[1] for name, pair in named.items()} or NO_KWARGS
                 position = walker.cache._current._depth
-                known = LazyOp(
-                    position, Kind.OP, op, tuple(pair[1] for pair in pairs), recorded, (),
-                    ROOT_SCOPE, None, key=key, floats=call.floats, function=function,
-                )  # fmt: skip
-                _complete(
-                    known,
-                    call,
-                    effects.written_by(op, args, kwargs),
-                    fresh=bool(rule and rule.fresh),
-                )
+                known = LazyOp(position, op, call.args, call.kwargs, function=function)
+                _complete(known, call, effects.written_by(op, args, kwargs))
                 walker.add(known, frame)
             _admit(known, call.operands, call.stamp)
             if (operands := _operands_for_later(known, call)) is None:
-                return run_now(op, function, args, kwargs, frame, known.outputs)
+                return run_now(known, function, args, kwargs, frame)
             result = _enqueue(known, call.operands, operands, frame)
             QUEUE.hold(0)
             return result
-    return run_on_loans(function, args, kwargs)
+    return run_unrecorded(op, function, args, kwargs)
 
 
-def _record_hit(op: str, args: tuple[Any, ...], kwargs: Mapping[str, Any], frame: FrameType) -> Any:
+def _record_hit(op: str, args: Arguments, kwargs: Keywords, frame: FrameType) -> Any:
     """The result of a known call on lazy arrays, numbers and indices; or else `ABSENT`."""
     cache = THREAD.cache
     stamp = cache._stamp
     if not (QUEUE.quick is stamp or QUEUE.open(cache)) or len(QUEUE.entries) >= MOST_PENDING:
         return ABSENT
-    given: list[Any] = []
-    key = [op]
+    given: list[Array] = []
+    key: list[object] = [op]
     for item in args:
         key.append(_hit_part(item, given, stamp))
     for name in kwargs:
-        key.append((name, _hit_part(kwargs[name], given, stamp)))  # type: ignore[arg-type]
+        key.append((name, _hit_part(kwargs[name], given, stamp)))
     node = cache._current._children.get(tuple(key))
     if node is None or not (node.ir_node.outputs or node.ir_node.writes):
         return ABSENT
-    operands = [item._data if type(item) in _LAZY_CLASSES else item for item in given]
-    if LOANS and any(map(is_lent, operands)):
+    operands = [item._data if type(item) in LAZY_TYPES else item for item in given]
+    if BORROWERS and any(map(is_lent, operands)):
         return ABSENT
     cache._hit(node)
     _admit(node.ir_node, given, stamp)
     return _enqueue(node.ir_node, given, operands, frame)
 
 
-def _hit_part(item: Any, given: list[Any], stamp: object) -> Any:
-    """What `_Call.split` gives as an argument's part of the key, or a part that is in no key."""
+def _hit_part(item: Any, given: list[Array], stamp: object) -> Any:
+    """An argument's part of the key as `_Arguments.split` gives it, or one that no key has."""
     kind = type(item)
-    if kind in _LAZY_CLASSES:
+    if kind in LAZY_TYPES:
         given.append(item)
         if item._stamp is stamp:
             return item._value
@@ -290,10 +266,11 @@ def _hit_part(item: Any, given: list[Any], stamp: object) -> Any:
     return literal_key(item) if kind is bool or kind is str else _index_part(item)
 
 
-def _complete(op: LazyOp, call: _Call, written: list[Any], fresh: bool) -> None:
+def _complete(op: LazyOp, call: _Arguments, written: list[Array]) -> None:
     """Fill in what a new node knows of its operands and results."""
-    assert op.function is not None
-    op.sources, op.admitted, op.fresh = tuple(call.sources), tuple(call.admitted.values()), fresh
+    rule = rules.rule_of(op.op)
+    op.key, op.floats, op.fresh = call.key, call.floats, bool(rule and rule.fresh)
+    op.sources, op.admitted = tuple(call.sources), tuple(call.admitted.values())
     if call.opaque:
         return
     results = rules.infer(op.op, op.function, op.args, op.kwargs, bool(written))
@@ -308,13 +285,13 @@ def _complete(op: LazyOp, call: _Call, written: list[Any], fresh: bool) -> None:
         op.result_class = CLASSES[op.outputs[0].type.form]
 
 
-def _operands_for_later(op: LazyOp, call: _Call) -> list[Any] | None:
+def _operands_for_later(op: LazyOp, call: _Arguments) -> list[Array] | None:
     """The operands, with a copy of each that plain code could change; or None to run now."""
     if not op.outputs and not op.writes:
         return None
     operands, copied, is_first = [], 0, True
     for position, operand in enumerate(call.operands):
-        is_lazy = type(operand) in _LAZY_CLASSES
+        is_lazy = type(operand) in LAZY_TYPES
         data = operand._data if is_lazy else operand
         if is_lent(data) if is_lazy else type(data) is np.ndarray:
             aliased = (is_first and not op.fresh) or position in op.written
@@ -329,7 +306,7 @@ def _operands_for_later(op: LazyOp, call: _Call) -> list[Any] | None:
     return operands
 
 
-def _enqueue(op: LazyOp, given: list[Any], operands: list[Any], frame: FrameType) -> Any:
+def _enqueue(op: LazyOp, given: list[Array], operands: list[Array], frame: FrameType) -> Any:
     """Returns what the call does. `operands` has the data of what was `given`."""
     results = [wrap(None, value, QUEUE.stamp) for value in op.outputs]
     references = tuple(map(ref, results))

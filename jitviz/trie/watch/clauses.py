@@ -1,14 +1,10 @@
 """The branches and loops of a source file that decide whether a line runs."""
 
-from __future__ import annotations
-
 import ast
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
-
-from jitviz.ir import Frame
 
 BRANCH, LOOP = "branch", "loop"
 EXIT = "exit"  # `if done: return`, which decides whether the rest of its block runs
@@ -28,11 +24,6 @@ class Clause(NamedTuple):
     is_one_test: bool = False  # whether its condition has no `and`, `or` or `if` of its own
 
 
-def clauses_around(frame: Frame) -> list[Clause]:
-    """The clauses of its function that hold a line, outermost first."""
-    return _clauses_around("".join(frame.source.lines), frame.line)
-
-
 @lru_cache(maxsize=16)
 def _parse(text: str) -> ast.AST:
     try:
@@ -43,7 +34,8 @@ def _parse(text: str) -> ast.AST:
 
 
 @lru_cache(maxsize=1024)
-def _clauses_around(text: str, line: int) -> list[Clause]:
+def clauses_around(text: str, line: int) -> list[Clause]:
+    """The clauses of its function that hold a line of a file's text, outermost first."""
     found: list[Clause] = []
     waiting = [_parse(text)]
     while waiting:

@@ -1,7 +1,5 @@
 """What `torch.compile` did during a watch."""
 
-from __future__ import annotations
-
 from array import array
 from dataclasses import dataclass, field
 from types import CodeType
@@ -28,7 +26,7 @@ class Fallback:
     event: CompileEvent
     limit: str  # "recompile_limit (8)"; empty if it was reached before the watch
     graphs: int
-    steps: array[int] = field(default_factory=lambda: array("q"))  # in which it ran eagerly
+    steps: "array[int]" = field(default_factory=lambda: array("q"))  # in which it ran eagerly
     error: str = ""  # the back end's, if that was the cause and no limit
 
     def ran_in(self, step: int) -> bool:
@@ -60,6 +58,5 @@ class CompileLog:
 
     def has_replaced_a_graph(self, step: int) -> bool:
         """Whether this, the newest step, ran a recompiled graph or eager code in place of one."""
-        last = self.recompiles[-1] if self.recompiles else None
-        recompiled = last is not None and last.step == step and last.in_step
+        recompiled = any(last.step == step and last.in_step for last in self.recompiles[-1:])
         return recompiled or any(fallback.ran_in(step) for fallback in self.fallbacks.values())

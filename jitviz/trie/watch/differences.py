@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from jitviz.dialects import op_info
 from jitviz.ir import Value, map_leaves, values_in
 from jitviz.trie.op import STEP_INPUT, ScalarInput, TrieOp, literal_key
 
@@ -9,10 +10,9 @@ SHAPE, DTYPE, DEVICE, SCALAR, CONTROL_FLOW = "shape", "dtype", "device", "scalar
 EVICTED, RECOMPILE = "evicted", "recompile"
 INPUT_COUNT = "the number of inputs"
 
-_CAUSE_BY_PARAMETER = {
-    **dict.fromkeys(("size", "shape", "output_size"), SHAPE),
-    **{"dtype": DTYPE, "device": DEVICE},
-}
+_DEFAULT = object()
+_SIZES = ("size", "shape", "output_size")
+_CAUSE_BY_PARAMETER = {"dtype": DTYPE, "device": DEVICE} | dict.fromkeys(_SIZES, SHAPE)
 
 
 class Difference(NamedTuple):
@@ -21,40 +21,33 @@ class Difference(NamedTuple):
     was: str
     now: str
 
+    def describe(self, op: str) -> str:
+        subject = f"{self.what} of {short_name(op)}" if self.what else "the next op"
+        return f"{subject} was {self.was}, is {self.now}"
+
 
 def short_name(op: str) -> str:
     """`aten.tanh` for `aten.tanh.default`."""
-    return op.rpartition(".")[0] if op.count(".") == 2 and op.startswith("aten.") else op
+    return op_info(op).family
 
 
 def argument_named(name: str) -> str:
     return name if name.startswith("argument ") else f"argument {name}"
 
 
-def named_arguments(op: TrieOp) -> list[tuple[str, Any]]:
+def named_arguments(op: TrieOp) -> list[tuple[str, object]]:
     names = [*op.parameters, *(f"argument {at}" for at in range(len(op.parameters), len(op.args)))]
     return [*zip(names, op.args, strict=False), *op.kwargs.items()]
 
 
-def arguments_of(op: TrieOp) -> list[tuple[str, Any]]:
-    """Each leaf of the op's arguments, with the name of the argument that holds it."""
-    leaves: list[tuple[str, Any]] = []
-    for name, argument in named_arguments(op):
-        map_leaves(argument, lambda leaf, name=name: leaves.append((name, leaf)))  # type: ignore[misc]
-    return leaves
-
-
 def settings_of(op: TrieOp) -> dict[str, str]:
     """The arguments that are not just arrays, as text."""
-    return {
-        name: _text(argument) for name, argument in named_arguments(op) if not _is_arrays(argument)
-    }
-
-
-def _is_arrays(argument: Any) -> bool:
-    if type(argument) in (list, tuple) and argument:
-        return all(type(item) is Value for item in argument)
-    return type(argument) is Value
+    settings = {}
+    for name, argument in named_arguments(op):
+        items = argument if isinstance(argument, list | tuple) else [argument]
+        if set(map(type, items)) != {Value}:
+            settings[name] = _text(argument)
+    return settings
 
 
 def _text(argument: Any) -> str:
@@ -68,12 +61,11 @@ def _text(argument: Any) -> str:
     return "<array>" if kind is Value else repr(argument)
 
 
-def origin_of(value: Value) -> str:
+def producer_of(value: Value) -> str:
     if value.node == STEP_INPUT:
         return "an input of the step"
-    return (
-        f"output {value.index} of op {value.node}" if value.index else f"op {value.node}'s result"
-    )
+    maker = f"op {value.node}"
+    return f"output {value.index} of {maker}" if value.index else f"{maker}'s result"
 
 
 def type_difference(old: TrieOp, new: TrieOp, *causes: str) -> Difference | None:
@@ -90,7 +82,7 @@ def distance(old: TrieOp, new: TrieOp) -> tuple[bool, bool, int]:
     """Orders a fork's branches, so that a step is compared with the one that is most like it."""
     if old.op != new.op:
         return True, True, 0
-    origins = [[origin_of(value) for value in op.operands] for op in (old, new)]
+    origins = [[producer_of(value) for value in op.operands] for op in (old, new)]
     changes = [type_difference(old, new, cause) for cause in (SHAPE, DTYPE, DEVICE)]
     changes.append(_setting_difference(old, new))
     return False, origins[0] != origins[1], len({found.cause for found in changes if found})
@@ -105,8 +97,8 @@ def difference(old: TrieOp, new: TrieOp) -> Difference:
     if len(before) != len(after):
         return Difference(CONTROL_FLOW, INPUT_COUNT, str(len(before)), str(len(after)))
     for number, (was, now) in enumerate(zip(before, after, strict=True)):
-        if origin_of(was) != origin_of(now):
-            return Difference(CONTROL_FLOW, f"input {number}", origin_of(was), origin_of(now))
+        if producer_of(was) != producer_of(now):
+            return Difference(CONTROL_FLOW, f"input {number}", producer_of(was), producer_of(now))
     return (
         type_difference(old, new, SHAPE, DTYPE, DEVICE)
         or _setting_difference(old, new)
@@ -118,12 +110,12 @@ def _setting_difference(old: TrieOp, new: TrieOp) -> Difference | None:
     before, after = dict(named_arguments(old)), dict(named_arguments(new))
     for name in before | after:
         pair = [given.get(name, _DEFAULT) for given in (before, after)]
-        if _comparable(pair[0]) != _comparable(pair[1]):
+        if map_leaves(pair[0], _comparable) != map_leaves(pair[1], _comparable):
             is_wiring = len({sum(1 for _ in values_in(item)) for item in pair}) > 1
             cause = CONTROL_FLOW if is_wiring else _CAUSE_BY_PARAMETER.get(name, SCALAR)
-            if cause == SCALAR and new.op.endswith(("reshape", "broadcast_to")):
+            if cause == SCALAR and op_info(new.op).reshapes:
                 cause = SHAPE
-            elif cause == SCALAR and new.op.endswith("astype"):
+            elif cause == SCALAR and op_info(new.op).stem == "astype":
                 cause = DTYPE
             texts = ["its default" if item is _DEFAULT else _text(item) for item in pair]
             if type(pair[1]) is ScalarInput and len(new.floats) == 1:
@@ -132,17 +124,7 @@ def _setting_difference(old: TrieOp, new: TrieOp) -> Difference | None:
     return None
 
 
-_DEFAULT = object()
-
-
-def _comparable(argument: Any) -> Any:
-    def convert(leaf: Any) -> Any:
-        return (
-            Value
-            if type(leaf) is Value
-            else leaf
-            if type(leaf) is ScalarInput
-            else literal_key(leaf)
-        )
-
-    return map_leaves(argument, convert)
+def _comparable(leaf: object) -> object:
+    if type(leaf) is Value:
+        return Value
+    return leaf if type(leaf) is ScalarInput else literal_key(leaf)

@@ -1,11 +1,9 @@
 """What a watch found, in words: has the loop settled, and what keeps it from settling."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,10 +20,12 @@ from jitviz.trie.watch.stepper import ChangingFloat, Stepper
 _SUSPECT_OPS = 20_000
 _LONGEST_CYCLE = 256
 _STEPS_LISTED = 5
+_GUARD = re.compile(r" (==|!=|<=?|>=?) | is (not )?None$|^(not )?___")
 
 
-class Verdict(NamedTuple):
-    # "fell back", "unmarked", "warming up", "settled", "unsettled" or "never settles"
+class Stability(NamedTuple):
+    # "fell back", "unmarked", "warming up", "settled", "unsettled" or "never settles";
+    # and with `nonfinite="raise"`, "stopped", "unchecked" or "not finite"
     state: str
     text: str
 
@@ -55,18 +55,35 @@ def list_steps(steps: Sequence[int]) -> str:
     return f"{len(steps):,} steps from {steps[0]} to {steps[-1]}"
 
 
-def verdict(stepper: Stepper, running: bool) -> Verdict:
+def verdict(stepper: Stepper, running: bool) -> Stability:
+    training = stepper.training
+    if training and training.failure:
+        return Stability("stopped", f"Stopped. {str(training.failure).splitlines()[0]}.")
+    found = _stability(stepper, running)
+    if training is None or (running and not training.checked):
+        return found
+    if not training.checked:
+        return Stability("unchecked", f"{training.summary()} {found.text}")
+    concerns = [
+        f"{text}{f' This came in {steps:,} updates.' * (steps > 1)}"
+        for text, steps in list(training.concerns.values())
+    ]
+    text = " ".join([*concerns, training.summary(), found.text])
+    return Stability("not finite" if concerns else found.state, text)
+
+
+def _stability(stepper: Stepper, running: bool) -> Stability:
     log, count = stepper.log, len(stepper.log)
     if fallbacks := list(stepper.compiles.fallbacks.values()):
         events = [fallback.event for fallback in fallbacks]
         names = ", ".join(dict.fromkeys(f"{e.function} ({line_of(e.site)})" for e in events))
         whys = ("failed" if item.error else "reached its recompile limit" for item in fallbacks)
         why = " or ".join(dict.fromkeys(whys))
-        return Verdict("fell back", f"torch.compile {why}, and fell back to eager for {names}.")
+        return Stability("fell back", f"torch.compile {why}, and fell back to eager for {names}.")
     if not stepper.marked and (stepper.ops > _SUSPECT_OPS or not running):
-        return Verdict("unmarked", f"No step was marked. {MARK_HINT}")
+        return Stability("unmarked", f"No step was marked. {MARK_HINT}")
     if count < 2:
-        return Verdict("warming up", "There are too few steps to compare.")
+        return Stability("warming up", "There are too few steps to compare.")
     changed = set(np.flatnonzero(log.new[:count]).tolist())
     compiles = [*stepper.compiles.first_compiles, *stepper.compiles.recompiles]
     new = sorted(changed | {event.step for event in compiles if event.step < count} | {0})
@@ -74,29 +91,26 @@ def verdict(stepper: Stepper, running: bool) -> Verdict:
     warm = next(index for index, step in enumerate([*new, -1]) if step != index)
     if len(new) > min(warm, 2) + 2 and calm < 2 * max(b - a for a, b in pairwise(new[-3:])) - 1:
         if len(new) == count:
-            return Verdict("never settles", "The loop never settles: every step is new.")
+            return Stability("never settles", "The loop never settles: every step is new.")
         share = f"{len(new):,} of {count:,} steps are new"
-        return Verdict("never settles", f"The loop never settles: {share}, and more keep coming.")
+        return Stability("never settles", f"The loop never settles: {share}, and more keep coming.")
     if len(new) == count:
-        return Verdict("warming up", "Every step so far is new, which may still be warm-up.")
+        return Stability("warming up", "Every step so far is new, which may still be warm-up.")
     story = f"Warm-up took {list_steps(new[:warm])}."
     if later := new[warm:]:
         story += f" Later, {list_steps(later)} {'was' if len(later) == 1 else 'were'} new."
     if not calm:
-        return Verdict("unsettled", f"{story} The loop has not settled since.")
-    if len(later) > 1 and calm < later[-1] - later[-2] and _has_repeated(stepper.divergences):
-        return Verdict("unsettled", f"{story} One cause has come twice, and may come again.")
+        return Stability("unsettled", f"{story} The loop has not settled since.")
+    groups = [divergence.group for divergence in stepper.divergences[-2:]]
+    has_repeated = len(groups) == 2 and groups[0] == groups[1]
+    if len(later) > 1 and calm < later[-1] - later[-2] and has_repeated:
+        return Stability("unsettled", f"{story} One cause has come twice, and may come again.")
     starts = [max(start, count - 4 * _LONGEST_CYCLE) for start in (0, warm, new[-1], new[-1] + 1)]
-    habit = _habit(log.ends[start:count] for start in dict.fromkeys(starts))
-    return Verdict("settled", f"{story} From step {new[-1] + 1} on, {habit}.")
+    pattern = _pattern(log.ends[start:count] for start in dict.fromkeys(starts))
+    return Stability("settled", f"{story} From step {new[-1] + 1} on, {pattern}.")
 
 
-def _has_repeated(divergences: Sequence[Divergence]) -> bool:
-    last = divergences[-2:]
-    return len(last) == 2 and last[0].group == last[1].group
-
-
-def _habit(stretches: Iterable[Sequence[int]]) -> str:
+def _pattern(stretches: Iterable[Sequence[int]]) -> str:
     """The pattern in the first of these stretches of steps' ends that has one."""
     for recent in map(np.array, stretches):
         runs = np.unique(recent, return_counts=True)[1]
@@ -112,7 +126,7 @@ def _habit(stretches: Iterable[Sequence[int]]) -> str:
 
 
 def divergence_findings(divergences: Iterable[Divergence]) -> list[Finding]:
-    groups: dict[Any, list[Divergence]] = {}
+    groups: dict[Hashable, list[Divergence]] = {}
     for divergence in divergences:
         groups.setdefault(divergence.group, []).append(divergence)
     findings = []
@@ -127,10 +141,7 @@ def short_reason(event: CompileEvent) -> str:
     """The reason's first line, with the line that read the guarded value where Dynamo has it."""
     first, _, rest = event.reason.partition("\n")
     reason = " ".join(first.partition("  # ")[0].split())
-    if (
-        re.search(r" (==|!=|<=?|>=?) | is (not )?None$|^(not )?___", reason)
-        and "mismatch" not in reason
-    ):
+    if _GUARD.search(reason) and "mismatch" not in reason:
         reason = f"`{reason}` no longer holds"  # Dynamo quotes the guard that failed
     reads = re.findall(r'File "(.*)", line (\d+)', rest.partition("User stack trace:")[2])
     for path, line in reversed(reads):
@@ -144,10 +155,10 @@ def _where(event: CompileEvent) -> str:
     return f"{event.function}, at {line_of(event.site)}{called}"
 
 
-def compile_findings(cause: str, events: Iterable[CompileEvent]) -> list[Finding]:
+def compile_findings(cause: str, events: list[CompileEvent], after: int = 0) -> list[Finding]:
     """One for each function and kind of reason: sizes 4 and 5 are one kind, and a dtype another."""
-    groups: dict[Any, list[CompileEvent]] = {}
-    for event in events:
+    groups: dict[Hashable, list[CompileEvent]] = {}
+    for event in [event for event in events.copy() if event.step >= after]:
         kind = re.sub(r"[\d.]+|(?<=== )'[^']*'", "", short_reason(event))
         groups.setdefault((event.site.file, event.site.line, kind), []).append(event)
     findings = []
@@ -172,11 +183,8 @@ def fallback_finding(fallback: Fallback) -> Finding:
     text = f"{_where(event)}: reached {reached}; a call that fits {graphs} runs eagerly"
     if event.reason:
         text += f"; first because {short_reason(event)}"
-    setting = fallback.limit.partition(" ")[0] or "recompile_limit"
-    mend = (
-        "Remove the cause of its recompiles, or raise "
-        f"torch._dynamo.config.{setting} and call torch.compiler.reset()."
-    )
+    name = "torch._dynamo.config." + (fallback.limit.partition(" ")[0] or "recompile_limit")
+    mend = f"Remove the cause of its recompiles, or raise {name} and call torch.compiler.reset()."
     return Finding("recompile limit", list(fallback.steps), text, mend, event.site)
 
 
@@ -184,8 +192,7 @@ def float_note(change: ChangingFloat) -> str:
     times = f"{change.steps:,} steps" if change.steps > 1 else f"step {change.last_step}"
     texts = ((f"{change.was:.{digits}g}", f"{change.now:.{digits}g}") for digits in range(6, 18))
     was, now = next((pair for pair in texts if pair[0] != pair[1]), (change.was, change.now))
-    values = f"last from {was} to {now}"
-    return f"{change.argument} changed in {times}, {values}{place_of(change.stack)}"
+    return f"{change.argument} changed in {times}, last from {was} to {now}{place_of(change.stack)}"
 
 
 FLOAT_ADVICE = (
@@ -200,32 +207,24 @@ def findings_of(stepper: Stepper, after: int = 0) -> list[Finding]:
     fallbacks = [item for item in list(log.fallbacks.values()) if item.steps]
     # A divergence that a recompile caused is told once, by the recompile.
     told = {event.step for event in list(log.recompiles)}.union(*(item.steps for item in fallbacks))
-    divergences = [
-        item
-        for item in list(stepper.divergences)
-        if item.cause != RECOMPILE or item.step not in told
-    ]
-    late = max(after, 1)
-    return [
-        *map(fallback_finding, fallbacks),
-        *divergence_findings(item for item in divergences if item.step >= after),
-        *compile_findings(RECOMPILE, (e for e in list(log.recompiles) if e.step >= after)),
-        *compile_findings("compile", (e for e in list(log.first_compiles) if e.step >= late)),
-    ]
+    divergences = (item for item in list(stepper.divergences) if item.step >= after)
+    untold = (item for item in divergences if item.cause != RECOMPILE or item.step not in told)
+    findings = [*map(fallback_finding, fallbacks), *divergence_findings(untold)]
+    findings += compile_findings(RECOMPILE, log.recompiles, after)
+    return findings + compile_findings("compile", log.first_compiles, max(after, 1))
 
 
 def all_findings(stepper: Stepper) -> list[Finding]:
-    breaks = compile_findings("graph break", list(stepper.compiles.graph_breaks))
-    return [*findings_of(stepper), *breaks]
+    return findings_of(stepper) + compile_findings("graph break", stepper.compiles.graph_breaks)
 
 
-def report(stepper: Stepper, running: bool) -> str:
+def report(stepper: Stepper) -> str:
     log, cache = stepper.log, stepper.cache
     hits, misses = stepper.totals()
     counts = ((len(log), "step", "s"), (hits, "hit", "s"), (misses, "miss", "es"))
     head = ", ".join(f"{count:,} {noun}{ending * (count != 1)}" for count, noun, ending in counts)
     evicted = f", {cache.evicted:,} nodes evicted" if cache.evicted else ""
-    lines = [f"{head}{evicted}. {verdict(stepper, running).text}"]
+    lines = [f"{head}{evicted}. {verdict(stepper, stepper.running).text}"]
     lines += [f"  {finding}" for finding in all_findings(stepper)]
     if changing := list(stepper.changing.values()):
         lines += [FLOAT_ADVICE, *(f"  {float_note(change)}" for change in changing)]

@@ -1,22 +1,22 @@
 """Keeping count of a watched loop's steps."""
 
-from __future__ import annotations
-
 from array import array
+from collections.abc import Hashable
 from dataclasses import dataclass
 from time import perf_counter_ns
 from types import FrameType
-from typing import Any
 
 from jitviz.capture.locator import Locator
-from jitviz.ir import Frame, Graph, Stack
+from jitviz.ir import Frame, Stack, leaves_in
+from jitviz.ir.log import LoggedGraph
 from jitviz.trie.cache import TrieCache, TrieNode
 from jitviz.trie.op import Key, ScalarInput, TrieOp
 from jitviz.trie.walker import Walker, stack_from
 from jitviz.trie.watch.branches import Read
 from jitviz.trie.watch.compile_log import CompileLog
-from jitviz.trie.watch.differences import argument_named, arguments_of, short_name
-from jitviz.trie.watch.divergence import Divergence, explain
+from jitviz.trie.watch.differences import argument_named, named_arguments, short_name
+from jitviz.trie.watch.divergence import Divergence, explain, name_and_line
+from jitviz.trie.watch.training import TrainingLog
 
 _MOST_FLOAT_SITES = 200
 
@@ -45,8 +45,8 @@ class ChangingFloat:
     op: str
     argument: str
     stack: Stack | None
-    was: Any
-    now: Any
+    was: float
+    now: float
     first_step: int
     last_step: int
     steps: int = 1
@@ -61,7 +61,10 @@ class Stepper(Walker):
         self.log = StepLog()
         self.divergences: list[Divergence] = []
         self.compiles = CompileLog()
-        self.changing: dict[Any, ChangingFloat] = {}
+        self.training: TrainingLog | None = None  # with `nonfinite="raise"`
+        self.changing: dict[Hashable, ChangingFloat] = {}
+        self.has_started = self.running = False  # of the watch's block
+        self.paused = False  # whether PyTorch's ops pass by, as a loader's do
         self.marked = False  # whether anything ever ended a step
         self.root: FrameType | None = None  # the frame that opened the watch
         self._locator: Locator | None = None
@@ -71,10 +74,6 @@ class Stepper(Walker):
     def ops(self) -> int:
         """Of the step that is running."""
         return self.hits + self.misses
-
-    @property
-    def has_work(self) -> bool:
-        return self.ops > 0 or self.compiles.is_step_busy
 
     def totals(self) -> tuple[int, int]:
         """The hits and misses of all steps, the running one too. Clearing the trie leaves them."""
@@ -86,6 +85,21 @@ class Stepper(Walker):
         self._read: Read | None = None
         self._close_locator()
         self._started = perf_counter_ns()
+
+    def mark(self) -> None:
+        """`jv.mark_step`. The first may follow an update that has ended the same step."""
+        if self.training and not self.training.has_marks and self.log:
+            self.abandon_step()
+        else:
+            self.end_step()
+        self.note_mark()
+
+    def note_mark(self) -> None:
+        """Call once the loop itself has ended or opened a step."""
+        if training := self.training:
+            training.has_marks = True
+            if training.listener:
+                training.listener.note_mark()
 
     def end_step(self) -> None:
         time_ns, cache, number = perf_counter_ns() - self._started, self.cache, len(self.log)
@@ -117,7 +131,7 @@ class Stepper(Walker):
             self._close_locator()
             super().make_room()
 
-    def find(self, key: Key, floats: list[Any]) -> TrieNode | None:
+    def find(self, key: Key, floats: list[float]) -> TrieNode | None:
         node = self.cache._current._children.get(key)
         if node is not None:
             self.cache._hit(node)
@@ -129,10 +143,12 @@ class Stepper(Walker):
     def add(self, op: TrieOp, frame: FrameType | None) -> None:
         if self._locator is None and self.root is not None:
             # One for each step, since a locator keeps a scope for every call that it has seen.
-            self._locator = Locator(Graph(), self.root, [])
+            self._locator = Locator(LoggedGraph(), self.root, [])
         if self._locator is not None:
             op.scope, op.stack = self._locator.locate(frame)
-            op.stack = _without_generated_code(op.stack)
+            # Code that `torch.compile` generated has no line that the user could look at.
+            while op.stack and op.stack.site and is_generated(op.stack.site):
+                op.stack = op.stack.caller
         self.cache.insert(op)
         self.misses += 1
 
@@ -145,31 +161,24 @@ class Stepper(Walker):
         if locator is not None:
             locator.close()
 
-    def _note_floats(self, op: TrieOp, floats: list[Any]) -> None:
+    def _note_floats(self, op: TrieOp, floats: list[float]) -> None:
         before, op.floats, step = op.floats, floats, len(self.log)
         for position, (was, now) in enumerate(zip(before, floats, strict=True)):
             if was == now or (was != was and now != now):
                 continue
             # An optimiser passes one rate for each parameter, from one line.
-            place = op.stack and (op.stack.frame.file, op.stack.frame.line)
-            key = (op.op, place, position if len(floats) < 4 else 0)
+            key = (name_and_line(op), position if len(floats) < 4 else 0)
             if found := self.changing.get(key):
                 found.steps += found.last_step != step
                 found.was, found.now, found.last_step = was, now, step
             elif len(self.changing) < _MOST_FLOAT_SITES:
-                names = [name for name, leaf in arguments_of(op) if type(leaf) is ScalarInput]
+                given = named_arguments(op)
+                leaves = ((name, leaf) for name, item in given for leaf in leaves_in(item))
+                names = [name for name, leaf in leaves if type(leaf) is ScalarInput]
                 argument = f"{argument_named(names[position])} of {short_name(op.op)}"
                 self.changing[key] = ChangingFloat(op.op, argument, op.stack, was, now, step, step)
 
 
-def _without_generated_code(stack: Stack | None) -> Stack | None:
-    """Code that `torch.compile` generated has no line that the user could look at."""
-    while stack and stack.site and is_generated(stack.site):
-        stack = stack.caller
-    return stack
-
-
 def is_generated(frame: Frame) -> bool:
-    lines = frame.source.lines
-    is_inductors = bool(lines) and lines[0].startswith("# AOT ID:")
+    is_inductors = any(line.startswith("# AOT ID:") for line in frame.source.lines[:1])
     return is_inductors or frame.file.startswith("<eval_with_key>")

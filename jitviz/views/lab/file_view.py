@@ -9,22 +9,16 @@ from jitviz.importers import load
 from jitviz.importers.detect import FileKind, kind_of_file
 from jitviz.views import feed_of, stored
 
-# The kinds that hold no pickles, and their options. Without its weights, an ONNX model makes us
-# open no other file.
-_OPTIONS = {
-    FileKind.TRACE: {},
-    FileKind.DEBUG: {},
-    FileKind.TRIE: {},
-    FileKind.ONNX: {"weights": False},
-}
+_WITHOUT_PICKLES = (FileKind.TRACE, FileKind.DEBUG, FileKind.TRIE, FileKind.ONNX)
 
 
 def main(path: str) -> int:
     try:
         kind = kind_of_file(path)
-        if kind not in _OPTIONS:
+        if kind not in _WITHOUT_PICKLES:
             raise FormatError(f"{path} is {kind.value}, which opens only with jv.load in a kernel.")
-        feed = feed_of(load(path, **_OPTIONS[kind]))
+        # Without its weights, an ONNX model makes us open no other file.
+        feed = feed_of(load(path, weights=False) if kind is FileKind.ONNX else load(path))
         sys.stdout.buffer.write(msgspec.json.encode(stored.pack(feed.kind, feed.read()[0])))
     except JitvizError as error:
         # The server reports the last line, and a library may have left one open.

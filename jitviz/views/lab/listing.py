@@ -1,4 +1,7 @@
-"""The side panel's rows. They are read mid-cell, so each takes only what is at hand."""
+"""The side panel's rows. They are read mid-cell, so each takes only what is at hand.
+
+Each kind of object has its package imported only once there is such an object.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,14 @@ from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data
-from jitviz.views.lab.objects import Found, find_all
-from jitviz.views.source_table import clean
+from jitviz.views.lab.objects import Listed, find_all
 
 if TYPE_CHECKING:
-    from jitviz.capture.trace import Trace
     from jitviz.lowering.module import LoweredModule
     from jitviz.rpc.cluster import Cluster
+    from jitviz.traces.trace import Trace
     from jitviz.trie.cache import TrieCache
     from jitviz.trie.watch.watch import Watch
 
@@ -35,14 +38,11 @@ def listing() -> Data:
             counts[item.kind] += 1
             rows.append(row)
     lazy = sys.modules.get("jitviz.trie.counters")
-    return {
-        "rows": rows,
-        "unlisted": counts.total() - len(rows),
-        "counters": lazy.counters() if lazy else {},
-    }
+    counters = lazy.counters() if lazy else {}
+    return {"rows": rows, "unlisted": counts.total() - len(rows), "counters": counters}
 
 
-def _row(item: Found) -> Data | None:
+def _row(item: Listed) -> Data | None:
     try:
         about = _DESCRIBERS.get(item.kind, _other)(item.obj)
     except Exception:  # its constructor has failed, or is still running in the cell
@@ -56,15 +56,14 @@ def _row(item: Found) -> Data | None:
 
 
 def _trace(trace: Trace) -> Data | None:
+    from jitviz.traces.trace import data_of
+
     graph = trace.state.graph
     if graph is None:
         return None
-    scope = trace._open_scope()
-    scopes = [
-        (clean(outer.name), clean(outer.type_name))
-        for outer in (scope.lineage() if scope else ())
-        if outer.parent
-    ]
+    scope = data_of(trace).progress.running_scope()
+    lineage = scope.lineage() if scope else ()
+    scopes = [(clean(outer.name), clean(outer.type_name)) for outer in lineage if outer.parent]
     inner = len(graph.scopes) - 1
     running = "backward" if trace.state.stage else "running"
     return {
@@ -76,27 +75,34 @@ def _trace(trace: Trace) -> Data | None:
 
 
 def _cache(cache: TrieCache) -> Data:
-    counters = {"node": len(cache), "hit": cache._hits, "miss": cache._inserted}
+    from jitviz.trie.cache import status_of
+
+    status = status_of(cache)
+    counters = {"node": len(cache), "hit": status.hits, "miss": status.misses}
     return {"title": "Trie cache", "counters": counters, "empty": not len(cache)}
 
 
 def _watch(watch: Watch) -> Data:
-    hits, misses = watch._stepper.totals()
-    counters = {"step": len(watch._stepper.log), "node": len(watch.cache)}
-    counters |= {"hit": hits, "miss": misses}
-    return {"title": "Watch", "state": "running" if watch._running else None, "counters": counters}
+    from jitviz.trie.watch.watch import stepper_of
+
+    stepper = stepper_of(watch)
+    hits, misses = stepper.totals()
+    counters = {"step": len(stepper.log), "node": len(watch.cache), "hit": hits, "miss": misses}
+    return {"title": "Watch", "state": "running" if stepper.running else None, "counters": counters}
 
 
 def _lowered(module: LoweredModule) -> Data:
-    info = module.debug_info
-    return {
-        "title": f"{module._recipe.type_name}, {module.precision}",
-        "counters": {"kernel": len(info._kernels), "handle": len(info._map or ())},
-    }
+    from jitviz.lowering.module import lowering_of  # loaded, since there is a module
+
+    table = lowering_of(module).table
+    counters = {"kernel": len(table.kernels), "handle": len(table.places)}
+    return {"title": f"{table.type_name}, {module.precision}", "counters": counters}
 
 
 def _cluster(cluster: Cluster) -> Data:
-    dispatcher = cluster._dispatcher
+    from jitviz.rpc.cluster import caller_of
+
+    dispatcher = caller_of(cluster).dispatcher
     link, calls = dispatcher.link, dispatcher.log.counts.copy()
     states = {state.value: count for state, count in calls.items() if count}
     busy = "running" if states.keys() & {"running", "pending"} else None

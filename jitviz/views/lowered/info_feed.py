@@ -1,16 +1,12 @@
 """The feed of debug info: ours or another tool's, with whatever has been found so far."""
 
-from __future__ import annotations
-
-from typing import Any
-
 from jitviz.errors import UsageError
-from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel
-from jitviz.lowering.findings import Row
+from jitviz.lowering.core.handles import HandleTable, NamedKernel
+from jitviz.lowering.debug.info import BackendDebugInfo, table_of
+from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data, Feed
 from jitviz.views.lowered import picture, structure
 from jitviz.views.lowered.sampling import sent
-from jitviz.views.source_table import clean
 
 # More cannot fit in a notebook's output, so they are not worth packing to see.
 MOST_STORED_HANDLES = 15_000
@@ -24,7 +20,7 @@ def rounded(number: float) -> float:
 
 
 class InfoFeed(Feed):
-    """The selection holds handles. The cursor is the info whose structure the view has."""
+    """The selection holds handles. The cursor is the table whose structure the view has."""
 
     kind = "lowered"
 
@@ -32,45 +28,50 @@ class InfoFeed(Feed):
         self._info = info
 
     @property
-    def info(self) -> BackendDebugInfo:
-        return self._info
+    def table(self) -> HandleTable:
+        return table_of(self._info)
 
     @property
     def running(self) -> bool:
         # Any later cell may measure a module of ours.
-        return bool(self.info._module_id)
+        return bool(self.table.module_id)
 
     def version(self) -> object:
-        return self.info._findings.version
+        return self.table.findings.version
 
-    def read(self, cursor: Any = None) -> tuple[Data, BackendDebugInfo]:
-        info = self.info
-        data = self._state(info)
-        if cursor is not info:
-            methods = [structure.whole_method(info, method) for method in info._graphs]
+    def read(self, cursor: object = None) -> tuple[Data, HandleTable]:
+        table = self.table
+        data = self._state(table)
+        if cursor is not table:
+            methods = [structure.whole_method(table, method) for method in table.graphs]
             data["structure"] = self._heading() | {"methods": methods, "omitted": 0}
-        return data, info
+        return data, table
 
     def summary(self) -> str:
-        return repr(self.info)
+        return repr(self._info)
 
     def picture(self) -> str | None:
-        return picture.of(self.info)
+        return picture.of(self.table)
 
     def stored(self) -> Data | None:
-        return self.read()[0] if len(self.info._places) <= MOST_STORED_HANDLES else None
+        return self.read()[0] if len(self.table.places) <= MOST_STORED_HANDLES else None
 
     def overview(self) -> Data:
-        info = self.info
-        rows, times = info._findings.rows, info._findings.times
-        ranked = sorted(info._kernels, key=lambda kernel: _harm(kernel, rows, times))
+        table = self.table
+        rows, times = table.findings.rows, table.findings.times
+
+        def error_then_time(kernel: NamedKernel) -> tuple[float, float]:
+            errors = (rows[handle].own_error for handle in kernel.handles if handle in rows)
+            return max(errors, default=0), times.get(kernel.name, 0)
+
+        ranked = sorted(table.kernels, key=error_then_time, reverse=True)
         kept = set(ranked[:OVERVIEW_KERNELS])
         methods = [
-            structure.some_kernels(info, method, kernels)
-            for method in info._graphs
-            if (kernels := [k for k in structure.kernels_of(info, method) if k in kept])
+            structure.some_kernels(table, method, kernels)
+            for method in table.graphs
+            if (kernels := [k for k in table.kernels_of(method) if k in kept])
         ]
-        data = self._state(info)
+        data = self._state(table)
         data["debugger"] = None
         handles = {handle for kernel in kept for handle in kernel.handles}
         data["rows"] = [row for row in data["rows"] if row[0] in handles]
@@ -80,15 +81,15 @@ class InfoFeed(Feed):
         return data | {"structure": self._heading() | {"methods": methods, "omitted": omitted}}
 
     def check_selection(self, ids: list[int]) -> None:
-        if unknown := set(ids) - self.info._places.keys():
+        if unknown := set(ids) - self.table.places.keys():
             raise UsageError(f"there is no handle {min(unknown)}: to_frame() lists the handles")
 
     def _heading(self) -> Data:
-        return {"name": clean(self.info._type_name), "backend": "", "precision": ""}
+        return {"name": clean(self.table.type_name), "backend": "", "precision": ""}
 
-    def _state(self, info: BackendDebugInfo) -> Data:
+    def _state(self, table: HandleTable) -> Data:
         """All that may change. An infinite error arrives as null."""
-        findings = info._findings
+        findings = table.findings
         return {
             "format": FORMAT,
             "running": findings.running,
@@ -98,27 +99,19 @@ class InfoFeed(Feed):
                 for row in findings.rows.values()
             ],
             "times": [(clean(name), rounded(time)) for name, time in findings.times.items()],
-            "verdicts": [self._verdict(info, method) for method in info._graphs],
+            "verdicts": [self._verdict(table, method) for method in table.graphs],
             "variant": None,
             "debugger": None,
             "module": None,
         }
 
-    def _verdict(self, info: BackendDebugInfo, method: str) -> Data:
-        found = info._findings.of(method)
+    def _verdict(self, table: HandleTable, method: str) -> Data:
+        found = table.findings.of(method)
         return {
             "method": clean(method),
             "output": sent(found.output_error),
             "before": [],
-            "trials": [(len(trial.keep), rounded(trial.error)) for trial in found.trials.copy()],
+            "trials": [(len(keep), rounded(error)) for keep, error in found.trials.copy().items()],
             "fit": None,
             "samples": None,
         }
-
-
-def _harm(
-    kernel: NamedKernel, rows: dict[int, Row], times: dict[str, float]
-) -> tuple[float, float]:
-    """Sorts the least accurate first, and else the slowest."""
-    own = filter(None, map(rows.get, kernel.handles))
-    return -max((row.own_error for row in own), default=0), -times.get(kernel.name, 0)

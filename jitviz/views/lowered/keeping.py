@@ -1,7 +1,5 @@
 """A choice of handles to keep in fp32, as `keep_fp32` and as the Python that makes it."""
 
-from __future__ import annotations
-
 import ast
 import json
 import linecache
@@ -11,39 +9,32 @@ from functools import cached_property
 from itertools import islice
 
 from jitviz.errors import UsageError
-from jitviz.lowering.module import LoweredModule
-from jitviz.lowering.selection import matching
-from jitviz.views.source_table import clean
-
-Targets = tuple[int | str, ...]
+from jitviz.lowering.core.handles import Targets, matching
+from jitviz.lowering.core.lowering import Lowering
+from jitviz.views.base.source_table import clean
 
 _INDEX = re.compile(r"(?<=\.)\d+(?=\.|$)")  # a step of a path, as in encoder.block.3
 
 
-def kept_by(module: LoweredModule) -> frozenset[int]:
-    """A glob also names a scope's weights, for which being kept means nothing."""
-    fates, methods = module.debug_info._fates, module._methods.values()
+def kept_by(lowering: Lowering) -> frozenset[int]:
+    """The handles in kernels that stay in fp32. A glob also matches weights, which don't count."""
+    fates, methods = lowering.table.fates, lowering.methods.values()
     return frozenset(h for method in methods for h in method.keep if fates[h] == "kernel")
 
 
 class Namer:
     """Names whole scopes by paths and globs, which people can read, and the rest by handle."""
 
-    def __init__(self, module: LoweredModule) -> None:
-        self._module = module
+    def __init__(self, lowering: Lowering) -> None:
+        self._lowering = lowering
         self._targets: dict[frozenset[int], Targets] = {}
-
-    def targets(self, kept: frozenset[int]) -> Targets:
-        if kept not in self._targets:
-            self._targets[kept] = self._name(kept)
-        return self._targets[kept]
 
     def python(self, kept: frozenset[int]) -> str:
         """The user's own call of `jv.lower`, with another `keep_fp32`."""
-        module = self._module
-        call = _lowering_call(module) or _blank_call(module)
+        lowering = self._lowering
+        call = _lowering_call(lowering) or _blank_call(lowering)
         options = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
-        options["precision"] = json.dumps(module.precision)
+        options["precision"] = json.dumps(lowering.precision)
         options["keep_fp32"] = json.dumps(self.targets(kept), ensure_ascii=False)
         arguments = [*map(ast.unparse, call.args), *(f"{k}={v}" for k, v in options.items())]
         return clean(f"{ast.unparse(call.func)}({', '.join(arguments)})")
@@ -51,14 +42,16 @@ class Namer:
     @cached_property
     def _running_by_path(self) -> dict[str, set[int]]:
         """The handles that are in kernels, under the path of each scope around them."""
-        info, found = self._module.debug_info, defaultdict(set)
-        for handle, (_, node) in info._places.items():
-            for scope in node.scope.lineage() if info._fates[handle] == "kernel" else ():
+        table, found = self._lowering.table, defaultdict(set)
+        for handle, (_, node) in table.places.items():
+            for scope in node.scope.lineage() if table.fates[handle] == "kernel" else ():
                 found[scope.path].add(handle)
         return found
 
-    def _name(self, kept: frozenset[int]) -> Targets:
-        places, running = self._module.debug_info._places, self._running_by_path
+    def targets(self, kept: frozenset[int]) -> Targets:
+        if kept in self._targets:
+            return self._targets[kept]
+        places, running = self._lowering.table.places, self._running_by_path
         globs: dict[str, int] = {}  # each with its first handle
         named: set[int] = set()
         for path in sorted(filter(None, running), key=len):
@@ -74,14 +67,13 @@ class Namer:
                     globs[glob] = min(handles)
                     named |= handles
                     break
-        return (*sorted(globs, key=globs.__getitem__), *sorted(kept - named))
+        self._targets[kept] = (*sorted(globs, key=globs.__getitem__), *sorted(kept - named))
+        return self._targets[kept]
 
 
-def _lowering_call(module: LoweredModule) -> ast.Call | None:
+def _lowering_call(lowering: Lowering) -> ast.Call | None:
     """None if its text is not at hand, or hides arguments behind `*`."""
-    if module._recipe.caller is None:
-        return None
-    code, offset = module._recipe.caller
+    code, offset = lowering.caller
     first, last, start, end = next(islice(code.co_positions(), offset // 2, None))
     lines = linecache.getlines(code.co_filename)
     if first is None or last is None or last > len(lines):
@@ -99,9 +91,10 @@ def _lowering_call(module: LoweredModule) -> ast.Call | None:
     return call if is_plain else None
 
 
-def _blank_call(module: LoweredModule) -> ast.Call:
-    arguments: list[ast.expr] = [ast.Name("trace")]
-    if module.backend != "onnxruntime":
-        arguments.append(ast.Constant(module.backend))
-    keywords = [ast.keyword("calibration", ast.Name("samples"))] * (module.precision == "int8")
-    return ast.Call(ast.Attribute(ast.Name("jv"), "lower"), arguments, keywords)
+def _blank_call(lowering: Lowering) -> ast.Call:
+    call = ast.Call(ast.Attribute(ast.Name("jv"), "lower"), [ast.Name("trace")], [])
+    if lowering.backend != "onnxruntime":
+        call.args.append(ast.Constant(lowering.backend))
+    if lowering.precision == "int8":
+        call.keywords.append(ast.keyword("calibration", ast.Name("samples")))
+    return call

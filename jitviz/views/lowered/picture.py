@@ -1,20 +1,17 @@
 """The static picture: what was measured along the running order, or else the lowered graph."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel
-from jitviz.lowering.findings import Accuracy
-from jitviz.lowering.kernel_graph import kernel_graph
+from jitviz.lowering.core.findings import Accuracy
+from jitviz.lowering.core.handles import HandleTable, NamedKernel
 from jitviz.views.dot import printable
-from jitviz.views.lowered.structure import kernels_of
-from jitviz.views.outline import short_name
-from jitviz.views.picture import FONT, MUTED
-from jitviz.views.trace_feed import GraphFeed
+from jitviz.views.graph.overview import short_name
+from jitviz.views.graph.picture import FONT, MUTED
+from jitviz.views.lowered.structure import kernel_graph
+from jitviz.views.trace.feed import GraphFeed
 
 WIDTH, MARGIN, ROW_HEIGHT = 720, 16, 18
 PLOT_TOP, PLOT_HEIGHT = 36, 70
@@ -30,17 +27,17 @@ class _Chart(NamedTuple):
     unit: str = ""
 
 
-def of(info: BackendDebugInfo, samples: Mapping[str, str] | None = None) -> str | None:
+def of(table: HandleTable, samples: Mapping[str, str] | None = None) -> str | None:
     """Of several methods it shows the least accurate. `samples` words each one's samples."""
-    findings = info._findings
-    for method in sorted(info._graphs, key=lambda name: -(findings.of(name).output_error or 0)):
-        kernels = kernels_of(info, method)
+    findings = table.findings
+    for method in sorted(table.graphs, key=lambda name: -(findings.of(name).output_error or 0)):
+        kernels = table.kernels_of(method)
         errors = _errors(findings.of(method), kernels, (samples or {}).get(method, ""))
-        if chart := errors or _times(info, kernels):
-            name = f"{info._type_name}.{method}" if len(info._graphs) > 1 else info._type_name
-            return _draw(info, name, kernels, chart)
-    first = next(iter(info._graphs), None)
-    return GraphFeed(kernel_graph(info, first)).picture() if first else None
+        if chart := errors or _times(table, kernels):
+            name = f"{table.type_name}.{method}" if len(table.graphs) > 1 else table.type_name
+            return _draw(table, name, kernels, chart)
+    first = next(iter(table.graphs), None)
+    return GraphFeed(kernel_graph(table, first)).picture() if first else None
 
 
 def _errors(found: Accuracy, kernels: Sequence[NamedKernel], samples: str) -> _Chart | None:
@@ -54,15 +51,15 @@ def _errors(found: Accuracy, kernels: Sequence[NamedKernel], samples: str) -> _C
     return _Chart(f"each kernel's own error, on a log scale{verdict}", errors, heights)
 
 
-def _times(info: BackendDebugInfo, kernels: Sequence[NamedKernel]) -> _Chart | None:
-    times = [info._findings.times.get(kernel.name, 0.0) for kernel in kernels]
+def _times(table: HandleTable, kernels: Sequence[NamedKernel]) -> _Chart | None:
+    times = [table.findings.times.get(kernel.name, 0.0) for kernel in kernels]
     if not (longest := max(times, default=0)):
         return None
     title = f"each kernel's time, {sum(times):,.0f} µs in all"
     return _Chart(title, times, [time / longest for time in times], " µs")
 
 
-def _draw(info: BackendDebugInfo, name: str, kernels: Sequence[NamedKernel], chart: _Chart) -> str:
+def _draw(table: HandleTable, name: str, kernels: Sequence[NamedKernel], chart: _Chart) -> str:
     worst = sorted(range(len(kernels)), key=lambda at: -chart.amounts[at])[:LISTED_KERNELS]
     floor = PLOT_TOP + PLOT_HEIGHT
     height = floor + ROW_HEIGHT * len(worst) + MARGIN + 4
@@ -79,10 +76,7 @@ def _draw(info: BackendDebugInfo, name: str, kernels: Sequence[NamedKernel], cha
         SubElement(root, "path", d=path, fill=colour)
     SubElement(root, "path", d=f"M{MARGIN} {floor}H{WIDTH - MARGIN}", stroke=MUTED)
     for row, at in enumerate(worst, start=1):
-        node, y = (
-            info._places[info._leading(kernels[at].handles)].node,
-            floor + 4 + ROW_HEIGHT * row,
-        )
+        node, y = table.leading_node(kernels[at].handles), floor + 4 + ROW_HEIGHT * row
         site = f"{node.site.source.title.rpartition('/')[2]}:{node.site.line}" if node.site else ""
         write(f"{float(f'{chart.amounts[at]:.3g}'):,g}{chart.unit}", MARGIN, y, 12)
         write(short_name(node), 96, y, 22)
@@ -98,9 +92,8 @@ def _bars(chart: _Chart, floor: int) -> dict[str, str]:
     pitch = (WIDTH - 2 * MARGIN) / bars
     paths = {BAR: "", INFINITE: ""}
     for bar in range(bars):
-        at = max(
-            range(bar * count // bars, (bar + 1) * count // bars), key=chart.amounts.__getitem__
-        )
+        sharing = range(bar * count // bars, (bar + 1) * count // bars)
+        at = max(sharing, key=chart.amounts.__getitem__)
         x, rise = MARGIN + bar * pitch, chart.heights[at] * PLOT_HEIGHT
         colour = BAR if math.isfinite(chart.amounts[at]) else INFINITE
         paths[colour] += f"M{x:.1f} {floor}v-{rise:.1f}h{pitch * 0.8:.1f}V{floor}Z"

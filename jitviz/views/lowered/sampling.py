@@ -1,18 +1,15 @@
-"""Which samples a verdict is of, which are in use, and which there are to choose from."""
-
-from __future__ import annotations
+"""The samples of a method: those that were measured, those in use, and those to choose from."""
 
 from collections.abc import Collection
 
-from jitviz.lowering.findings import Accuracy
-from jitviz.lowering.kept_samples import KeptSamples
+from jitviz.lowering.core.findings import Accuracy, KeptSamples
 from jitviz.views.feed import Data
 
 MOST_LISTED = 40
 
 
 def state_of(samples: KeptSamples, accuracy: Accuracy) -> Data:
-    """Of many, those in use by themselves and the worst are listed."""
+    """Lists at most `MOST_LISTED`: the one in use, if it is only one, and then the worst."""
     kept, errors, in_use = samples.kept.copy(), accuracy.errors.copy(), samples.in_use
     numbers = samples.numbers()
     ranked = sorted(kept, key=lambda key: (in_use != {key}, -errors.get(key, -1)))
@@ -43,5 +40,5 @@ def words_for(accuracy: Accuracy, samples: KeptSamples) -> str:
 
 
 def sent(error: float | None) -> list[float]:
-    """An infinite error arrives as null, so none at all is an empty list."""
+    """`[]` where nothing was measured, since in JSON null already stands for infinity."""
     return [] if error is None else [error]

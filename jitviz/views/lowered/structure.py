@@ -1,96 +1,99 @@
 """What stays the same for as long as one lowering is shown: graphs, handles and kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from jitviz.ir import Graph, Kind, Node
-from jitviz.lowering.debug_info import BackendDebugInfo, NamedKernel, all_nodes, is_view
-from jitviz.lowering.kernel_graph import kernel_graph
+from jitviz.dialects import op_info
+from jitviz.ir import ArrayType, Graph, GraphBuilder, Kind, Node
+from jitviz.lowering.core.handles import HandleTable, NamedKernel, nodes_inside
+from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data
 from jitviz.views.graph_table import GraphTable
-from jitviz.views.outline import short_name
-from jitviz.views.source_table import clean
 
 MOST_FUSED_NAMES = 3
+_UNKNOWN = ArrayType("onnx", "", None)
 _CONVERSIONS = frozenset(
     ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
 )
 
 
-def kernels_of(info: BackendDebugInfo, method: str) -> list[NamedKernel]:
-    return [kernel for kernel in info._kernels if kernel.method == method]
-
-
-def whole_method(info: BackendDebugInfo, method: str) -> Data:
-    graph, kernels = info._graphs[method], kernels_of(info, method)
-    handles = [handle for handle, place in info._places.items() if place.method == method]
-    lowered = GraphTable(kernel_graph(info, method)).read()[0]
+def whole_method(table: HandleTable, method: str) -> Data:
+    graph, kernels = table.graphs[method], table.kernels_of(method)
+    handles = [handle for handle, place in table.places.items() if place.method == method]
+    lowered = GraphTable(kernel_graph(table, method)).read()[0]
     helpers = _helpers(kernels)
-    lowered["notes"] += [
-        (position, {"detail": detail})
-        for position, kernel in enumerate(kernels)
-        if position not in helpers and (detail := _fused_ops(info, kernel))
-    ]
-    return _method(info, method, graph, handles, kernels) | {"lowered": lowered}
+    for position, kernel in enumerate(kernels):
+        if position not in helpers and (detail := _fused_ops(table, kernel)):
+            lowered["notes"].append((position, {"detail": detail}))
+    return _method(table, method, graph, handles, kernels) | {"lowered": lowered}
 
 
-def some_kernels(info: BackendDebugInfo, method: str, kernels: Sequence[NamedKernel]) -> Data:
+def some_kernels(table: HandleTable, method: str, kernels: list[NamedKernel]) -> Data:
     """These kernels with their handles and lines, and no graphs."""
     handles = sorted({handle for kernel in kernels for handle in kernel.handles})
     lowered = GraphTable(Graph()).read()[0]
-    return _method(info, method, Graph(), handles, kernels) | {"lowered": lowered}
+    return _method(table, method, Graph(), handles, kernels) | {"lowered": lowered}
 
 
 def _method(
-    info: BackendDebugInfo,
-    method: str,
-    graph: Graph,
-    handles: Sequence[int],
-    kernels: Sequence[NamedKernel],
+    table: HandleTable, method: str, graph: Graph, handles: list[int], kernels: list[NamedKernel]
 ) -> Data:
-    table = GraphTable(graph)
-    nodes = [info._places[handle].node for handle in handles]
-    stacks = [table.sources.index(node.stack) for node in nodes]
-    boxes = _boxes(graph)
+    traced = GraphTable(graph)
+    nodes = [table.node(handle) for handle in handles]
+    stacks = [traced.sources.index(node.stack) for node in nodes]
+    # The id of the node that is drawn for each: a branch's ops lie in their `If`.
+    boxes = {inner: node.id for node in graph.nodes for inner in [node, *nodes_inside(node)]}
     return {
         "name": clean(method),
-        "traced": table.read()[0],
+        "traced": traced.read()[0],
         "handles": {
-            "id": list(handles),
+            "id": handles,
             "node": [boxes.get(node, -1) for node in nodes],
             "op": [clean(node.op) for node in nodes],
             "label": [clean(node.label or "") for node in nodes],
             "scope": [clean(node.scope.path) for node in nodes],
             "stack": stacks,
-            "fate": [info._fates[handle] for handle in handles],
+            "fate": [table.fates[handle] for handle in handles],
         },
         "parts": _parts(graph, dict(zip(nodes, handles, strict=True))),
         "kernels": {
             "name": [clean(kernel.name) for kernel in kernels],
             "op": [clean(kernel.op_type) for kernel in kernels],
             "handles": [kernel.handles for kernel in kernels],
-            "leading": [info._leading(kernel.handles) for kernel in kernels],
+            "leading": [table.leading(kernel.handles) for kernel in kernels],
             "helpers": sorted(_helpers(kernels)),
             "precision": [clean(kernel.precision) for kernel in kernels],
         },
     }
 
 
+def kernel_graph(table: HandleTable, method: str) -> Graph:
+    """Node `n` is the method's kernel `n`. It lies in the innermost scope around its handles."""
+    source = table.graphs[method]
+    builder = GraphBuilder(source)
+    graph = builder.graph
+    own = set(source.nodes)
+    kernels = table.kernels_of(method)
+    # Only the last kernel of a decomposed op is known to give that op's shape.
+    working = [(at, k) for at, k in enumerate(kernels) if k.op_type != "DequantizeLinear"]
+    ends = {handle: at for at, kernel in working for handle in kernel.handles}
+    for kernel in kernels:
+        handles = [handle for handle in kernel.handles if table.node(handle) in own]
+        nodes = [table.node(handle) for handle in handles]
+        shared = [set(node.scope.lineage()) for node in nodes] or [{source.root}]
+        builder.scope = max(set.intersection(*shared), key=lambda scope: scope.id)
+        builder.stack = table.leading_node(handles).stack if handles else None
+        done = [table.node(h) for h in handles if ends.get(h, 0) <= len(graph)]
+        types = [node.outputs[0].type for node in done if node.outputs] or [_UNKNOWN]
+        reads = tuple(graph.nodes[earlier].outputs[0] for earlier in kernel.reads)
+        builder.add(kernel.op_type, reads, types=types[-1:])
+    return builder.finish()
+
+
 def _helpers(kernels: Sequence[NamedKernel]) -> set[int]:
-    """The positions of the conversions whose handles are all at work in other kernels."""
+    """The positions of kernels that only convert data for others that have the same handles."""
     converts = [kernel.op_type in _CONVERSIONS for kernel in kernels]
     working = {h for at, kernel in enumerate(kernels) if not converts[at] for h in kernel.handles}
     return {at for at, k in enumerate(kernels) if converts[at] and working.issuperset(k.handles)}
-
-
-def _boxes(graph: Graph) -> dict[Node, int]:
-    """For each node, the id of the one that is drawn for it: a branch's ops lie in their `If`."""
-    boxes = {node: node.id for node in graph.nodes}
-    for node in graph.nodes:
-        for subgraph in node.subgraphs:
-            boxes |= dict.fromkeys(all_nodes(subgraph), node.id)
-    return boxes
 
 
 def _parts(graph: Graph, handles: dict[Node, int]) -> list[tuple[int, int]]:
@@ -104,22 +107,16 @@ def _parts(graph: Graph, handles: dict[Node, int]) -> list[tuple[int, int]]:
         for node in nodes:
             if node in handles:
                 owner = node
-            elif owner and node.kind is Kind.OP and _called_together(node, owner):
-                found.setdefault(node.id, handles[owner])
+            elif owner and node.kind is Kind.OP:
+                is_same_call = node.scope is owner.scope and node.site == owner.site
+                if is_same_call:
+                    found.setdefault(node.id, handles[owner])
     return sorted(found.items())
 
 
-def _called_together(node: Node, other: Node) -> bool:
-    return node.scope is other.scope and node.site == other.site
-
-
-def _fused_ops(info: BackendDebugInfo, kernel: NamedKernel) -> str:
-    nodes = [info._places[handle].node for handle in kernel.handles]
-    names = [
-        short_name(node).lstrip("_").removeprefix("native_").partition("_legit")[0]
-        for node in nodes
-        if node.kind is Kind.OP and not (node.outputs and is_view(node))
-    ]
+def _fused_ops(table: HandleTable, kernel: NamedKernel) -> str:
+    ops = [node for node in map(table.node, kernel.handles) if node.kind is Kind.OP]
+    names = [op_info(node.op).title for node in ops if not (node.outputs and node.is_view)]
     if len(names) < 2:
         return ""
     if len(names) > MOST_FUSED_NAMES:

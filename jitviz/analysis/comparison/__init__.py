@@ -1,0 +1,1 @@
+"""Comparing two runs by their values. `report.Comparison` is the way in."""

@@ -1,0 +1,159 @@
+"""The comparison of two runs: its pairs, its first divergence, and what it could not look at."""
+
+import math
+from collections import namedtuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jitviz.analysis.comparison import wording
+from jitviz.analysis.comparison.divergence import Search
+from jitviz.analysis.comparison.matching import Matching
+from jitviz.analysis.comparison.pairs import Pair
+from jitviz.analysis.comparison.plain import PlainResults
+from jitviz.analysis.comparison.results import Results
+from jitviz.analysis.comparison.run import Run
+from jitviz.analysis.frames import frame_of
+from jitviz.errors import UsageError
+from jitviz.ir import Node
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_UNRELATED = 0.5
+_PLACE = ("node", "op", "scope", "file", "line", "user_file", "user_line")
+COLUMNS = (*_PLACE, *(f"other_{name}" for name in _PLACE), "error", "agrees")
+_RECORD_FIELDS = (*COLUMNS, "suspects", "other_suspects", "kind", "verdict")
+DivergenceRecord = namedtuple("DivergenceRecord", _RECORD_FIELDS)  # type: ignore[misc]
+
+
+class Comparison:
+    """Raises `UsageError` if nothing corresponds, and `ReplayError` if values cannot be had.
+
+    - `pairs` are in the first run's order.
+    - `divergence` is the first one, or None.
+    - `doubt` says why the runs cannot be called equal, though there is no divergence.
+    - `not_compared` has a sentence for each thing that was left out.
+    """
+
+    def __init__(self, run: Run, other_run: Run, rtol: float) -> None:
+        if not isinstance(rtol, int | float | np.floating) or not 0 <= rtol < math.inf:
+            raise UsageError(f"rtol must be a number that is 0 or more, and is {rtol!r}")
+        self.runs, self.rtol = (run, other_run), float(rtol)
+        for side, name in zip(self.runs, wording.SIDES, strict=True):
+            if not side.results:
+                raise UsageError(f"the {name} trace computes no array, so nothing can be compared")
+            side.store.require_values(side.nodes[-1])
+        with np.errstate(all="ignore"):
+            matching = Matching(run, other_run)
+            has_pairs = any(pair.axes is not None for pair in matching.pairs)
+            self._results = Results(matching)
+            self._plain = PlainResults(self.runs, self._results, self.rtol)
+            if not has_pairs and all(pair.error > _UNRELATED for pair in self._results.pairs):
+                raise UsageError(
+                    "no value of one trace corresponds to any of the other's: not an input, and "
+                    "not a result. Trace both on the same input."
+                )
+            if self._plain.is_all:  # so the last values, which stood in for them, need not agree
+                matching.discard({pair for pair in self._results.pairs if not pair.agrees(rtol)})
+            self.divergence = Search(matching, self.rtol).first_divergence()
+        self.pairs = sorted(
+            matching.pairs, key=lambda pair: (pair.value.node, pair.value.index, pair.other.node)
+        )
+        self.not_compared = list(self._left_out(matching))
+        self.doubt = None if self.divergence else next(self._doubts(), None)
+        for side in self.runs:
+            side.release()
+
+    @property
+    def agrees(self) -> bool:
+        return self.divergence is None and self.doubt is None
+
+    def verdict(self) -> list[str]:
+        """What was found, and then what was not compared."""
+        if self.divergence:
+            said = wording.sentences(self.divergence, *self.runs)
+        elif self.doubt:
+            said = [f"The runs cannot be said to agree: {self.doubt}."]
+        elif self._plain.is_all:
+            said = [f"The results agree within {self.rtol:g}."]
+        else:
+            worst = max(pair.severity for pair in self._results.pairs)
+            said = [f"The results agree within {self.rtol:g}: the largest error is {worst:.2g}."]
+            if count := sum(not pair.agrees(self.rtol) for pair in self.pairs):
+                said.append(f"Of the values on the way, {count} differ, and no result shows it.")
+        return said + self.not_compared
+
+    def arrays(self, pair: Pair) -> tuple[np.ndarray, np.ndarray]:
+        """Copies of both values, computed again. If `pair.axes`, both have the first's shape."""
+        data, other = self.runs[0].fetch(pair.value), self.runs[1].fetch(pair.other)
+        for run in self.runs:
+            run.release()
+        assert data is not None and other is not None
+        if pair.axes is not None:
+            other = pair.axes.apply(other, data.shape)
+        return data.copy(), other.copy()
+
+    def row(self, pair: Pair) -> tuple[object, ...]:
+        """The pair's entries for `COLUMNS`."""
+        node, other = self.runs[0].nodes[pair.value.node], self.runs[1].nodes[pair.other.node]
+        return *_place(node), *_place(other), pair.error, pair.agrees(self.rtol)
+
+    def to_frame(self) -> "pd.DataFrame":
+        rows = map(self.row, self.pairs)
+        frame = frame_of(rows, COLUMNS, other_line="Int64", other_user_line="Int64")
+        frame.attrs["verdict"] = " ".join(self.verdict())
+        frame.attrs["not_compared"] = " ".join(self.not_compared) or None
+        return frame
+
+    def record(self) -> Any:
+        """The first divergence as users get it. None means that the runs agree."""
+        if self.doubt:
+            raise UsageError(f"the runs cannot be said to agree: {self.doubt}")
+        if (found := self.divergence) is None:
+            return None
+        extras = found.suspects, found.other_suspects, found.kind.value, " ".join(self.verdict())
+        return DivergenceRecord._make([*self.row(found.pair), *extras])
+
+    def _left_out(self, matching: Matching) -> Iterator[str]:
+        for side, (run, whose) in enumerate(zip(self.runs, wording.SIDES, strict=True)):
+            best = matching.best[side]
+            agreeing = {run.root(value) for value, pair in best.items() if pair.agrees(self.rtol)}
+            lone = [
+                wording.result_name(run, name)
+                for name, value in self._results.left_over[side].items()
+                if run.root(value) not in agreeing
+            ]
+            lone += [wording.result_path(path) for path in self._plain.left_over[side]]
+            if lone:
+                yield f"The other run has no match for the {whose} run's {wording.listed(lone)}."
+            names = [wording.result_name(run, name) for name in self._results.unreadable[side]]
+            if names := names + list(map(wording.result_path, self._plain.opaque[side])):
+                yield f"The {whose} run's {wording.listed(names)} cannot be read as numbers."
+            if run.failure:
+                yield f"The {whose} run raised {run.failure}, so it was compared only that far."
+            elif run.returns_no_array and run.returns_nothing:
+                yield f"The {whose} run has no result, so its last value stood in for one."
+
+    def _doubts(self) -> Iterator[str]:
+        for run, whose in zip(self.runs, wording.SIDES, strict=True):
+            if run.failure:
+                yield f"the {whose} run raised {run.failure}, and has no result"
+        for item, other in self._plain.unequal:
+            what = "text" if isinstance(item, str | bytes) else "number"
+            yield f"their arrays do, but one returns the {what} {item!r} and the other {other!r}"
+        if self._plain.is_all:
+            return
+        for run, whose in zip(self.runs, wording.SIDES, strict=True):
+            if run.returns_no_array and not run.returns_nothing:
+                yield f"the {whose} run returns no array, and the other nothing to compare it with"
+        if not any(pair.result in self.runs[0].returned for pair in self._results.pairs):
+            yield "no result of one corresponds to a result of the other"
+
+
+def _place(node: Node) -> tuple[object, ...]:
+    sites = [
+        (site.file, site.line) if site else (None, None) for site in (node.site, node.user_site)
+    ]
+    return node.id, node.op, node.scope.path, *sites[0], *sites[1]

@@ -1,0 +1,1 @@
+"""What fills memory: the buffers of a run, their peak, and what would lower it."""

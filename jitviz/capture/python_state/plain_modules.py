@@ -1,0 +1,265 @@
+"""A quick way to scan the modules that hold only numbers, text, weights and more such modules.
+
+Most of a model is made of them. A snapshot of each is taken before the call, and compared in one
+go after it. They get holders, as other objects do, only once something needs those.
+"""
+
+import sys
+from collections.abc import Callable, Container, Iterable, Iterator
+from functools import lru_cache, partial
+from itertools import chain
+from operator import call, is_, itemgetter
+from types import BuiltinFunctionType, FunctionType
+from typing import Any, NamedTuple
+
+from jitviz.capture.python_state.attribute_log import Lookups
+from jitviz.capture.python_state.hidden import is_compilers, public_attributes
+from jitviz.dialects import LIBRARIES, dialect_of, per_class
+from jitviz.ir import Array, Value
+from jitviz.ir.files import is_users_class
+from jitviz.ir.packing import Packed, pack_dict, pack_rows
+from jitviz.ir.tree import BranchKind
+from jitviz.runtime.state import objects
+from jitviz.runtime.state.captured import CapturedState, Holder, Slot
+from jitviz.runtime.state.contents import BACKWARD_HOOKS, HOOK_TABLES, contents_of
+from jitviz.runtime.state.objects import PRIMITIVES, REGISTRIES, attribute, is_module, is_primitive
+
+_registries = itemgetter(*REGISTRIES)
+_hook_tables = itemgetter(*chain.from_iterable(HOOK_TABLES.values()))
+_tables = itemgetter(*REGISTRIES, *chain.from_iterable(HOOK_TABLES.values()))
+_flat = chain.from_iterable
+
+
+class _Layout(NamedTuple):
+    """What the modules with the same attribute names have in common."""
+
+    size: int
+    names: tuple[str, ...]  # less PyTorch's own
+    read: Callable[[dict[str, Any]], tuple[object, ...]]
+
+
+# A module, its class, path and layout, the values that the layout reads, the names of its weights
+# and submodules, those themselves, and the number of its submodules.
+Snapshot = tuple[
+    object, type, str, _Layout, tuple[object, ...], tuple[str, ...], tuple[object, ...], int
+]
+
+
+class Subtree(NamedTuple):
+    """A plain module and all below it, each after its parent."""
+
+    snapshots: list[Snapshot]
+    weights: list[Array]
+    labels: list[str]
+
+
+class PlainModules:
+    """`known` and `places` have the other objects that the scan has met. All go by id."""
+
+    def __init__(self, known: dict[int, Holder], places: dict[int, list[Slot]]) -> None:
+        self.subtrees: dict[Holder, Subtree] = {}  # by the top module's holder, which is left empty
+        self.paths: dict[int, str] = {}  # by a module's id
+        self.weights: set[int] = set()
+        self.configs: set[int] = set()  # what they share with other modules
+        self._known, self._places = known, places
+        self._rejected: set[int] = set()
+        self.classes: set[type] = set()
+        self._weight_classes: set[type] = set()
+
+    def take(self, module: object, path: str) -> Subtree | None:
+        """The snapshots of a module and all below it, unless one of them is not plain."""
+        subtree, before = Subtree([], [], []), len(self.paths)
+        if self._take(module, path, subtree):
+            self.weights.update(map(id, subtree.weights))
+            return subtree
+        while len(self.paths) > before:
+            self.paths.popitem()
+        return None
+
+    def _take(self, module: Any, path: str, subtree: Subtree) -> bool:
+        key, cls = id(module), type(module)
+        if key in self.paths or key in self._known or key in self._rejected:
+            return False
+        if cls not in self.classes:
+            if not _may_be_plain(cls):
+                return False
+            self.classes.add(cls)
+        own = module.__dict__
+        layout = _layout_of(tuple(own))
+        if layout is None:
+            return False
+        parameters, buffers, children, hooks, pre_hooks, backward, pre_backward = _tables(own)
+        values = layout.read(own)
+        is_plain = PRIMITIVES.issuperset(map(type, values)) or all(map(self._is_plain, values))
+        if hooks or pre_hooks or backward or pre_backward or not is_plain:
+            return False
+        self.paths[key] = path
+        if not (parameters or buffers or children):
+            subtree.snapshots.append((module, cls, path, layout, values, (), (), 0))
+            return True
+        members = {**parameters, **buffers, **children}
+        names, held = tuple(members), tuple(members.values())
+        subtree.snapshots.append((module, cls, path, layout, values, names, held, len(children)))
+        prefix = path and f"{path}."
+        for name, member in members.items():
+            if member is None:
+                continue
+            if children and name in children:
+                if not self._take(member, prefix + name, subtree):
+                    self._rejected.add(key)
+                    return False
+            elif type(member) in self._weight_classes or self._is_weight(member):
+                if member.__dict__ and public_attributes(member):
+                    return False
+                subtree.weights.append(member)
+                subtree.labels.append(prefix + name)
+            else:
+                return False
+        return True
+
+    def _is_plain(self, item: object) -> bool:
+        """A number, a kernel's size, a function such as `torch.relu`, or the model's config."""
+        kind = type(item)
+        if kind in PRIMITIVES or kind is tuple:
+            return is_primitive(item)
+        if kind in (BuiltinFunctionType, FunctionType):
+            return contents_of(item) is None
+        if id(item) not in self.configs and _is_config(kind):
+            holders = (slot.holder.obj for slot in self._places.get(id(item), ()))
+            self.configs |= {id(item)} if any(map(is_module, holders)) else set()
+        return id(item) in self.configs
+
+    def _is_weight(self, member: object) -> bool:
+        dialect = dialect_of(member)
+        if dialect is None or dialect.needs_stand_ins or not type(member).__dictoffset__:
+            return False
+        self._weight_classes.add(type(member))
+        return True
+
+    def snapshots(self) -> Iterator[Snapshot]:
+        return _flat(subtree.snapshots for subtree in self.subtrees.values())
+
+    def have_changed(self) -> bool:
+        """Whether any attribute, weight, submodule or hook is another object by now."""
+        if not self.subtrees:
+            return False
+        modules, classes, _, layouts, values, names, held, _ = zip(*self.snapshots(), strict=True)
+        sizes, _, readers = zip(*layouts, strict=True)
+        dicts = list(map(vars, modules))
+        if tuple(map(type, modules)) != classes or tuple(map(len, dicts)) != sizes:
+            return True
+        try:
+            registries = list(filter(None, _flat(map(_registries, dicts))))
+            return not (
+                all(map(is_, _flat(map(call, readers, dicts)), _flat(values)))
+                and not any(_flat(map(_hook_tables, dicts)))
+                and list(_flat(registries)) == list(_flat(names))
+                and all(map(is_, _flat(map(dict.values, registries)), _flat(held)))
+            )
+        except (KeyError, TypeError):  # an attribute is gone, or a registry is no dict
+            return True
+
+
+def holders_of(
+    top: Holder, snapshots: Iterable[Snapshot], configs: Container[int]
+) -> Iterator[Holder]:
+    """Fill `top`, and make a holder for each module below it, as they were before the call."""
+    parents: dict[int, Slot] = {}
+    for module, cls, path, layout, values, names, held, length in snapshots:
+        holder = top if module is top.obj else Holder(module, path, parents[id(module)], {})
+        holder.kind, holder.length = cls, length
+        if length > 1 and hasattr(cls, "__iter__"):
+            holder.order = names[-length:]
+        holder.contents = dict(zip(map(attribute, layout.names), values[1:], strict=True))
+        holder.expected = {
+            k: item for k, item in holder.contents.items() if id(item) not in configs
+        }
+        for key, member in zip(map(attribute, names), held, strict=True):
+            holder.contents[key], parents[id(member)] = member, Slot(holder, key)
+            if member is None:
+                holder.expected[key] = None
+        for key in HOOK_TABLES:
+            holder.contents[key] = holder.expected[key] = ()
+        yield holder
+
+
+def class_lookups(subtrees: Iterable[Subtree], lookups: Lookups) -> set[tuple[type, str]]:
+    """The names that these modules looked up and did not have themselves, each with the class."""
+    snapshots = list(_flat(subtree.snapshots for subtree in subtrees))
+    found = {
+        (cls, name) for cls in set(map(itemgetter(1), snapshots)) for name in lookups.of(None, cls)
+    }
+    if lookups.by_object:
+        for module, cls, _, layout, _, members, _, _ in snapshots:
+            if names := lookups.by_object.get(id(module)):
+                missing = set(names).difference(layout.names, members)
+                found.update((cls, name) for name in missing if name[:3] != "__d")
+    return found
+
+
+def deferred(
+    subtrees: dict[Holder, Subtree],
+    lookups: Lookups,
+    weights: dict[Value, Array],
+    configs: dict[int, Slot | None],
+) -> Callable[[CapturedState], None]:
+    """`_complete` for the first replay, with its arguments packed meanwhile."""
+    packed = {top: pack_rows(subtree.snapshots) for top, subtree in subtrees.items()}
+    return partial(_complete, packed, lookups, pack_dict(weights), configs)
+
+
+def _complete(
+    snapshots: dict[Holder, Packed],
+    lookups: Lookups,
+    weights: Packed,
+    configs: dict[int, Slot | None],
+    state: CapturedState,
+) -> None:
+    """Add what a replay must check in modules that the call left as they were.
+
+    This may run long after the trace, so it looks at no live object. `configs` has the place where
+    a replay checks each, if it has one.
+    """
+    homes = dict(configs)
+    for top, packed in snapshots.items():
+        modules = {id(snapshot[0]) for snapshot in packed()}
+        for holder in holders_of(top, packed(), configs):
+            if holder is not top:
+                state.holders.append(holder)
+            for key, item in holder.contents.items():
+                if key in holder.expected or id(item) in modules:
+                    continue  # what is left is a weight or a config
+                slot = Slot(holder, key)
+                home = homes.setdefault(id(item), slot)
+                if home is None:
+                    holder.expected[key] = item
+                elif home is not slot and lookups.may_have_read(holder.obj, key.name):
+                    state.aliases.append((home, slot))
+            lookups.expect_absent(holder)
+            del holder.expected[BACKWARD_HOOKS]
+            holder.contents = {}
+    for value, array in weights():
+        if home := homes.get(id(array)):
+            state.slots[value] = home
+
+
+def _is_config(cls: type) -> bool:
+    """Whether this is a class of some package that builds on PyTorch, with no module or item."""
+    package = str(cls.__module__).partition(".")[0]
+    is_others = package not in LIBRARIES and package not in sys.stdlib_module_names
+    is_object = objects.branch_kind(cls) is BranchKind.OBJECT and not objects.is_module_class(cls)
+    return is_object and is_others and not is_users_class(cls)
+
+
+@per_class
+def _may_be_plain(cls: type) -> bool:
+    is_object = objects.branch_kind(cls) is BranchKind.OBJECT
+    return is_object and objects.is_module_class(cls) and not is_compilers(cls)
+
+
+@lru_cache(maxsize=512)
+def _layout_of(all_names: tuple[str, ...]) -> _Layout | None:
+    if not {"training", *REGISTRIES, *_flat(HOOK_TABLES.values())}.issubset(all_names):
+        return None
+    names = tuple(name for _, name in objects.plain_attributes(all_names))
+    return _Layout(len(all_names), names, itemgetter("training", *names))  # always gives a tuple

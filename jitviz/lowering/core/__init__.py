@@ -1,0 +1,1 @@
+"""What every back end shares: a frozen method, its program, and the interface to implement."""

@@ -1,0 +1,52 @@
+"""How far an array is from the source's, and what fp16 does to one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jitviz.errors import UsageError
+
+HALF_MAX = float(np.finfo(np.float16).max)
+# Attention masks say "minus infinity" with -1e9, the lowest float, or -inf itself.
+_MASK_IN_SOURCE, _MASK_WHEN_LOWERED = -1e8, -HALF_MAX / 2
+_EXTREME = 1e38
+
+
+class Distance(NamedTuple):
+    error: float
+    nonfinite: bool  # whether there is NaN or infinity where the source has none
+
+
+def distance(lowered: np.ndarray, source: np.ndarray) -> Distance:
+    """The relative L2 error, which is absolute where the source is all zeros.
+
+    Elements on which both say the same thing, a mask, a NaN or an infinity, are left out.
+    """
+    if lowered.size != source.size:
+        return Distance(math.inf, False)
+    found, wanted = (np.asarray(array, np.float64).ravel() for array in (lowered, source))
+    with np.errstate(all="ignore"):
+        if not np.isfinite(found.sum() + wanted.sum()) or wanted.min(initial=0) <= _MASK_IN_SOURCE:
+            agree = (wanted <= _MASK_IN_SOURCE) & (found <= _MASK_WHEN_LOWERED)
+            agree |= np.isinf(wanted) & (found == wanted) | np.isnan(wanted) & np.isnan(found)
+            found, wanted = found[~agree], wanted[~agree]
+            if not (np.isfinite(found).all() and np.isfinite(wanted).all()):
+                return Distance(math.inf, not np.isfinite(found).all())
+        error = float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1.0))
+    return Distance(math.inf if math.isnan(error) else error, False)
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not tolerance >= 0:
+        raise UsageError(f"the tolerance is a relative error, such as 1e-2, not {tolerance!r}")
+
+
+def to_half(array: np.ndarray, *, constant: bool = False) -> np.ndarray:
+    """Round and overflow. A constant that was fp32's own extreme becomes fp16's."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        half = np.asarray(array).astype(np.float16)
+        if constant and np.isinf(half).any():
+            extreme = np.isfinite(array) & (np.abs(array) >= _EXTREME)
+            half = np.where(extreme, np.copysign(HALF_MAX, array), half).astype(np.float16)
+    return half

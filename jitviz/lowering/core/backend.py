@@ -1,0 +1,94 @@
+"""The interface that a back end implements. docs/lowering.md explains it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from jitviz.ir import Node, Value
+from jitviz.lowering.core.program import Program
+
+Inputs = Sequence[np.ndarray]  # in the order of `program.graph.inputs`
+Outputs = Sequence[np.ndarray]  # in the order of `program.graph.outputs`
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """One unit of work. `reads` are the positions of the earlier kernels that feed it."""
+
+    op_type: str
+    handles: tuple[int, ...]
+    precision: str
+    reads: tuple[int, ...] = ()
+
+
+class Run(ABC):
+    """One call, made a kernel at a time."""
+
+    @abstractmethod
+    def step(self) -> dict[Value, np.ndarray]:
+        """Run the next kernel, and return those of the program's values that it made."""
+
+    @abstractmethod
+    def substitute(self, value: Value, array: np.ndarray) -> None:
+        """Let later kernels read `array` for a value that the last step returned."""
+
+
+class Executable(ABC):
+    """A compiled program. A kernel that fails raises `BackendError` with its handles."""
+
+    @property
+    @abstractmethod
+    def kernels(self) -> Sequence[Kernel]:
+        """In running order."""
+
+    @abstractmethod
+    def run(self, inputs: Inputs) -> list[np.ndarray]:
+        """The arrays of `program.graph.outputs`. The inputs stay as they are."""
+
+    @abstractmethod
+    def start(self, inputs: Inputs) -> Run: ...
+
+    @abstractmethod
+    def profile(self, inputs: Inputs) -> list[float]:
+        """The microseconds that each kernel takes."""
+
+    def release(self) -> None:  # noqa: B027
+        """Let go of whatever was made only so that kernels could run one at a time."""
+
+
+# From the handles to keep in fp32 to an executable.
+Build = Callable[[frozenset[int]], Executable]
+
+
+class Untranslatable(Exception):
+    """Every node that a back end cannot run, with the reason. `jv.lower` words the error."""
+
+    def __init__(self, reasons: list[tuple[Node, str]]) -> None:
+        super().__init__("; ".join(f"{node.op}: {reason}" for node, reason in reasons))
+        self.reasons = reasons
+
+
+class Backend(ABC):
+    """Turns a program into kernels. Pass an instance of a subclass to `jv.lower`.
+
+    >>> from jitviz.lowering import Backend, Untranslatable
+    >>> class Empty(Backend):
+    ...     name = "empty"
+    ...     def prepare(self, program, precision, calibration):
+    ...         raise Untranslatable([(program.graph.nodes[-1], "it has no kernels")])
+    >>> jv.lower(jv.trace(np.sin, np.ones(2)), Empty())
+    Traceback (most recent call last):
+    jitviz.errors.LoweringError: ...numpy.sin: it has no kernels...
+    """
+
+    name: str
+    precisions: tuple[str, ...] = ("fp32",)
+
+    @abstractmethod
+    def prepare(self, program: Program, precision: str, calibration: Sequence[Inputs]) -> Build:
+        """Do the work that all choices of `keep_fp32` share, since a fit tries many.
+
+        Raises `Untranslatable` with every node of `program.graph` that cannot be run.
+        """

@@ -1,0 +1,1 @@
+"""Debug handles and their file, comparison with the source, and the debugger."""

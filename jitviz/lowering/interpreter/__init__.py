@@ -1,0 +1,1 @@
+"""The "interpreter" back end."""

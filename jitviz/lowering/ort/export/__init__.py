@@ -1,0 +1,1 @@
+"""Writing a lowered module as a .jvm or a standard ONNX model."""

@@ -1,0 +1,92 @@
+"""Writing a lowered module: as a .jvm for the lite runtime, or as a standard ONNX model."""
+
+import os
+import warnings
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import onnx
+import xxhash
+
+from jitviz import container
+from jitviz.errors import JitvizWarning
+from jitviz.lite import manifest
+from jitviz.lowering.core.lowering import CompiledMethod, Lowering
+from jitviz.lowering.ort.export import convention
+from jitviz.lowering.ort.export.interface import Interface
+from jitviz.lowering.ort.running.executable import OrtExecutable
+
+# Protobuf holds at most 2 GiB, so larger weights go into a file beside the model.
+MAX_INLINE_WEIGHTS = 2**31 - 2**26
+_PAGE = 2**16
+
+
+def _executable(method: CompiledMethod) -> OrtExecutable:
+    assert isinstance(method.executable, OrtExecutable)
+    return method.executable
+
+
+def module_parts(lowering: Lowering) -> dict[str, container.Part]:
+    parts: dict[str, container.Part] = {}
+    methods = {name: _stored(method, parts) for name, method in lowering.methods.items()}
+    content = manifest.Manifest(lowering.table.module_id, lowering.main, methods)
+    return {"manifest": msgspec.msgpack.encode(content), **parts}
+
+
+def _stored(method: CompiledMethod, parts: dict[str, container.Part]) -> manifest.StoredMethod:
+    source, executable = method.source, _executable(method)
+    convention.check_portable(source)
+    weights = []
+    for name, array in executable.net.large_weights().items():
+        data = array.reshape(-1).view(np.uint8).data
+        part = f"weight {xxhash.xxh3_128_hexdigest(data)}"  # so methods share their weights
+        parts[part] = data
+        weights.append(manifest.StoredWeight(name, part, array.dtype.name, list(array.shape)))
+    model = f"model {len(parts)}"
+    parts[model] = executable.net.skeleton().SerializeToString()
+    inputs = [node.outputs[0] for node in source.graph.inputs]
+    return manifest.StoredMethod(
+        model,
+        weights,
+        convention.inputs_of(source.graph, executable.inputs),
+        executable.outputs,
+        {name: list(handles) for name, handles in executable.engine.handles.items()},
+        source.program.checks,
+        [(inputs.index(value), source.positions[value]) for value in source.written],
+        convention.parameters_of(source.graph),
+        convention.result_of(source),
+    )
+
+
+def write_onnx(path: container.FilePath, method: CompiledMethod) -> None:
+    data_path = Path(f"{container.expanded(path)}.data")
+    interface = Interface(method.source, _executable(method))
+    for caveat in interface.caveats:  # first, so that no file is written if warnings are errors
+        warnings.warn(f"{os.fspath(path)} {caveat}", JitvizWarning, stacklevel=3)
+    large = interface.net.large_weights()
+    inline = sum(array.nbytes for array in large.values()) <= MAX_INLINE_WEIGHTS
+    model = interface.net.model(interface.outputs, inline=inline)
+    model.producer_name = "jitviz"
+    files: dict[container.FilePath, container.Part] = {}
+    if not inline:
+        files[data_path] = _external_data(data_path.name, model, large)
+    container.write_together({**files, path: model.SerializeToString()})
+
+
+def _external_data(
+    location: str, model: onnx.ModelProto, large: dict[str, np.ndarray]
+) -> list[container.Bytes]:
+    """Points the model's large weights into a file, and returns that file's content."""
+    pieces: list[container.Bytes] = []
+    offset = 0
+    for tensor in model.graph.initializer:
+        if tensor.name in large:
+            padding, data = bytes(-offset % _PAGE), large[tensor.name].reshape(-1).view(np.uint8)
+            pieces += [padding, data.data]
+            offset += len(padding)
+            del tensor.external_data[:]
+            for key, entry in (("location", location), ("offset", offset), ("length", len(data))):
+                tensor.external_data.add(key=key, value=str(entry))
+            offset += len(data)
+    return pieces

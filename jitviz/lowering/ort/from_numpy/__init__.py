@@ -1,0 +1,1 @@
+"""Translating a NumPy graph to ONNX, with no use of PyTorch."""

@@ -1,0 +1,1 @@
+"""Translating a PyTorch graph to ONNX."""

@@ -1,0 +1,105 @@
+"""PyTorch's ONNX exporter, with formulas for the ops that appear only during export.
+
+No `aten` rule can catch those. The exporter is called by two private names, since
+`torch.onnx.export` builds its table of ops anew at each call. That is most of the time that a small
+graph takes, and the search for the ops that it lacks exports dozens of those.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx_ir
+import torch
+from onnxscript import opset20
+from onnxscript.function_libs.torch_lib.tensor_typing import TFloat, TTensor
+from torch.onnx._internal.exporter._core import export
+from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+from jitviz.lowering.ort.translation import OPSET
+
+op: Any = opset20  # its annotations are for scripts, and refuse plain numbers
+
+
+def to_onnx(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> onnx_ir.Model:
+    """Unoptimised, so that every output of `module` keeps nodes of its own."""
+    program = torch.export.export(module, examples, strict=False)
+    made = export(program, registry=_registry(), opset_version=OPSET, optimize=False, verbose=False)
+    return made.model
+
+
+@cache
+def _registry() -> ONNXRegistry:
+    registry = ONNXRegistry.from_torchlib(OPSET)
+    for name, formula in _FORMULAS.items():
+        registry.register_op(getattr(torch.ops.aten, name).default, formula)
+    return registry
+
+
+def _log1p(x: TFloat) -> TFloat:
+    """Kahan's way: scale by how far the sum was rounded."""
+    one = op.CastLike(1.0, x)
+    total = op.Add(x, one)
+    kept = op.Sub(total, one)
+    mended = op.Mul(op.Log(total), op.Where(op.Equal(kept, x), one, op.Div(x, kept)))
+    return op.Where(op.Equal(total, one), x, mended)
+
+
+def _expm1(x: TFloat) -> TFloat:
+    return op.Mul(op.Tanh(op.Mul(x, op.CastLike(0.5, x))), op.Add(op.Exp(x), op.CastLike(1.0, x)))
+
+
+def _sigmoid(x: TFloat) -> TFloat:
+    """The kernel gives 0 below -18, and few digits before that."""
+    return op.Reciprocal(op.Add(op.Exp(op.Neg(x)), op.CastLike(1.0, x)))
+
+
+def _log_sigmoid(x: TFloat) -> TFloat:
+    return op.Sub(op.Min(x, op.CastLike(0.0, x)), _log1p(op.Exp(op.Neg(op.Abs(x)))))
+
+
+def _flat(x: TTensor) -> TTensor:
+    return op.Reshape(x, op.Constant(value_ints=[-1]))
+
+
+def _scattered(x: TTensor, places: np.ndarray, source: TTensor) -> TTensor:
+    indices = op.Constant(value=onnx_ir.tensor(places.ravel()))
+    return op.Reshape(op.ScatterElements(_flat(x), indices, _flat(source)), op.Shape(x))
+
+
+def _diagonal_places(x: Any, *where: int) -> np.ndarray:
+    shape = x.shape.numpy()
+    return np.arange(math.prod(shape)).reshape(shape).diagonal(*where).copy()
+
+
+def _diagonal(x: TTensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> TTensor:
+    """The exporter's own sums under a mask, which spreads NaN."""
+    places = _diagonal_places(x, offset, dim1, dim2)
+    return op.Gather(_flat(x), op.Constant(value=onnx_ir.tensor(places)))
+
+
+def _diagonal_scatter(
+    x: TTensor, source: TTensor, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> TTensor:
+    return _scattered(x, _diagonal_places(x, offset, dim1, dim2), source)
+
+
+def _strided_scatter(
+    x: TTensor, source: TTensor, size: Sequence[int], stride: Sequence[int], storage_offset: int = 0
+) -> TTensor:
+    steps = np.indices(size, sparse=True)
+    places = sum(at * step for at, step in zip(steps, stride, strict=True)) + (storage_offset or 0)
+    return _scattered(x, np.asarray(places), source)
+
+
+_FORMULAS: dict[str, Any] = {
+    **dict.fromkeys(("diagonal", "diagonal_copy"), _diagonal),
+    **dict.fromkeys(("expm1", "special_expm1"), _expm1),
+    "diagonal_scatter": _diagonal_scatter,
+    "as_strided_scatter": _strided_scatter,
+    "log1p": _log1p,
+    "sigmoid": _sigmoid,
+    "log_sigmoid": _log_sigmoid,
+}

@@ -1,0 +1,176 @@
+"""One variant of a net, running on ONNX Runtime."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper
+
+from jitviz.container import FileError
+from jitviz.errors import BackendError
+from jitviz.ir import Value
+from jitviz.lite.engine import Engine, Provider, feeds_for, session_options
+from jitviz.lite.manifest import Port
+from jitviz.lowering.core.backend import Executable, Inputs, Kernel, Run
+from jitviz.lowering.core.program import Program, numpy_dtype
+from jitviz.lowering.ort.graph.net import Net, described, dtype_name, element_type
+from jitviz.lowering.ort.graph.sessions import engine_of, kernel_engine, verbatim_options
+from jitviz.lowering.ort.running.fusion import Stage, read_optimised, stages_of
+
+_PROFILED_RUNS = 4  # the first warms up
+_WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
+_TIME_SUFFIX = "_kernel_time"
+
+
+def ports_of(program: Program, net: Net) -> tuple[list[Port], list[Port]]:
+    def ports(names: Sequence[str], values: Sequence[Value]) -> list[Port]:
+        return [
+            Port(name, dtype, dtype_name(net.types[name]) if name in net.types else dtype)
+            for name, dtype in zip(names, map(numpy_dtype, values), strict=True)
+        ]
+
+    inputs = [node.outputs[0] for node in program.graph.inputs]
+    names = [item.name for item in net.inputs]
+    return ports(names, inputs), ports(net.outputs, program.graph.outputs)
+
+
+@contextmanager
+def _scratch_folder(content: str) -> Iterator[str]:
+    """ONNX Runtime does not report every failed write, so a full disk may show only on reading."""
+    try:
+        with TemporaryDirectory(prefix="jitviz-", ignore_cleanup_errors=True) as folder:
+            yield folder
+    except (OSError, ValueError, DecodeError) as error:
+        raise FileError(
+            f"cannot write {content} to a temporary folder. If the disk is full, free some space "
+            f"or set TMPDIR. The cause: {error}"
+        ) from error
+
+
+@dataclass(eq=False, repr=False)
+class OrtExecutable(Executable):
+    program: Program
+    providers: list[Provider]
+    threads: int | None
+    net: Net
+    deployed: Callable[[], Net] | None = None  # makes the net to export, if `net` only simulates it
+
+    def __post_init__(self) -> None:
+        self.inputs, self.outputs = ports_of(self.program, self.net)
+        self._stage_engines: dict[Stage, Engine] = {}
+
+    @cached_property
+    def engine(self) -> Engine:
+        """A fit only runs its trials, so they never pay for reading their kernels back."""
+        return engine_of(self.net, session_options(self.threads), self.providers)
+
+    @cached_property
+    def optimised(self) -> Net:
+        options = session_options(self.threads)
+        with _scratch_folder("the optimised model") as folder:
+            path = Path(folder, "model.onnx")
+            options.optimized_model_filepath = str(path)
+            options.add_session_config_entry(_WEIGHTS_FILE, "weights")
+            try:
+                self.engine = engine_of(self.net, options, self.providers)
+            except BackendError as error:
+                engine_of(self.net, session_options(self.threads), self.providers)
+                raise OSError(error.args[0]) from error  # so only the writing failed
+            optimised = read_optimised(path, self.net)
+        self.engine.handles |= optimised.handles_by_name()
+        ops = [replace(op, name=f"kernel{index}") for index, op in enumerate(optimised.ops)]
+        return replace(optimised, ops=ops)
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return stages_of(self.optimised)
+
+    @property
+    def kernels(self) -> Sequence[Kernel]:
+        return [stage.kernel for stage in self.stages]
+
+    def run(self, inputs: Inputs) -> list[np.ndarray]:
+        return self.engine.call(self.inputs, self.outputs, inputs)
+
+    def start(self, inputs: Inputs) -> Run:
+        return _OrtRun(self, feeds_for(self.inputs, inputs))
+
+    def release(self) -> None:
+        self._stage_engines.clear()
+
+    def run_stage(self, stage: Stage, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+        if stage not in self._stage_engines:
+            inputs = [_described(name, array) for name, array in feeds.items()]
+            part = self.optimised.part(stage.ops, inputs, stage.outputs)
+            self._stage_engines[stage] = kernel_engine(part, self.providers)
+        return self._stage_engines[stage].run(stage.outputs, feeds)
+
+    def profile(self, inputs: Inputs) -> list[float]:
+        options = verbatim_options(self.threads)
+        options.enable_profiling = True
+        with _scratch_folder("the profile") as folder:
+            options.profile_file_prefix = str(Path(folder, "profile"))
+            engine = engine_of(self.optimised, options, self.providers)
+            try:
+                for _ in range(_PROFILED_RUNS):
+                    engine.call(self.inputs, self.outputs, inputs)
+            finally:
+                path = Path(engine.session.end_profiling())
+            events = json.loads(path.read_bytes())
+        times: dict[str, list[float]] = {}
+        for event in events:
+            if event["name"].endswith(_TIME_SUFFIX):
+                times.setdefault(event["name"].removesuffix(_TIME_SUFFIX), []).append(event["dur"])
+        # The casts that simulate fp16 would not run on a device.
+        return [float(median(times.get(stage.main.name, [])[1:] or [0])) for stage in self.stages]
+
+
+def _described(name: str, array: np.ndarray | list[np.ndarray]) -> onnx.ValueInfoProto:
+    if isinstance(array, list):  # an ONNX sequence
+        element = element_type(array[0].dtype) if array else onnx.TensorProto.FLOAT
+        return helper.make_tensor_sequence_value_info(name, element, None)
+    return described(name, array.dtype)
+
+
+class _OrtRun(Run):
+    def __init__(self, executable: OrtExecutable, feeds: dict[str, np.ndarray]) -> None:
+        self._executable = executable
+        self._arrays = feeds
+        self._position = 0
+        self._last_readers = {name: stage for stage in executable.stages for name in stage.inputs}
+        self._names: dict[Value, list[str]] = {}
+
+    def step(self) -> dict[Value, np.ndarray]:
+        net, stage = self._executable.optimised, self._executable.stages[self._position]
+        feeds = {name: self._arrays[name] for name in stage.inputs}
+        results = self._executable.run_stage(stage, feeds)
+        self._position += 1
+        for name in stage.inputs:
+            if self._last_readers[name] is stage:
+                del self._arrays[name]
+        made, self._names = {}, {}
+        for name, array in zip(stage.outputs, results, strict=True):
+            self._arrays[name] = array
+            if encoding := net.encodings.get(name):
+                array = (array.astype(np.float32) - encoding.zero_point) * encoding.scale
+            for value in net.sources.get(encoding.name if encoding else name, ()):
+                made[value] = array
+                self._names.setdefault(value, []).append(name)
+        return made
+
+    def substitute(self, value: Value, array: np.ndarray) -> None:
+        for name in self._names[value]:
+            old, new = self._arrays[name], array
+            if encoding := self._executable.net.encodings.get(name):
+                new = (np.rint(array / encoding.scale) + encoding.zero_point).clip(0, 255)
+            with np.errstate(all="ignore"):
+                new = np.asarray(new, old.dtype, order="C")
+            self._arrays[name] = new.reshape(old.shape) if new.size == old.size else new

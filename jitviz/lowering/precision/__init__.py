@@ -1,0 +1,1 @@
+"""Checking a translation against its source, and choosing what stays in fp32."""

@@ -1,0 +1,1 @@
+"""The Python objects around a call, and the state that they hold."""

@@ -1,0 +1,1 @@
+"""A trace: its data, the questions that it answers, and its file."""

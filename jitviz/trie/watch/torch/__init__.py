@@ -1,0 +1,1 @@
+"""What a watch needs of PyTorch. These modules import it."""

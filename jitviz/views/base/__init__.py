@@ -1,0 +1,1 @@
+"""What several views send: source lines, statements and arrays in brief."""

@@ -1,0 +1,1 @@
+"""The view of a cluster's workers and calls."""

@@ -1,0 +1,1 @@
+"""The view of two traces side by side."""

@@ -1,0 +1,1 @@
+"""Parts of every view that shows a graph, and its static pictures."""

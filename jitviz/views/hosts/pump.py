@@ -1,0 +1,66 @@
+"""The one background thread that keeps live views up to date. It ends when none is live."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+INTERVAL = 0.1
+# Polling holds the interpreter lock, so after costly work it rests this many times as long.
+REST_FACTOR = 30
+LONGEST_REST = 2.0
+
+# A poll sends what is new, and returns whether to call it again.
+Poll = Callable[[], bool]
+
+_lock = threading.Lock()
+_polls: dict[Poll, object] = {}
+_thread: threading.Thread | None = None
+
+
+def rest_after(seconds: float) -> float:
+    """How long to leave the cell alone after work that took this much processor time."""
+    return min(max(INTERVAL, seconds * REST_FACTOR), LONGEST_REST)
+
+
+def start(poll: Poll) -> None:
+    global _thread
+    with _lock:
+        _polls[poll] = object()
+        if _thread is None or not _thread.is_alive():
+            _thread = threading.Thread(target=_run, name="jitviz-views", daemon=True)
+            _thread.start()
+
+
+def stop(poll: Poll) -> None:
+    with _lock:
+        _polls.pop(poll, None)
+
+
+def _run() -> None:
+    global _thread
+    rest = INTERVAL
+    while True:
+        time.sleep(rest)
+        started = time.thread_time()
+        _poll_all()
+        rest = rest_after(time.thread_time() - started)
+        with _lock:
+            if not _polls:
+                _thread = None
+                return
+
+
+def _poll_all() -> None:
+    with _lock:
+        polls = list(_polls.items())
+    for poll, ticket in polls:
+        try:
+            again = poll()
+        except Exception:
+            logging.getLogger("jitviz").exception("a live view stopped updating")
+            again = False
+        with _lock:
+            # A new ticket means that the poll was started anew while it ran.
+            if not again and _polls.get(poll) is ticket:
+                del _polls[poll]

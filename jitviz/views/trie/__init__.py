@@ -1,0 +1,1 @@
+"""The view of a `TrieCache` or a `Watch`, and the `%%watch` magic."""
