@@ -1,6 +1,7 @@
 """What a trace costs over one eager call, beside torchview and torchvista."""
 
 import contextlib
+import copy
 import io
 import subprocess
 import sys
@@ -37,16 +38,22 @@ def with_torchvista(model: nn.Module, x: torch.Tensor) -> None:
         torchvista.trace_model(model, x)
 
 
+def with_frame(model: nn.Module, x: torch.Tensor) -> object:
+    return jv.trace(model, x).to_frame()
+
+
 def pretrained() -> None:
     for name in models.MODELS:
         model, x = models.load(name), models.sample(name)
+        peers = copy.deepcopy(model)  # they leave their own attributes on its modules
         runs: dict[str, Callable[[], object]] = {
             "eager": partial(model, x),
             "jitviz": partial(jv.trace, model, x),
+            "jitviz and to_frame": partial(with_frame, model, x),
             "jitviz with stats": partial(jv.trace, model, x, stats=True),
             "replay": partial(jv.trace(model, x), x),
-            "torchview": partial(torchview.draw_graph, model, x, depth=99),
-            "torchvista": partial(with_torchvista, model, x),
+            "torchview": partial(torchview.draw_graph, peers, x, depth=99),
+            "torchvista": partial(with_torchvista, peers, x),
         }
         times = best_times(runs, rounds=9)
         targets = {"jitviz": 1.15, "jitviz with stats": 1.6, "replay": 1.1}
@@ -59,12 +66,16 @@ def pretrained() -> None:
 def small_layers() -> None:
     model = nn.Sequential(*(layer for _ in range(200) for layer in (nn.Linear(8, 8), nn.ReLU())))
     x = torch.ones(1, 8)
-    runs = {"eager": partial(model, x), "floor": partial(under_floor, model, x)}
-    times = best_times(runs | {"jitviz": partial(jv.trace, model, x)}, rounds=25)
-    report("200 Linear and ReLU pairs: an empty mode over eager", times["floor"] / times["eager"])
-    report(
-        "200 Linear and ReLU pairs: jitviz over eager", times["jitviz"] / times["eager"], at_most=7
-    )
+    runs = {
+        "eager": partial(model, x),
+        "an empty mode": partial(under_floor, model, x),
+        "jitviz": partial(jv.trace, model, x),
+        "jitviz and to_frame": partial(with_frame, model, x),
+    }
+    times = best_times(runs, rounds=25)
+    for run in list(runs)[1:]:
+        ratio, target = times[run] / times["eager"], 7 if run == "jitviz" else None
+        report(f"200 Linear and ReLU pairs: {run} over eager", ratio, at_most=target)
 
 
 def numpy_ops() -> None:

@@ -59,9 +59,14 @@ def bytes_for_each_node(what: str, record: Callable[[], jv.Trace]) -> None:
     trace = record()
     trace.result = None
     gc.collect()
-    held = tracemalloc.get_traced_memory()[0]
+    nodes, grown = len(trace.graph), tracemalloc.get_traced_memory()[0]
+    trace.close()
+    gc.collect()
+    # What stays is in Python's own caches, such as the names that PyTorch has looked up.
+    held = grown - tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
-    report(f"{what}: memory for each node", held / len(trace.graph), at_most=1000, unit=" B")
+    report(f"{what}: memory held for each unread node", held / nodes, at_most=300, unit=" B")
+    report("  with what Python's caches gained meanwhile", grown / nodes, unit=" B")
 
 
 def peak_bytes(run: Callable[[], object]) -> int:

@@ -9,6 +9,7 @@ ROUNDS = 3
 
 SETUP = """\
 import gc
+import threading
 import time
 import numpy as np
 from benchmarks import models
@@ -17,11 +18,16 @@ from jitviz.capture.cell import CellTracing
 gpt2, ids = models.load("GPT-2"), models.sample("GPT-2")
 small, large = np.ones(8), np.ones(100_000)
 
-# From a cell's start to its end, which includes the last update and the static picture.
+# From a cell's start to its end. A large view gets its last update and its picture after that.
 marks = []
 clocks = lambda: np.array([time.perf_counter(), time.process_time()])
 for event in ("pre_run_cell", "post_run_cell"):
     get_ipython().events.register(event, lambda _: marks.append(clocks()))
+
+def cpu_when_idle():
+    while any(thread.name == "jitviz-views" for thread in threading.enumerate()):
+        time.sleep(0.05)
+    return time.process_time()
 
 def without_view(code):
     with CellTracing(code, globals()):
@@ -35,9 +41,10 @@ CELLS = {
 
 
 def cell_time(notebook, cell):
+    """The cell's seconds, and the kernel's CPU seconds until the view is complete."""
     notebook.evaluate("gc.collect()")
     notebook.run(cell)
-    return notebook.evaluate("list(marks[-1] - marks[-2])")
+    return notebook.evaluate("[marks[-1][0] - marks[-2][0], cpu_when_idle() - marks[-2][1]]")
 
 
 def main():
@@ -47,4 +54,4 @@ def main():
             rounds = [[cell_time(notebook, cell) for cell in cells] for _ in range(ROUNDS)]
             (live, live_cpu), (unseen, unseen_cpu) = np.min(rounds, axis=0)
             report(f"live view over none: {name} ({unseen:.1f} s)", live / unseen, at_most=1.1)
-            report("  in the kernel's CPU time", live_cpu / unseen_cpu)
+            report("  the kernel's CPU time until the view is complete", live_cpu / unseen_cpu)
