@@ -37,9 +37,10 @@ def lower(
 ) -> LoweredModule:
     """Compile a trace or module for a back end, with its weights as they are now.
 
-    `precision` is "fp32", "fp16" or "int8". `keep_fp32` holds handles and scope globs that stay
-    in full precision. `calibration` holds samples, which int8 needs; a module with several
-    methods may have them by name. `providers` and `threads` are ONNX Runtime's.
+    `precision` is "fp32", "fp16", "int8" or "int8-dynamic". `keep_fp32` holds handles and scope
+    globs that stay in full precision. `calibration` holds samples, which "int8" needs; a module
+    with several methods may have them by name.
+    `providers` and `threads` are ONNX Runtime's.
 
     The fp32 translation is run once against the source, and refused if a kernel is wrong.
 

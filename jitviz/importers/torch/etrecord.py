@@ -11,7 +11,7 @@ from executorch.devtools.inspector import Event
 from torch.export import ExportedProgram
 
 from jitviz.container import FilePath, reading
-from jitviz.errors import FormatError
+from jitviz.errors import FormatError, JitvizWarning
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.exported import convert
 from jitviz.importers.torch.stand_ins import stand_ins
@@ -164,6 +164,7 @@ def _kernels_of_run(events: list[Event], kernels: dict[str, _Kernels], name: str
     closest = [method for method, count in misfit.items() if count == min(misfit.values())]
     if len(closest) > 1:
         methods = " or ".join(closest)
-        warn(f"{name} does not say whether {methods} ran, so a run is left out", stacklevel=1)
+        message = f"{name} does not say whether {methods} ran, so a run is left out"
+        warn(message, JitvizWarning, stacklevel=1)
         return {}
     return kernels[closest[0]]

@@ -12,6 +12,9 @@ from jitviz.lowering.core.program import Program
 Inputs = Sequence[np.ndarray]  # in the order of `program.graph.inputs`
 Outputs = Sequence[np.ndarray]  # in the order of `program.graph.outputs`
 
+# The precision of a kernel that computes in floats, on weights that are stored in 8 bits.
+INT8_WEIGHTS = "int8-weights"
+
 
 @dataclass(frozen=True, slots=True)
 class Kernel:

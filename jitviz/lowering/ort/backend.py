@@ -14,6 +14,7 @@ from jitviz.lowering.ort.graph.net import Net, Op, dtype_name
 from jitviz.lowering.ort.graph.sessions import engine_of, verbatim_options
 from jitviz.lowering.ort.graph.tagging import tagged_net
 from jitviz.lowering.ort.passes.half import Halving
+from jitviz.lowering.ort.passes.int8_dynamic import DynamicQuantising
 from jitviz.lowering.ort.passes.keeping_nan import keeping_nan
 from jitviz.lowering.ort.passes.long_sums import may_be_long, with_long_sums_widened
 from jitviz.lowering.ort.passes.simplifying import fold_norms, fold_weights, merge_repeats, narrowed
@@ -24,7 +25,7 @@ from jitviz.lowering.ort.running.executable import OrtExecutable, ports_of
 
 class OrtBackend(Backend):
     name = "onnxruntime"
-    precisions = ("fp32", "fp16", "int8")
+    precisions = ("fp32", "fp16", "int8", "int8-dynamic")
 
     def __init__(self, providers: Providers | None = None, threads: int | None = None) -> None:
         self.providers = checked_providers(providers)
@@ -43,6 +44,9 @@ class OrtBackend(Backend):
             return lambda keep: make(
                 halving(keep, real=False).build(), lambda: halving(keep, real=True).build()
             )
+        if precision == "int8-dynamic":
+            dynamic = DynamicQuantising(net)
+            return lambda keep: make(dynamic.variant(keep))
         from jitviz.lowering.ort.passes.int8 import Quantising
 
         def calibrate(part: Net) -> Iterator[list[np.ndarray]]:

@@ -75,6 +75,7 @@ def calibration_samples(
         which = f" for {', '.join(lacking)}" if len(sources) > 1 else ""
         raise UsageError(
             f"int8 needs calibration samples{which}, to learn the range of each activation: "
-            "jv.lower(trace, precision='int8', calibration=[x1, x2, ...])"
+            "jv.lower(trace, precision='int8', calibration=[x1, x2, ...]). "
+            "precision='int8-dynamic' needs none."
         )
     return found

@@ -15,6 +15,7 @@ from jitviz.lite import manifest
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.ort.export import convention
 from jitviz.lowering.ort.export.interface import Interface
+from jitviz.lowering.ort.passes.sharing import stored_once
 from jitviz.lowering.ort.running.executable import OrtExecutable
 
 # Protobuf holds at most 2 GiB, so larger weights go into a file beside the model.
@@ -37,14 +38,14 @@ def module_parts(lowering: Lowering) -> dict[str, container.Part]:
 def _stored(method: CompiledMethod, parts: dict[str, container.Part]) -> manifest.StoredMethod:
     source, executable = method.source, _executable(method)
     convention.check_portable(source)
-    weights = []
-    for name, array in executable.net.large_weights().items():
+    net, weights = stored_once(executable.net), []
+    for name, array in net.large_weights().items():
         data = array.reshape(-1).view(np.uint8).data
         part = f"weight {xxhash.xxh3_128_hexdigest(data)}"  # so methods share their weights
         parts[part] = data
         weights.append(manifest.StoredWeight(name, part, array.dtype.name, list(array.shape)))
     model = f"model {len(parts)}"
-    parts[model] = executable.net.skeleton().SerializeToString()
+    parts[model] = net.skeleton().SerializeToString()
     inputs = [node.outputs[0] for node in source.graph.inputs]
     return manifest.StoredMethod(
         model,
@@ -64,9 +65,10 @@ def write_onnx(path: container.FilePath, method: CompiledMethod) -> None:
     interface = Interface(method.source, _executable(method))
     for caveat in interface.caveats:  # first, so that no file is written if warnings are errors
         warnings.warn(f"{os.fspath(path)} {caveat}", JitvizWarning, stacklevel=3)
-    large = interface.net.large_weights()
+    net = stored_once(interface.net)
+    large = net.large_weights()
     inline = sum(array.nbytes for array in large.values()) <= MAX_INLINE_WEIGHTS
-    model = interface.net.model(interface.outputs, inline=inline)
+    model = net.model(interface.outputs, inline=inline)
     model.producer_name = "jitviz"
     files: dict[container.FilePath, container.Part] = {}
     if not inline:

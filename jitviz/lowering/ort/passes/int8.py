@@ -12,6 +12,7 @@ from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from jitviz.errors import LoweringError
 from jitviz.lowering.ort.graph.net import MOVERS, Encoding, Net, Op, Role, described
+from jitviz.lowering.ort.passes.int8_weights import SmallWeights
 from jitviz.lowering.ort.passes.rewriter import Rewriter
 from jitviz.lowering.ort.passes.simplifying import upgraded
 
@@ -44,6 +45,7 @@ class Quantising:
         self._readers = net.sole_readers()
         self._products = {op for op in net.ops if self._is_product(op)}
         self._parts: dict[tuple[Op, str], _Parts] = {}
+        self._others = SmallWeights(unsigned=True)
         names = [name for op in self._products for name in op.inputs[:2] if name not in net.weights]
         for op in self._products:
             if op.op_type == "Conv":
@@ -91,7 +93,7 @@ class Quantising:
             dequantised[name] = _round_trip(new, op, op.outputs[0], name, part)
             encodings[f"{name}_int8"] = Encoding(name, part.scale, part.zero_point)
             fusable.add(name)
-        return replace(new.net(), encodings=encodings).pruned()
+        return self._others.applied(replace(new.net(), encodings=encodings), keep)
 
     def _parts_of(self, op: Op, last: str) -> _Parts:
         """The output takes the range of `last`, which may come after a ReLU."""
