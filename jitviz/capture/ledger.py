@@ -92,7 +92,9 @@ class Ledger:
     def mark(self, owner: object, role: Role) -> None:
         """Say what some memory is for."""
         if entry := self.find(owner):
-            self._roles[entry] = max(role, self._roles.get(entry, role), key=_PRECEDENCE.index)
+            earlier = self._roles.setdefault(entry, role)
+            if earlier is not role:
+                self._roles[entry] = max(role, earlier, key=_PRECEDENCE.index)
 
     def note_repeating(self, is_repeating: bool) -> None:
         """Say whether the next op of a backward pass repeats a forward op."""

@@ -8,6 +8,8 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
+from operator import attrgetter
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -32,7 +34,7 @@ MAX_NODES = 2_000_000
 # Weights that a trace overwrites are copied first, until the copies come to this many bytes.
 MAX_COPIED_WEIGHT_BYTES = 64 * 2**20
 
-_INPUT, _CONSTANT = Kind.INPUT, Kind.CONSTANT
+_INPUT, _CONSTANT, _OP = Kind.INPUT, Kind.CONSTANT, Kind.OP
 
 # An array, its type, and the value that owns its memory unless it is fresh.
 Output = tuple[Array, ArrayType, Value | None]
@@ -184,15 +186,9 @@ class Recorder:
         return values
 
     def record_usual(
-        self,
-        call: OpCall,
-        observed: ArrayType,
-        base: Value | None,
-        time_ns: int,
-        kind: Kind,
-        label: str | None,
+        self, call: OpCall, observed: ArrayType, base: Value | None, time_ns: int
     ) -> Value:
-        """A quicker `record` of one output and no writes. It holds without an observer."""
+        """A quicker `record` of an op with one output and no writes, if there is no observer."""
         op, args, kwargs, operands = call
         if forward := self._forward:
             scope, stack = forward.scope, forward.stack
@@ -202,8 +198,8 @@ class Recorder:
         with self._lock:
             value = Value(len(self._log) // WIDTH, 0, observed, base)
             self._log += (
-                kind, op, args, kwargs, (value,), scope, stack, self._stage, time_ns,
-                (), after, label, None, forward and forward.id, None,
+                _OP, op, args, kwargs, (value,), scope, stack, self._stage, time_ns,
+                (), after, None, None, forward and forward.id, None,
             )  # fmt: skip
         if value.node >= MAX_NODES:
             self._stop_at_limit()
@@ -255,8 +251,14 @@ class Recorder:
         """Add an input, or with `Kind.CONSTANT` a parameter. Both are held by reference."""
         op = INPUT if kind is _INPUT else PARAMETER
         array, observed, base = output
-        if self.is_usual:
-            value = self.record_usual((op, (), NO_KWARGS, {}), observed, base, 0, kind, label)
+        if self.is_usual and self.location:  # most weights, so it is worth a row of its own
+            scope, stack = self.location
+            with self._lock:
+                value = Value(len(self._log) // WIDTH, 0, observed, base)
+                self._log += (
+                    kind, op, (), NO_KWARGS, (value,), scope, stack, 0, 0,
+                    (), (), label, None, None, None,
+                )  # fmt: skip
         else:
             (value,) = self.record(op, (), (output,), operands=(), kind=kind, label=label)
         self.graph.layouts[value.node] = layout
@@ -274,9 +276,10 @@ class Recorder:
         externals = self._externals
         groups = externals.values() if buffers is None else [externals.get(b, ()) for b in buffers]
         fresh = [value for group in groups for value in group if value not in fingerprints]
-        dialects = {name: dialect_named(name) for name in {value.type.library for value in fresh}}
-        for value in fresh:
-            fingerprints[value] = dialects[value.type.library].fingerprint(originals[value])
+        for library, members in groupby(fresh, attrgetter("type.library")):
+            values = list(members)
+            found = map(dialect_named(library).fingerprint, map(originals.__getitem__, values))
+            fingerprints.update(zip(values, found, strict=True))
 
     def constant(self, array: Array, label: str | None = None) -> Value:
         """Add a copy of `array` as it is now."""

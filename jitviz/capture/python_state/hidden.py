@@ -156,9 +156,11 @@ def has_public_state(cls: type) -> bool:
 
 def public_attributes(obj: object) -> dict[str, object]:
     """Of a tensor, only the numbers and text that a program has put on it."""
-    takes_all = has_public_state(type(obj))
-    public = ((name, item) for name, item in vars(obj).items() if not name.startswith("_"))
-    return {name: item for name, item in public if takes_all or is_primitive(item)}
+    return {
+        name: item
+        for name, item in vars(obj).items()
+        if name[:1] != "_" and (is_primitive(item) or has_public_state(type(obj)))
+    }
 
 
 def attribute_probes(obj: object, label: str, before: dict[str, object]) -> Iterator[Probe]:

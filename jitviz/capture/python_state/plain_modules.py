@@ -90,7 +90,9 @@ class PlainModules:
             return False
         parameters, buffers, children, hooks, pre_hooks, backward, pre_backward = _tables(own)
         values = layout.read(own)
-        is_plain = PRIMITIVES.issuperset(map(type, values)) or all(map(self._is_plain, values))
+        is_plain = PRIMITIVES.issuperset(map(type, values)) or all(
+            map(self._is_plain, [item for item in values if type(item) not in PRIMITIVES])
+        )
         if hooks or pre_hooks or backward or pre_backward or not is_plain:
             return False
         self.paths[key] = path
@@ -118,9 +120,9 @@ class PlainModules:
         return True
 
     def _is_plain(self, item: object) -> bool:
-        """A number, a kernel's size, a function such as `torch.relu`, or the model's config."""
+        """A kernel's size, a function such as `torch.relu`, or the model's config."""
         kind = type(item)
-        if kind in PRIMITIVES or kind is tuple:
+        if kind is tuple:
             return is_primitive(item)
         if kind in (BuiltinFunctionType, FunctionType):
             return contents_of(item) is None

@@ -57,6 +57,12 @@ class OpFacts:
         is_special = self.has_effects or self.dynamic or self.allocates or self.name == LIFT
         self.is_usual = not is_special  # its results are all there is to record
 
+    def is_idle(self, args: tuple[Any, ...]) -> bool:
+        """Whether a norm or an attention is as plain as a usual op, as they are in eval mode."""
+        if self.written or self.dynamic or not self.has_effects:
+            return False
+        return not (self.updates_statistics and args[_TRAINING]) and not self.draws(args)
+
     def written_by(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         found = [args[at] if at < len(args) else kwargs.get(name) for at, name in self.written]
         if self.updates_statistics and args[_TRAINING]:

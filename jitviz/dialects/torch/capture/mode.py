@@ -29,6 +29,7 @@ _SIZES = frozenset({int})
 _SETTINGS = _LITERALS - {int, float, complex}
 _current_autograd_node = private.current_autograd_node
 _TENSORS = (Tensor, torch.nn.Parameter)
+_ONLY_TENSOR = frozenset({Tensor})
 _ARRAY = Form.ARRAY
 
 
@@ -75,7 +76,7 @@ class RecordingMode(private.TorchDispatchMode):
                 return op(*args, **kwargs or {})
             facts = self._facts[id(op)] = facts_of(op)
         frame = frame or sys._getframe().f_back
-        is_usual = facts.is_usual and not (
+        is_usual = (facts.is_usual or facts.is_idle(args)) and not (
             self.tensors.unfilled or recorder.shared_memory.open or self.find_numbers
         )
         if (autograd_node := _current_autograd_node()) is not None:
@@ -105,7 +106,8 @@ class RecordingMode(private.TorchDispatchMode):
         sources: Sources = {}
         for item in args:
             if type(item) in _TENSORS:
-                value = tensors.value_of(item)
+                entry = tensors.values.get(id(item))
+                value = entry[1] if entry and entry[0]() is item else tensors.value_of(item)
                 sources[value] = item
                 converted.append(value)
             else:
@@ -171,7 +173,8 @@ class RecordingMode(private.TorchDispatchMode):
             return self.recorder.record(
                 op, args, (), kwargs, sources, time_ns, kind=Kind.GUARD, expected=result
             )
-        arrays = arrays_in(result)
+        is_flat = type(result) is tuple and _ONLY_TENSOR.issuperset(map(type, result))
+        arrays = list(result) if is_flat else arrays_in(result)
         for value in writes:
             if id(sources[value]) not in map(id, arrays):
                 arrays.append(sources[value])
@@ -206,7 +209,7 @@ class RecordingMode(private.TorchDispatchMode):
         tensors = self.tensors
         outputs: list[Output] = []
         for array in arrays:
-            observed = DIALECT.type_of(array)
+            observed = (type(array) is Tensor and plain_type(array)) or DIALECT.type_of(array)
             if observed.form is _ARRAY:
                 holder = tensors.holder_of(array.untyped_storage())
             else:

@@ -19,7 +19,7 @@ from jitviz.dialects.torch.packing import unpacked
 from jitviz.ir import ArrayType, Form, Kind, Value
 from jitviz.ir.lifetimes import Role
 
-_ARRAY, _GENERATOR, _CONSTANT, _OP = Form.ARRAY, Form.GENERATOR, Kind.CONSTANT, Kind.OP
+_ARRAY, _GENERATOR, _CONSTANT = Form.ARRAY, Form.GENERATOR, Kind.CONSTANT
 _PARAMETER = torch.nn.Parameter
 _PLAIN = (Tensor, _PARAMETER)
 # `Generator.seed()` picks 53 bits, so nearly always more than this.
@@ -116,8 +116,8 @@ class Tensors:
         value = self._recorder.external(output, dense_layout(tensor), _CONSTANT, label)
         self.values[id(tensor)] = (reference, value)
         self._add_storage(storage, value)
-        if type(tensor) is Tensor:
-            self._note_if_data(tensor)
+        if type(tensor) is Tensor and not tensor.requires_grad:
+            self._ledger.mark(storage, Role.INPUT)  # as `_note_if_data`
         return value
 
     def _add_storage(self, storage: torch.UntypedStorage, value: Value) -> None:
@@ -139,7 +139,7 @@ class Tensors:
         storage = result.untyped_storage()
         entry = self._buffers.get(id(storage))
         base = entry[1].base or entry[1] if entry is not None and entry[0]() is storage else None
-        value = self._recorder.record_usual(call, observed, base, time_ns, _OP, None)
+        value = self._recorder.record_usual(call, observed, base, time_ns)
         self.values[id(result)] = (ref(result), value)
         if base is None:
             self._add_storage(storage, value)
