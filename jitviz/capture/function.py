@@ -44,16 +44,33 @@ def trace(
     >>> t.result, t(np.zeros(2), np.ones(2))
     (array([2., 2.]), array([1., 1.]))
     """
+    return trace_call(fn, call_of("jv.trace", fn, args, kwargs), stats, backward, keep)
+
+
+def call_of(caller: str, fn: object, args: object, kwargs: Mapping[str, Any] | None) -> Args:
     if not callable(fn):
-        raise UsageError(f"jv.trace needs a function or module, not a {type(fn).__name__}")
+        raise UsageError(f"{caller} needs a function or module, not a {type(fn).__name__}")
     if not isinstance(kwargs, Mapping | None):
         raise UsageError(f"kwargs is a dict of keyword arguments, not a {type(kwargs).__name__}")
     sample = as_call(args)
-    call = Args(*sample.args, **sample.kwargs, **(kwargs or {}))
+    return Args(*sample.args, **sample.kwargs, **(kwargs or {}))
+
+
+def trace_call(
+    fn: Callable[..., Any],
+    call: Args,
+    stats: bool = False,
+    backward: bool = False,
+    keep: str | Iterable[str] = (),
+    prepare: Callable[[Session], None] | None = None,
+) -> Trace:
+    """`prepare` is shown the session before it starts."""
     target = _Target(fn)
     traced = Trace(RunData(LoggedGraph(target.name), stats={} if stats else None))
     session = Session(traced, sys._getframe(), globs_of(keep), Inputs())
     differentiation = Differentiation(session) if backward else None
+    if prepare:
+        prepare(session)
     results: list[object] = []  # where `hand_back` can take it from, so that no stand-in is left
 
     def hand_back() -> None:

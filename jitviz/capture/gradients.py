@@ -32,7 +32,7 @@ class Differentiation(ExitStack):
         session = self._session
         if not session.recorder.recording:
             return
-        outputs = _float_arrays_of(result)
+        outputs = float_arrays_of(result)
         if not outputs:
             raise UsageError("backward=True needs a result with floating-point arrays in it")
         dialect = dialect_of(outputs[0])
@@ -69,7 +69,7 @@ class Differentiation(ExitStack):
         return [item for item in found if type(item) not in (list, dict)]  # these may have changed
 
 
-def _float_arrays_of(obj: object, outermost: bool = True) -> list[Array]:
+def float_arrays_of(obj: object, outermost: bool = True) -> list[Array]:
     """Those of a result. An object inside it, such as a key-value cache, is not part."""
     if dialect := dialect_of(obj):
         kind = dialect.type_of(obj)  # a Python number that was drawn has no size in memory
@@ -77,4 +77,4 @@ def _float_arrays_of(obj: object, outermost: bool = True) -> list[Array]:
     if not outermost and not isinstance(obj, tuple | list | dict):
         return []
     children = obj.values() if isinstance(obj, dict) else (children_of(obj) or {}).values()
-    return [array for child in children for array in _float_arrays_of(child, outermost=False)]
+    return [array for child in children for array in float_arrays_of(child, outermost=False)]

@@ -6,22 +6,19 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from jitviz import container
-from jitviz.analysis.frames import frame_of
 from jitviz.display import Displayable
 from jitviz.lite.manifest import FORMAT
 from jitviz.lite.module import DEBUG_INFO_ATTRIBUTE
 from jitviz.lowering.backends import exporter_of
-from jitviz.lowering.core.findings import Row
 from jitviz.lowering.core.lowering import Lowering
 from jitviz.lowering.debug import file as debug_file
+from jitviz.lowering.debug import frames
 from jitviz.lowering.debug.debugger import Debugger, DebugSession
-from jitviz.lowering.debug.info import SOURCE_COLUMNS, BackendDebugInfo, info_of, source_columns
+from jitviz.lowering.debug.info import BackendDebugInfo, info_of
 from jitviz.lowering.precision.measuring import Measurer
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_ROW_COLUMNS = ("handle", *SOURCE_COLUMNS[:4], *Row._fields[1:], *SOURCE_COLUMNS[4:])
 
 
 class MethodOperations:
@@ -70,13 +67,7 @@ class MethodOperations:
         ['Neg']
         """
         measurer, table = Measurer(self._lowering, self._name), self._lowering.table
-        rows = [
-            (kernel.name, kernel.handles, scope, time, kernel.op_type, *lines)
-            for kernel, time in measurer.profile(measurer.sample_of(args, kwargs))
-            for _, scope, *lines in [source_columns(table.leading_node(kernel.handles))]
-        ]
-        columns = ("kernel", "handles", "scope", "time_us", "op_type", *SOURCE_COLUMNS[2:])
-        return frame_of(rows, columns)
+        return frames.times(table, measurer.profile(measurer.sample_of(args, kwargs)))
 
     def debug(self, /, *args: object, **kwargs: object) -> Debugger:
         """A debugger for this call, stopped before its first kernel.
@@ -123,10 +114,7 @@ class MethodOperations:
         exporter_of(self._lowering, "write ONNX").write_onnx(path, method)
 
     def _comparison(self) -> pd.DataFrame:
-        table = self._lowering.table
-        found = table.findings.of(self._lowering.method(self._name).name).rows
-        rows = [(*found[handle], *source_columns(table.node(handle))) for handle in sorted(found)]
-        return frame_of(rows, (*Row._fields, *SOURCE_COLUMNS)).reindex(columns=_ROW_COLUMNS)
+        return frames.comparison(self._lowering.table, self._lowering.method(self._name).name)
 
 
 class LoweredModule(MethodOperations, Displayable):
@@ -159,12 +147,7 @@ class LoweredModule(MethodOperations, Displayable):
         >>> jv.lower(jv.trace(np.negative, np.ones(2))).kernels().op_type.tolist()
         ['Neg']
         """
-        table = self._lowering.table
-        rows = [
-            (*kernel[:4], table.leading_node(kernel.handles).scope.path, kernel.method)
-            for kernel in table.kernels
-        ]
-        return frame_of(rows, ("kernel", "op_type", "handles", "precision", "scope", "method"))
+        return frames.kernels(self._lowering.table)
 
     def save(self, path: container.FilePath) -> None:
         """Write the module for `jitviz.lite`, and its debug info beside it, as a .jvdebug file.

@@ -90,3 +90,38 @@ def test_it_gets_compare_the_debugger_and_a_fit():
 def test_what_it_lacks_is_listed_with_lines():
     with pytest.raises(jv.LoweringError, match=r"numpy.exp: tiny has no such op(.|\n)*np.exp\(x\)"):
         jv.lower(jv.trace(lambda x: np.exp(x), np.ones(2)), Tiny())
+
+
+class RunsOnly(Executable):
+    kernels = ()
+
+    def __init__(self, whole, scale):
+        self.whole, self.kernels, self.scale = whole, whole.kernels, scale
+
+    def run(self, inputs):
+        return [output * self.scale for output in self.whole.run(inputs)]
+
+
+class Opaque(Tiny):
+    def __init__(self, scale=1):
+        self.scale = scale
+
+    def prepare(self, program, precision, calibration):
+        build = super().prepare(program, precision, calibration)
+        return lambda keep: RunsOnly(build(keep), self.scale)
+
+
+def test_it_may_leave_out_stepping_and_timing():
+    x = np.array([3, 300], np.float32)
+    low = jv.lower(jv.trace(length, x), Opaque(), precision="fp16")
+    assert low(x).tolist() == [4, np.inf]
+    assert low.compare(x).nonfinite.tolist() == [True] * 3
+    with pytest.raises(jv.JitvizError, match="cannot run its kernels one at a time"):
+        low.debug(x)
+    with pytest.raises(jv.JitvizError, match="cannot time its kernels"):
+        low.profile(x)
+
+
+def test_without_stepping_its_results_are_still_checked():
+    with pytest.raises(jv.LoweringError, match="translation is wrong"):
+        jv.lower(jv.trace(length, np.array([3, 300], np.float32)), Opaque(scale=2))

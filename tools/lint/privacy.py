@@ -1,7 +1,7 @@
 """A name that starts with an underscore is for its own package, and those inside it.
 
 A class may use what it inherits, through `self`, `cls` and `super()`. Other libraries' private
-names are not this rule's business. A dialect's `private.py` is there to use those, so in it an
+names are not this rule's business. A dialect's `private` is there to use those, so in it an
 object of unknown class counts as the library's.
 """
 
@@ -31,7 +31,7 @@ def check(modules: Modules) -> Iterator[Finding]:
                     continue
                 if _package_of(home) in packages:
                     packages = {_package_of(home)}
-            elif module.path.stem == "private" and is_within(module.name, "jitviz.dialects"):
+            elif "private" in module.name.split(".") and is_within(module.name, "jitviz.dialects"):
                 continue
             if packages and not any(is_within(module.name, package) for package in packages):
                 owners = " or ".join(sorted(packages))

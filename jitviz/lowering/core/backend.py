@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jitviz.errors import UsageError
 from jitviz.ir import Node, Value
 from jitviz.lowering.core.program import Program
 
@@ -39,7 +40,10 @@ class Run(ABC):
 
 
 class Executable(ABC):
-    """A compiled program. A kernel that fails raises `BackendError` with its handles."""
+    """A compiled program. A kernel that fails raises `BackendError` with its handles.
+
+    It may leave out `start` and `profile`. What needs them is then refused, or done without.
+    """
 
     @property
     @abstractmethod
@@ -50,15 +54,26 @@ class Executable(ABC):
     def run(self, inputs: Inputs) -> list[np.ndarray]:
         """The arrays of `program.graph.outputs`. The inputs stay as they are."""
 
-    @abstractmethod
-    def start(self, inputs: Inputs) -> Run: ...
+    def start(self, inputs: Inputs) -> Run:
+        """A call that is made a kernel at a time."""
+        raise UsageError("this back end cannot run its kernels one at a time")
 
-    @abstractmethod
     def profile(self, inputs: Inputs) -> list[float]:
         """The microseconds that each kernel takes."""
+        raise UsageError("this back end cannot time its kernels")
 
     def release(self) -> None:  # noqa: B027
         """Let go of whatever was made only so that kernels could run one at a time."""
+
+
+def lacks(executable: Executable) -> list[str]:
+    """Those of "step" and "profile" that it cannot do."""
+    methods = {"step": "start", "profile": "profile"}
+    return [
+        ability
+        for ability, name in methods.items()
+        if getattr(getattr(executable, name), "__func__", None) is getattr(Executable, name)
+    ]
 
 
 # From the handles to keep in fp32 to an executable.

@@ -1,6 +1,7 @@
 """What `compare`, `profile` and `fit_precision` found last, and on which samples, for a view."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -88,6 +89,16 @@ class Row(NamedTuple):
     nonfinite: bool
 
 
+class Remark(NamedTuple):
+    """What a comparison with eager PyTorch adds to a handle's row."""
+
+    nearer: str | None  # "compiled", "eager" or "neither": which is nearer a float64 run
+    compiled_to_float64: float
+    eager_to_float64: float
+    random: bool = False  # its values differ by random draws, so `error` is NaN
+    note: str = ""
+
+
 @dataclass(eq=False)
 class Accuracy:
     """One method's latest comparison or fit. Samples go by their keys."""
@@ -97,6 +108,7 @@ class Accuracy:
     judged: frozenset[str] = frozenset()  # its samples, once all their outputs are measured
     trials: dict[frozenset[int], float] = field(default_factory=dict)  # errors, by what is kept
     fitted: frozenset[int] | None = None
+    remarks: dict[int, Remark] = field(default_factory=dict)  # by handle
 
     @property
     def output_error(self) -> float | None:
@@ -117,6 +129,8 @@ class Findings:
     method: str | None = None  # the one that was measured last
     accuracy: dict[str, Accuracy] = field(default_factory=dict)  # by method
     times: dict[str, float] = field(default_factory=dict)  # microseconds, by kernel name
+    # Likewise, those of the eager ops that each kernel replaced.
+    eager_times: dict[str, float] = field(default_factory=dict)
 
     @property
     def rows(self) -> dict[int, Row]:
@@ -131,6 +145,16 @@ class Findings:
         """Start a comparison or a fit, in place of the method's last."""
         self.accuracy[method] = Accuracy(self.of(method).errors)
         return self.accuracy[method]
+
+    @contextmanager
+    def during(self, call: str, method: str) -> Iterator[None]:
+        self.running, self.method = call, method
+        self.version += 1
+        try:
+            yield
+        finally:
+            self.running = None
+            self.version += 1
 
     def note(self, method: str, row: Row) -> None:
         self.accuracy[method].rows[row.handle] = row

@@ -33,6 +33,39 @@ class NamedKernel(NamedTuple):
     method: str = "forward"
 
 
+class GeneratedCode(NamedTuple):
+    """Where a kernel of `torch.compile` comes from, and what it is."""
+
+    graph: int  # which of Dynamo's, in the order of their first calls
+    stage: int
+    match: str  # how its handles were found: "exact", "line" or "nearest"
+    definition: str  # empty for a library's kernel
+    call: str
+    # The handles behind each of the definition's outputs, by the parameter's name.
+    outputs: Mapping[str, tuple[int, ...]]
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(filter(None, (self.definition, self.call)))
+
+
+class GraphBreak(NamedTuple):
+    reason: str
+    site: Frame
+    user_site: Frame | None  # the user's line that led there
+
+
+@dataclass(eq=False)
+class Compiled:
+    """What a table has besides, where `torch.compile` chose what to compile."""
+
+    code: Mapping[str, GeneratedCode]  # by kernel name
+    fates: Mapping[int, str]
+    matches: Mapping[int, str]  # of the ops: "exact", "line" or "none"
+    breaks: Sequence[GraphBreak]
+    notices: Sequence[str]
+
+
 def all_nodes(graph: Graph) -> list[Node]:
     """In the order of their handles: the graph's own by id, then those of its subgraphs."""
     nodes = list(graph.nodes)
@@ -63,10 +96,13 @@ class HandleTable:
     folded: Collection[int] = ()  # the handles that were computed once, when lowering
     module_id: str = ""  # empty for another tool's
     findings: Findings = field(default_factory=Findings)
+    compiled: Compiled | None = None
 
     @cached_property
     def fates(self) -> dict[int, str]:
         """What became of each handle: `kernel`, `input`, `folded` or `removed`."""
+        if self.compiled:
+            return dict(self.compiled.fates)
         inputs = (handle for handle, (_, node) in self.places.items() if node.kind is Kind.INPUT)
         fates = dict.fromkeys(self.places, "removed") | dict.fromkeys(self.folded, "folded")
         fates |= dict.fromkeys(inputs, "input")

@@ -9,6 +9,7 @@ from jitviz.lowering.core.accuracy import distance
 from jitviz.lowering.core.backend import Executable, Inputs, Outputs
 from jitviz.lowering.core.findings import Row
 from jitviz.lowering.core.program import Program
+from jitviz.lowering.core.whole_run import stepped
 from jitviz.lowering.interpreter.backend import Interpreted
 
 Values = Mapping[Value, np.ndarray]
@@ -33,6 +34,7 @@ def compare(program: Program, lowered: Executable, inputs: Inputs, source: Value
     source's once it is measured, so a kernel's error there is its own. A handle whose value is
     fused away takes the error of the next value that can be seen.
     """
+    lowered = stepped(program, lowered)
     real, corrected = lowered.start(inputs), lowered.start(inputs)
     running = {handle for kernel in lowered.kernels for handle in kernel.handles}
     rows: dict[Value, Row] = {}

@@ -49,6 +49,9 @@ class BackendDebugInfo(Displayable):
     def to_frame(self) -> "pd.DataFrame":
         """One row for each handle. Its `fate` is `kernel`, `folded`, `removed` or `input`.
 
+        Under `torch.compile` it may also be `recomputed` or `eager`, and `match` says how it
+        was found.
+
         >>> jv.lower(jv.trace(np.negative, np.ones(2))).debug_info.to_frame().fate.tolist()
         ['input', 'kernel']
         """
@@ -58,7 +61,10 @@ class BackendDebugInfo(Displayable):
             node, method = (place.node.id, place.method) if place else (handle, None)
             described = source_columns(place.node) if place else _entry_columns(entry)
             rows.append((handle, node, *described, self._table.fates.get(handle), method))
-        return frame_of(rows, ("handle", "node", *SOURCE_COLUMNS, "fate", "method"))
+        frame = frame_of(rows, ("handle", "node", *SOURCE_COLUMNS, "fate", "method"))
+        if compiled := self._table.compiled:
+            frame["match"] = [compiled.matches.get(handle) for handle in frame["handle"]]
+        return frame
 
     def __repr__(self) -> str:
         if self._map is None:

@@ -128,14 +128,8 @@ class Measurer:
 
     @contextmanager
     def _during(self, call: str) -> Iterator[None]:
-        self._findings.running, self._findings.method = call, self._name
-        self._findings.version += 1
-        try:
-            with self.lowering.table.explaining():
-                yield
-        finally:
-            self._findings.running = None
-            self._findings.version += 1
+        with self._findings.during(call, self._name), self.lowering.table.explaining():
+            yield
 
     def _answers(
         self, measurement: str, samples: Iterable[Sample], cluster: object = None

@@ -14,6 +14,7 @@ from jitviz.ir import Kind, Node, Value
 from jitviz.ir.passes import last_writers, nodes_behind
 from jitviz.lowering.core.backend import Executable, Inputs, Untranslatable
 from jitviz.lowering.core.program import Program
+from jitviz.lowering.core.whole_run import stepped
 from jitviz.lowering.interpreter.backend import Interpreted
 from jitviz.lowering.precision.deviations import Deviation, deviation_of, precisions_of, unexplained
 
@@ -28,7 +29,7 @@ def verify(program: Program, executable: Executable, inputs: Inputs) -> None:
     """Raise `Untranslatable` with each op whose kernels compute something else."""
     # The program has given its warnings once already.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        found, measured = _deviations(program, executable, inputs)
+        found, measured = _deviations(program, stepped(program, executable), inputs)
         found |= _of_constant_results(program, executable, inputs, measured)
         fused = {value: _fused_into(program, value, measured) for value in found}
         wrong = unexplained(program, inputs, found, fused) if found else []

@@ -1,6 +1,7 @@
 """The feed of a lowered module or a debugger, which can also measure, step and lower again."""
 
 from jitviz.errors import UsageError
+from jitviz.lowering.core.backend import lacks
 from jitviz.lowering.core.findings import Sample
 from jitviz.lowering.core.handles import HandleTable, Targets
 from jitviz.lowering.core.lowering import Lowering
@@ -229,6 +230,7 @@ class LoweredFeed(InfoFeed):
             "isDebugger": isinstance(self._subject, Debugger),
             "isAnswering": self._is_answering,
             "canUndo": bool(self._variants.history),
+            "lacks": sorted({a for m in shown.methods.values() for a in lacks(m.executable)}),
         }
         if debugger and debugger.lowering is shown:
             state["debugger"] = stepping.state_of(debugger)
