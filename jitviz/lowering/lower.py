@@ -71,7 +71,7 @@ def lower(
         own = samples.get(name, ())
         try:
             build = chosen.prepare(item.program, precision, own)
-            methods[name] = CompiledMethod(name, item, precision, own, build, keep)
+            methods[name] = CompiledMethod(name, item, precision, own, build, keep, examples[name])
             if reason := _check(chosen, methods[name], examples[name] or next(iter(own), None)):
                 unchecked[name] = f"{item.graph.name} was lowered, but not checked: {reason}"
         except Untranslatable as error:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
 from jitviz import container
@@ -10,6 +12,8 @@ from jitviz.display import Displayable
 from jitviz.lite.manifest import FORMAT
 from jitviz.lite.module import DEBUG_INFO_ATTRIBUTE
 from jitviz.lowering.backends import exporter_of
+from jitviz.lowering.core.backend import Kernel
+from jitviz.lowering.core.findings import Metric
 from jitviz.lowering.core.lowering import Lowering
 from jitviz.lowering.debug import file as debug_file
 from jitviz.lowering.debug import frames
@@ -32,7 +36,10 @@ class MethodOperations:
         method = self._lowering.method(self._name)
         inputs, finish = method.source.bind(args, kwargs)
         with self._lowering.table.explaining():
-            return finish(method.executable.run(inputs))
+            outputs = method.executable.run(inputs)
+            if method.example is None:
+                method.example = deepcopy(inputs)
+            return finish(outputs)
 
     def compare(self, /, *args: object, **kwargs: object) -> pd.DataFrame:
         """Each handle that runs against the source, in running order.
@@ -87,12 +94,15 @@ class MethodOperations:
         samples: Iterable[object],
         tolerance: float = 1e-2,
         *,
+        metric: Metric | None = None,
         cluster: object = None,
         progress: bool = True,
     ) -> LoweredModule:
-        """A new module that keeps enough in fp32 for every output to be within `tolerance`.
+        """A new module that keeps enough in fp32 for each sample's error to be within `tolerance`.
 
-        What this one keeps stays kept. Raises `LoweringError` if no choice will do.
+        The error is `metric(got, want)`, of this module's result and the source's, or else the
+        worst output's relative L2 error. The search prefers what adds least to the file. What this
+        one keeps stays kept. Raises `LoweringError` if no choice will do.
 
         >>> x = np.float32([300])
         >>> low = jv.lower(jv.trace(np.square, x), precision="fp16")
@@ -100,18 +110,28 @@ class MethodOperations:
         (array([inf], dtype=float32), array([90000.], dtype=float32))
         """
         measurer = Measurer(self._lowering, self._name)
-        fitted = measurer.fit(measurer.samples_of(samples), tolerance, cluster, progress)
+        fitted = measurer.fit(measurer.samples_of(samples), tolerance, cluster, progress, metric)
         return LoweredModule(fitted)
 
-    def to_onnx(self, path: container.FilePath) -> None:
+    def to_onnx(
+        self,
+        path: container.FilePath,
+        *,
+        samples: Iterable[object] | None = None,
+        check: bool = True,
+    ) -> None:
         """Write a standard ONNX model, with real fp16 or int8 where that was chosen.
 
         It warns of each guard, which the file cannot check, and of each input that it ignores.
+        With `check`, it runs the file in a default session, on `samples` or else on inputs that the
+        module has met, and warns if it departs from this module by more than rounding explains.
 
         >>> jv.lower(jv.trace(np.square, np.ones(2))).to_onnx("square.onnx")
         """
         method = self._lowering.method(self._name)
-        exporter_of(self._lowering, "write ONNX").write_onnx(path, method)
+        exporter = exporter_of(self._lowering, "write ONNX")
+        inputs = Measurer(self._lowering, self._name).checking_inputs(samples) if check else None
+        exporter.write_onnx(path, method, inputs)
 
     def _comparison(self) -> pd.DataFrame:
         return frames.comparison(self._lowering.table, self._lowering.method(self._name).name)
@@ -147,7 +167,11 @@ class LoweredModule(MethodOperations, Displayable):
         >>> jv.lower(jv.trace(np.negative, np.ones(2))).kernels().op_type.tolist()
         ['Neg']
         """
-        return frames.kernels(self._lowering.table)
+        dtypes = [kernel.computes_in for kernel in self._built_kernels()]
+        return frames.kernels(self._lowering.table, dtypes)
+
+    def _built_kernels(self) -> list[Kernel]:
+        return [k for method in self._lowering.methods.values() for k in method.executable.kernels]
 
     def save(self, path: container.FilePath) -> None:
         """Write the module for `jitviz.lite`, and its debug info beside it, as a .jvdebug file.
@@ -173,9 +197,8 @@ class LoweredModule(MethodOperations, Displayable):
         return [*super().__dir__(), *filter(str.isidentifier, self._lowering.methods)]
 
     def __repr__(self) -> str:
-        kernels = self._lowering.table.kernels
-        full = sum(kernel.precision == "fp32" for kernel in kernels)
-        mixed = f", {full:,} in fp32" if self.precision != "fp32" else ""
+        kernels = self._built_kernels()
+        mixed = _mixture(self.precision, kernels)
         where = f"{self._lowering.type_name} on {self.backend}, {self.precision}"
         unchecked = ", unchecked" if self._lowering.unchecked else ""
         return f"<LoweredModule {where}: {len(kernels):,} kernels{mixed}{unchecked}>"
@@ -190,6 +213,17 @@ class LoweredMethod(MethodOperations):
 
     def __repr__(self) -> str:
         return f"<LoweredMethod {self._name} of {self._module!r}>"
+
+
+def _mixture(asked: str, kernels: list[Kernel]) -> str:
+    """How many kernels run in each precision, unless all are in fp32 as was asked."""
+    counts = Counter(kernel.precision for kernel in kernels)
+    names = dict.fromkeys([asked.removesuffix("-dynamic"), *sorted(counts, reverse=True), "fp32"])
+    if len(names) == 1:
+        return ""
+    is_simulated = any((k.precision, k.computes_in) == ("fp16", "float32") for k in kernels)
+    notes = {"fp16": " (simulated)"} if is_simulated else {}
+    return "".join(f", {counts[name]:,} in {name}{notes.get(name, '')}" for name in names)
 
 
 def lowering_of(module: LoweredModule) -> Lowering:

@@ -39,7 +39,8 @@ def test_an_exact_op_is_not_blamed_when_the_session_renames_its_value():
     torch.manual_seed(0)
     table, conv, ids = torch.nn.Embedding(9, 16), torch.nn.Conv1d(16, 8, 3), torch.arange(9)[None]
     traced = jv.trace(lambda ids: conv(table(ids).transpose(1, 2)), ids)
-    frame = jv.lower(traced, precision="int8", calibration=[ids]).compare(ids)
+    (lookup,) = [node.id for node in traced.graph.nodes if "embedding" in node.op]
+    frame = jv.lower(traced, precision="int8", calibration=[ids], keep_fp32=[lookup]).compare(ids)
     own = frame.set_index("op").own_error
     assert own["aten.embedding.default"] == 0 < own["aten.convolution.default"]
 

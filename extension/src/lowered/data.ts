@@ -66,6 +66,24 @@ export interface Samples {
   judged: Group;
 }
 
+/** One trial of a fit. */
+export interface Tried {
+  kept: number;
+  bytes: number;
+  error: SentError;
+  /** The fit gave up at a sample that failed, so the error may be larger. */
+  isBound: boolean;
+  isFit: boolean;
+  isShown: boolean;
+}
+
+export interface Choices {
+  /** The name of the user's, if the errors are not relative L2. */
+  metric: string | null;
+  tolerance: SentError;
+  tried: Tried[];
+}
+
 /** What has been found of one method. */
 export interface MethodVerdict {
   method: string;
@@ -75,6 +93,7 @@ export interface MethodVerdict {
   trials: [kept: number, error: SentError][];
   fit: (Choice & { output: Output }) | null;
   samples: Samples | null;
+  choices?: Choices | null;
 }
 
 export interface Breakpoint {

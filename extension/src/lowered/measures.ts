@@ -33,7 +33,7 @@ export function toneOf(error: number): string {
 }
 
 export function precisionColour(precision: string): string {
-  return `var(--jv-${/^(fp32|fp16|int8)$/.test(precision) ? precision : "wire"})`;
+  return `var(--jv-${/^(fp32|fp16|int8|int8-weights)$/.test(precision) ? precision : "wire"})`;
 }
 
 /** The kernels that do these handles' work, without the conversions around them. */

@@ -2,7 +2,7 @@
 import { type Child, fill, h, svg } from "../base/dom";
 import { formatTime, plural } from "../base/format";
 import type { Context } from "./context";
-import { type Choice, errorOf, type MethodVerdict, type Output } from "./data";
+import { type Choice, errorOf, type MethodVerdict, type Output, type SentError } from "./data";
 import { Focus, type Kernel } from "./lowering";
 import { formatError, TOLERANCE, toneOf } from "./measures";
 import { outputText, sampleText } from "./samples";
@@ -29,15 +29,17 @@ function worstSample({ samples }: MethodVerdict) {
 }
 
 /** A bar for each trial of a fit, as high as its error. */
-function trialBars(trials: MethodVerdict["trials"]): SVGElement {
+function trialBars({ trials, choices }: MethodVerdict): SVGElement {
   const { height, decades } = TRIALS;
   const pitch = Math.min(TRIALS.width / trials.length, 6);
+  const tone = (error: number) =>
+    !choices ? toneOf(error) : error <= errorOf(choices.tolerance) ? "jv-good" : "jv-warn";
   const bars = trials.map(([kept, sent], index) => {
     const error = errorOf(sent);
     const rise = Math.min(Math.max(1 + Math.log10(error) / decades, 0.1), 1) * height;
     const box = { x: index * pitch, y: height - rise, width: pitch * 0.75, height: rise };
     const hint = `${plural(kept, "handle")} in fp32: ${formatError(error)}`;
-    return svg("rect", box, { class: toneOf(error) }, svg("title", hint));
+    return svg("rect", box, { class: tone(error) }, svg("title", hint));
   });
   const size = { width: pitch * trials.length, height };
   return svg("svg.jv-trials", size, { role: "img", "aria-label": "Trials" }, bars);
@@ -153,21 +155,26 @@ export class VerdictBar {
     );
   }
 
+  private offBy(error: SentError, lead = ""): string {
+    const [metric, amount] = [this.context.verdict.choices?.metric, formatError(errorOf(error))];
+    return metric ? `with ${metric} at ${amount}` : `${lead}off by ${amount}`;
+  }
+
   private fitting(): Child {
     const { trials } = this.context.verdict;
     const [kept, error] = trials.at(-1) ?? [];
     if (kept === undefined || error === undefined) return h("span", "Fitting the precision…");
-    const outcome = `${plural(kept, "handle")} in fp32, off by ${formatError(errorOf(error))}`;
-    return [trialBars(trials), h("span", `Trial ${trials.length}: ${outcome}`)];
+    const outcome = `${plural(kept, "handle")} in fp32, ${this.offBy(error)}`;
+    return [trialBars(this.context.verdict), h("span", `Trial ${trials.length}: ${outcome}`)];
   }
 
   private fitted({ kept, output: [error] }: NonNullable<MethodVerdict["fit"]>): Child {
     const { verdict, canAsk, activity } = this.context;
     const onclick = () => this.context.ask("keep", { handles: kept }, "Lowering again");
-    const outcome = error === undefined ? "" : `, and is off by ${formatError(errorOf(error))}`;
+    const outcome = error === undefined ? "" : `, ${this.offBy(error, "and is ")}`;
     const trials = plural(verdict.trials.length, "trial");
     return [
-      trialBars(verdict.trials),
+      trialBars(verdict),
       h("span", `After ${trials}, the fit keeps `, this.keptLink(kept), " in fp32", outcome),
       canAsk && h("button.jv-button", { onclick, disabled: !!activity }, "Show the fit"),
     ];

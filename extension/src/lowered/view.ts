@@ -3,6 +3,7 @@ import { addStyle, fill, h } from "../base/dom";
 import { plural } from "../base/format";
 import type { Host, View } from "../base/view";
 import traceCss from "../trace/trace.css";
+import { ChoicesPlot } from "./choices";
 import { Columns } from "./columns";
 import type { Context } from "./context";
 import type { DebuggerState, LoweredData, MethodVerdict, State, Structure, Target } from "./data";
@@ -24,7 +25,17 @@ const ACTIVITIES = { compare: "Comparing", profile: "Profiling", fit_precision: 
 const WAITING = "Waiting for the running cell";
 /** An idle notebook takes up a request sooner. */
 const PATIENCE_MS = 1000;
-const OF_A_METHOD = ["compare", "profile", "fit", "use", "forget", "keep", "show", "undo"];
+const OF_A_METHOD = [
+  "compare",
+  "profile",
+  "fit",
+  "use",
+  "forget",
+  "keep",
+  "choose",
+  "show",
+  "undo",
+];
 const MOVES = ["open", "step", "step_over", "resume", "restart"];
 
 export class LoweredView implements View<LoweredData>, Context {
@@ -43,6 +54,7 @@ export class LoweredView implements View<LoweredData>, Context {
   private lowered = new LoweredColumn(this);
   private columns: Columns;
   private plot = new Plot(this);
+  private choices = new ChoicesPlot(this);
   private table = new HandleTable(this);
   private inspector = new Inspector(this);
   private notice = h("div.jv-notice", { hidden: true });
@@ -89,7 +101,7 @@ export class LoweredView implements View<LoweredData>, Context {
       this.columns.element,
       h(
         "div.jv-lower-half",
-        h("div.jv-measured", this.plot.element, this.table.element),
+        h("div.jv-measured", this.choices.elements, this.plot.element, this.table.element),
         this.inspector.element,
       ),
     );
@@ -175,7 +187,14 @@ export class LoweredView implements View<LoweredData>, Context {
   }
 
   dispose(): void {
-    for (const part of [this.source, this.traced, this.lowered, this.plot, this.table])
+    for (const part of [
+      this.source,
+      this.traced,
+      this.lowered,
+      this.plot,
+      this.choices,
+      this.table,
+    ])
       part.dispose();
   }
 
@@ -298,6 +317,7 @@ export class LoweredView implements View<LoweredData>, Context {
     const measure = available.find((candidate) => candidate === this.measure);
     this.scale = new Scale(this.lowering, measure ?? (hasErrors ? "own" : "kind"));
     this.toolbar.draw(available);
+    this.choices.draw();
     const { verdictBar, debuggerBar, source, traced, lowered, plot, table, inspector } = this;
     for (const part of [verdictBar, debuggerBar, source, traced, lowered, plot, table, inspector]) {
       part.draw();

@@ -19,12 +19,16 @@ INT8_WEIGHTS = "int8-weights"
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """One unit of work. `reads` are the positions of the earlier kernels that feed it."""
+    """One unit of work. `reads` are the positions of the earlier kernels that feed it.
+
+    `computes_in` is the dtype of its arithmetic, which is wider where a precision is simulated.
+    """
 
     op_type: str
     handles: tuple[int, ...]
     precision: str
     reads: tuple[int, ...] = ()
+    computes_in: str | None = None
 
 
 class Run(ABC):
@@ -61,6 +65,10 @@ class Executable(ABC):
     def profile(self, inputs: Inputs) -> list[float]:
         """The microseconds that each kernel takes."""
         raise UsageError("this back end cannot time its kernels")
+
+    def file_size(self) -> int | None:
+        """About how many bytes it takes to deploy, if the back end writes files."""
+        return None
 
     def release(self) -> None:  # noqa: B027
         """Let go of whatever was made only so that kernels could run one at a time."""

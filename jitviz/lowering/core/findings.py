@@ -1,15 +1,18 @@
 """What `compare`, `profile` and `fit_precision` found last, and on which samples, for a view."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import xxhash
 
 from jitviz.lowering.core.backend import Inputs
 
 MOST_SAMPLES, MOST_BYTES = 1000, 2**27
+
+# From a lowered module's result and the source's, to an error.
+Metric = Callable[[Any, Any], Any]
 
 
 def digest_of(inputs: Inputs) -> str:
@@ -121,6 +124,19 @@ class Accuracy:
 
 
 @dataclass(eq=False)
+class Search:
+    """The choices that a fit tried, each by the handles that it keeps."""
+
+    tolerance: float
+    metric: Metric | None
+    samples: list[str]  # their keys
+    trials: dict[frozenset[int], float]  # errors
+    sizes: dict[frozenset[int], int] = field(default_factory=dict)  # bytes, if there can be a file
+    unfinished: set[frozenset[int]] = field(default_factory=set)  # given up at a failing sample
+    chosen: frozenset[int] | None = None
+
+
+@dataclass(eq=False)
 class Findings:
     """Another thread may read it: copy a container before looping over it."""
 
@@ -131,6 +147,8 @@ class Findings:
     times: dict[str, float] = field(default_factory=dict)  # microseconds, by kernel name
     # Likewise, those of the eager ops that each kernel replaced.
     eager_times: dict[str, float] = field(default_factory=dict)
+    # By method. They outlast later comparisons, and pass to each module made from this one.
+    searches: dict[str, Search] = field(default_factory=dict)
 
     @property
     def rows(self) -> dict[int, Row]:

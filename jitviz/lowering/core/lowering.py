@@ -24,6 +24,7 @@ class CompiledMethod:
     calibration: Sequence[Inputs]
     build: Build
     keep: frozenset[int]
+    example: Inputs | None = None  # the traced inputs, or else those of the first call
     executable: Executable = field(init=False)
 
     def __post_init__(self) -> None:
@@ -66,6 +67,7 @@ class Lowering:
         methods = {name: replace(method, keep=keep) for name, method in self.methods.items()}
         variant = replace(self, methods=methods, keep_fp32=targets)
         variant.samples = {name: samples.copy() for name, samples in self.samples.items()}
+        variant.table.findings.searches = self.table.findings.searches
         return variant
 
     def _named_kernels(self) -> Iterator[NamedKernel]:

@@ -14,12 +14,13 @@ if TYPE_CHECKING:
 _ROW_COLUMNS = ("handle", *SOURCE_COLUMNS[:4], *Row._fields[1:], *SOURCE_COLUMNS[4:])
 
 
-def kernels(table: HandleTable) -> "pd.DataFrame":
+def kernels(table: HandleTable, computes_in: list[str | None] | None = None) -> "pd.DataFrame":
     rows = [
         (*kernel[:4], table.leading_node(kernel.handles).scope.path, kernel.method)
         for kernel in table.kernels
     ]
-    return frame_of(rows, ("kernel", "op_type", "handles", "precision", "scope", "method"))
+    frame = frame_of(rows, ("kernel", "op_type", "handles", "precision", "scope", "method"))
+    return frame.assign(computes_in=computes_in)
 
 
 def times(table: HandleTable, timed: Iterable[tuple[NamedKernel, float]]) -> "pd.DataFrame":

@@ -21,6 +21,12 @@ def _is_rounded(value: Value) -> bool:
     return value.type.dtype in ("float32", "float64") and is_portable(value)
 
 
+def _dtype_of(node: Node) -> str | None:
+    """That of its arithmetic: the first float type among its results and operands, if any."""
+    dtypes = [value.type.dtype for value in (*node.outputs, *node.operands)]
+    return next((dtype for dtype in dtypes if "float" in dtype), next(iter(dtypes), None))
+
+
 class InterpreterBackend(Backend):
     name = "interpreter"
     precisions = ("fp32", "fp16")
@@ -38,7 +44,9 @@ class Interpreted(Executable):
         self.ops = [node for node in program.graph.nodes if node.kind is Kind.OP]
         self.used = used_values(program.graph)
         self._precisions = {
-            node: "fp32" if program.handle_of(node) in keep else precision for node in self.ops
+            node: precision if has_floats and program.handle_of(node) not in keep else "fp32"
+            for node in self.ops
+            for has_floats in ["float" in (_dtype_of(node) or "")]
         }
         self._in_half = {
             node.id
@@ -51,7 +59,13 @@ class Interpreted(Executable):
     def kernels(self) -> Sequence[Kernel]:
         positions = {node.id: index for index, node in enumerate(self.ops)}
         return [
-            Kernel(node.op, (self.program.handle_of(node),), self._precisions[node], reads)
+            Kernel(
+                node.op,
+                (self.program.handle_of(node),),
+                self._precisions[node],
+                reads,
+                _dtype_of(node),
+            )
             for node in self.ops
             for reads in [tuple(positions[maker] for maker in node.inputs if maker in positions)]
         ]

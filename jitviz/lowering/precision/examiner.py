@@ -51,7 +51,12 @@ class Examiner:
         kept = frozenset(keep)
         if kept not in self.given and kept not in self._latest:
             self._latest = {kept: self.build(kept)}
-        measure = {"compare": self._compare, "error": self._error, "rounding": self._rounding}
+        measure: dict[str, Callable[[Executable, Inputs], Any]] = {
+            "compare": self._compare,
+            "error": lambda *given: self._outputs(*given)[0],
+            "outputs": self._outputs,
+            "rounding": self._rounding,
+        }
         return measure[measurement]((self.given | self._latest)[kept], inputs)
 
     def _compare(self, executable: Executable, inputs: Inputs) -> list[object]:
@@ -60,14 +65,18 @@ class Examiner:
         rows = {row.handle: list(row) for row in compare(self.program, executable, inputs, values)}
         return [list(rows.values()), output_error(self.program, executable.run(inputs), reference)]
 
-    def _error(self, executable: Executable, inputs: Inputs) -> float:
+    def _outputs(self, executable: Executable, inputs: Inputs) -> list[Any]:
+        """The worst output's error, the outputs unless the call would fail, and the source's."""
         reference = self._reference(inputs)
         try:
-            return output_error(self.program, executable.run(inputs), reference)
+            outputs = executable.run(inputs)
         except BackendError as error:
             if not error.handles:
                 raise
-            return math.inf  # the source ran, so a wrong value broke a kernel
+            return [math.inf, None, reference]  # the source ran, so a wrong value broke a kernel
+        is_refused = any(checks.failures(self.program.checks, outputs))
+        worst = output_error(self.program, outputs, reference)
+        return [worst, None if is_refused else outputs, reference]
 
     def _reference(self, inputs: Inputs) -> list[np.ndarray]:
         digest = digest_of(inputs)

@@ -7,11 +7,13 @@ from typing import Any
 
 from jitviz.errors import JitvizError, UsageError
 from jitviz.lowering.core.accuracy import check_tolerance
-from jitviz.lowering.core.findings import Row, Sample, digest_of
+from jitviz.lowering.core.backend import Inputs
+from jitviz.lowering.core.findings import Metric, Row, Sample, digest_of
 from jitviz.lowering.core.handles import NamedKernel
 from jitviz.lowering.core.lowering import Lowering
 from jitviz.lowering.debug.comparison import compare, source_run
 from jitviz.lowering.precision.examiner import Measurement, examine_on, output_error
+from jitviz.lowering.precision.judging import Judge
 from jitviz.lowering.precision.samples import as_calls
 
 
@@ -108,15 +110,23 @@ class Measurer:
         return timed
 
     def fit(
-        self, given: Iterable[Sample], tolerance: float, cluster: object, progress: bool
+        self,
+        given: Iterable[Sample],
+        tolerance: float,
+        cluster: object,
+        progress: bool,
+        metric: Metric | None = None,
     ) -> Lowering:
         from jitviz.lowering.precision.fit import Fit  # tqdm is slow to import
 
         check_tolerance(tolerance)
+        if metric is not None and not callable(metric):
+            raise UsageError(f"metric takes a function of (got, want), not {metric!r}")
         samples = list(given)
         with self._during("fit_precision"):
             examine = examine_on(cluster, self.lowering, self.method)
-            fit = Fit(self.method, samples, tolerance, examine, self._findings)
+            judge = Judge(self.method.source, samples, examine, metric)
+            fit = Fit(self.method, judge, tolerance, self._findings)
             found = self._findings.of(self._name)
             try:
                 found.fitted = fit.run(progress)
@@ -125,6 +135,28 @@ class Measurer:
                     self._kept.add(sample, found.errors[sample.key])
                 self._kept.use(found.judged or self._kept.in_use)
             return self.lowering.keeping(sorted(found.fitted))
+
+    def finish_trial(self, keep: frozenset[int]) -> None:
+        """If the fit gave up on this choice, which is this module's, try the other samples too."""
+        search = self._findings.searches[self._name]
+        samples = [self._kept.kept[key] for key in search.samples if key in self._kept.kept]
+        if keep in search.unfinished and samples:
+            with self._during("compare"):
+                examine = examine_on(None, self.lowering, self.method)
+                judge = Judge(self.method.source, samples, examine, search.metric)
+                verdicts = judge.verdicts(self.method.keep, range(len(samples)))
+                search.trials[keep] = max(search.trials[keep], *(v.error for v in verdicts))
+                if len(samples) == len(search.samples):
+                    search.unfinished.remove(keep)
+
+    def checking_inputs(self, given: Iterable[object] | None) -> list[Inputs]:
+        """What to run an exported file on: these samples, or else some that the module has met."""
+        if given is not None:
+            calls = as_calls(given)
+            return [self.sample_of(call.args, call.kwargs).inputs for call in calls]
+        worst = sorted(self._kept.measured(), key=lambda sample: -(sample.error or 0))
+        met = [self.method.example, *self.method.calibration[:1], *(s.inputs for s in worst[:2])]
+        return [inputs for inputs in met if inputs is not None]
 
     @contextmanager
     def _during(self, call: str) -> Iterator[None]:

@@ -10,7 +10,7 @@ from jitviz.lowering.module import LoweredModule, lowering_of
 from jitviz.lowering.precision.measuring import Measurer
 from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data, Json
-from jitviz.views.lowered import keeping, picture, sampling, stepping
+from jitviz.views.lowered import choices, keeping, picture, sampling, stepping
 from jitviz.views.lowered.info_feed import InfoFeed
 
 # After each change the outputs of all samples are measured, but the kernels of only the worst.
@@ -147,6 +147,17 @@ class LoweredFeed(InfoFeed):
         self._variants.keep(set(handles), keep)
         self._measure_shown(method)
 
+    def on_choose(self, trial: int, method: str | None = None) -> None:
+        """Lower again as in this trial of the method's fit."""
+        method, shown = self._sampled(method), self._variants.shown
+        search = shown.table.findings.searches.get(method)
+        if search is None or trial not in range(len(search.trials)):
+            raise UsageError(f"there is no trial {trial}: fit again")
+        keep = list(search.trials)[trial]
+        self._variants.adopt(shown.keeping(self._variants.namer.targets(keep)))
+        Measurer(self._variants.shown, method).finish_trial(keep)
+        self._measure_shown(method)
+
     def on_show(self, variant: bool, method: str | None = None) -> None:
         self._variants.show(variant)
         self._measure_shown(method)
@@ -243,6 +254,11 @@ class LoweredFeed(InfoFeed):
         verdict["samples"] = sampling.state_of(self._original.samples[method], found)
         original = self._original.table.findings.of(method)
         verdict["before"] = sampling.sent(original.worst_of(found.judged))
+        variant = self._variants.variant
+        shown = variant if variant and variant.table is table else self._original
+        running = {handle for kernel in table.kernels for handle in kernel.handles}
+        search = table.findings.searches.get(method)
+        verdict["choices"] = choices.state_of(search, shown.methods[method].keep, running)
         if found.fitted is not None:
             output = sampling.sent(found.trials.get(found.fitted))
             verdict["fit"] = self._choice(found.fitted) | {"output": output}

@@ -123,6 +123,20 @@ def test_fit_precision_on_a_cluster(cluster, samples):
     np.testing.assert_allclose(fitted(samples[7]), normalise(samples[7]), rtol=1e-2)
 
 
+def test_a_metric_stays_here_while_workers_run_the_trials(cluster, samples):
+    low, seen = jv.lower(jv.trace(normalise, samples[0]), precision="fp16"), []
+
+    def changed_signs(got, want):
+        seen.append(got)
+        return (np.sign(got) != np.sign(want)).sum()
+
+    before = len(cluster.calls())
+    fitted = low.fit_precision(samples, 0, metric=changed_signs, cluster=cluster)
+    assert len(cluster.calls()) - before >= len(seen) > len(samples)
+    assert fitted.keep_fp32 == low.fit_precision(samples, 0, metric=changed_signs).keep_fp32 != ()
+    assert changed_signs(fitted(samples[7]), normalise(samples[7])) == 0
+
+
 def test_a_sample_that_fails_on_a_worker_leads_to_its_line(cluster, low):
     with pytest.raises(jv.JitvizError, match=r"self\.table\[ids\]") as raised:
         low.compare_many([ids(1), ids(1) + 50], cluster=cluster)

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,8 +13,9 @@ import xxhash
 from jitviz import container
 from jitviz.errors import JitvizWarning
 from jitviz.lite import manifest
+from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
-from jitviz.lowering.ort.export import convention
+from jitviz.lowering.ort.export import checking, convention
 from jitviz.lowering.ort.export.interface import Interface
 from jitviz.lowering.ort.passes.sharing import stored_once
 from jitviz.lowering.ort.running.executable import OrtExecutable
@@ -60,7 +62,10 @@ def _stored(method: CompiledMethod, parts: dict[str, container.Part]) -> manifes
     )
 
 
-def write_onnx(path: container.FilePath, method: CompiledMethod) -> None:
+def write_onnx(
+    path: container.FilePath, method: CompiledMethod, samples: Sequence[Inputs] | None
+) -> None:
+    """Unless `samples` is None, the file's bytes are run before they replace an old file."""
     data_path = Path(f"{container.expanded(path)}.data")
     interface = Interface(method.source, _executable(method))
     for caveat in interface.caveats:  # first, so that no file is written if warnings are errors
@@ -73,7 +78,13 @@ def write_onnx(path: container.FilePath, method: CompiledMethod) -> None:
     files: dict[container.FilePath, container.Part] = {}
     if not inline:
         files[data_path] = _external_data(data_path.name, model, large)
-    container.write_together({**files, path: model.SerializeToString()})
+    content = model.SerializeToString()
+    del model  # a session is about to hold the weights once more
+    if samples is not None:
+        beside, executable = {} if inline else large, _executable(method)
+        if complaint := checking.complaint(content, beside, interface, executable, samples):
+            warnings.warn(f"{os.fspath(path)} {complaint}", JitvizWarning, stacklevel=3)
+    container.write_together({**files, path: content})
 
 
 def _external_data(

@@ -33,6 +33,7 @@ class Interface:
         net = executable.deployed() if executable.deployed else executable.net
         self.caveats = list(_dropped_guards(source))
         self.outputs: list[onnx.ValueInfoProto] = []
+        self.positions: dict[str, int] = {}  # of the outputs, among the executable's
         self._taken = {*net.types, *net.weights, *net.producers()}
         inputs, before, after, weights = {}, [], [], dict(net.weights)
         for node, port in zip(graph.inputs, executable.inputs, strict=True):
@@ -49,6 +50,7 @@ class Interface:
                 after.append(Op(f"to {name}", "Identity", (constant,), (name,)))
                 self.outputs.append(described(name, item.dtype, ()))
                 continue
+            self.positions[name] = source.positions[item]
             port = executable.outputs[source.positions[item]]
             self.outputs.append(_described(name, port, item))
             if name not in unchanged:

@@ -23,6 +23,7 @@ from jitviz.lowering.core.backend import Executable, Inputs, Kernel, Run
 from jitviz.lowering.core.program import Program, numpy_dtype
 from jitviz.lowering.ort.graph.net import Net, described, dtype_name, element_type
 from jitviz.lowering.ort.graph.sessions import engine_of, kernel_engine, verbatim_options
+from jitviz.lowering.ort.passes.sharing import stored_once
 from jitviz.lowering.ort.running.fusion import Stage, read_optimised, stages_of
 
 _PROFILED_RUNS = 4  # the first warms up
@@ -102,6 +103,10 @@ class OrtExecutable(Executable):
 
     def start(self, inputs: Inputs) -> Run:
         return _OrtRun(self, feeds_for(self.inputs, inputs))
+
+    def file_size(self) -> int:
+        net = stored_once(self.deployed() if self.deployed else self.net)
+        return net.skeleton().ByteSize() + sum(w.nbytes for w in net.large_weights().values())
 
     def release(self) -> None:
         self._stage_engines.clear()

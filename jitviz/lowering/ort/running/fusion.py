@@ -18,8 +18,7 @@ from jitviz.ir import Value
 from jitviz.lite.engine import NODE_NAME
 from jitviz.lowering.core.backend import Kernel
 from jitviz.lowering.ort.graph.net import MOVERS, Net, Op, Role
-
-_INT8_MARKS = ("QLinear", "QGemm", "Integer", "uantizeLinear")
+from jitviz.lowering.ort.running.precisions import arithmetic_of, as_they_run
 
 
 @dataclass(eq=False)
@@ -87,20 +86,7 @@ def _with_handles(optimised: Net, producers: dict[str, Op], twins: dict[Op, Op])
             parts = own + left_over if op in heirs else own
             alike = [part for part in covered if part.op_type == op.op_type]
             tagged[op] = _covering(op, parts or alike or work or covered)
-    return _marking_int8([tagged[op] for op in optimised.ops])
-
-
-def _marking_int8(ops: list[Op]) -> list[Op]:
-    """Go by what runs: an op may have lost the conversions around it, and work on int8 itself."""
-    quantised: set[str] = set()
-    marked = []
-    for op in ops:
-        moves_int8 = op.op_type in (*MOVERS, "MaxPool") and op.inputs[0] in quantised
-        if moves_int8 or op.op_type.startswith(("QuantizeLinear", "QLinear")):
-            quantised.update(op.outputs)
-        is_int8 = moves_int8 or any(mark in op.op_type for mark in _INT8_MARKS)
-        marked.append(replace(op, precision="int8") if is_int8 else op)
-    return marked
+    return as_they_run([tagged[op] for op in optimised.ops], optimised)
 
 
 def _regions(optimised: Net, known: dict[str, Op]) -> list[list[Op]]:
@@ -154,7 +140,8 @@ def stages_of(optimised: Net) -> list[Stage]:
         reads = tuple(sorted(positions[earlier] for earlier in needs[main]))
         fed = [name for name in inputs[main] if name not in optimised.weights]
         outputs = [name for op in ops for name in op.outputs if name in wanted]
-        kernel = Kernel(main.op_type, tuple(sorted(set(main.handles))), main.precision, reads)
+        handles, dtype = tuple(sorted(set(main.handles))), arithmetic_of(main, optimised)
+        kernel = Kernel(main.op_type, handles, main.precision, reads, dtype)
         stages.append(Stage(main, ops, fed, outputs, kernel))
     return stages
 
