@@ -4,6 +4,7 @@
 """
 
 import argparse
+import codecs
 import logging
 import os
 import sys
@@ -12,11 +13,11 @@ import webbrowser
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryFile, mkdtemp
+from tempfile import mkdtemp
 from typing import Any, NoReturn
 
 import jitviz
-from jitviz.errors import FormatError, JitvizError, JitvizWarning, UsageError
+from jitviz.errors import JitvizError, JitvizWarning, UsageError
 
 _DIFFERENT, _NOT_COMPARED, _INTERRUPTED = 1, 2, 130
 _OPTIONS = {
@@ -53,6 +54,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _say(text: str) -> None:
     with suppress(ValueError):  # a traced script may have closed the stream
         print(f"jitviz: {text}", file=sys.stderr)
+
+
+def _print(text: str) -> None:
+    """On Windows, output that goes to a file or pipe has a code page, which lacks most letters."""
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -134,21 +141,6 @@ def _check_output(output: Path, suffix: str, source: str) -> None:
 
 
 @contextmanager
-def _with_graphviz_errors() -> Iterator[None]:
-    """Graphviz prints where a syntax error is, which belongs in the one line of ours."""
-    with TemporaryFile() as printed, open(os.dup(2), "wb") as terminal:
-        os.dup2(printed.fileno(), 2)
-        try:
-            yield
-        except FormatError as error:
-            printed.seek(0)
-            cause = printed.readline().decode(errors="replace").strip().removeprefix("Error: ")
-            raise FormatError(": ".join(filter(None, [str(error), cause]))) from error
-        finally:
-            os.dup2(terminal.fileno(), 2)
-
-
-@contextmanager
 def _without_logs() -> Iterator[None]:
     """PyTorch and ExecuTorch log about their own installation while they are imported."""
     logging.disable(logging.WARNING)
@@ -171,13 +163,13 @@ def _view(options: argparse.Namespace) -> int:
     given = {"etdump": options.etdump} if options.etdump else {}
     if options.no_weights and kind is FileKind.ONNX:
         given["weights"] = False
-    with _with_graphviz_errors() if kind is FileKind.TRIE else _without_logs():
+    with _without_logs():
         loaded = jitviz.load(options.file, trust=options.trust, **given)
     name = Path(options.file).name
     page = stored.page(registry.feed_of(loaded), name)
     output = Path(options.output or Path(mkdtemp(prefix="jitviz-"), f"{name}.html"))
     write_atomically(output, page)
-    print(output)
+    _print(str(output))
     if not options.output:
         webbrowser.open(output.as_uri())
     return 0
@@ -238,7 +230,7 @@ def _compare(options: argparse.Namespace) -> int:
     with _without_logs():
         names = options.first, options.second
         agree, lines = compare_files(names, options.rtol, options.sample, options.trust)
-    print("\n".join(lines))
+    _print("\n".join(lines))
     return 0 if agree else _DIFFERENT
 
 
@@ -250,5 +242,6 @@ def _symbolicate(options: argparse.Namespace) -> int:
     else:
         with reading(options.log) as file:
             log = file.read()
-    print(jitviz.symbolicate(log.decode(errors="replace"), options.debug_file))
+    encoding = "utf-16" if log.startswith(codecs.BOM_UTF16_LE) else "utf-8"  # PowerShell's `>`
+    _print(jitviz.symbolicate(log.decode(encoding, errors="replace"), options.debug_file))
     return 0

@@ -7,6 +7,7 @@ import io
 import os
 import re
 import shutil
+import stat
 import struct
 import zlib
 from collections.abc import Collection, Iterator, Mapping
@@ -36,6 +37,7 @@ _INFLATE_STEP = 2**14  # zlib makes at most about a thousand times as much of it
 MAX_INDEX_BYTES = 2**26
 MAX_INFLATED_BYTES = 2**29  # all compressed parts together
 
+_ACCESS_DENIED = 5  # all that Windows says of a file that it will not replace
 _LFS_POINTER = b"version https://git-lfs."
 _KINDS = {"jvt": "trace", "jvm": "lowered module", "jvdebug": "debug file"}
 
@@ -173,13 +175,19 @@ def write_together(files: Mapping[FilePath, Part | str]) -> None:
                     file.writelines(pieces)
                     file.flush()
                     os.fsync(file.fileno())
+        for path, (_, target) in list(moves.items())[1:]:
+            # Windows refuses this if the file is open, and would refuse to replace it too.
+            with _file_errors("write", path), suppress(FileNotFoundError):
+                os.replace(target, target)
         for path, (temporary, target) in moves.items():
             with _file_errors("write", path):
                 os.replace(temporary, target)
     finally:
         for temporary, _ in moves.values():
             with suppress(OSError):
-                temporary.unlink(missing_ok=True)
+                temporary.chmod(stat.S_IWRITE)  # or Windows would not delete it
+            with suppress(OSError):
+                temporary.unlink()
 
 
 def too_large_for_memory(name: str) -> FormatError:
@@ -206,7 +214,10 @@ def _file_errors(verb: str, path: FilePath) -> Iterator[None]:
         raise
     except OSError as error:
         kind = MissingFileError if isinstance(error, FileNotFoundError) else FileError
-        raise kind(f"cannot {verb} {os.fspath(path)}: {error.strerror or error}") from error
+        cause = str(error.strerror or error)
+        if verb == "write" and getattr(error, "winerror", None) == _ACCESS_DENIED:
+            cause += ". It may be read-only, or open in some program."
+        raise kind(f"cannot {verb} {os.fspath(path)}: {cause}") from error
 
 
 def pieces_of(

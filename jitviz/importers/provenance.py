@@ -14,7 +14,7 @@ from jitviz.ir.files import origin_of, source_file
 # The text of a later line is dropped, since all before it would take memory.
 _LAST_LINE_WITH_TEXT = 100_000
 # Code that PyTorch wrote on the way, which nobody can open.
-_GENERATED = ("<eval_with_key>", "torch/fx/passes/")
+_GENERATED = ("<eval_with_key>", "torch/fx/passes/", "torch\\fx\\passes\\")
 _PYTHON_FRAME = re.compile(
     r'^ *File "([^\n]+)", line (\d{1,9}), in ([^\n]+)(?:\n +(?!File "| )([^\n]*))?', re.MULTILINE
 )

@@ -3,10 +3,9 @@
 import os
 import re
 
-import pygraphviz
-
 from jitviz import container
 from jitviz.errors import FormatError
+from jitviz.importers import dot
 from jitviz.trie.cache import TrieCache, cache_from_rows
 
 MAX_BYTES = 2**28
@@ -20,24 +19,27 @@ def load(path: container.FilePath) -> TrieCache:
     if len(data) > MAX_BYTES:
         raise FormatError(f"{name} is past the limit of {MAX_BYTES:,} bytes for a trie dump")
     try:
-        graph = pygraphviz.AGraph().from_string(data.decode("utf-8-sig"))
+        graph = dot.parse(data.decode("utf-8-sig"))
     except ValueError as error:
-        raise FormatError(f"{name} is truncated, or is not a DOT file in UTF-8") from error
+        raise FormatError(f"{name} is truncated, or is no dump in UTF-8: {error}") from error
     try:
         return cache_from_rows(_rows(graph))
     except ValueError as error:
         raise FormatError(f"{name} is a DOT file, but not a trie dump: {error}") from error
 
 
-def _rows(graph: pygraphviz.AGraph) -> list[tuple[int, int, str, int]]:
+def _rows(graph: dot.Digraph) -> list[tuple[int, int, str, int]]:
+    parents_of: dict[str, list[str]] = {}
+    for parent, child in graph.edges:
+        parents_of.setdefault(child, []).append(parent)
     rows = []
-    for node in graph.nodes():
+    for node, text in graph.labels.items():
         if not node.isdecimal():
-            raise ValueError(f"the node {str(node)!r} has no number for a name")
-        parents = [parent for parent, _ in graph.in_edges_iter(node)]
+            raise ValueError(f"the node {node!r} has no number for a name")
+        parents = parents_of.get(node, [])
         if node == "0" and not parents:
             continue
-        label = _LABEL.fullmatch(node.attr.get("label") or "")
+        label = _LABEL.fullmatch(text)
         if label is None or len(parents) != 1:
             raise ValueError(f'node {node} needs one parent, and a label like "aten::mm, 4 hits"')
         rows.append((int(node), int(parents[0]), label[1], int(label[2])))

@@ -17,7 +17,7 @@ from jitviz.ir.source import Origin, SourceFile
 
 OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
-_STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + os.sep, "<frozen ")
+_STANDARD_LIBRARY = (os.path.normcase(sysconfig.get_path("stdlib") + os.sep), "<frozen ")
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _FRAMEWORKS = {"numpy", "torch", "jitviz"}
 
@@ -85,7 +85,8 @@ def _place_by_installation(path: str) -> tuple[Origin, str]:
         folders = tuple(folder + os.sep for folder in getattr(module, "__path__", ()))
         if path.startswith(folders) or path == getattr(module, "__file__", None):
             return Origin.FRAMEWORK, title
-    return Origin.PACKAGE if path.startswith(_STANDARD_LIBRARY) else Origin.USER, title
+    is_standard = os.path.normcase(path).startswith(_STANDARD_LIBRARY)
+    return Origin.PACKAGE if is_standard else Origin.USER, title
 
 
 def _installed_in(folder: str) -> dict[str, Origin]:

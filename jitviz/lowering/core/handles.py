@@ -1,7 +1,7 @@
 """Debug handles: the numbers that lead from kernels to the source, and how users name them."""
 
 import operator
-import os
+import posixpath
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -206,4 +206,6 @@ def stack_at(target: str, stack: Stack | None) -> Stack | None:
 
 def _is_in(frame: Frame, file: str) -> bool:
     named = file in (frame.file, frame.source.title, frame.source.title.removeprefix("Cell "))
-    return named or frame.file.endswith(os.sep + os.path.normpath(file))
+    # The trace may come from a system with the other kind of slash.
+    path, ending = (text.replace("\\", "/") for text in (frame.file, file))
+    return named or path == ending or path.endswith("/" + posixpath.normpath(ending))

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 
-import graphviz
 import numpy as np
 
 from jitviz.errors import UsageError
@@ -15,9 +14,10 @@ from jitviz.trie.watch.differences import producer_of, settings_of, short_name
 from jitviz.trie.watch.stepper import Stepper
 from jitviz.trie.watch.watch import Watch, stepper_of
 from jitviz.views.base.source_table import excerpt
-from jitviz.views.dot import label, printable, render_svg
+from jitviz.views.dot import printable
 from jitviz.views.feed import Data, Feed, Json
 from jitviz.views.trace.feed import TraceFeed
+from jitviz.views.trie import picture
 from jitviz.views.trie.training import add_norms, training_data
 
 # How many ops a snapshot lists, in all and for one chain. The view asks for the others.
@@ -90,22 +90,7 @@ class TrieFeed(Feed):
         return repr(self.cache)
 
     def picture(self) -> str | None:
-        dot = graphviz.Digraph(
-            node_attr={"shape": "box", "style": "rounded,filled", "fillcolor": "#f3f6fb"}
-            | {"color": "#9aa5b4", "fontname": "sans-serif", "fontsize": "10"},
-            edge_attr={"color": "#9aa5b4", "arrowsize": "0.6"},
-            graph_attr={"bgcolor": "transparent"},
-        )
-        for chain in FoldedTrie(self.cache, _PICTURE_CHAINS).chains:
-            first, hidden = chain.nodes[0], chain.branches - chain.shown
-            lines = [printable(short_name(op_of(first).op), 40) if chain.parent else "start"]
-            lines += [f"and {len(chain.nodes) - 1:,} more ops"] * (len(chain.nodes) > 1)
-            lines += [f"{first.hit_counter:,} hits"] * bool(chain.parent)
-            lines += [f"{hidden:,} more branches"] * (hidden > 0)
-            dot.node(str(chain.id), label(*lines))
-            if chain.parent:
-                dot.edge(str(chain.parent.id), str(chain.id))
-        return render_svg(dot.source)
+        return picture.of(FoldedTrie(self.cache, _PICTURE_CHAINS))
 
     def check_selection(self, ids: list[int]) -> None:
         last_id = status_of(self.cache).last_id

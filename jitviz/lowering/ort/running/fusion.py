@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import numpy as np
 import onnx
@@ -34,8 +35,7 @@ class Stage:
 
 def read_optimised(path: Path, net: Net) -> Net:
     model = onnx.load(path, load_external_data=False)
-    # Mapped, since only stepping and profiling ever read them.
-    mapped = cache(lambda location: np.memmap(path.parent / location, mode="r"))
+    mapped = cache(lambda location: _take_mapped(path.parent / location))
     weights = {}
     for tensor in model.graph.initializer:
         place = {entry.key: entry.value for entry in tensor.external_data}
@@ -51,6 +51,18 @@ def read_optimised(path: Path, net: Net) -> Net:
     twins = _twins(ops, net)
     ops = _with_handles(optimised, net.producers(), twins)
     return replace(optimised, ops=ops, sources=_sources(net, twins))
+
+
+def _take_mapped(path: Path) -> np.ndarray:
+    """Mapped, since only stepping and profiling ever read weights. The file is free to delete."""
+    data = np.memmap(path, mode="r")
+    try:
+        path.unlink()
+    except PermissionError:  # Windows keeps a mapped file, but drops a temporary one with its map
+        with TemporaryFile(prefix="jitviz-") as copy:
+            copy.write(data.data)
+            return np.memmap(copy, mode="r")
+    return data
 
 
 def _twins(ops: list[Op], net: Net) -> dict[Op, Op]:
