@@ -129,6 +129,10 @@ class MissingExtraError(JitvizError, ImportError):
     """An optional dependency is not installed."""
 
 
+class VersionError(MissingExtraError):
+    """The installed release of a dependency lacks what a feature needs."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or name the extra that brings it."""
     try:

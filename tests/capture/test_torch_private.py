@@ -7,6 +7,7 @@ import weakref
 import torch
 
 from jitviz.dialects.torch import private
+from jitviz.dialects.torch.private.saved import saved_by
 
 
 class Log(private.TorchDispatchMode):
@@ -143,9 +144,24 @@ def test_an_ops_kernel_computes_what_the_op_does():
 def test_autograd_shows_what_it_saved_without_unpacking_it():
     x = torch.ones(3, requires_grad=True)
     y = x.sin()
-    assert [item.data_ptr() for item in private.saved_by(y.grad_fn)] == [x.data_ptr()]
+    assert [item.data_ptr() for item in saved_by(y.grad_fn)] == [x.data_ptr()]
     y.sum().backward()
-    assert not any(map(torch.is_tensor, private.saved_by(y.grad_fn)))
+    assert not any(map(torch.is_tensor, saved_by(y.grad_fn)))
+
+
+def test_no_hook_runs_to_show_what_was_saved():
+    class Twice(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * 2
+
+    x, unpacked = torch.ones(3, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda _: 0, lambda item: unpacked.append(item)):
+        hooked = [x.sin(), Twice.apply(x), x.cos()]
+    found = saved_by(*(y.grad_fn for y in (*hooked, Twice.apply(x))))
+    assert [item.data_ptr() for item in found if torch.is_tensor(item)] == [x.data_ptr()]
+    assert not unpacked
 
 
 def test_an_optimisers_step_lies_between_two_marks():

@@ -1,6 +1,8 @@
 """TorchScript modules as ours. Their graphs are for looking at, and PyTorch runs their calls."""
 
 import io
+import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -10,7 +12,8 @@ from torch.jit import ScriptModule
 
 from jitviz.analysis import frames
 from jitviz.container import FilePath, reading
-from jitviz.errors import UsageError
+from jitviz.dialects.torch.releases import NEWEST_TESTED, OLDEST, release
+from jitviz.errors import FormatError, UsageError, VersionError
 from jitviz.importers.provenance import Stacks
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.script_graph import graph_of
@@ -29,9 +32,29 @@ _NOT_OURS = (
 
 
 def load(path: FilePath) -> Module:
-    with reading(path) as file, read_by("TorchScript", path):
-        module = torch.jit.load(file, map_location="cpu")
+    try:
+        with reading(path) as file, read_by("TorchScript", path):
+            module = torch.jit.load(file, map_location="cpu")
+    except FormatError as error:
+        if has_torchscript():
+            raise
+        raise VersionError(
+            f"{os.fspath(path)} is a TorchScript module, and PyTorch {release()} has no "
+            f"TorchScript. Open it with PyTorch {OLDEST} to {NEWEST_TESTED}. A trace that you save "
+            "there opens here: jv.trace(torch.jit.load(path), sample).save('model.jvt')"
+        ) from error.__cause__
     return _convert(module, module.original_name, path)
+
+
+def has_torchscript() -> bool:
+    """Whether this PyTorch reads TorchScript that it wrote. What is removed may keep its name."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            unit: Any = torch.jit.CompilationUnit("def same(x): return x")
+            torch.jit.load(io.BytesIO(unit.same.save_to_buffer()))
+    except Exception:
+        return False
+    return True
 
 
 def from_module(module: ScriptModule) -> Module:

@@ -11,6 +11,7 @@ from jitviz.capture.ledger import Ledger
 from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.dialect import inner_tensors, is_dense
+from jitviz.dialects.torch.private.saved import saved_by
 from jitviz.ir import Value
 from jitviz.ir.lifetimes import Role
 
@@ -64,8 +65,8 @@ def mark_saved(ledger: Ledger, tensors: Iterable[Tensor]) -> None:
     while pending:
         if (function := pending.pop()) not in seen:
             seen.add(function)
-            mark(ledger, private.saved_by(function), Role.SAVED)
             pending += [edge[0] for edge in function.next_functions]
+    mark(ledger, saved_by(*seen - {None}), Role.SAVED)
 
 
 def count_unread(ledger: Ledger, tensors: Iterable[Tensor | None]) -> None:

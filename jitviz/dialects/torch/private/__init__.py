@@ -1,46 +1,58 @@
-"""Every private PyTorch name that jitviz uses. Each has a test in test_torch_private.py."""
+"""Every private PyTorch name that jitviz uses. Each has a test in test_torch_private.py.
 
+Where releases differ, this looks for each form. Importing it needs only what every trace needs.
+"""
+
+import inspect
 import re
 import sys
+import threading
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from operator import attrgetter, methodcaller
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 import torch
-from torch.utils import _python_dispatch
 
-TorchDispatchMode = _python_dispatch.TorchDispatchMode
+from jitviz.dialects.torch.releases import OLDEST, find, need, needed_when_called, refusal
+
+need("torch.compiler:set_stance")  # the newest of the public names that a trace uses
+
+_MODES = "torch.utils._python_dispatch"
+TorchDispatchMode: Any = need(f"{_MODES}:TorchDispatchMode")
 OpOverload = torch._ops.OpOverload
 # The class behind `torch.Tensor`, whose methods a trace leaves as they are.
-TensorBase: Any = torch._C.TensorBase
+TensorBase: Any = need("torch._C:TensorBase")
 # The functions behind packed sequences and recurrent layers.
-variable_functions: Any = torch._VF
+variable_functions: Any = need("torch:_VF")
 
 # `data_ptr`, which older releases have alone, would make a copy-on-write tensor copy itself.
 address_of: Callable[[Any], int] = getattr(TensorBase, "const_data_ptr", TensorBase.data_ptr)
 
-foreach_mul: Callable[..., Any] = torch._foreach_mul
-foreach_norm: Callable[..., Any] = torch._foreach_norm
+foreach_mul = needed_when_called("torch:_foreach_mul", "Tracing an optimiser")
+foreach_norm = needed_when_called("torch:_foreach_norm", "Watching for NaN")
 
-hidden_from_modes: Callable[[], Any] = torch._C._DisableTorchDispatch
-modes_disabled: Callable[[], Any] = _python_dispatch._disable_current_modes
-transforms_disabled: Callable[[], Any] = torch._C._DisableFuncTorch
-autocast_disabled: Callable[[], Any] = torch._C._DisableAutocast
-active_modes: Callable[[], list[Any]] = _python_dispatch._get_current_dispatch_mode_stack
+hidden_from_modes = needed_when_called("torch._C:_DisableTorchDispatch")
+modes_disabled = needed_when_called(f"{_MODES}:_disable_current_modes")
+transforms_disabled = needed_when_called("torch._C:_DisableFuncTorch")
+autocast_disabled = needed_when_called("torch._C:_DisableAutocast", "Replay")
+active_modes = needed_when_called(f"{_MODES}:_get_current_dispatch_mode_stack")
 # Unlike `with mode:`, this sets no global flag for traces in two threads to mix up.
-push_mode: Callable[[Any], None] = torch._C._push_on_torch_dispatch_stack
+push_mode = needed_when_called("torch._C:_push_on_torch_dispatch_stack")
+_pop_mode = need("torch._C:_pop_torch_dispatch_stack")
 
-current_autograd_node: Callable[[], Any] = torch._C._current_autograd_node
-current_backward_id: Callable[[], int] = torch._C._current_graph_task_id
-next_sequence_number: Callable[[], int] = torch.autograd._get_sequence_nr
+_BACKWARD = "Tracing a backward pass"
+current_autograd_node = needed_when_called("torch._C:_current_autograd_node")
+current_backward_id = needed_when_called("torch._C:_current_graph_task_id", _BACKWARD)
+next_sequence_number = needed_when_called("torch.autograd:_get_sequence_nr")
 sequence_number: Callable[[Any], int] = methodcaller("_sequence_nr")  # of an autograd node
 # Has a function called when the backward pass that is running ends.
-after_backward: Callable[[Any], None] = torch.autograd.Variable._execution_engine.queue_callback
+after_backward = needed_when_called(
+    "torch.autograd:Variable._execution_engine.queue_callback", _BACKWARD
+)
 
-is_view: Callable[[Any], bool] = TensorBase._is_view
+is_view = needed_when_called("torch._C:TensorBase._is_view")
 schema_of: Callable[[Any], Any] = attrgetter("_schema")
 # The same for the user's generator and for the fresh object that an op is given.
 generator_address: Callable[[Any], int] = attrgetter("_cdata")
@@ -58,7 +70,7 @@ def recomputed_function_id(frame: FrameType | None) -> int | None:
     return None
 
 
-_ENGINE_CODE = torch.autograd.graph._engine_run_backward.__code__
+_ENGINE_CODE = need("torch.autograd.graph:_engine_run_backward.__code__")
 
 
 def is_backward_engine(frame: Any) -> bool:
@@ -99,7 +111,7 @@ def remove_mode(mode: Any) -> None:
     """Take `mode` off this thread's stack, if it is there, wherever it is."""
     if mode in active_modes():
         above = []
-        while (top := torch._C._pop_torch_dispatch_stack(None)) is not mode:
+        while (top := _pop_mode(None)) is not mode:
             above.append(top)
         for other in reversed(above):
             push_mode(other)
@@ -107,16 +119,59 @@ def remove_mode(mode: Any) -> None:
 
 def stance_restorer() -> tuple[Callable[[Any], Any], Any]:
     """A function and its argument that bring back the present `torch.compiler.set_stance`."""
-    eval_frame = torch._dynamo.eval_frame
-    return eval_frame._set_stance, eval_frame._stance
+    look_up = partial(need, feature="Tracing beside torch.compile")
+    module = "torch._dynamo.eval_frame"
+    return look_up(f"{module}:_set_stance"), look_up(f"{module}:_stance")
 
 
 def never_compile(function: Any) -> Any:
     """Keep `torch.compile` out of a function's calls, with no wrapper and without loading it."""
-    frames = torch._C._dynamo.eval_frame
-    skip = frames._FrameAction.SKIP
-    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    frames: Any = torch._C._dynamo.eval_frame
+    code = function.__code__
+    if hasattr(frames, "_FrameAction"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(skip, skip))
+        return function
+    # In 2.6, only the answer of a compiler that is offered a call can mark the code. With no
+    # globals, the call ends at once.
+    flag = need("torch._C:_dynamo.eval_frame.skip_code_recursive_flag", feature="jv.watch")
+    hollow, arguments = FunctionType(code, {}), [None] * code.co_argcount
+    before = frames.set_eval_frame(lambda *_: flag)
+    try:
+        hollow(*arguments)
+    except NameError:
+        pass
+    finally:
+        frames.set_eval_frame(before)
     return function
+
+
+_REPORTING = "Reporting torch.compile's recompiles and graph breaks"
+# Each under its present name, and then its older one.
+_EXCEEDS_LIMIT = ("cache_size:exceeds_recompile_limit", "cache_size:exceeds_cache_size_limit")
+_FAILS_AT_LIMIT = ("config:fail_on_recompile_limit_hit", "config:fail_on_cache_limit_hit")
+_COMPILE_ARGUMENTS = ("code", "locals", "compiler_fn", "one_graph", "cache_size", "compile_id")
+
+
+def _in_dynamo(*names: str) -> Any:
+    return need(*(f"torch._dynamo.{name}" for name in names), feature=_REPORTING)
+
+
+def require_compile_reports() -> None:
+    """Raises `VersionError` now, so that nothing fails later inside the user's compile."""
+    need("torch._guards:_TLS", feature=_REPORTING)
+    _in_dynamo(*_EXCEEDS_LIMIT)
+    _in_dynamo(*_FAILS_AT_LIMIT)
+    for name in ("input_codes", "FRAME_COMPILE_COUNTER"):
+        _in_dynamo(f"convert_frame:{name}")
+    _in_dynamo(
+        "symbolic_convert:InstructionTranslatorBase.log_graph_break",
+        "symbolic_convert:log_graph_break",
+    )
+    known = inspect.signature(_in_dynamo("convert_frame:_compile")).parameters
+    has_entries = "cache_entries_for_reasons" in known or "cache_entry" in known
+    if not (has_entries and all(name in known for name in _COMPILE_ARGUMENTS)):
+        raise refusal(_REPORTING, OLDEST, "some arguments of torch._dynamo.convert_frame._compile")
 
 
 def recompile_reporter() -> tuple[Any, str]:
@@ -124,15 +179,30 @@ def recompile_reporter() -> tuple[Any, str]:
     return torch._dynamo.convert_frame, "_compile"
 
 
+def cached_graphs(call: Mapping[str, Any]) -> list[Any]:
+    """What the frame of a call of the reporter was compiled to before, the last used first."""
+    if "cache_entries_for_reasons" in call:
+        return call["cache_entries_for_reasons"]
+    entries, entry = [], call["cache_entry"]
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.next
+    return entries
+
+
+def made_graph(result: Any) -> bool:
+    """Whether the reporter, which gave this, compiled its frame. 2.6 gives the bare code."""
+    return getattr(result, "guarded_code", result) is not None
+
+
 def exceeded_limit(call: Mapping[str, Any]) -> str | None:
     """`recompile_limit (8)`, if a call of the reporter with these arguments is past a limit."""
-    exceeds = torch._dynamo.cache_size.exceeds_recompile_limit
-    is_exceeded, name = exceeds(call["cache_size"], call["compile_id"])
+    is_exceeded, name = _in_dynamo(*_EXCEEDS_LIMIT)(call["cache_size"], call["compile_id"])
     return f"{name} ({getattr(torch._dynamo.config, name)})" if is_exceeded else None
 
 
 def raises_at_limit(call: Mapping[str, Any]) -> bool:
-    return call["one_graph"] or torch._dynamo.config.fail_on_recompile_limit_hit
+    return call["one_graph"] or _in_dynamo(*_FAILS_AT_LIMIT)
 
 
 def suppressed_error(call: Mapping[str, Any], error: Exception) -> str:
@@ -147,10 +217,14 @@ def suppressed_error(call: Mapping[str, Any], error: Exception) -> str:
 
 def guard_failure(entry: Any, call: Mapping[str, Any]) -> str:
     """Why a compiled graph does not suit this call of the reporter, in Dynamo's words."""
-    backend = torch._dynamo.eval_frame.innermost_backend(call["compiler_fn"])
-    return torch._dynamo.guards.get_guard_fail_reason(
-        entry.guard_manager, entry.code, call["locals"], entry.compile_id, backend, True
-    )
+    if reason := getattr(entry.guard_manager, "invalidation_reason", None):
+        return reason
+    explain = _in_dynamo("guards:get_guard_fail_reason_helper")
+    arguments = [entry.guard_manager, call["locals"], entry.compile_id]
+    if "backend" in inspect.signature(explain).parameters:
+        innermost = _in_dynamo("eval_frame:innermost_backend", "eval_frame:innermost_fn")
+        arguments.append(innermost(call["compiler_fn"]))
+    return explain(*arguments)
 
 
 def first_failed_guard(
@@ -168,7 +242,8 @@ def codes_past_limit() -> list[tuple[CodeType, int]]:
     Dynamo keeps no list of them. But it counts its refusals, and a function's attempts.
     """
     frames = torch._dynamo.convert_frame
-    if not any("ecompile limit" in text for text in torch._dynamo.utils.counters["unimplemented"]):
+    refusals = " ".join(torch._dynamo.utils.counters["unimplemented"])
+    if not re.search("(ecompile|cache_size)[ _]limit", refusals):
         return []
     found = []
     for code in filter(None, (reference() for reference in frames.input_codes.seen)):
@@ -186,14 +261,19 @@ def is_under_compile(frame: FrameType | None) -> bool:
     path = torch._dynamo.eval_frame.__file__
     while frame is not None:
         if frame.f_code.co_filename == path and frame.f_code.co_name in ("compile_wrapper", "_fn"):
-            return frame.f_code.co_name == "compile_wrapper"
+            return is_compile_wrapper(frame.f_code)
         frame = frame.f_back
     return False
 
 
+_COMPILE_WRAPPERS = {
+    f"_TorchDynamoContext.__call__.<locals>.{name}" for name in ("compile_wrapper", "_fn")
+}
+
+
 def is_compile_wrapper(code: CodeType) -> bool:
     """Whether this is what `torch.compile` puts around a function."""
-    return code.co_name == "compile_wrapper" and code.co_filename.endswith("eval_frame.py")
+    return code.co_qualname in _COMPILE_WRAPPERS
 
 
 def is_compiled_result(array: object) -> bool:
@@ -234,7 +314,7 @@ def resumed_function(code: CodeType) -> tuple[str, int] | None:
     return (found[1], int(found[2])) if found else None
 
 
-_COMPILE_STATE = torch._guards._TLS
+_COMPILE_STATE = find("torch._guards:_TLS") or threading.local()
 
 
 def current_compile() -> Any:
@@ -251,16 +331,21 @@ def is_first_run_check(code: CodeType) -> bool:
 
 
 def graph_break_reporter() -> tuple[Any, str]:
-    """The class and name of the method that logs each graph break."""
-    return torch._dynamo.symbolic_convert.InstructionTranslatorBase, "log_graph_break"
+    """The owner and name of the function that logs each graph break. Since 2.10 it is a method."""
+    module, name = torch._dynamo.symbolic_convert, "log_graph_break"
+    translator = module.InstructionTranslatorBase
+    return translator if hasattr(translator, name) else module, name
 
 
-def graph_break_site(translator: Any, error: Exception) -> tuple[str, int, str]:
-    """The file, line and function of the break that the reporter was called for."""
-    stack = getattr(error, "real_stack", None) or torch._guards.TracingContext.extract_stack()
-    if stack:
-        return stack[-1].filename, stack[-1].lineno or 0, stack[-1].name
-    return translator.f_code.co_filename, translator.lineno, translator.f_code.co_name
+def graph_break_of(call: Mapping[str, Any]) -> tuple[str, int, str, str]:
+    """The file, line, function and reason of the break that a call of the reporter is for."""
+    error, code = call.get("exc"), call["code_options"]
+    reason = str(error or "") or call.get("reason", "").removeprefix("Unsupported: ")
+    stack = getattr(error, "real_stack", None) or call.get("user_stack")
+    if stack := stack or torch._guards.TracingContext.extract_stack():
+        return stack[-1].filename, stack[-1].lineno or 0, stack[-1].name, reason
+    line = call["self"].lineno if "self" in call else code["co_firstlineno"]
+    return code["co_filename"], line, code["co_name"], reason
 
 
 def optimiser_number_readers() -> list[tuple[Any, str]]:
@@ -310,22 +395,6 @@ def stepping_optimiser(frame: FrameType | None) -> Any:
             return frame.f_locals["self"]
         frame = frame.f_back
     return None
-
-
-def saved_by(autograd_node: Any) -> list[object]:
-    """What it holds for its backward pass, or what a hook packed instead. Nothing is unpacked."""
-    found: list[object] = []
-    kind: type = type(autograd_node)
-    for name in _saved_names(kind):
-        with suppress(RuntimeError):  # a backward pass has freed it
-            saved = getattr(autograd_node, name)
-            found += [item.data for item in (saved if type(saved) is tuple else (saved,))]
-    return [part for item in found for part in (item if type(item) is tuple else (item,))]
-
-
-@lru_cache(maxsize=1024)
-def _saved_names(kind: type) -> list[str]:
-    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
 def components_of(tensor: torch.Tensor) -> list[torch.Tensor]:

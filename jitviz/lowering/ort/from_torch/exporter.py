@@ -8,31 +8,38 @@ graph takes, and the search for the ops that it lacks exports dozens of those.
 import math
 from collections.abc import Sequence
 from functools import cache
+from inspect import signature
 from typing import Any
 
 import numpy as np
 import onnx_ir
 import torch
-from onnxscript import opset20
+from onnxscript import opset18, version_converter
 from onnxscript.function_libs.torch_lib.tensor_typing import TFloat, TTensor
-from torch.onnx._internal.exporter._core import export
-from torch.onnx._internal.exporter._registration import ONNXRegistry
 
+from jitviz.dialects.torch.releases import need
 from jitviz.lowering.ort.translation import OPSET
 
-op: Any = opset20  # its annotations are for scripts, and refuse plain numbers
+op: Any = opset18  # its annotations are for scripts, and refuse plain numbers
+
+_EXPORTER, _FEATURE = "torch.onnx._internal.exporter", "Lowering PyTorch to ONNX"
+_export = need(f"{_EXPORTER}._core:export", feature=_FEATURE)
+_from_torchlib = need(f"{_EXPORTER}._registration:ONNXRegistry.from_torchlib", feature=_FEATURE)
 
 
 def to_onnx(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> onnx_ir.Model:
     """Unoptimised, so that every output of `module` keeps nodes of its own."""
     program = torch.export.export(module, examples, strict=False)
-    made = export(program, registry=_registry(), opset_version=OPSET, optimize=False, verbose=False)
-    return made.model
+    # Older releases never optimise here, and leave the change of opset to their caller.
+    options = {"optimize": False} if "optimize" in signature(_export).parameters else {}
+    model = _export(program, registry=_registry(), verbose=False, **options).model
+    version_converter.convert_version(model, OPSET, fallback=True)
+    return model
 
 
 @cache
-def _registry() -> ONNXRegistry:
-    registry = ONNXRegistry.from_torchlib(OPSET)
+def _registry() -> Any:
+    registry = _from_torchlib(OPSET) if signature(_from_torchlib).parameters else _from_torchlib()
     for name, formula in _FORMULAS.items():
         registry.register_op(getattr(torch.ops.aten, name).default, formula)
     return registry

@@ -44,6 +44,10 @@ def _has_fixed_shape(node: Node) -> bool:
     return is_fixed or kind.form is Form.IRREGULAR
 
 
+class _Marks(list[tuple[Node, Value | None]]):
+    """Older releases of export refuse a module whose plain lists change as it runs."""
+
+
 class _Interpreting(torch.nn.Module):
     """Takes the inputs and constants. Returns the outputs, then each op's values."""
 
@@ -53,7 +57,7 @@ class _Interpreting(torch.nn.Module):
         ops = [node for node in graph.nodes if node.kind is Kind.OP]
         self._interpreter = Interpreter(graph, every_value, ops, nested=True)
         self.leaves = [*graph.inputs, *(node for node in graph.nodes if node.op == CONSTANT)]
-        self.marks: list[tuple[Node, Value | None]] = []
+        self.marks = _Marks()
         self._written = self._interpreter.written
         self._graph = graph
         self._used = used_values(graph)

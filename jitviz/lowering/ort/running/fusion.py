@@ -61,7 +61,7 @@ def _take_mapped(path: Path) -> np.ndarray:
     except PermissionError:  # Windows keeps a mapped file, but drops a temporary one with its map
         with TemporaryFile(prefix="jitviz-") as copy:
             copy.write(data.data)
-            return np.memmap(copy, mode="r")
+            data = np.memmap(copy, mode="r")
     return data
 
 

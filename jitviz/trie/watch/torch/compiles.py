@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from types import CodeType, FrameType
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch import private
+from jitviz.errors import JitvizWarning, VersionError
 from jitviz.ir import Frame, Origin
 from jitviz.ir.files import source_file
 from jitviz.ir.timed import path_of
@@ -26,6 +28,11 @@ _UNKNOWN = "PyTorch gives no reason"
 
 
 def listen(stepper: Stepper, cleanup: Cleanup) -> None:
+    try:
+        private.require_compile_reports()
+    except VersionError as error:  # the loop, and the rest of the watch, go on
+        warnings.warn(f"jitviz: {error}. This watch sees none.", JitvizWarning, stacklevel=2)
+        return
     _LISTENING.use(cleanup)
     for code, graphs in private.codes_past_limit():
         stepper.compiles.past_limit[id(code)] = code, graphs
@@ -69,7 +76,7 @@ def _event(
 def _note_compile(stepper: Stepper, call: Arguments) -> Callable[[Any], None]:
     """Call before Dynamo compiles a frame. Call the result with what Dynamo made, or raised."""
     log, step, code = stepper.compiles, len(stepper.log), call["code"]
-    entries, limit = call["cache_entries_for_reasons"], private.exceeded_limit(call)
+    entries, limit = private.cached_graphs(call), private.exceeded_limit(call)
     reason = _reason_for(call, log.new_graphs) if entries else ""
     event = _event(step, code, call["locals"], reason, sys._getframe())
     log.is_step_busy = True
@@ -92,7 +99,7 @@ def _note_compile(stepper: Stepper, call: Arguments) -> Callable[[Any], None]:
                 fall_back(error)
             return
         log.new_graphs.add(call["compile_id"])
-        if not entries and result.guarded_code is not None:
+        if not entries and private.made_graph(result):
             log.first_compiles.append(event)
 
     return note_result
@@ -113,7 +120,7 @@ def _closest(call: Arguments, new_graphs: Collection[object]) -> Any:
     Dynamo gives a reason for each graph. Most are beside the point: in a loop that calls a model
     with and without gradients, half of the graphs fail on grad mode in every step.
     """
-    if len(entries := call["cache_entries_for_reasons"]) == 1:
+    if len(entries := private.cached_graphs(call)) == 1:
         return entries[0]
     failures = [_failed_sources(entry, call) for entry in entries]
 
@@ -172,16 +179,18 @@ def _listen(undo: Cleanup) -> None:
     set_attribute(undo, owner, name, report_compile)
     owner, name = private.graph_break_reporter()
     log_break = getattr(owner, name)
+    break_signature = inspect.signature(log_break)
 
-    def report_break(translator: Any, code_options: Any, reason: str, exc: Exception) -> Any:
-        path, line, function = private.graph_break_site(translator, exc)
+    def report_break(*args: Any, **kwargs: Any) -> Any:
+        call = break_signature.bind(*args, **kwargs).arguments
+        path, line, function, reason = private.graph_break_of(call)
         site = Frame(source_file(path), line, function)
         for stepper in THREAD.steppers:
             step, breaks = len(stepper.log), stepper.compiles.graph_breaks
             # Dynamo meets a break again when it starts a function over, and in each caller.
             if (path, line) not in (file_and_line(old.site) for old in breaks if old.step == step):
-                breaks.append(CompileEvent(step, function, (str(exc) or reason).strip(), site))
-        return log_break(translator, code_options, reason=reason, exc=exc)
+                breaks.append(CompileEvent(step, function, reason.strip(), site))
+        return log_break(*args, **kwargs)
 
     set_attribute(undo, owner, name, report_break)
 
