@@ -53,6 +53,7 @@ def _by_values(first: LoadedFile, second: LoadedFile, rtol: float) -> tuple[bool
         raise UsageError(f"the runs cannot be said to agree: {comparison.doubt}")
     said = comparison.verdict()
     if found := comparison.divergence:
-        for file, value in ((first, found.origin.value), (second, found.origin.other)):
-            said += placed(file.trace.graph.nodes[value.node], file.name)
+        values = found.origin.value, found.origin.other
+        for file, run, value in zip((first, second), comparison.runs, values, strict=True):
+            said += placed(run.nodes[value.node], file.name, run.number_of(value.node))
     return comparison.agrees, said

@@ -1,7 +1,8 @@
 """What differs between two graphs, aligned by scope and structure."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jitviz.analysis.arguments import changed_arguments
 from jitviz.analysis.consequences import Consequences
@@ -42,13 +43,26 @@ class Alignment:
     changes: list[Change]
     not_compared: str | None  # a sentence on what the changes cannot tell
     has_same_data: bool  # whether all inputs and weights are known to be equal
+    # For a side whose bodies were inlined, the id by which users know each node.
+    ids: Sequence[Sequence[int] | None] = (None, None)
 
     def to_frame(self) -> "pd.DataFrame":
-        frame = frame_of(
-            self.changes, Change._fields, node="Int64", other_node="Int64", follows="Int64"
-        )
+        rows = map(self._with_ids, self.changes)
+        frame = frame_of(rows, Change._fields, node="Int64", other_node="Int64", follows="Int64")
         frame.attrs["not_compared"] = self.not_compared
         return frame
+
+    def _with_ids(self, change: Change) -> Change:
+        def known(side: int, node: int | None) -> Any:
+            ids = self.ids[side]
+            return node if ids is None or node is None else ids[node]
+
+        return change._replace(
+            node=known(0, change.node),
+            other_node=known(1, change.other_node),
+            nodes=tuple(known(0, node) for node in change.nodes),
+            other_nodes=tuple(known(1, node) for node in change.other_nodes),
+        )
 
 
 def align(left: Outline, right: Outline) -> Alignment:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from jitviz.analysis.cost import flops, output_bytes
@@ -21,15 +22,7 @@ STATS_COLUMNS = Stats._fields
 def node_stats(node: Node, stats: Mapping[Value, Stats]) -> Stats:
     """The statistics of all the node's outputs together."""
     found = [stats[value] for value in node.outputs if value in stats]
-    if len(found) == 1:
-        return found[0]
-    ranged = [item for item in found if not math.isnan(item.min)]
-    return Stats(
-        min((item.min for item in ranged), default=math.nan),
-        max((item.max for item in ranged), default=math.nan),
-        sum(item.nan for item in found),
-        sum(item.inf for item in found),
-    )
+    return reduce(Stats.merged, found) if found else Stats(math.nan, math.nan, 0, 0)
 
 
 def node_row(node: Node) -> tuple[object, ...]:

@@ -12,7 +12,11 @@ from jitviz.errors import JitvizError
 from jitviz.ir import Form, Graph, Kind, Node, Value
 from jitviz.runtime.value_store import ValueStore
 
-Nonfinite = namedtuple("Nonfinite", [*frames.COLUMNS, *frames.STATS_COLUMNS])  # type: ignore[misc]
+
+class Nonfinite(namedtuple("Nonfinite", [*frames.COLUMNS, *frames.STATS_COLUMNS])):  # type: ignore[misc]
+    __slots__ = ()
+    # What a graph with subgraphs tells besides.
+    parent, body, runs, round, rounds, within = None, None, 1, None, (), ""
 
 
 def record_of(node: Node, stats: ValueStats) -> Nonfinite:

@@ -2,9 +2,11 @@
 
 # ruff: noqa: F401
 from collections.abc import Sequence
+from contextlib import suppress
 
 from jitviz.dialects import numpy, onnx, torch
 from jitviz.dialects.base import Dialect, Wrapper, per_class, plain
+from jitviz.dialects.flow import Flow, Port
 from jitviz.dialects.registry import (
     LIBRARIES,
     Library,
@@ -16,7 +18,7 @@ from jitviz.dialects.registry import (
     op_info,
     register,
 )
-from jitviz.ir import Array, Graph, Kind, Node
+from jitviz.ir import Array, ArrayType, Graph, Kind, Node
 
 register(numpy.LIBRARY)
 register(onnx.LIBRARY)
@@ -29,6 +31,21 @@ def draws(graph: Graph, node: Node) -> bool:
     if node.kind is Kind.OP and (library := find_library(node.op)):
         return dialect_named(library.name).draws(graph, node, info)
     return node.kind is Kind.GUARD and info.is_random and info.has_hidden_state
+
+
+def flow_of(node: Node) -> Flow:
+    """How a node runs its subgraphs. Of an unknown or malformed one, only that it has them."""
+    with suppress(LookupError, TypeError, ValueError):
+        if (flow := op_info(node.op).flow(node)) and flow.fits(node):
+            return flow
+    return Flow([[Port()] * len(body.inputs) for body in node.subgraphs])
+
+
+def type_inside(node: Node, kind: ArrayType) -> ArrayType:
+    """The type of a body's input as one of `node`'s own library, if that only borrows arrays."""
+    library = find_library(node.op)
+    is_borrowed = library and library.borrows_arrays == kind.library
+    return kind._replace(library=library.name) if library and is_borrowed else kind
 
 
 def arrays_in(result: object) -> list[Array]:

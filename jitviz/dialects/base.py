@@ -119,6 +119,15 @@ class Dialect(ABC):
     def assign(self, target: Array, source: Array) -> None:
         raise ReplayError(f"a {self.array_name} cannot be written")
 
+    def take(self, array: Array, index: int, axis: int) -> Array:
+        """The slice that a scan gives one round of its body."""
+        return array[(*[slice(None)] * range(len(array.shape))[axis], index, ...)]
+
+    def stack(self, arrays: Sequence[Array], axis: int) -> Array:
+        """What the rounds of a loop gave, along a new axis."""
+        data = np.stack([self.to_numpy(array) for array in arrays], axis)
+        return self.from_numpy(data, self.type_of(arrays[0]))
+
     def digest(self, array: Array) -> str:
         """A hash of all the data."""
         data = np.asarray(self.to_numpy(array), order="C")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from jitviz.dialects.cost import count_flops
+from jitviz.dialects.flow import Flow
 from jitviz.ir import Node
 
 _VOCABULARY = json.loads(Path(__file__).with_name("vocabulary.json").read_bytes())
@@ -62,6 +63,8 @@ class OpInfo:
     scales = named("mul", "multiply", "div", "divide", "exp", "pow", "power")
     negates = named("neg", "negative", "sub", "subtract")
     discards = named("where", "nan_to_num", "masked_fill", "select")
+    # Control flow
+    lowers_with_bodies = named()  # a back end takes it whole
     # Quantisation
     requantises = named("quantizelinear", "dequantizelinear")  # it changes only the number format
     is_quantised = cached_property(lambda info: bool(_QUANTISED.search(info.op)))
@@ -113,6 +116,10 @@ class OpInfo:
     def flops(self, node: Node) -> int:
         """About how many arithmetic operations one call does. Moving data counts as none."""
         return count_flops(self.stem, node)
+
+    def flow(self, node: Node) -> Flow | None:
+        """How this call runs its subgraphs, if that is known. Ask through `dialects.flow_of`."""
+        return None
 
     def gives_offset(self, node: Node) -> bool:
         """Whether this call names a place in its operand's storage, counted from the start."""

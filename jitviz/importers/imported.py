@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from jitviz.analysis.bodies.course import Course
 from jitviz.capture.sample import as_call
 from jitviz.dialects import dialect_named
 from jitviz.errors import ReplayError
 from jitviz.ir import Array, Kind, Node, Stats, Value
+from jitviz.ir.nesting import has_bodies
 from jitviz.runtime.interpreter import Arrays, Hooks
 from jitviz.runtime.value_store import copy_all
 from jitviz.traces.data import RunData
@@ -32,10 +34,13 @@ class ProgramRunner:
             stats: _Stats = {}
             self._run(data, call.args, call.kwargs, stats)
             data.stats = stats
+            data.forget_findings()
         return Trace(data)
 
     def assume(self, data: RunData, args: Sequence[object], kwargs: _Kwargs) -> None:
         """Take the example that the program came with for its run, without running it."""
+        data.course = None
+        data.forget_findings()
         with suppress(ReplayError):
             _keep(data, self._copies(data, data.replay().convention.bind(args, kwargs).arrays))
 
@@ -59,8 +64,14 @@ class ProgramRunner:
             if is_the_run and node.id in value_store.random_states:
                 drawn.update(copy_all({value: arrays[value] for value in node.outputs}))
 
-        result = replay.run(call, Hooks(after=observe))
+        hooks, course = [Hooks(after=observe)], None
+        if is_the_run and has_bodies(data.graph):
+            course = Course(None if stats is None else {})
+            hooks.append(course.hooks(self._measure))
+        result = replay.run(call, *hooks)
         if is_the_run:
+            data.course = course
+            data.forget_findings()
             data.result = result
             _keep(data, before)
             value_store.kept.update(drawn)

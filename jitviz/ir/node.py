@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
-from math import prod
+from math import isnan, prod
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -84,6 +84,14 @@ class Stats(NamedTuple):
     @property
     def finite(self) -> bool:
         return not (self.nan or self.inf)
+
+    def merged(self, other: Stats | None) -> Stats:
+        """The statistics of both arrays' elements together."""
+        if other is None:
+            return self
+        ranged = [item for item in (self, other) if not isnan(item.min)] or [self]
+        low, high = min(item.min for item in ranged), max(item.max for item in ranged)
+        return Stats(low, high, self.nan + other.nan, self.inf + other.inf)
 
 
 # A struct is made four times quicker than a dataclass, and the collector never visits these.

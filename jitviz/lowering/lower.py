@@ -7,12 +7,13 @@ from contextlib import suppress
 
 from jitviz.dialects import LIBRARIES
 from jitviz.errors import BackendError, JitvizWarning, LoweringError, ReplayError, UsageError
+from jitviz.ir.nesting import all_nodes
 from jitviz.lite.engine import Providers
 from jitviz.lowering.backends import backend_named
 from jitviz.lowering.core import obstacles
 from jitviz.lowering.core.backend import Backend, Inputs, Untranslatable
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.core.handles import all_nodes, as_targets, matching_any, numbered
+from jitviz.lowering.core.handles import as_targets, matching_any, numbered
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.interpreter.backend import Interpreted, InterpreterBackend
 from jitviz.lowering.module import LoweredModule

@@ -4,13 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from jitviz.dialects import arrays_in, dialect_named, library_of_op, op_info
-from jitviz.errors import RETRACE, JitvizError, ReplayError, refused_at
-from jitviz.ir import CONSTANT, Array, Form, Graph, Kind, Node, Value, map_leaves, map_values
+from jitviz.dialects import arrays_in, dialect_named, flow_of, library_of_op, op_info
+from jitviz.dialects.flow import Flow
+from jitviz.errors import RETRACE, JitvizError, PatchError, ReplayError, refused_at
+from jitviz.ir import (
+    CONSTANT,
+    Array,
+    Form,
+    Graph,
+    Kind,
+    Node,
+    Value,
+    leaves_in,
+    map_leaves,
+    map_values,
+)
+from jitviz.ir.nesting import Rounds, name_of, results_of
+from jitviz.runtime.control_flow import run_flow
 from jitviz.runtime.state.objects import same_primitive
 from jitviz.runtime.state.trees import resolve_symbol
 
@@ -76,6 +90,22 @@ class Step:
             _check_type(node, value, array)
 
 
+class BodyRun(NamedTuple):
+    """One run of the subgraph `index` of `node`, about to start."""
+
+    node: Node
+    flow: Flow
+    index: int  # type: ignore[assignment]
+    body: Graph
+    rounds: Rounds
+    inputs: Sequence[Value]
+    results: Sequence[Value]
+    arrays: Arrays  # its inputs and weights
+
+
+Inside = Callable[[BodyRun], "Hooks | None"]
+
+
 @dataclass(frozen=True, slots=True)
 class Hooks:
     """What a run does at each step, in the order of these fields.
@@ -83,12 +113,16 @@ class Hooks:
     `around` runs in the step's place. It may call the `Evaluate` that it is given on any arrays
     and any number of times, or compute the outputs itself. `substitute` is shown each output, and
     returns that array or the one that later steps are to read instead.
+
+    To these four, a loop or a branch is one step. `inside` is asked before each run of one of its
+    bodies, and gives the hooks for that body's steps, whose ids count from 0 again.
     """
 
     before: Callable[[Node, Arrays], None] | None = None
     around: Callable[[Step, Arrays, Evaluate], None] | None = None
     substitute: Callable[[Value, Array], Array] | None = None
     after: Callable[[Node, Arrays], None] | None = None
+    inside: Inside | None = None
 
 
 class Interpreter:
@@ -96,6 +130,7 @@ class Interpreter:
 
     `wanted` values are never freed; they default to the graph's outputs. `nodes` restricts the
     run to a part of the graph. A `nested` graph runs in the libraries' settings as it finds them.
+    `functions` gives what evaluates each node, if not its library.
     The caller supplies the arrays of inputs and parameters. To zero one value:
 
         Interpreter(graph).run(arrays, Hooks(substitute=lambda v, a: a * 0 if v is head else a))
@@ -108,6 +143,7 @@ class Interpreter:
         nodes: Sequence[Node] | None = None,
         *,
         nested: bool = False,
+        functions: Callable[[Node], Callable[..., Any]] | None = None,
     ) -> None:
         kept = set(graph.outputs if wanted is None else wanted)
         nodes = graph.nodes if nodes is None else nodes
@@ -123,7 +159,7 @@ class Interpreter:
             elif node.kind in (Kind.INPUT, Kind.CONSTANT):
                 continue
             else:
-                step = _call_step(node)
+                step = _call_step(node, (functions or function_of)(node))
             self.steps.append(step)
             for value in (*node.operands, *node.outputs):
                 last_step[value] = step
@@ -155,12 +191,17 @@ class Execution:
             compare(first.arrays[ours.outputs[0]], second.arrays[theirs.outputs[0]])
     """
 
-    def __init__(self, interpreter: Interpreter, arrays: Arrays, hooks: Sequence[Hooks]) -> None:
+    def __init__(
+        self, interpreter: Interpreter, arrays: Arrays, hooks: Sequence[Hooks], rounds: Rounds = ()
+    ) -> None:
         self.arrays = arrays
         self._interpreter = interpreter
         self._position = 0
         self._unread: Sequence[Value] = ()  # freed when the run goes on
         self._evaluate: Evaluate = Step._evaluate
+        insides = [item.inside for item in hooks if item.inside]
+        if insides:
+            self._evaluate = partial(_looking_inside, insides, rounds)
         for outer in reversed(hooks):
             self._evaluate = partial(_with_hooks, outer, self._evaluate, interpreter.written)
 
@@ -202,6 +243,76 @@ class Execution:
         _substitute(self.arrays, value, array, self._interpreter.written)
 
 
+class _Body:
+    """A subgraph made ready to run, in the settings of the run around it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.interpreter = Interpreter(graph, nested=True)
+        self.inputs = [node.outputs[0] for node in graph.inputs]
+        self.results = results_of(graph)
+        self.weights = {}
+        for node in graph.parameters:
+            if node.id not in graph.arrays:
+                raise refusal(node, f"the weight {node.label} is not at hand")
+            self.weights[node.outputs[0]] = graph.arrays[node.id]
+
+
+class _ControlFlow:
+    """The function of a node whose subgraphs run here, step by step."""
+
+    def __init__(self, node: Node, flow: Flow) -> None:
+        self._node, self._flow = node, flow
+        self._leaves = leaves_in((node.args, dict(node.kwargs)))
+        self._bodies: dict[int, _Body] = {}  # a branch that is never taken costs nothing
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.run((), (), *args, **kwargs)
+
+    def run(self, insides: Sequence[Inside], rounds: Rounds, /, *args: Any, **kwargs: Any) -> Any:
+        node, pairs = self._node, zip(self._leaves, leaves_in((args, kwargs)), strict=True)
+        operands = {leaf: array for leaf, array in pairs if type(leaf) is Value}
+        results = run_flow(node, self._flow, operands, partial(self._run_body, insides, rounds))
+        # A body may give back what it was given, and an op's outputs have memory of their own.
+        weights = (array for body in self._bodies.values() for array in body.weights.values())
+        taken = {*map(id, operands.values()), *map(id, weights)}
+        for at, (value, array) in enumerate(zip(node.outputs, results, strict=True)):
+            if id(array) in taken and value.type.form is Form.ARRAY:
+                results[at] = dialect_named(value.type.library).copy(array)
+            taken.add(id(array))
+        return results[0] if len(results) == 1 else results
+
+    def _run_body(
+        self,
+        insides: Sequence[Inside],
+        rounds: Rounds,
+        index: int,
+        number: int | None,
+        inputs: list[Array],
+    ) -> list[Array]:
+        node, graph = self._node, self._node.subgraphs[index]
+        rounds = rounds if number is None else (*rounds, number)
+        try:
+            if (body := self._bodies.get(index)) is None:
+                body = self._bodies[index] = _Body(graph)
+            arrays = dict(zip(body.inputs, inputs, strict=True)) | body.weights
+            run = BodyRun(node, self._flow, index, graph, rounds, body.inputs, body.results, arrays)
+            hooks = [found for inside in insides if (found := inside(run))]
+            Execution(body.interpreter, arrays, hooks, rounds).finish()
+        except PatchError:
+            raise
+        except ReplayError as error:
+            part = name_of(graph) if number is None else f"round {number}"
+            text = f"{error}\nThat was in {part} of {node.label or node.op}."
+            raise refused_at(node.id, text) from error.__cause__
+        return [arrays[value] for value in body.results]
+
+
+def _looking_inside(insides: Sequence[Inside], rounds: Rounds, step: Step, arrays: Arrays) -> None:
+    if type(step.function) is _ControlFlow:
+        step = replace(step, function=partial(step.function.run, insides, rounds))
+    step._evaluate(arrays)
+
+
 def _with_hooks(
     hooks: Hooks, evaluate: Evaluate, written: set[Value], step: Step, arrays: Arrays
 ) -> None:
@@ -241,13 +352,18 @@ def _constant_step(node: Node, graph: Graph, copied: bool) -> Step:
     return Step(node, dialect.copy if copied else lambda same: same, (array,), {}, nested=False)
 
 
-def _call_step(node: Node) -> Step:
+def function_of(node: Node) -> Callable[..., Any]:
+    """What evaluates an op, a guard or an escape."""
     if node.kind is Kind.ESCAPE:
-        function: Callable[..., Any] = dialect_named(node.args[0].type.library).digest
-    elif node.op in RUNTIME_OPS:
-        function = RUNTIME_OPS[node.op](node)
-    else:
-        function = dialect_named(library_of_op(node.op)).function(node)
+        return dialect_named(node.args[0].type.library).digest
+    if node.op in RUNTIME_OPS:
+        return RUNTIME_OPS[node.op](node)
+    if node.subgraphs and (flow := flow_of(node)).is_interpreted:
+        return _ControlFlow(node, flow)
+    return dialect_named(library_of_op(node.op)).function(node)
+
+
+def _call_step(node: Node, function: Callable[..., Any]) -> Step:
     args, kwargs = map_leaves((node.args, dict(node.kwargs)), resolve_symbol)
     nested = len(node.operands) != sum(type(item) is Value for item in args)
     return Step(node, function, args, kwargs, nested)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from jitviz.dialects import Dialect, dialect_named, dialect_of, plain
 from jitviz.errors import PatchError
-from jitviz.ir import Array, ArrayType, Form, Node, Stack, Value
-from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Step
+from jitviz.ir import Array, ArrayType, Form, Graph, Node, Stack, Value
+from jitviz.ir.nesting import Rounds
+from jitviz.runtime.interpreter import Arrays, BodyRun, Evaluate, Hooks, Step
 
 # Each kind of number converts to those after it with no more than rounding.
 _NUMBER_KINDS = ("bool", "int", "float", "complex")
@@ -32,6 +33,7 @@ class Patch:
     change: Callable[[list[Array]], Sequence[Array]]
     in_place: frozenset[Value] = frozenset()
     applied: Callable[[Patch, Arrays], None] | None = None  # is told, just after
+    inside: tuple[InnerPatch, ...] = ()  # what applies in the bodies of the node `at`
 
     def apply(self, arrays: Arrays) -> None:
         """A run of a part of the graph may have no use for the values, and not hold them."""
@@ -87,6 +89,28 @@ class Patch:
         return fitted
 
 
+@dataclass(frozen=True, eq=False)
+class InnerPatch:
+    """A patch of a body's value, in every round or `only` in one."""
+
+    body: Graph
+    patch: Patch
+    only: Rounds | None = None
+    # Of a trace's own run, in which a function is called once: what it gave in each round.
+    given: dict[Rounds, Patch] | None = None
+
+    def of(self, run: BodyRun) -> Patch | None:
+        if run.body is not self.body or self.only not in (None, run.rounds):
+            return None
+        if (given := self.given) is None:
+            return self.patch
+
+        def note(_: Patch, arrays: Arrays) -> None:
+            given[run.rounds] = settled(self.patch, arrays)
+
+        return given.get(run.rounds) or replace(self.patch, applied=note)
+
+
 @dataclass(eq=False)
 class PatchSet:
     """The patches of a run. Those at one node apply in order."""
@@ -110,11 +134,9 @@ class PatchSet:
         return found
 
     def hooks(self) -> list[Hooks]:
-        by_node: dict[int, list[Patch]] = {}
-        for patch in self.patches:
-            by_node.setdefault(patch.at, []).append(patch)
         around = self._with_kept_draws if self.drawn else None
-        return [Hooks(around=around, after=partial(_apply_at, by_node))] if by_node else []
+        inner = [item for patch in self.patches for item in patch.inside]
+        return [_hooks(self.patches, inner, around)] if self.patches or around else []
 
     def _with_kept_draws(self, step: Step, arrays: Arrays, evaluate: Evaluate) -> None:
         outputs = step.node.outputs
@@ -122,6 +144,21 @@ class PatchSet:
             arrays.update({value: own_copy(self.drawn[value]) for value in outputs})
         else:
             evaluate(step, arrays)
+
+
+def _hooks(
+    patches: Iterable[Patch],
+    inner: Sequence[InnerPatch],
+    around: Callable[[Step, Arrays, Evaluate], None] | None = None,
+) -> Hooks:
+    by_node: dict[int, list[Patch]] = {}
+    for patch in patches:
+        by_node.setdefault(patch.at, []).append(patch)
+
+    def inside(run: BodyRun) -> Hooks:
+        return _hooks(filter(None, (item.of(run) for item in inner)), inner)
+
+    return Hooks(around=around, after=partial(_apply_at, by_node), inside=inside if inner else None)
 
 
 def _apply_at(by_node: dict[int, list[Patch]], node: Node, arrays: Arrays) -> None:
@@ -132,6 +169,11 @@ def _apply_at(by_node: dict[int, list[Patch]], node: Node, arrays: Arrays) -> No
 def constant_change(arrays: Iterable[Array]) -> Callable[[list[Array]], Sequence[Array]]:
     held = list(arrays)
     return lambda _: held
+
+
+def settled(patch: Patch, arrays: Mapping[Value, Array]) -> Patch:
+    """The patch that gives what `patch` has just left in `arrays`, without calling a function."""
+    return replace(patch, change=constant_change(own_copy(arrays[item]) for item in patch.values))
 
 
 def own_copy(array: Array) -> Array:

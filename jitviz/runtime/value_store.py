@@ -54,6 +54,8 @@ class ValueStore:
     awaits_inputs: bool = False
     # Of a patched trace. Its patched inputs and weights are among `originals`.
     patches: PatchSet = field(default_factory=PatchSet)
+    # Of an unrolled graph: what evaluates each node.
+    functions: Callable[[Node], Callable[..., Any]] | None = None
 
     def __post_init__(self) -> None:
         self._packed: dict[str, Packed] = {}
@@ -125,7 +127,9 @@ class ValueStore:
         target = at or self.graph.nodes[-1]
         nodes, known = self._plan([*(value.node for value in wanted), *writers], target)
         rewritten = self.patches.rewritten
-        interpreter = Interpreter(self.graph, [*wanted, *rewritten], nodes)
+        interpreter = Interpreter(
+            self.graph, [*wanted, *rewritten], nodes, functions=self.functions
+        )
         written = interpreter.written | rewritten
         overwritten = {value: known[value] for value in known if value.buffer in written}
         arrays = {

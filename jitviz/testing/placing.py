@@ -98,15 +98,16 @@ def _ops(summary: Summary) -> list[tuple[str, int]]:
     return [(node.op, len(node.outputs)) for node in summary.run.nodes]
 
 
-def _described(node: Node) -> str:
+def _described(node: Node, number: str = "") -> str:
     scope = f" in {node.scope.path}" if node.scope.path else ""
-    return f"{node.op}{scope} (node {node.id})"
+    return f"{node.op}{scope} ({number or f'node {node.id}'})"
 
 
-def placed(node: Node, whose: str) -> list[str]:
+def placed(node: Node, whose: str, number: str = "") -> list[str]:
+    """`number` words the node's id, where that is not the one that users know."""
     frames = dict.fromkeys(frame for frame in (node.user_site, node.site) if frame)
     lines = [f"    {frame.source.title}:{frame.line}: {frame.text}" for frame in frames]
-    return [f"  In {whose}: {_described(node)}", *lines]
+    return [f"  In {whose}: {_described(node, number)}", *lines]
 
 
 def place(

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from jitviz.analysis import nonfinite
+from jitviz.analysis.attention import Attention, attention_weights, find_attention
 from jitviz.analysis.comparison.report import Comparison
 from jitviz.analysis.comparison.run import Run
 from jitviz.analysis.diff import Alignment, align
@@ -18,6 +20,7 @@ from jitviz.dialects import dialect_named
 from jitviz.errors import PatchError, ReplayError, UsageError
 from jitviz.ir import Array, Graph, Node, Stats, Value
 from jitviz.ir.lifetimes import Lifetimes
+from jitviz.ir.nesting import has_bodies
 from jitviz.runtime.calling import CallingConvention
 from jitviz.runtime.interpreter import Arrays
 from jitviz.runtime.patches import Patch
@@ -27,6 +30,10 @@ from jitviz.runtime.state.trees import Binding
 from jitviz.runtime.value_store import ValueStore
 from jitviz.traces.comparable import NO_GRADIENTS, comparable_store, end_of_true_part
 from jitviz.traces.progress import Progress
+
+if TYPE_CHECKING:
+    from jitviz.analysis.bodies.course import Course
+    from jitviz.traces.interior import Birth, Interior
 
 
 @dataclass(eq=False)
@@ -71,6 +78,7 @@ class RunData:
     take_input: Callable[[object, str | None], object] | None = None
     patched: Patched | None = None
     lifetimes: bytes | None = None  # a recorded run's `Lifetimes`, packed
+    course: Course | None = None  # what ran inside subgraphs, if the run noted it
     value_store: ValueStore = field(init=False)
     progress: Progress = field(init=False)
 
@@ -79,8 +87,21 @@ class RunData:
         self.progress = Progress(self.graph)
         self._captured_state: CapturedState | None = None
         self._replay: Replay | None = None
+        self.forget_findings()
+
+    def forget_findings(self) -> None:
+        """Call when another run takes this one's place."""
         self._measured: RunStats | None = None
         self._nonfinite_path: list[int] | None = None
+        self._interior: Interior | None = None
+
+    def interior(self) -> Interior | None:
+        """None unless the graph has subgraphs."""
+        if self._interior is None and not self.progress.active and has_bodies(self.graph):
+            from jitviz.traces.interior import Interior  # storage is slow to import
+
+            self._interior = Interior(self.value_store, self.stats, self.course)
+        return self._interior
 
     @property
     def captured_state(self) -> CapturedState | None:
@@ -145,7 +166,18 @@ class RunData:
 
     def nonfinite_path(self) -> list[int]:
         """The ids of the nodes that carry harmful NaN or infinity, from where it starts."""
+        birth = self.birth()
+        return list(birth.path) if birth else self._outer_nonfinite_path()
+
+    def birth(self) -> Birth | None:
+        """Of a graph with subgraphs: that path as it runs through them."""
         self.require_open()
+        if (interior := self.interior()) and interior.birth is None:
+            path = self._outer_nonfinite_path()
+            interior.birth = interior.search(path, self.measured()[0], self.is_block)
+        return interior and interior.birth
+
+    def _outer_nonfinite_path(self) -> list[int]:
         stats, read_stats = self.measured()
         path, running = self._nonfinite_path, self.progress.active
         if path is None:
@@ -155,6 +187,15 @@ class RunData:
             )
             self._nonfinite_path = None if running else path
         return list(path)
+
+    def attention(self, target: int | str) -> Attention:
+        store = self.value_store
+        if interior := self.interior():
+            if interior.is_inside(target):
+                store, target = interior.unrolled.store, interior.in_unrolled(target)
+            elif isinstance(target, str) and interior.holds_bodies(target):
+                store = interior.unrolled.store
+        return attention_weights(store, find_attention(store.graph, target))
 
     def memory(self, device: str | None) -> Memory:
         self.require_finished()
@@ -172,9 +213,20 @@ class RunData:
     def aligned_with(self, other: RunData) -> Alignment:
         for run in (self, other):
             run.require_finished()
-        return align(self._outline(), other._outline())
+        found = align(self._outline(), other._outline())
+        interiors = self.interior(), other.interior()
+        found.ids = [side and side.inlined.ids for side in interiors]
+        return found
 
     def _outline(self) -> Outline:
+        if interior := self.interior():
+            inlined, stats = interior.inlined, interior.stats
+            return Outline(
+                inlined.graph,
+                None if stats is None else inlined.stats(stats),
+                inlined.store_like(self.value_store),
+                inlined.patches(self.patched.patches if self.patched else ()),
+            )
         patches = self.patched.by_node() if self.patched else {}
         return Outline(self.graph, self.stats, self.value_store, patches)
 
@@ -185,10 +237,21 @@ class RunData:
         )
         if self.graph is other.graph:
             end = other_end = min(filter(None, (end, other_end)), default=None)
-        comparison = Comparison(self.as_run(end), other.as_run(other_end), rtol)
+        comparison = Comparison(self._unrolled_run(end), other._unrolled_run(other_end), rtol)
+        for interior in filter(None, (self.interior(), other.interior())):
+            said = comparison.not_compared
+            said += [text for text in interior.not_looked_into() if text not in said]
         if end or other_end:
             comparison.not_compared.append(NO_GRADIENTS)
         return comparison
+
+    def _unrolled_run(self, end: int | None) -> Run:
+        run = self.as_run(end)
+        if not (interior := self.interior()):
+            return run
+        unrolled = interior.unrolled
+        store = comparable_store(unrolled.store, end and unrolled.start_of(self.graph.nodes[end]))
+        return Run(store, is_block=self.is_block, failure=run.failure, flat=unrolled)
 
     def as_run(self, end: int | None = None) -> Run:
         self.require_finished()

@@ -17,6 +17,7 @@ from jitviz.storage import Unpacker
 from jitviz.storage.arrays import Deferred, blaming
 from jitviz.storage.records import Reference, check
 from jitviz.traces.data import RunData
+from jitviz.traces.file_course import COURSE, read_course
 from jitviz.traces.file_format import (
     FORMAT,
     LIFETIMES,
@@ -52,6 +53,8 @@ def from_container(source: container.Container) -> Trace:
         if version <= LIFETIMES_VERSION:  # the rest of a newer file is still of use
             with unpacker.checking():
                 data.lifetimes = _checked(msgpack.decode(encoded, type=Lifetimes), data.graph)
+    if COURSE in source.parts:
+        read_course(source, unpacker, data)
     return Trace(data)
 
 

@@ -17,12 +17,11 @@ from jitviz.ir.passes import last_writers
 from jitviz.ir.tree import stands_alone, tree_values
 from jitviz.runtime.interpreter import Arrays, Execution, Hooks
 from jitviz.runtime.onnx_calling import unboxed
-from jitviz.runtime.patches import Patch, PatchSet
+from jitviz.runtime.patches import Patch, PatchSet, settled
 from jitviz.runtime.state.trees import Binding
 from jitviz.runtime.value_store import ValueStore, copy_all
 from jitviz.storage.arrays import undisturbed
 from jitviz.traces.data import Patched, RunData
-from jitviz.traces.patches import settled
 
 
 class PatchedRun:
@@ -152,14 +151,20 @@ class PatchedRun:
     def _is_moved(self, patch: Patch) -> bool:
         value = patch.values[0]
         return not self._moved.isdisjoint(range(value.node, patch.at + 1)) or any(
-            new.at < patch.at and new.values[0].buffer is value.buffer for new in self._patches
+            (new.at < patch.at and new.values[0].buffer is value.buffer)
+            or (new.inside and new.at == patch.at)
+            for new in self._patches
         )
 
     def _noting(self, patch: Patch) -> Patch:
-        return replace(patch, applied=partial(self._note, patch))
+        inside = tuple(replace(inner, given={}) for inner in patch.inside)
+        return replace(patch, applied=partial(self._note, patch), inside=inside)
 
     def _note(self, patch: Patch, running: Patch, arrays: Arrays) -> None:
-        self._settled[patch] = self._settled[running] = settled(patch, arrays)
+        if patch in self._patches and patch.inside and not any(i.given for i in running.inside):
+            raise patch.refusal("it lies in a body that does not run")
+        given = replace(settled(patch, arrays), inside=running.inside)
+        self._settled[patch] = self._settled[running] = given
         self._measure(self._graph.nodes[patch.values[0].node], arrays, patch.values)
 
     def _wanted(self) -> list[Value]:

@@ -13,7 +13,7 @@ from jitviz.analysis.targets import Target, Targets
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
 from jitviz.ir import PARAMETER, Array, Form, Graph, Value
-from jitviz.runtime.patches import Patch, constant_change, own_copy
+from jitviz.runtime.patches import Patch, own_copy
 
 
 def patches_of(graph: Graph, replacements: Mapping[Any, object]) -> list[Patch]:
@@ -42,11 +42,6 @@ def patch_of(graph: Graph, target: Target, replacement: object) -> Patch:
     # Copies, so that the user's arrays stay theirs to change.
     given = [own_copy(item) for item in _one_for_each(patch, main, replacement)]
     return replace(patch, change=partial(_filled_in, given))
-
-
-def settled(patch: Patch, arrays: Mapping[Value, Array]) -> Patch:
-    """The patch that gives what `patch` has just left in `arrays`, without calling a function."""
-    return replace(patch, change=constant_change(own_copy(arrays[item]) for item in patch.values))
 
 
 def main_outputs(graph: Graph, values: Sequence[Value]) -> list[Value]:

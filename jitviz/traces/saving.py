@@ -17,6 +17,7 @@ from jitviz.storage import COMPRESSED, Packer
 from jitviz.storage.arrays import ArrayWriter, StoredArray, undisturbed
 from jitviz.storage.records import Reference, reference, storable
 from jitviz.traces.data import RunData
+from jitviz.traces.file_course import COURSE, course_parts
 from jitviz.traces.file_format import (
     FORMAT,
     LIFETIMES,
@@ -47,10 +48,11 @@ def save(data: RunData, path: container.FilePath, weights: bool) -> None:
         [(node, reference(value)) for node, value in detached.carried.items()],
         list(detached.pinned.items()),
     )
-    parts = packer.parts(content)
+    course = course_parts(data, packer.arrays if content.values else None)
+    parts = packer.parts(content) | course
     if data.lifetimes is not None:
         parts[LIFETIMES] = msgpack.encode((LIFETIMES_VERSION, Lifetimes.unpacked(data.lifetimes)))
-    container.write(path, FORMAT, parts, (*COMPRESSED, LIFETIMES))
+    container.write(path, FORMAT, parts, (*COMPRESSED, LIFETIMES, COURSE))
 
 
 def portable_parts(data: RunData, notices: list[str]) -> dict[str, container.Part]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from jitviz import display
 from jitviz.analysis import frames, nonfinite
-from jitviz.analysis.attention import attention_weights, find_attention
 from jitviz.analysis.comparison.report import Comparison
 from jitviz.analysis.diff import Alignment
 from jitviz.analysis.memory.report import Memory
@@ -18,7 +17,6 @@ from jitviz.errors import JitvizWarning, PatchError, ReplayError, UsageError
 from jitviz.ir import Array, Graph
 from jitviz.runtime.onnx_calling import unboxed
 from jitviz.traces.data import RunData
-from jitviz.traces.patches import patches_of
 from jitviz.traces.state import state_of
 
 if TYPE_CHECKING:
@@ -133,11 +131,12 @@ class Trace(display.Displayable):
         data = self._data
         return data.on_call(data, args, kwargs) if data.on_call else data.replay()(*args, **kwargs)
 
-    def value(self, node_id: int | str) -> Any:
+    def value(self, node_id: int | str, *, round: int | Sequence[int] | None = None) -> Any:
         """A node's output as it was in the traced run, or a tuple if it has several.
 
         A scope's path stands for the last value that the call makes and that is read outside it
-        or returned. Of several calls, `"path#0"` is the first.
+        or returned. Of several calls, `"path#0"` is the first. A node in the body of a loop
+        gives its last value, or that of one `round`.
 
         >>> jv.trace(lambda x: -x + 5, np.ones(2)).value(1)
         array([-1., -1.])
@@ -146,6 +145,10 @@ class Trace(display.Displayable):
         """
         if isinstance(node_id, str):
             self._data.require_finished()
+        if (interior := self._data.interior()) and interior.is_inside(node_id):
+            return unboxed(interior.value(node_id, round))
+        if round is not None:
+            raise UsageError(f"{node_id!r} is not in the body of a loop, so it has no rounds")
         target, store = Targets(self.graph).resolve(node_id), self._data.value_store
         if target.scope:
             return unboxed(store.values(list(target.values), target.at)[0])
@@ -164,7 +167,7 @@ class Trace(display.Displayable):
                [0.5, 0.5]])
         """
         self._data.require_finished()
-        found = attention_weights(self._data.value_store, find_attention(self.graph, target))
+        found = self._data.attention(target)
         if found.caveat:
             warnings.warn(found.caveat, JitvizWarning, stacklevel=2)
         return found.weights
@@ -179,17 +182,21 @@ class Trace(display.Displayable):
         >>> t.result, t(np.arange(2.0))
         (array([-5., -5.]), array([ 5., -5.]))
         """
-        from jitviz.traces.patched_run import run_patched  # storage is slow to import
+        # Storage is slow to import.
+        from jitviz.traces.interior_patches import all_patches
+        from jitviz.traces.patched_run import run_patched
 
         self._data.require_finished()
-        return Trace(run_patched(self._data, patches_of(self.graph, patches)))
+        return Trace(run_patched(self._data, all_patches(self._data, patches)))
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each node, in the order they ran.
+        """One row for each node, in the order they ran, and then for those inside subgraphs.
 
         >>> jv.trace(np.negative, np.ones(2)).to_frame().op.tolist()
         ['input', 'numpy.negative']
         """
+        if interior := self._data.interior():
+            return interior.to_frame()
         return frames.to_frame(list(self.graph.nodes), self._data.stats)
 
     def memory(self, device: str | None = None) -> Memory:
@@ -204,11 +211,16 @@ class Trace(display.Displayable):
     def first_nonfinite(self) -> Any:
         """The frame's row for the node where harmful NaN or infinity starts, or None.
 
-        Without `stats=True` it computes the values again, and raises where it cannot.
+        Without `stats=True` it computes the values again, and raises where it cannot. For an op
+        inside a loop or branch, `body`, `round` and `within` say where in the run it was.
 
         >>> jv.trace(lambda x: np.log(x) + 1, -np.ones(2)).first_nonfinite().op
         'numpy.log'
         """
+        if (birth := self._data.birth()) and (interior := self._data.interior()):
+            if birth.doubt:
+                warnings.warn(birth.doubt, JitvizWarning, stacklevel=2)
+            return interior.record(birth) if birth.path else None
         path, stats = self._data.nonfinite_path(), self._data.measured()[0]
         return nonfinite.record_of(self.graph.nodes[path[0]], stats) if path else None
 

@@ -236,10 +236,13 @@ class GraphTable:
             note["error"] = shortened_error(node.error)
         if node.kind is Kind.GUARD:
             note["expected"] = clean(format_argument(node.expected))
-        if node.subgraphs:
-            note["subgraphs"] = [GraphTable(graph).read()[0] for graph in node.subgraphs]
-        if note:
+        if note := note | self._nested(node):
             self.columns["notes"].append((node.id, note))
+
+    def _nested(self, node: Node) -> Data:
+        """Where ids must be the graph's own, a body is a table apart. See `BodyTable` otherwise."""
+        bodies = [GraphTable(graph).read()[0] for graph in node.subgraphs]
+        return {"subgraphs": bodies} if bodies else {}
 
     def _add_labels(self) -> None:
         """A parameter may get its name after it is recorded."""

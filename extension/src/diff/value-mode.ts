@@ -160,7 +160,7 @@ export class ValueMode {
   private pick(pair: number): void {
     if (pair < 0) return;
     this.show(pair);
-    this.host.select(this.panes[0].selection);
+    this.host.select(this.panes[0].selectedIds);
   }
 
   /** At the divergence, the suspects are selected with the pair. */

@@ -140,7 +140,8 @@ export class DiffView implements View<DiffData> {
     this.draw();
   }
 
-  setSelection(ids: number[]): void {
+  setSelection(given: number[]): void {
+    const ids = this.panes[0].graph.ids.nodesWith(given);
     // Until something is selected, the view rests on its first difference.
     const isResting = this.mode === "values" ? this.values.isAtStart : this.cursor === 0;
     if (!ids.length && isResting) return;
@@ -180,7 +181,7 @@ export class DiffView implements View<DiffData> {
     const button = (to: Mode, label: string) => {
       const onclick = () => {
         this.enter(to);
-        this.host.select(this.panes[0].selection);
+        this.host.select(this.panes[0].selectedIds);
       };
       return h("button", { "aria-pressed": String(mode === to), onclick }, label);
     };
@@ -211,7 +212,7 @@ export class DiffView implements View<DiffData> {
   private onSelect(side: 0 | 1, ids: number[]): void {
     if (this.mode === "values") this.values.follow(side, ids);
     else this.follow(side, ids);
-    this.host.select(this.panes[0].selection);
+    this.host.select(this.panes[0].selectedIds);
   }
 
   /** Selects the partners on the other side, or else shows where they would have been. */
@@ -261,7 +262,7 @@ export class DiffView implements View<DiffData> {
 
   private pick(index: number): void {
     this.showChange(index);
-    this.host.select(this.panes[0].selection);
+    this.host.select(this.panes[0].selectedIds);
   }
 
   private drawHead(data: DiffData): void {

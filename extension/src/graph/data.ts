@@ -45,7 +45,21 @@ export interface Note {
   expected?: string;
   /** A second line for its box. */
   detail?: string;
+  /** Bodies that are not drawn in place, as in older notebooks. */
   subgraphs?: GraphUpdate[];
+  /** Whether it is a loop or branch, which reads the results of its bodies. */
+  joins?: boolean;
+  /** Of an input of a body: the node that it is in the next round, or the axis that it slices. */
+  port?: { next: number | null; axis: number | null; reverse: boolean };
+}
+
+/** The scope of a loop or branch, of one of its bodies, or of both where it has only one. */
+export interface Flow {
+  role: "loop" | "branch" | "";
+  isFrame: boolean;
+  label?: string;
+  /** Of a body, where that is known. */
+  runs?: number;
 }
 
 export interface ScopeName {
@@ -115,6 +129,27 @@ export interface GraphUpdate {
   results: [name: string, values: [node: number, type: number][]][];
   /** All the nodes so far that only keep an op's output for autograd. Version 1 lacks it. */
   saved?: number[];
+  /** Where bodies are drawn in place: the id by which Python knows each node, and their scopes. */
+  ids?: number[];
+  flows?: [scope: number, flow: Flow][];
+}
+
+/** Between a view's nodes and Python's ids, which differ where bodies are drawn in place. */
+export class Ids {
+  private nodes: Map<number, number>;
+
+  constructor(private ids?: number[]) {
+    this.nodes = new Map(ids?.map((id, node) => [id, node]));
+  }
+
+  of(nodes: number[]): number[] {
+    const { ids } = this;
+    return ids ? nodes.map((node) => ids[node]) : nodes;
+  }
+
+  nodesWith(ids: number[]): number[] {
+    return this.ids ? ids.flatMap((id) => this.nodes.get(id) ?? []) : ids;
+  }
 }
 
 const FIRST_BLANK = 0xe000;
@@ -169,6 +204,8 @@ export class Graph {
   results: GraphUpdate["results"] = [];
   /** Each keeps an op's output for autograd, and is drawn as a part of that op. */
   saved = new Set<number>();
+  ids = new Ids();
+  flows = new Map<number, Flow>();
 
   get size(): number {
     return this.call.length;
@@ -181,6 +218,8 @@ export class Graph {
   append(update: GraphUpdate): void {
     this.name = update.name;
     this.results = update.results;
+    this.ids = new Ids(update.ids);
+    this.flows = new Map(update.flows);
     for (const row of update.calls) {
       this.calls.push("category" in row ? row : { ...row, ...factsByName(row.op) });
     }
@@ -265,7 +304,8 @@ export class Graph {
   titleOf(node: number): string {
     const call = this.callOf(node);
     const isArray = call.kind === "input" || call.kind === "constant";
-    return (isArray && this.notes.get(node)?.label) || call.name;
+    const note = isArray || this.flows.size ? this.notes.get(node) : undefined;
+    return ((isArray || note?.port) && note?.label) || call.name;
   }
 
   describeScope(scope: number): ScopeName {

@@ -4,6 +4,7 @@ import { pathOf } from "../layout";
 import { typeText } from "./data";
 import { type Emphasis, FED, FEEDS, ON_PATH, type Painter, SELECTED } from "./emphasis";
 import type { Face } from "./faces";
+import { isIdle } from "./flows";
 import type { Item } from "./item";
 import type { Outline } from "./outline";
 import type { Scene, Shape } from "./scene";
@@ -137,7 +138,7 @@ export class Drawing {
     return drawn;
   }
 
-  private refresh(drawn: Drawn, shape: Shape, { graph }: Outline): void {
+  private refresh(drawn: Drawn, shape: Shape, { graph, order }: Outline): void {
     const { element } = drawn;
     const { item, face, x, y, width, height } = shape;
     drawn.shape = shape;
@@ -147,12 +148,13 @@ export class Drawing {
       element.style.zIndex = String(shape.depth);
       element.classList.toggle("jv-shaded", shape.depth % 2 === 1);
     }
+    element.classList.toggle("jv-idle", isIdle(graph, item, order[item.start]));
     const look = JSON.stringify(face);
     if (look === drawn.look) return;
     drawn.look = look;
     element.dataset.form = face.form;
     element.dataset.category = face.category ?? "";
-    if (item.kind === "node") element.dataset.node = String(item.node);
+    if (item.kind === "node") element.dataset.node = String(graph.ids.of([item.node])[0]);
     if (item.scope >= 0) element.dataset.scope = graph.describeScope(item.scope).path;
     const head = header(face, item, !!shape.inside);
     head.title = [face.variable && `${face.variable} =`, face.title, face.aside]

@@ -2,6 +2,7 @@
 import { formatCount, formatInteger, plural, shorten } from "../base/format";
 import { type Category, categoryOf, plainName } from "./categories";
 import { type Graph, shapeText } from "./data";
+import { portText, runsText } from "./flows";
 import type { Item } from "./item";
 import { layerOf, settingsOfOp } from "./layers";
 import type { Outline } from "./outline";
@@ -41,6 +42,8 @@ export function namesOf(graph: Graph, item: Item): [string, string] {
   if (item.scope === 0) return [graph.name || "graph", ""];
   if (item.scope < 0) return [item.title || graph.titleOf(item.node), item.aside];
   const { name, type } = graph.describeScope(item.scope);
+  const label = graph.flows.get(item.scope)?.label;
+  if (label) return [name, shorten(label, LONGEST_LAYER_LINE)];
   // The parts of a `Sequential` have only numbers for names.
   if (type && /^\d+$/.test(name)) return [type, name];
   return name && name !== type ? [name, type] : [type || "scope", ""];
@@ -80,6 +83,10 @@ function describeNode(face: Face, graph: Graph, item: Item, summary: Summary): v
   if (call.kind === "escape") face.badges.push({ text: "escape", tone: "jv-escape" });
   if (call.writes) face.badges.push({ text: "in place", tone: "" });
   if (note?.subgraphs) face.detail = plural(note.subgraphs.length, "subgraph");
+  if (note?.port) {
+    [face.form, face.category] = ["input", null];
+    face.aside ||= portText(graph, item.node);
+  }
   if (note?.detail) face.detail = note.detail;
   if (note?.error) {
     face.detail = call.operands.map(([, type]) => shapeText(graph.types[type])).join(", ");
@@ -114,7 +121,7 @@ function describeGroup(face: Face, graph: Graph, item: Item, summary: Summary): 
   // A layer with its own weights reads best as one op would.
   const isLayer = item.kind === "scope" && item.levels === 1 && weights.length > 0;
   if (
-    (isLayer && weights.length <= MOST_ROWS) ||
+    (isLayer && weights.length <= MOST_ROWS && !graph.flows.has(item.scope)) ||
     (item.role === "statement" && !item.parts.some((part) => part.isGroup))
   ) {
     const type = isLayer ? graph.describeScope(item.scope).type : "";
@@ -144,6 +151,8 @@ export function faceOf(outline: Outline, item: Item, open: boolean): Face {
   }
   if (item.role === "backward" || item.role === "statement") face.form = item.role;
   if (timesOf(item)) face.badges.push({ text: timesOf(item), tone: "jv-times" });
+  const runs = runsText(graph, item.scope);
+  if (runs) face.badges.push({ text: runs, tone: /^(not|0)/.test(runs) ? "" : "jv-times" });
   if (open) return face;
   face.detail = shorten(item.detail, LONGEST_DETAIL);
   const summary = outline.summaryOf(item);

@@ -39,7 +39,12 @@ function foldLooseOps(parts: Item[], graph: Graph): Item[] {
     return folded.push(gather("run", "loose", loose, title));
   };
   const isLoose = ({ kind, scope, node, variable }: Item) =>
-    kind === "node" && scope < 0 && !variable && graph.callOf(node).kind !== "input";
+    kind === "node" &&
+    scope < 0 &&
+    !variable &&
+    graph.callOf(node).kind !== "input" &&
+    !graph.notes.get(node)?.port &&
+    !graph.notes.get(node)?.joins;
   for (const part of parts) {
     if (isLoose(part)) {
       loose.push(part);

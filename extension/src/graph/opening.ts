@@ -32,13 +32,14 @@ function outermostModels(boxes: Item[], outline: Outline): Item[] {
   const isInRow = ({ scope, parent }: Item) =>
     /\d$/.test(graph.describeScope(scope).name) &&
     !!parent?.parts.some(({ role }) => role === "blocks");
-  const models = boxes.filter((box) => box.kind === "scope" && box.levels > 1 && !isInRow(box));
+  const isModel = (box: Item) => box.kind === "scope" && box.levels > 1 && !isInRow(box);
+  const models = boxes.filter((box) => isModel(box) && graph.flows.get(box.scope)?.runs !== 0);
   const depth = Math.min(...models.map((model) => model.lineage().length));
   return models.filter((model) => model.lineage().length === depth && !outline.isBackward(model));
 }
 
 export function openAtFirst(outline: Outline): Item[] {
-  const { root, order, look, running } = outline;
+  const { graph, root, order, look, running } = outline;
   const open = [root];
   let boxes = outline.children(root);
   const tryToOpen = (groups: Item[], most: number): boolean => {
@@ -53,6 +54,13 @@ export function openAtFirst(outline: Outline): Item[] {
   for (let group = wrapperIn(root, outline, least); group && tryToOpen([group], MOST_BOXES);) {
     group = group.role === "loop" ? undefined : wrapperIn(group, outline, least);
   }
+  // The bodies of loops and branches are the program, and most of all those that ran.
+  const openBodies = (): boolean => {
+    const closed = boxes.filter((box) => box.isGroup && graph.flows.has(box.scope));
+    const used = closed.filter(({ scope }) => graph.flows.get(scope)?.runs !== 0);
+    return tryToOpen(closed, MOST_BOXES_IN_DETAIL) || tryToOpen(used, MOST_BOXES / 2);
+  };
+  while (graph.flows.size && openBodies());
   if (!look.layers || running) return open;
   for (let opened = true; opened;) {
     if (
@@ -65,6 +73,7 @@ export function openAtFirst(outline: Outline): Item[] {
     const branches = boxes.filter(({ role }) => role === "branches");
     const loops = boxes.filter((box) => hasBody(box) && !open.some(hasBody));
     opened =
+      openBodies() ||
       tryToOpen(branches, MOST_BOXES / 2) ||
       tryToOpen(outermostModels(boxes, outline), MOST_BOXES_IN_DETAIL) ||
       tryToOpen(loops, MOST_BOXES_IN_DETAIL);

@@ -207,7 +207,12 @@ export class Outline {
         depths[group.scope] = 0;
         group.end = end;
         if (!group.parts.length) continue;
-        open[open.length - 1].parts.push(sealed(group, nameHashes[graph.scopeName[group.scope]]));
+        let hash = nameHashes[graph.scopeName[group.scope]];
+        // All loops have one name, so only what they hold can make two alike.
+        for (const part of graph.flows.has(group.scope) ? group.parts : []) {
+          hash = mix(hash, part.signature);
+        }
+        open[open.length - 1].parts.push(sealed(group, hash));
       }
     };
     depths[0] = 1;

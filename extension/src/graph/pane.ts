@@ -129,6 +129,11 @@ export class GraphPane {
     else this.decorate();
   }
 
+  /** The selection as a host knows it. */
+  get selectedIds(): number[] {
+    return this.graph.ids.of(this.selection);
+  }
+
   /** Selects nodes on the user's behalf. */
   pick(ids: number[]): void {
     this.select(ids);

@@ -1,6 +1,7 @@
 /** Names ops for the user's variables, and in a long stretch makes one box of each statement. */
 import { shorten } from "../base/format";
 import type { Graph, Statement } from "./data";
+import { carriedIn } from "./flows";
 import { gather, type Item } from "./item";
 import { framesAt } from "./naming";
 import type { Outline } from "./outline";
@@ -26,6 +27,7 @@ const isLoose = ({ kind, scope }: Item) => kind === "node" && scope < 0;
 function statementOf(part: Item, graph: Graph): Omit<Stretch, "parts"> {
   while (part.scope < 0 && part.isGroup) part = part.parts[0];
   const isOp = part.scope < 0;
+  if (isOp && graph.flows.size && graph.notes.get(part.node)?.port) return { place: "" };
   if (isOp && (graph.callOf(part.node).kind === "input" || graph.callOf(part.node).stage)) {
     return { place: "" };
   }
@@ -103,7 +105,11 @@ export function foldStatements(parts: Item[], outline: Outline): Item[] {
 }
 
 /** The variables that one pass of a loop hands to the next: "" if unnamed, and null if none. */
-export function carriedBy({ role, firstPasses }: Item, outline: Outline): string | null {
+export function carriedBy(item: Item, outline: Outline): string | null {
+  const { role, firstPasses, scope } = item;
+  if (outline.graph.flows.get(scope)?.isFrame) {
+    return carriedIn(outline.graph, outline.nodesOf(item), scope);
+  }
   if ((role !== "loop" && role !== "rest") || !outline.look.layers || !firstPasses) return null;
   const { graph, order, position } = outline;
   const [first, second] = firstPasses;

@@ -1,5 +1,6 @@
 import type { Category } from "./categories";
 import type { Graph } from "./data";
+import { runsOf } from "./flows";
 
 /** The totals of some nodes. */
 export interface Summary {
@@ -43,6 +44,17 @@ export function summarise(
     summary.flops += flops * count;
     summary.bytes += bytes * count;
     summary.categories.set(category, (summary.categories.get(category) ?? 0) + count);
+  }
+  for (const node of graph.flows.size ? nodes : []) {
+    const { kind, category, flops, bytes } = graph.callOf(node);
+    if (graph.notes.get(node)?.port) {
+      summary.ops -= 1;
+      summary.categories.set(category, (summary.categories.get(category) ?? 0) - 1);
+      if (!summary.categories.get(category)) summary.categories.delete(category);
+    }
+    const more = kind === "op" ? runsOf(graph, node) - 1 : 0;
+    summary.flops += flops * more;
+    summary.bytes += bytes * more;
   }
   summary.failed = mayHaveRaised && nodes.some((node) => graph.notes.get(node)?.error);
 

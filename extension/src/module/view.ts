@@ -2,6 +2,7 @@
 import { addStyle, fill, h } from "../base/dom";
 import { formatCount, plural } from "../base/format";
 import type { Host, View } from "../base/view";
+import { Ids } from "../graph/data";
 import type { TraceData } from "../trace/run";
 import { TraceView } from "../trace/view";
 import { Hierarchy, type ModuleRow } from "./hierarchy";
@@ -14,8 +15,8 @@ interface MethodData {
   trace: TraceData;
   /** For each node, the row of its submodule. */
   owners: number[];
-  /** The rows of the submodules that run in its subgraphs. */
-  nested: number[];
+  /** Of older notebooks: the rows of the submodules that run in its subgraphs. */
+  nested?: number[];
   /** The ids of its parameters' nodes. */
   weights: number[];
 }
@@ -80,9 +81,10 @@ export class ModuleView implements View<ModuleData> {
   }
 
   setSelection(ids: number[]): void {
-    const size = this.methods[this.current]?.nodes ?? 0;
-    const fitting = this.methods.findIndex(({ nodes }) => ids.every((id) => id < nodes));
-    if (ids.some((id) => id >= size) && fitting >= 0) this.open(fitting);
+    const fits = (method?: MethodData) =>
+      ids.every((id) => method?.trace.graph.ids?.includes(id) ?? id < (method?.nodes ?? 0));
+    const fitting = this.methods.findIndex(fits);
+    if (!fits(this.methods[this.current]) && fitting >= 0) this.open(fitting);
     this.graphs.get(this.current)?.view.setSelection(ids);
     this.follow(ids);
   }
@@ -95,6 +97,10 @@ export class ModuleView implements View<ModuleData> {
   dispose(): void {
     for (const { view } of this.graphs.values()) view.dispose();
     this.element.remove();
+  }
+
+  private get ids(): Ids {
+    return new Ids(this.methods[this.current]?.trace.graph.ids);
   }
 
   private toggleHierarchy(): void {
@@ -116,14 +122,14 @@ export class ModuleView implements View<ModuleData> {
       this.list,
       this.methods.map((method, row) => this.methodLine(method, row)),
     );
-    this.hierarchy.showUse([...this.methods[index].owners, ...this.methods[index].nested]);
+    this.hierarchy.showUse([...this.methods[index].owners, ...(this.methods[index].nested ?? [])]);
   }
 
   private methodLine(method: MethodData, index: number): HTMLElement {
     const signature = `(${method.arguments.join(", ")})`;
     const onclick = () => {
       this.open(index);
-      this.host.select([...(this.graphs.get(index)?.view.pane.selection ?? [])]);
+      this.host.select([...(this.graphs.get(index)?.view.pane.selectedIds ?? [])]);
     };
     const isOpen = index === this.current;
     return h(
@@ -151,7 +157,7 @@ export class ModuleView implements View<ModuleData> {
   /** Shows the innermost submodule that holds all these nodes. */
   private follow(ids: number[]): void {
     const owners = this.methods[this.current]?.owners ?? [];
-    const rows = [...new Set(ids.map((id) => owners[id] ?? 0))];
+    const rows = [...new Set(this.ids.nodesWith(ids).map((node) => owners[node] ?? 0))];
     let outer = rows.length ? Math.min(...rows) : -1;
     while (outer > 0 && !rows.every((row) => this.hierarchy.isWithin(row, outer))) outer -= 1;
     this.hierarchy.reveal(outer);
@@ -159,10 +165,11 @@ export class ModuleView implements View<ModuleData> {
 
   private selectSubmodule(row: number): void {
     const owners = row > 0 ? (this.methods[this.current]?.owners ?? []) : [];
-    const ids = [...owners.keys()].filter((id) => this.hierarchy.isWithin(owners[id], row));
+    const nodes = [...owners.keys()].filter((id) => this.hierarchy.isWithin(owners[id], row));
     // The graph shows the first node's source, and a weight has no line in the submodule.
     const weights = new Set(this.methods[this.current]?.weights);
-    ids.sort((a, b) => Number(weights.has(a)) - Number(weights.has(b)));
+    nodes.sort((a, b) => Number(weights.has(a)) - Number(weights.has(b)));
+    const ids = this.ids.of(nodes);
     this.graphs.get(this.current)?.view.setSelection(ids);
     this.host.select(ids);
   }

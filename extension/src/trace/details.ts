@@ -5,6 +5,7 @@ import type { Host } from "../base/view";
 import { CATEGORY_NAMES } from "../graph/categories";
 import { type GraphUpdate, typeText } from "../graph/data";
 import { namesOf } from "../graph/faces";
+import { isInBody, runsOf, runsText } from "../graph/flows";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
 import { AttentionSection } from "./attention";
@@ -25,6 +26,9 @@ const MEANINGS: Record<string, string> = {
   escape: "The data went to code that jitviz cannot see. Replay passes only if it is unchanged.",
   constant: "Baked in: replay uses this array as it was when traced.",
   parameter: "Held by reference: replay reads it as it is then.",
+  "flow.carried": "Carried from round to round. In the first, it is its argument.",
+  "flow.row": "Each round gets the next slice of its argument.",
+  "flow.round": "The number of the round, from 0.",
 };
 
 function heading(title: string, subtitle: string, aside = "", action: Child = null): HTMLElement {
@@ -113,12 +117,17 @@ export class Details {
     const source = this.source.render(site >= 0 ? site : graph.stack[first]);
     const { weights } = outline.summaryOf(item);
     const output = outline.outputOf(item);
+    const runs = runsText(graph, item.scope);
     const isForward = !graph.callOf(first).stage;
     const zero =
       output !== undefined && this.zero(output, isForward ? item.scope : -1, run, connected);
     return [
       heading(title, scope?.path === title ? "" : (scope?.path ?? ""), aside, zero),
-      facts([item.repeats && ["Repeats", item.repeats.toLocaleString("en")], ...this.totals(item)]),
+      facts([
+        item.repeats && ["Repeats", item.repeats.toLocaleString("en")],
+        runs && ["In this run", runs],
+        ...this.totals(item),
+      ]),
       this.attention(outline.nodesOf(item), run, connected),
       source?.[0],
       output !== undefined && [
@@ -211,6 +220,7 @@ export class Details {
     const holds = !run?.obstacles.length && !run?.lacksWeights;
     const hasValue = this.pane.graph.callOf(node).outputs.length > 0;
     if (!this.canAsk(run, connected) || !holds || !hasValue) return null;
+    if (isInBody(this.pane.graph, node)) return null;
     const title = "Run again with zeros for this value, and show what changes after it";
     const onclick = () => this.zeroing.start(node, scope);
     return h("button.jv-button", { title, onclick }, "Zero this");
@@ -227,6 +237,7 @@ export class Details {
   private value(node: number, run: Run | null, connected: boolean): Child {
     const { kind, outputs } = this.pane.graph.callOf(node);
     if (!this.canAsk(run, connected) || !outputs.length) return null;
+    if (!runsOf(this.pane.graph, node)) return null;
     const costly = kind === "op" && this.isCostly;
     return section("Value", new ValueSection(this.host, node, outputs.length, costly).element);
   }
@@ -252,7 +263,9 @@ export class Details {
     ];
     const source = this.source.render(graph.stack[node]);
     const readers = graph.readersOf(node);
-    const meaning = MEANINGS[call.kind === "constant" ? call.op : call.kind];
+    const meaning = MEANINGS[call.kind === "constant" || note.port ? call.op : call.kind];
+    const runs = runsOf(graph, node);
+    const { next = null, axis = null, reverse } = note.port ?? {};
     const subgraphs = note.subgraphs?.map((inner, index) =>
       h(
         "div",
@@ -269,14 +282,18 @@ export class Details {
     return [
       heading(
         graph.titleOf(node),
-        call.op + (call.stage ? " · backward" : ""),
-        `node ${node}`,
+        (note.port ? "input of a body" : call.op) + (call.stage ? " · backward" : ""),
+        `node ${graph.ids.of([node])[0]}`,
         zero,
       ),
       note.error && h("div.jv-notice.jv-bad", errorText(note.error)),
       typeof meaning === "string" && h("div.jv-notice", meaning),
       facts([
         note.expected && ["Gave", note.expected],
+        call.kind === "op" && !note.port && note.label && ["Name", h("span.jv-message", note.label)],
+        runs !== 1 && ["Ran", runs ? plural(runs, "time") : "not in this run"],
+        next !== null && ["Next round", nodeLink(pane, next)],
+        axis !== null && ["Axis", `${axis}${reverse ? ", from the end" : ""}`],
         call.outputs.length > 0 && [
           "Type",
           call.outputs.slice(0, MOST_OPERANDS).map((type) => h("div", typeText(graph.types[type]))),
@@ -292,7 +309,7 @@ export class Details {
           "Time",
           [formatTime(graph.time[node]), ...cost].filter(Boolean).join(" · "),
         ],
-        typeof min === "number" && ["Range", `${formatNumber(min)} to ${formatNumber(max ?? min)}`],
+        typeof min === "number" && [runs > 1 ? "Range in all" : "Range", `${formatNumber(min)} to ${formatNumber(max ?? min)}`],
         harm && ["Not finite", h("span", { class: isHarmed ? "jv-alarm" : "" }, harm)],
       ]),
       this.attention([node], run, connected),

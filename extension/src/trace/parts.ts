@@ -19,7 +19,8 @@ export function facts(rows: Fact[]): HTMLElement {
 }
 
 export function nodeLink(pane: GraphPane, node: number, text = pane.graph.titleOf(node)) {
-  const attributes = { onclick: () => pane.pick([node]), title: `${text} (node ${node})` };
+  const [id] = pane.graph.ids.of([node]);
+  const attributes = { onclick: () => pane.pick([node]), title: `${text} (node ${id})` };
   return h("button.jv-link.jv-clip", attributes, text);
 }
 

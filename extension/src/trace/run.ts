@@ -24,6 +24,8 @@ export interface Run {
   stats?: Stats;
   /** From where harmful NaN or infinity is born, to a result. */
   nonfinite?: number[];
+  /** In a graph with loops or branches: where in the run that starts, and what was not searched. */
+  birth?: { isNan: boolean; within: string; doubt: string };
   /** Fused attention ops, and the softmaxes of attention that is written out. */
   attention?: number[];
   /** The nodes whose values `Trace.patched` replaced, each with its target's name. */

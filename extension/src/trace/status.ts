@@ -64,6 +64,7 @@ export class Status {
       isEmpty,
       run?.error,
       run?.nonfinite?.[0],
+      run?.birth,
       run?.patched,
     ]);
     if (look === this.look) return;
@@ -89,7 +90,8 @@ export class Status {
 
   private nonfinite(run: Run, [birth]: number[]): HTMLElement {
     const { graph } = this.pane;
-    const what = run.stats?.counts[birth]?.[0] ? "NaN" : "Infinity";
+    const what = (run.birth?.isNan ?? run.stats?.counts[birth]?.[0]) ? "NaN" : "Infinity";
+    const within = run.birth?.within ? `, in ${run.birth.within}` : "";
     const frame = graph.frames[graph.stack[birth]];
     const { kind, stage } = graph.callOf(birth);
     const verb =
@@ -100,9 +102,10 @@ export class Status {
       { role: "alert" },
       h(
         "div.jv-pair",
-        h("span.jv-message", `${what} ${verb} ${graph.titleOf(birth)}${place}`),
+        h("span.jv-message", `${what} ${verb} ${graph.titleOf(birth)}${place}${within}`),
         h("button.jv-link", { onclick: () => this.pane.pick([birth]) }, "Show"),
       ),
+      run.birth?.doubt && h("div.jv-message", run.birth.doubt),
       kind === "op" && frame && !graph.files[frame.file].own && linesOf(graph, birth),
     );
   }

@@ -26,6 +26,8 @@ interface Value {
   std?: number;
   histogram: number[];
   slice: Slice;
+  /** In a loop: which of the times that it ran this is, and the round of each loop around it. */
+  round?: { at: number; of: number; rounds: number[] };
 }
 
 /** Stepping through nodes with the keys should not queue a replay for each. */
@@ -58,7 +60,7 @@ function histogram({ histogram: counts, min = 0, max = 0 }: Value): HTMLElement 
 
 export class ValueSection {
   readonly element = h("div.jv-value", { tabindex: -1 });
-  private query: SliceQuery & { output: number } = { output: 0, ...FIRST_SLICE };
+  private query: SliceQuery & { output: number; round?: number } = { output: 0, ...FIRST_SLICE };
   private asTable = false;
   private requests = 0;
 
@@ -89,7 +91,7 @@ export class ValueSection {
   }
 
   private show(value: Value): void {
-    const { shape, slice, nan, inf, zeros } = value;
+    const { shape, slice, nan, inf, zeros, round } = value;
     const size = shape.reduce((a, b) => a * b, 1);
     const { query } = this;
     const ask = (change: Partial<SliceQuery>) => void this.fetch(change);
@@ -113,6 +115,14 @@ export class ValueSection {
     fill(
       this.element,
       facts([
+        round && [
+          "Round",
+          [
+            stepper("Round", round.at, round.of, (to) => void this.fetch({ round: to })),
+            h("span.jv-muted", ` of 0–${round.of - 1}`),
+            String(round.rounds) !== String(round.at) && ` · round ${round.rounds.join(", ")}`,
+          ],
+        ],
         this.outputs > 1 && ["Output", stepper("Output", query.output, this.outputs, pickOutput)],
         value.complex && ["Complex", "statistics are of magnitudes"],
         size === 1 && ["Value", slice.table[0][0]],

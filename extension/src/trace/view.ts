@@ -89,7 +89,7 @@ export class TraceView implements View<TraceData> {
 
   setSelection(ids: number[]): void {
     if (ids.length) this.showTab("Details");
-    if (ids.length || this.pane.selection.length) this.pane.select(ids);
+    if (ids.length || this.pane.selection.length) this.pane.select(this.pane.graph.ids.nodesWith(ids));
   }
 
   disconnect(): void {
@@ -171,7 +171,7 @@ export class TraceView implements View<TraceData> {
   private onSelect(ids: number[]): void {
     // A choice made among the scopes stays there.
     if (ids.length && !this.scopes.element.matches(":hover")) this.showTab("Details");
-    this.host.select(ids);
+    this.host.select(this.pane.selectedIds);
   }
 
   private showReplay(): void {
@@ -191,7 +191,7 @@ export class TraceView implements View<TraceData> {
     if (!this.pane.selection.length) this.pane.pick(fault);
   }
 
-  /** A subgraph numbers its nodes afresh, so it gets a view of its own on top of this one. */
+  /** A body that is not drawn in place numbers its nodes afresh, so it gets a view of its own. */
   private openSubgraph(graph: GraphUpdate): void {
     const inner = (this.inner = new TraceView(this.root, {
       select() {},

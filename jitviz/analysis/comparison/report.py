@@ -16,7 +16,7 @@ from jitviz.analysis.comparison.results import Results
 from jitviz.analysis.comparison.run import Run
 from jitviz.analysis.frames import frame_of
 from jitviz.errors import UsageError
-from jitviz.ir import Node
+from jitviz.ir import Value
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 _UNRELATED = 0.5
 _PLACE = ("node", "op", "scope", "file", "line", "user_file", "user_line")
 COLUMNS = (*_PLACE, *(f"other_{name}" for name in _PLACE), "error", "agrees")
-_RECORD_FIELDS = (*COLUMNS, "suspects", "other_suspects", "kind", "verdict")
+_ROUNDS = ("round", "other_round")
+_RECORD_FIELDS = (*COLUMNS, "suspects", "other_suspects", "kind", "verdict", *_ROUNDS)
 DivergenceRecord = namedtuple("DivergenceRecord", _RECORD_FIELDS)  # type: ignore[misc]
 
 
@@ -97,12 +98,19 @@ class Comparison:
 
     def row(self, pair: Pair) -> tuple[object, ...]:
         """The pair's entries for `COLUMNS`."""
-        node, other = self.runs[0].nodes[pair.value.node], self.runs[1].nodes[pair.other.node]
-        return *_place(node), *_place(other), pair.error, pair.agrees(self.rtol)
+        places = _place(self.runs[0], pair.value), _place(self.runs[1], pair.other)
+        return *places[0], *places[1], pair.error, pair.agrees(self.rtol)
+
+    def _rounds(self, pair: Pair) -> tuple[int | None, int | None]:
+        return self.runs[0].round_of(pair.value.node), self.runs[1].round_of(pair.other.node)
 
     def to_frame(self) -> "pd.DataFrame":
-        rows = map(self.row, self.pairs)
-        frame = frame_of(rows, COLUMNS, other_line="Int64", other_user_line="Int64")
+        rows, columns = [self.row(pair) for pair in self.pairs], COLUMNS
+        if any(run.flat for run in self.runs):
+            rows = [self.row(pair) + self._rounds(pair) for pair in self.pairs]
+            columns += _ROUNDS
+        whole = dict.fromkeys(("other_line", "other_user_line", *_ROUNDS), "Int64")
+        frame = frame_of(rows, columns, **whole)
         frame.attrs["verdict"] = " ".join(self.verdict())
         frame.attrs["not_compared"] = " ".join(self.not_compared) or None
         return frame
@@ -113,7 +121,9 @@ class Comparison:
             raise UsageError(f"the runs cannot be said to agree: {self.doubt}")
         if (found := self.divergence) is None:
             return None
-        extras = found.suspects, found.other_suspects, found.kind.value, " ".join(self.verdict())
+        sides = zip(self.runs, (found.suspects, found.other_suspects), strict=True)
+        suspects = [tuple(dict.fromkeys(map(run.known_id, ids))) for run, ids in sides]
+        extras = *suspects, found.kind.value, " ".join(self.verdict()), *self._rounds(found.pair)
         return DivergenceRecord._make([*self.row(found.pair), *extras])
 
     def _left_out(self, matching: Matching) -> Iterator[str]:
@@ -152,8 +162,9 @@ class Comparison:
             yield "no result of one corresponds to a result of the other"
 
 
-def _place(node: Node) -> tuple[object, ...]:
+def _place(run: Run, value: Value) -> tuple[object, ...]:
+    node = run.nodes[value.node]
     sites = [
         (site.file, site.line) if site else (None, None) for site in (node.site, node.user_site)
     ]
-    return node.id, node.op, node.scope.path, *sites[0], *sites[1]
+    return run.known_id(node.id), run.known_op(node.id), node.scope.path, *sites[0], *sites[1]

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from math import prod
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,9 @@ from jitviz.ir.tree import Leaf, tree_values
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Step, refusal
 from jitviz.runtime.value_store import ValueStore
 
+if TYPE_CHECKING:
+    from jitviz.analysis.bodies.flat import Flat
+
 # The relative error that one rounding to a dtype brings.
 _ROUNDING = {"float64": 2e-16, "complex128": 2e-16, "float16": 5e-4, "bfloat16": 4e-3}
 _SINGLE, _QUANTISED, _FLOAT8 = 1.2e-7, 1e-2, 4e-2
@@ -24,9 +28,20 @@ _BYTES = ("int8", "uint8", "int4", "uint4")
 
 
 class Run:
-    """`failure` is the name of what the traced code raised, if it did."""
+    """`failure` is the name of what the traced code raised, if it did.
 
-    def __init__(self, store: ValueStore, *, is_block: bool = False, failure: str = "") -> None:
+    If its loops were unrolled, `flat` leads back to the nodes that users know.
+    """
+
+    def __init__(
+        self,
+        store: ValueStore,
+        *,
+        is_block: bool = False,
+        failure: str = "",
+        flat: "Flat | None" = None,
+    ) -> None:
+        self.flat = flat
         self.store, self.graph, self.nodes = store, store.graph, store.graph.nodes
         self.is_block, self.failure = is_block, failure
         self.shapes: dict[Value, Shape] = {}  # as seen, since a file may leave them open
@@ -54,6 +69,21 @@ class Run:
         self._products: dict[int, list[Array]] = {}
         self._spare_bytes = 0
         self._roots: dict[Value, Value] = {}
+
+    def known_id(self, node_id: int) -> int:
+        return self.flat.ids[node_id] if self.flat else node_id
+
+    def known_op(self, node_id: int) -> str:
+        return (self.flat.origins if self.flat else self.nodes)[node_id].op
+
+    def round_of(self, node_id: int) -> int | None:
+        """In the innermost loop around it."""
+        return self.flat.rounds[node_id][-1] if self.flat and self.flat.rounds[node_id] else None
+
+    def number_of(self, node_id: int) -> str:
+        """Such as "node 7, round 3"."""
+        rounds = self.flat.rounds[node_id] if self.flat else ()
+        return ", ".join([f"node {self.known_id(node_id)}", *(f"round {at}" for at in rounds)])
 
     def _results(self) -> tuple[dict[str, Value], dict[str, Value]]:
         graph = self.graph

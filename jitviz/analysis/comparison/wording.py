@@ -26,16 +26,17 @@ def result_name(run: Run, name: str) -> str:
 
 def _described(run: Run, value: Value) -> str:
     node = run.nodes[value.node]
-    name = node.label if run.is_source(value) and node.label else node.op
+    name = node.label if run.is_source(value) and node.label else run.known_op(node.id)
     scope = f" in {node.scope.path}" if node.scope.path and not run.is_source(value) else ""
-    return f"{name}{scope} (node {node.id})"
+    return f"{name}{scope} ({run.number_of(node.id)})"
 
 
 def _lines(run: Run, node_ids: tuple[int, ...]) -> str:
     """Or the ops, for a file that tells no lines."""
     nodes = [run.nodes[node_id] for node_id in node_ids]
     places = [f"{site.source.title}:{site.line}" for node in nodes if (site := node.site)]
-    return listed(list(dict.fromkeys(places)) or [f"{node.op} (node {node.id})" for node in nodes])
+    ops = [f"{run.known_op(at)} (node {run.known_id(at)})" for at in node_ids]
+    return listed(list(dict.fromkeys(places or ops)))
 
 
 def sentences(found: Divergence, run: Run, other_run: Run) -> list[str]:

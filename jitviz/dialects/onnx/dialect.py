@@ -13,7 +13,7 @@ as `kwargs`. The rest is in `node.imported`, a dict of:
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -148,7 +148,21 @@ class OnnxDialect(NumpyDialect):
         return super().copy_together(arrays)
 
     def stats(self, array: Array) -> Stats | Callable[[], Stats] | None:
-        return None if isinstance(array, Boxed) else super().stats(array)
+        if not isinstance(array, Boxed):
+            return super().stats(array)
+        # A loop that appends to a sequence must not hide its NaN there.
+        items = array._data if isinstance(array._data, list) else ()
+        found = [self.stats(item) for item in items if isinstance(item, np.ndarray)]
+        measured = [item for item in found if isinstance(item, Stats)]
+        return reduce(Stats.merged, measured) if measured else None
+
+    def take(self, array: Array, index: int, axis: int) -> Array:
+        row = super().take(plain(array), index, axis)
+        return Boxed(row) if isinstance(array, Boxed) else row
+
+    def stack(self, arrays: Sequence[Array], axis: int) -> Array:
+        data = np.stack([plain(array) for array in arrays], axis)
+        return Boxed(data) if data.dtype.kind in "OU" else data
 
 
 DIALECT = OnnxDialect()

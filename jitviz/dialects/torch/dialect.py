@@ -232,6 +232,9 @@ class TorchDialect(Dialect):
         tensor = torch.from_numpy(np.require(data, requirements="W"))
         return tensor.to(kind.device, getattr(torch, kind.dtype))
 
+    def stack(self, arrays: Sequence[Tensor], axis: int) -> Tensor:
+        return torch.stack(list(arrays), axis)
+
     def escape(self, array: Tensor) -> np.ndarray:
         return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
 

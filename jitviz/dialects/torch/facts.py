@@ -5,6 +5,8 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from jitviz.dialects.facts import OpInfo, named, starting
+from jitviz.dialects.flow import Flow
+from jitviz.dialects.torch.control_flow import EXPORTED_FLOWS, FLOWS
 from jitviz.ir import Node
 
 # The dispatcher's ops that were recorded or imported here, by name. So a trace of a custom op
@@ -94,11 +96,16 @@ class TorchOpInfo(OpInfo):
     @property
     def is_array_op(self) -> bool:
         match = _ARRAY_OP.fullmatch(self.op)
-        return match[2] not in _NOT_ARRAY_OPS if match else self.op in UNDISPATCHED
+        if match:
+            return match[2] not in _NOT_ARRAY_OPS
+        return self.op in UNDISPATCHED or self.op in EXPORTED_FLOWS
 
     @cached_property
     def is_random(self) -> bool:  # type: ignore[override]
         return self.op in GENERATOR_STATES or bool(_RANDOM.search(self.stem))
+
+    def flow(self, node: Node) -> Flow | None:
+        return FLOWS[self.op](node) if self.op in FLOWS else None
 
     def gives_offset(self, node: Node) -> bool:
         return self.family == "aten.as_strided" and node.args[3:] not in ((), (None,))

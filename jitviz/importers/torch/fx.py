@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import fx
 
+from jitviz.dialects import flow_of
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.ops import facts_of
 from jitviz.importers.builder import ImportBuilder
 from jitviz.importers.provenance import Stacks, levels_of_modules
 from jitviz.importers.torch import stored
 from jitviz.ir import INPUT, ArrayType, Form, Graph, Kind, Node, Obstacle, Value, values_in
-from jitviz.runtime.exported_ops import EXPORTED_OPS
 
 # Of an FX node, with our values in place of its nodes: values, literals and bodies.
 _Args = tuple[Any, ...]
@@ -148,7 +148,7 @@ class FxConverter(ImportBuilder):
         node = self.add(f"higher_order.{name}", operands, types=types, subgraphs=subgraphs)
         if subgraphs and not node.stack:
             node.stack = next((item.stack for item in subgraphs[0] if item.stack), None)
-        if node.op not in EXPORTED_OPS or any(map(_stops_a_replay, subgraphs)):
+        if not flow_of(node).is_interpreted or any(map(_stops_a_replay, subgraphs)):
             self.graph.obstacles.append(Obstacle(f"only PyTorch runs this {name} op", node.id))
         return node
 

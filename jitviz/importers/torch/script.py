@@ -11,6 +11,7 @@ import torch
 from torch.jit import ScriptModule
 
 from jitviz.analysis import frames
+from jitviz.analysis.bodies.inlined import Inlined
 from jitviz.container import FilePath, reading
 from jitviz.dialects.torch.releases import NEWEST_TESTED, OLDEST, release
 from jitviz.errors import FormatError, UsageError, VersionError
@@ -18,6 +19,7 @@ from jitviz.importers.provenance import Stacks
 from jitviz.importers.torch import read_by
 from jitviz.importers.torch.script_graph import graph_of
 from jitviz.ir import Obstacle
+from jitviz.ir.nesting import Nesting, has_bodies
 from jitviz.runtime.executor import completed
 from jitviz.runtime.module import GraphFunction, Module
 
@@ -87,8 +89,17 @@ def _members(module: Any) -> dict[str, Any]:
 class _ScriptModule(Module):
     def to_frame(self) -> "pd.DataFrame":
         """A trace's frame for each method, one after the other, with the `method`'s name."""
-        rows = [(name, node) for name, method in self.named_methods() for node in method.graph]
-        return frames.to_frame(node for _, node in rows).assign(method=[name for name, _ in rows])
+        import pandas as pd
+
+        graphs = {name: method.graph for name, method in self.named_methods()}
+        if not any(map(has_bodies, graphs.values())):
+            rows = [(name, node) for name, graph in graphs.items() for node in graph]
+            return frames.to_frame(node for _, node in rows).assign(method=[at for at, _ in rows])
+        parts = (
+            Inlined(Nesting(graph)).to_frame({}, None).assign(method=name)
+            for name, graph in graphs.items()
+        )
+        return pd.concat(parts, ignore_index=True)
 
 
 class _ScriptFunction(GraphFunction):

@@ -12,6 +12,7 @@ from typing import NamedTuple, SupportsIndex
 
 from jitviz.errors import ErrorWithHandles, UsageError, explained
 from jitviz.ir import Frame, Graph, Kind, Node, Origin, Stack
+from jitviz.ir.nesting import all_nodes
 from jitviz.lowering.core.findings import Findings
 
 Targets = tuple[int | str, ...]  # handles, scope globs and lines, as users name ops
@@ -64,19 +65,6 @@ class Compiled:
     matches: Mapping[int, str]  # of the ops: "exact", "line" or "none"
     breaks: Sequence[GraphBreak]
     notices: Sequence[str]
-
-
-def all_nodes(graph: Graph) -> list[Node]:
-    """In the order of their handles: the graph's own by id, then those of its subgraphs."""
-    nodes = list(graph.nodes)
-    for node in nodes:
-        for subgraph in node.subgraphs:
-            nodes += subgraph.nodes
-    return nodes
-
-
-def nodes_inside(node: Node) -> list[Node]:
-    return [inner for subgraph in node.subgraphs for inner in all_nodes(subgraph)]
 
 
 def numbered(graphs: Mapping[str, Graph]) -> dict[int, MethodNode]:

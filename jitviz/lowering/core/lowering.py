@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Self
 
+from jitviz.ir.nesting import nodes_inside
 from jitviz.lowering.core import handles
 from jitviz.lowering.core.backend import Build, Executable, Inputs
 from jitviz.lowering.core.findings import KeptSamples
@@ -75,7 +76,7 @@ class Lowering:
         handle_of = {place.node: handle for handle, place in self.places.items()}
         kernels = [(name, k) for name, own in self.methods.items() for k in own.executable.kernels]
         for index, (name, kernel) in enumerate(kernels):
-            inside = [n for h in kernel.handles for n in handles.nodes_inside(self.places[h].node)]
+            inside = [n for h in kernel.handles for n in nodes_inside(self.places[h].node)]
             held = (*kernel.handles, *(handle_of[node] for node in inside))
             title = f"{kernel.op_type}_{index}"
             yield NamedKernel(title, kernel.op_type, held, kernel.precision, kernel.reads, name)

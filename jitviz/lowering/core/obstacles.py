@@ -48,6 +48,8 @@ def find(graph: Graph, needed: Sequence[Node], live: set[int], state: Collection
     for node in graph.nodes:  # effects matter even where no result needs them
         if node.op in RUNTIME_OPS and node.op not in (FORK, WAIT):
             reasons.append((node, "it is no array op"))
+        if node.subgraphs and not op_info(node.op).lowers_with_bodies:
+            reasons.append((node, "only the loops and branches of an ONNX model can be lowered"))
         for value in node.writes:
             if value.buffer in weights and value.type.form is not Form.GENERATOR:
                 label = weights[value.buffer].label or "that it was given"

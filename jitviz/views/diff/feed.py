@@ -22,6 +22,7 @@ from jitviz.views.trace.feed import (
     TraceFeed,
     error_text,
     patched_nodes,
+    table_of_trace,
 )
 
 RTOL = 1e-4
@@ -47,7 +48,7 @@ class DiffFeed(Feed):
 
     def __init__(self, trace: Trace, other: Trace, rtol: float, values: bool) -> None:
         self._alignment = alignment_of(trace, other)
-        self._sides = GraphFeed(trace.graph), GraphFeed(other.graph)
+        self._sides = [GraphFeed(side.graph, table_of_trace(side)) for side in (trace, other)]
         self._about: list[Data] = [
             {
                 "variable": variable_of(side),
@@ -61,7 +62,7 @@ class DiffFeed(Feed):
         self._no_values = ""
         if values:
             try:
-                self._values = ComparedValues(comparison_of(trace, other, rtol))
+                self._values = ComparedValues(comparison_of(trace, other, rtol), self._sides)
             except Exception as error:  # the structure is worth seeing all the same
                 self._no_values = clean(f"Values were not compared: {refusal_text(error)}")
 

@@ -11,6 +11,7 @@ from jitviz.errors import UsageError
 from jitviz.views.base.source_table import clean
 from jitviz.views.base.values import slice_of
 from jitviz.views.feed import Data
+from jitviz.views.trace.feed import GraphFeed
 
 # An overview keeps the worst pair of each of this many stretches of the run.
 STRETCHES = 600
@@ -19,8 +20,13 @@ STRETCHES = 600
 class ComparedValues:
     """A view names a pair by its index in the comparison."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, sides: Sequence[GraphFeed]) -> None:
         self._comparison = comparison
+        # For each side, where the view has each node. It draws all rounds of a loop as one.
+        self._positions = [
+            np.array([side.position(run.known_id(at)) for at in range(len(run.nodes))])
+            for run, side in zip(comparison.runs, sides, strict=True)
+        ]
         self._fetched: tuple[int, list[np.ndarray]] | None = None
 
     def sentences(self) -> list[str]:
@@ -29,11 +35,13 @@ class ComparedValues:
     @property
     def parting_nodes(self) -> tuple[int, int] | tuple[None, None]:
         found = self._comparison.divergence
-        return (found.origin.value.node, found.origin.other.node) if found else (None, None)
+        if found is None:
+            return None, None
+        first, second = self._positions
+        return int(first[found.origin.value.node]), int(second[found.origin.other.node])
 
     def read(self) -> Data:
-        sizes = [len(run.nodes) for run in self._comparison.runs]
-        return self._table(self._comparison.pairs, list(map(np.arange, sizes)))
+        return self._table(self._comparison.pairs, self._positions)
 
     def overview(self, boxes: Sequence[np.ndarray]) -> Data:
         """Fewer pairs, for two folded graphs. `boxes` has each side's box for each node."""
@@ -43,7 +51,8 @@ class ComparedValues:
         errors = [_brief(pair.severity) for pair in pairs]
         for start in range(0, len(pairs), step):
             kept.add(start + int(np.argmax(errors[start : start + step])))
-        return self._table([pairs[index] for index in sorted(kept)], boxes)
+        ids = [box[at] for box, at in zip(boxes, self._positions, strict=True)]
+        return self._table([pairs[index] for index in sorted(kept)], ids)
 
     def _table(self, pairs: list[Pair], ids: Sequence[np.ndarray]) -> Data:
         """`ids` has, for each side, the id by which the view knows each node."""

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jitviz.dialects import op_info
+from jitviz.dialects.flow import GLUE
 from jitviz.ir import Graph, Kind, Node, Scope, Value
 from jitviz.views.graph_table import GraphTable
 
@@ -18,7 +19,7 @@ _NO_DIGITS = str.maketrans("", "", "0123456789")
 
 
 def short_name(node: Node) -> str:
-    if node.kind in (Kind.INPUT, Kind.CONSTANT):
+    if node.kind in (Kind.INPUT, Kind.CONSTANT) or node.op.startswith(GLUE):
         return node.label or node.op
     return op_info(node.op).family.partition(".")[2] or node.op
 

@@ -7,10 +7,12 @@ import graphviz
 import msgspec
 import numpy as np
 
+from jitviz.dialects.flow import GLUE
 from jitviz.errors import UsageError
 from jitviz.ir import ArrayType, Graph, GraphBuilder, Kind, ScopeKind
 from jitviz.ir.printing import format_argument
 from jitviz.views.dot import label
+from jitviz.views.graph.body_table import BodyTable
 from jitviz.views.graph.overview import Overview, Region, short_name
 from jitviz.views.graph_table import GraphTable
 from jitviz.views.stored import front_end
@@ -43,6 +45,8 @@ def _box(overview: Overview, region: Region) -> dict[str, str]:
         for weight in overview.weights_of(node)[:MOST_WEIGHT_ROWS]
     ]
     fill, border = FAILED if node.error else WEIGHTED if details else KIND_COLOURS[node.kind]
+    if node.op.startswith(GLUE):
+        fill, border = KIND_COLOURS[Kind.INPUT]
     if node.kind is Kind.GUARD:
         details.append(f"guard: {format_argument(node.expected)}")
     if node.kind is Kind.ESCAPE:
@@ -65,6 +69,8 @@ def to_digraph(table: GraphTable) -> graphviz.Digraph:
         edge_attr={"fontname": FONT, "fontsize": "8", "fontcolor": MUTED, "color": "#9aa0aa"}
         | {"arrowsize": "0.5"},
     )
+    # Names have the frame's ids, which inside subgraphs are not the table's.
+    ids = table.inlined.ids if isinstance(table, BodyTable) else range(len(table.graph))
     # Clusters are written straight to the body, since nesting `subgraph` calls would recurse.
     pending: list[Region | None] = list(reversed(overview.root.regions))
     clusters = 0
@@ -73,7 +79,7 @@ def to_digraph(table: GraphTable) -> graphviz.Digraph:
         if region is None:
             dot.body.append("\t}\n")
         elif not region.regions:
-            dot.node(f"n{region.nodes[0]}", **_box(overview, region))
+            dot.node(f"n{ids[region.nodes[0]]}", **_box(overview, region))
         else:
             if region.is_scope:
                 clusters += 1
@@ -82,11 +88,15 @@ def to_digraph(table: GraphTable) -> graphviz.Digraph:
                 dot.attr(label=label("  ".join(names)))
                 pending.append(None)
             pending += reversed(region.regions)
-    names_of = [f"n{box.nodes[0]}" for box in overview.boxes]
+    names_of = [f"n{ids[box.nodes[0]]}" for box in overview.boxes]
     for source, reader, value in overview.wires():
         looks = {"label": label(f" {_shape_text(value.type)}")} if value else {"style": "dashed"}
         dot.edge(names_of[source], names_of[reader], **looks)
     owners = overview.owners()
+    for port, (_, following) in table.inlined.ports.items() if isinstance(table, BodyTable) else ():
+        if following is not None and owners[following] >= 0:
+            ends = names_of[owners[following]], names_of[owners[port]]
+            dot.edge(*ends, label(" next round"), style="dotted", constraint="false")
     for index, (name, values) in enumerate(overview.table.results().items()):
         fill, border = KIND_COLOURS[Kind.INPUT]
         dot.node(f"result{index}", label(name), fillcolor=fill, color=border)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from jitviz.dialects import op_info
 from jitviz.ir import ArrayType, Graph, GraphBuilder, Kind, Node
-from jitviz.lowering.core.handles import HandleTable, NamedKernel, nodes_inside
+from jitviz.ir.nesting import nodes_inside
+from jitviz.lowering.core.handles import HandleTable, NamedKernel
 from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data
 from jitviz.views.graph_table import GraphTable

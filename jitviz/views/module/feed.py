@@ -56,7 +56,6 @@ class ModuleFeed(Feed):
                 "nodes": len(feed.graph),
                 "trace": feed.read()[0] if whole else feed.overview(),
                 "owners": self._owners(feed.graph, name.rpartition(".")[0]) if whole else [],
-                "nested": self._nested(feed.graph, name.rpartition(".")[0]) if whole else [],
                 "weights": [node.id for node in feed.graph.parameters] if whole else [],
             }
             for (name, method), feed in zip(self._methods.items(), self._feeds, strict=True)
@@ -83,16 +82,6 @@ class ModuleFeed(Feed):
                     weight = {"name": clean(name), "type": str(found), "count": counted}
                     rows[row]["weights"].append(weight)
         return rows
-
-    def _nested(self, graph: Graph, prefix: str) -> list[int]:
-        """The rows of the submodules that run inside the graph's loops and branches."""
-        rows: set[int] = set()
-        pending = [graph]
-        while pending:
-            inner = [sub for node in pending.pop().nodes for sub in node.subgraphs]
-            rows.update(row for sub in inner for row in self._owners(sub, prefix))
-            pending += inner
-        return sorted(rows)
 
     def _owners(self, graph: Graph, prefix: str) -> list[int]:
         """For each node, the row of the submodule that ran it, or else whose weight it reads."""

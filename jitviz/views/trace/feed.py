@@ -2,16 +2,19 @@
 
 from traceback import format_exception_only
 
-from jitviz.analysis.attention import AttentionFinder, attention_weights, find_attention
+from jitviz.analysis.attention import AttentionFinder
 from jitviz.analysis.masks import harmed_nodes, masked_nodes
 from jitviz.analysis.targets import Targets
 from jitviz.errors import UsageError
 from jitviz.ir import Array, Graph, Kind, Stats, Value
+from jitviz.ir.nesting import Rounds
+from jitviz.traces.interior import Interior
 from jitviz.traces.trace import Trace, data_of
 from jitviz.traces.zeroing import python_for, zero
 from jitviz.views.base import values
 from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data, Feed
+from jitviz.views.graph.body_table import BodyTable, table_of
 from jitviz.views.graph.overview import MOST_CHUNKS, Overview
 from jitviz.views.graph.picture import draw, to_graph
 from jitviz.views.graph_table import GraphTable, TableCursor, shortened_error
@@ -33,9 +36,10 @@ class GraphFeed(Feed):
 
     kind = "trace"
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.table = GraphTable(graph)
+    def __init__(self, graph: Graph, table: GraphTable | None = None) -> None:
+        self.table = table_of(graph) if table is None else table
+        self.graph = self.table.graph  # with any subgraphs inlined
+        self.inlined = self.table.inlined if isinstance(self.table, BodyTable) else None
         self._overview: Overview | None = None
         self._picture: tuple[int, str | None] = 0, None  # at that many nodes
 
@@ -67,7 +71,15 @@ class GraphFeed(Feed):
 
     def check_selection(self, ids: list[int]) -> None:
         for node_id in (min(ids), max(ids)) if ids else ():
-            self.graph.node(node_id)
+            (self.inlined.nesting if self.inlined else self.graph).node(node_id)
+
+    def position(self, node_id: int) -> int:
+        """Where the view has the node with this id."""
+        inlined = self.inlined
+        return inlined.position(inlined.nesting.nodes[node_id]) if inlined else node_id
+
+    def id_at(self, position: int) -> int:
+        return self.inlined.ids[self.graph.node(position).id] if self.inlined else position
 
     def _draw(self) -> str:
         """The view as it opens, or else its overview."""
@@ -88,12 +100,12 @@ class GraphFeed(Feed):
 
 class TraceFeed(GraphFeed):
     def __init__(self, trace: Trace) -> None:
-        super().__init__(trace.graph)
+        super().__init__(trace.graph, table_of_trace(trace))
         self.trace = trace
         self._progress = data_of(trace).progress
         self.held = False  # whether it counts as running: `%%trace` opens its view beforehand
         self._findings: Data | None = None
-        self._inspected: tuple[tuple[int, int], Array, Data] | None = None
+        self._inspected: tuple[object, Array, Data] | None = None
         self._attention: tuple[int, Array, str] | None = None
 
     @property
@@ -139,43 +151,68 @@ class TraceFeed(GraphFeed):
         row: int = 0,
         column: int = 0,
         axes: list[int] | None = None,
+        round: int | None = None,
     ) -> Data:
+        """`round` counts the times that a node inside a loop ran."""
         if self.running:
             raise UsageError("values can be had once the trace has ended")
-        if self._inspected is None or self._inspected[0] != (node, output):
+        node = self.id_at(node)
+        rounds, about = self._choose_round(node, round)
+        if self._inspected is None or self._inspected[0] != (node, output, rounds):
             self._inspected = None
-            value = self.trace.value(node)
+            value = self.trace.value(node, round=rounds)
             array = values.as_numbers(value[output] if isinstance(value, tuple) else value)
-            self._inspected = (node, output), array, values.statistics(array)
+            self._inspected = (node, output, rounds), array, values.statistics(array) | about
         _, array, statistics = self._inspected
         return statistics | {"slice": values.slice_of(array, index or [], row, column, axes)}
+
+    def _choose_round(self, node_id: int, chosen: int | None) -> tuple[Rounds | None, Data]:
+        """By default the round in which a NaN starts, or else the last."""
+        interior = data_of(self.trace).interior()
+        if interior is None or not interior.is_inside(node_id):
+            return None, {}
+        known = interior.unrolled.rounds_of(interior.nesting.nodes[node_id])
+        if not known or not known[0]:
+            return None, {}
+        if chosen is None:
+            birth = interior.birth
+            chosen = known.index(birth.rounds) if birth and birth.rounds in known else len(known)
+        chosen = min(max(chosen, 0), len(known) - 1)
+        return known[chosen], {"round": {"at": chosen, "of": len(known), "rounds": known[chosen]}}
 
     def on_attention(self, node: int, batch: int = 0, head: int = 0) -> Data:
         data = data_of(self.trace)
         data.require_finished()
         if self._attention is None or self._attention[0] != node:
             self._attention = None
-            found = attention_weights(data.value_store, find_attention(self.graph, node))
+            found = data.attention(self.id_at(node))
             self._attention = node, values.as_numbers(found.weights), found.caveat
         _, weights, caveat = self._attention
         return heads_of(weights, batch, head) | {"caveat": caveat}
 
     def on_zero(self, node: int, scope: int | None = None) -> Data:
         """Zero the value of a scope if one is given, and else that of `node`."""
-        graph, data = self.graph, data_of(self.trace)
+        graph, data = self.trace.graph, data_of(self.trace)
         data.require_finished()
-        name = node if scope is None else Targets(graph).path_of(graph.scopes[scope])
+        call = None if scope is None else self.graph.scopes[scope]
+        if self.inlined and call:
+            called = self.inlined.called.get(call)
+            call = called.scope if called and called.graph is graph else None
+        name = self.id_at(node) if call is None else Targets(graph).path_of(call)
         found = zero(data, name)
         self.table.extend()
+        moved = found.results
+        if self.inlined:
+            moved = {self.inlined.top.values[value]: error for value, error in moved.items()}
         results = [
             (title, max(errors))
             for title, group in self.table.results().items()
-            if (errors := [found.results[value] for value in group if value in found.results])
+            if (errors := [moved[value] for value in group if value in moved])
         ]
         return {
             "name": clean(found.target.name),
-            "node": found.target.values[0].node,
-            "errors": list(found.errors.items()),
+            "node": self.position(found.target.values[0].node),
+            "errors": [(self.position(at), error) for at, error in found.errors.items()],
             "results": results,
             "refusal": clean(found.refusal),
             "skipsBackward": found.skips_backward,
@@ -196,10 +233,14 @@ class TraceFeed(GraphFeed):
             if self.trace.error is not None:
                 findings["error"] = error_text(self.trace)
             if (stats := data.stats) is not None:
-                findings["nonfinite"] = path = data.nonfinite_path()
+                findings["nonfinite"] = path = list(map(self.position, data.nonfinite_path()))
+                reads = data.read_stats
+                if self.inlined and (interior := data.interior()):
+                    stats, reads = self.inlined.stats(interior.stats), {}
+                    findings |= _describe_birth(interior)
                 findings["stats"] = self._stats_columns(stats) | {
                     "masked": masked_nodes(self.graph, stats),
-                    "harmed": harmed_nodes(self.graph, stats, data.read_stats, path),
+                    "harmed": harmed_nodes(self.graph, stats, reads, path),
                 }
             self._findings = findings
         return self._findings
@@ -222,9 +263,31 @@ class TraceFeed(GraphFeed):
         return {"min": lows, "max": highs, "counts": counts}
 
 
+def table_of_trace(trace: Trace) -> GraphTable:
+    graph, interior = trace.graph, data_of(trace).interior()
+    return BodyTable(interior.inlined, interior.runs) if interior else GraphTable(graph)
+
+
+def _describe_birth(interior: Interior) -> Data:
+    birth = interior.birth
+    if not birth or not birth.path or not birth.stats:
+        return {}
+    within = interior.within(interior.nesting.nodes[birth.path[0]], birth.rounds)
+    return {
+        "birth": {
+            "isNan": birth.stats.nan > 0,
+            "within": clean(within),
+            "doubt": clean(birth.doubt),
+        }
+    }
+
+
 def patched_nodes(trace: Trace) -> list[tuple[int, str]]:
-    patched = data_of(trace).patched
+    """By their places in the view."""
+    patched, interior = data_of(trace).patched, data_of(trace).interior()
     by_node = patched.by_node() if patched else {}
+    if patched and interior:
+        by_node = interior.inlined.patches(patched.patches)
     return [(node, clean(patches[-1].name)) for node, patches in by_node.items()]
 
 

@@ -1,0 +1,44 @@
+"""Loops and branches, which open in place."""
+
+from pathlib import Path
+
+import numpy as np
+from playwright.sync_api import expect
+
+import jitviz as jv
+from tests.subgraphs import models
+
+LOOP = f"""
+{Path(models.__file__).read_text()}
+t = jv.load(countdown(), sample=countdown_feed(2.5, 4))
+ids = dict(zip(t.to_frame().op, t.to_frame().node))
+view = jv.show(t)
+view
+"""
+
+
+def test_a_nan_in_a_loop_is_shown_in_its_round(notebook):
+    view = notebook.run(LOOP)
+    expect(view.get_by_role("alert")).to_contain_text("NaN starts in Sqrt, in round 2 of onnx.Loop")
+    expect(view.locator(".jv-frame", has_text="4 rounds")).to_be_visible()
+    notebook.wait_until("view.selection == [ids['onnx.Sqrt']]")
+    value = view.locator(".jv-value")
+    expect(value.get_by_label("Round")).to_have_value("2")
+    expect(value).to_contain_text("nan")
+    value.get_by_label("Round").fill("1")
+    expect(value).to_contain_text("0.7071")
+
+    notebook.run("view.selection = [int(ids['onnx.Sub'])]")
+    expect(view.locator(".jv-details header")).to_contain_text("onnx.Sub")
+    expect(view.get_by_role("button", name="Zero this")).to_have_count(0)
+
+
+def test_search_opens_the_branch_that_did_not_run(show_offline):
+    trace = jv.load(models.merged(), sample=(np.float32([[4, 1]]), np.array(True)))
+    relu = trace.to_frame().query("op == 'onnx.Relu'").node.item()
+    view = show_offline(trace)
+    view.get_by_role("searchbox").fill("relu")
+    view.get_by_role("searchbox").press("Enter")
+    expect(view.locator(f".jv-box.jv-idle.jv-current[data-node='{relu}']")).to_be_visible()
+    expect(view.locator(".jv-details")).to_contain_text(f"node {relu}")
+    expect(view.locator(".jv-details")).to_contain_text("not in this run")
