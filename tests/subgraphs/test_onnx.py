@@ -253,7 +253,7 @@ def test_compare_finds_the_op_and_round_against_a_python_loop():
         roots = []
         for at in range(4):
             left = left - np.float32(1)
-            roots.append(np.sqrt(left + np.float32(0.5) if at == 2 else left))
+            roots.append(np.sqrt(left + np.float32(0.01) if at == 2 else left))
         return {"last": left, "roots": -np.stack(roots)}
 
     sample = countdown_feed(9, 4)

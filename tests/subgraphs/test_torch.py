@@ -1,5 +1,7 @@
 """Inside the control flow of torch.export and TorchScript, held to eager PyTorch."""
 
+import linecache
+
 import pytest
 import torch
 from torch import nn
@@ -27,12 +29,12 @@ class Net(nn.Module):
 
 def test_an_exported_program_opens_to_its_lines_and_rounds(tmp_path):
     net, xs = Net(), torch.tensor([[1.0, 2], [3, 4], [5, -6], [7, 8]])
-    trace = jv.load(torch.export.export(net, (xs,)), sample=xs)
+    trace = jv.load(torch.export.export(net, (xs,), strict=True), sample=xs)
     trace.save(tmp_path / "t.jvt")
     for each in (trace, jv.load(tmp_path / "t.jvt")):
         found = each.first_nonfinite()
         assert (found.op, found.round, found.file) == ("aten.log.default", 2, __file__)
-        assert "torch.log(row)" in open(__file__).readlines()[found.line - 1]  # noqa: SIM115
+        assert "torch.log(row)" in linecache.getline(__file__, found.line)
         torch.testing.assert_close(each.value(found.node, round=1), xs[1].log())
         torch.testing.assert_close(each.value("linear"), net.linear(xs.log()), equal_nan=True)
         rows = each.to_frame().set_index("op")
