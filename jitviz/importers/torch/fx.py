@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,8 @@ _Types = list[ArrayType]
 
 # The module that export names for a node of its own making, such as a read of a length.
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
+# A strict export wraps the model, and takes that out of the paths again only outside bodies.
+_WRAPPER = re.compile(r"^_export_root(\.|$)")
 _UNKNOWN = ArrayType("torch", "?", None, form=Form.IRREGULAR)
 _BODY_NAMES = {"cond": ("then", "else"), "while_loop": ("condition", "body")}
 _SYMBOLIC = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}
@@ -80,7 +83,7 @@ class FxConverter(ImportBuilder):
     def _locate(self, node: fx.Node) -> None:
         """A node that export added has no place of its own, and stays in the one before it."""
         modules = node.meta.get("nn_module_stack") or {}
-        calls = [(path, str(cls), key) for key, (path, cls) in modules.items()]
+        calls = [(_WRAPPER.sub("", path), str(cls), key) for key, (path, cls) in modules.items()]
         if any(path == _NO_MODULE for path, _, _ in calls):
             return
         if calls:
