@@ -21,7 +21,8 @@ const LEGIBLE = 0.85;
 const SMALLEST_WHOLE = 0.65;
 const MOST_EXPOSED = 8;
 /** After redrawing a growing graph, the page gets this many times as long to itself. */
-const REST_FACTOR = 4;
+const REST_FACTOR = 20;
+const LONGEST_REST_MS = 2000;
 
 const isScope = (item: Item) => item.kind === "scope";
 
@@ -109,7 +110,8 @@ export class GraphPane {
     this.timer = 0;
     const started = performance.now();
     this.rebuild();
-    this.restUntil = performance.now() + (performance.now() - started) * REST_FACTOR;
+    const rest = this.running ? (performance.now() - started) * REST_FACTOR : 0;
+    this.restUntil = performance.now() + Math.min(rest, LONGEST_REST_MS);
   }
 
   /** Shows a selection that was made elsewhere. */

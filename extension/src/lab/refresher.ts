@@ -62,8 +62,16 @@ export class OutputRefresher {
 
   private onMessage(_: unknown, { header, content }: KernelMessage.IMessage): void {
     if (header.msg_type !== "comm_msg") return;
-    const { data } = content as { data?: { content?: { type?: string } } };
-    if (data?.content?.type === "update") this.markStale();
+    const { data } = content as { data?: { content?: { type?: string; fresh?: boolean } } };
+    if (data?.content?.type !== "update") return;
+    this.markStale();
+    if (data.content.fresh) this.greet().catch(() => {}); // the next refresh reports a failure
+  }
+
+  /** A kernel that knows it will be asked before each save lets a cell end before its picture. */
+  private async greet(): Promise<void> {
+    if ((await this.link.presence()) === "present")
+      await this.link.look("outputs", { endings: [] });
   }
 
   private markStale(): void {

@@ -9,6 +9,9 @@ INTERVAL = 0.1
 # Polling holds the interpreter lock, so after costly work it rests this many times as long.
 REST_FACTOR = 30
 LONGEST_REST = 2.0
+# Each update also makes the browser draw, on cores that the cell may want. So as a run goes on,
+# the rest grows by this factor, up to this many seconds.
+SLOWING, SLOWEST = 1.5, 0.6
 
 # A poll sends what is new, and returns whether to call it again.
 Poll = Callable[[], bool]
@@ -16,6 +19,7 @@ Poll = Callable[[], bool]
 _lock = threading.Lock()
 _polls: dict[Poll, object] = {}
 _thread: threading.Thread | None = None
+_interval = INTERVAL
 
 
 def rest_after(seconds: float) -> float:
@@ -24,9 +28,9 @@ def rest_after(seconds: float) -> float:
 
 
 def start(poll: Poll) -> None:
-    global _thread
+    global _thread, _interval
     with _lock:
-        _polls[poll] = object()
+        _polls[poll], _interval = object(), INTERVAL
         if _thread is None or not _thread.is_alive():
             _thread = threading.Thread(target=_run, name="jitviz-views", daemon=True)
             _thread.start()
@@ -38,14 +42,15 @@ def stop(poll: Poll) -> None:
 
 
 def _run() -> None:
-    global _thread
+    global _thread, _interval
     rest = INTERVAL
     while True:
         time.sleep(rest)
         started = time.thread_time()
         _poll_all()
-        rest = rest_after(time.thread_time() - started)
         with _lock:
+            _interval = min(_interval * SLOWING, SLOWEST)
+            rest = max(_interval, rest_after(time.thread_time() - started))
             if not _polls:
                 _thread = None
                 return
