@@ -65,7 +65,7 @@ def trace_call(
     prepare: Callable[[Session], None] | None = None,
 ) -> Trace:
     """`prepare` is shown the session before it starts."""
-    target = _Target(fn)
+    target = Target(fn)
     traced = Trace(RunData(LoggedGraph(target.name), stats={} if stats else None))
     session = Session(traced, sys._getframe(), globs_of(keep), Inputs())
     differentiation = Differentiation(session) if backward else None
@@ -85,7 +85,7 @@ def trace_call(
         try:
             session.start(hand_back)
             with differentiation or nullcontext():
-                _run(session, target, call, results)
+                record_call(session, target, call, results)
                 if differentiation:
                     differentiation.record(results[0])
             session.conclude(strays_escape=True)
@@ -95,10 +95,11 @@ def trace_call(
             raise
     finally:
         session.stop(None)
+    session.data.called = fn, len(call.args)
     return traced
 
 
-class _Target:
+class Target:
     """What is behind a callable: the code that is the root scope, and the object that owns it."""
 
     def __init__(self, fn: Any) -> None:
@@ -128,7 +129,7 @@ class _Target:
         return signature
 
 
-def _run(session: Session, target: _Target, call: Args, results: list[object]) -> None:
+def record_call(session: Session, target: Target, call: Args, results: list[object]) -> None:
     """Make the call, and append its result to `results`."""
     graph, recorder = session.graph, session.recorder
     graph.signature = target.signature(call)

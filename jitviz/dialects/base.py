@@ -78,6 +78,7 @@ class Dialect(ABC):
     name: str
     capture: str | None = None  # its `LibraryCapture` as "module:Class", loaded by the first trace
     step_capture = ""  # in the same way, what records a training step for a watch
+    symbolic_capture = ""  # and what records code again with symbols for its sizes, if anything can
     codec: str | None = None  # its subclass of `Codec`, in the same way
     array_name: str  # of its array class, whose methods a failed call is named after
     public_modules: tuple[str, ...] = ()  # where users find functions that others define

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum
 from inspect import Parameter
 from keyword import iskeyword
@@ -96,6 +96,13 @@ def tree_values(tree: Tree | None, path: str = "") -> Iterator[tuple[str, Value]
     elif isinstance(tree, Branch):
         for place, (key, child) in enumerate(tree.children.items()):
             yield from tree_values(child, distinct_path(path, key, place))
+
+
+def map_tree(tree: Any, convert: Callable[[Value], Value]) -> Any:
+    """The same structure around other values."""
+    if isinstance(tree, Branch):
+        return replace(tree, children={k: map_tree(v, convert) for k, v in tree.children.items()})
+    return convert(tree) if isinstance(tree, Value) else tree
 
 
 class _OddlyNamed(Parameter):

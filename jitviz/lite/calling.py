@@ -15,6 +15,10 @@ OTHER_SHAPES = (
     "A lowered module takes only what it was traced with. For other inputs, trace and lower "
     "again: jv.lower(jv.trace(fn, args))."
 )
+OTHER_SIZES = (
+    f"{OTHER_SHAPES} For any size of an axis of a PyTorch model, name that axis: "
+    'jv.lower(trace, dynamic={"x": {0: "batch"}}).'
+)
 
 
 class WrongCall(UsageError, TypeError):
@@ -86,7 +90,8 @@ def check_inputs(inputs: Sequence[Input], arrays: Sequence[Any]) -> None:
         if array.dtype != port.dtype:
             raise _differs(port.label, f"of dtype {port.dtype}", f"of dtype {array.dtype}")
         if port.shape is not None and not _fits(array.shape, port.shape):
-            raise _differs(port.label, f"of shape {tuple(port.shape)}", f"of shape {array.shape}")
+            was, now = f"of shape {tuple(port.shape)}", f"of shape {array.shape}"
+            raise _differs(port.label, was, now, OTHER_SIZES)
         if port.repeats is not None and not np.array_equal(array, arrays[port.repeats], True):
             raise _differs(port.label, f"the same as {inputs[port.repeats].label}", "different")
 
@@ -98,8 +103,8 @@ def _fits(shape: Sequence[int], allowed: Sequence[int | str | None]) -> bool:
     )
 
 
-def _differs(path: str, was: str, now: str) -> ReplayError:
-    return ReplayError(f"argument {path} was {was} when traced, and is {now} now. {OTHER_SHAPES}")
+def _differs(path: str, was: str, now: str, mend: str = OTHER_SHAPES) -> ReplayError:
+    return ReplayError(f"argument {path} was {was} when traced, and is {now} now. {mend}")
 
 
 def build(tree: CallTree, outputs: Sequence[np.ndarray]) -> object:

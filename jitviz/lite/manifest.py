@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from jitviz import container
 
-FORMAT = container.Format(kind="jvm", version=1, title="lowered module")
+FORMAT = container.Format(kind="jvm", version=2, title="lowered module")
 
 Index = Annotated[int, Meta(ge=0)]
 Dtype = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
@@ -36,6 +36,24 @@ class Check(Struct):
     reading: Literal["item", "bool", "int", "shape", "ndim", "equal", "allclose", "left_aligned"]
     outputs: list[Index]
     expected: Reading
+
+
+class Condition(Struct):
+    """What must be true of the sizes of the dynamic axes."""
+
+    formula: str
+    handle: Index
+    cause: str  # a sentence that leads to the handle's line
+    place: str = ""  # that line's file and number, for a runtime that has no debug info
+    is_enforced: bool = False  # an op fails by itself where it is false
+
+
+class SizeLimits(Struct):
+    """The sizes that a method takes. Its inputs' shapes have the names."""
+
+    conditions: list[Condition]
+    may_be_empty: list[str]
+    example: dict[str, Index]  # sizes that meet the conditions, at which it is translated
 
 
 class ArrayAt(Struct, tag="array"):
@@ -85,6 +103,7 @@ class StoredMethod(Struct):
     writes: list[tuple[Index, Index]]  # an input, and the output that is its new content
     parameters: list[Parameter]
     result: CallTree
+    limits: SizeLimits | None = None  # since version 2
 
 
 class Manifest(Struct):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jitviz import container
-from jitviz.errors import BackendError, ReplayError, UsageError, explained
-from jitviz.lite import calling, checks
+from jitviz.errors import BackendError, GuardError, ReplayError, UsageError, explained
+from jitviz.lite import calling, checks, sizes
 from jitviz.lite.engine import Engine, Providers, checked_providers, session_options
 from jitviz.lite.manifest import FORMAT, Manifest, StoredMethod, positions_in
 
@@ -45,6 +45,11 @@ class LiteMethod:
         """From flat inputs to flat outputs, with every check made and no argument written."""
         method = self._method
         calling.check_inputs(method.inputs, arrays)
+        if method.limits:
+            found = sizes.of_inputs([(port.label, port.shape) for port in method.inputs], arrays)
+            if broken := sizes.first_broken(method.limits, found):
+                message = sizes.refusal(broken, found, broken.place)
+                raise GuardError(message, [broken.handle], self._module_id)
         try:
             outputs = self._engine.call(method.inputs, method.outputs, arrays)
         except BackendError as error:
@@ -132,6 +137,8 @@ def _verify(method: StoredMethod, engine: Engine) -> None:
     for positions, ports in ((inputs, method.inputs), (outputs, method.outputs)):
         if max(positions, default=-1) >= len(ports):
             raise ValueError("it refers to an input or output that it lacks")
+    if method.limits:
+        sizes.verify(method.limits, [port.shape for port in method.inputs])
     session = engine.session
     pairs = ((method.inputs, session.get_inputs()), (method.outputs, session.get_outputs()))
     for ports, actual in pairs:

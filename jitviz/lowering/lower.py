@@ -15,6 +15,9 @@ from jitviz.lowering.core.backend import Backend, Inputs, Untranslatable
 from jitviz.lowering.core.frozen import FrozenMethod
 from jitviz.lowering.core.handles import as_targets, matching_any, numbered
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
+from jitviz.lowering.dynamic.axes import Dynamic
+from jitviz.lowering.dynamic.general import General, generalised
+from jitviz.lowering.dynamic.probing import Prober
 from jitviz.lowering.interpreter.backend import Interpreted, InterpreterBackend
 from jitviz.lowering.module import LoweredModule
 from jitviz.lowering.precision.samples import calibration_samples, first_samples, traced_inputs
@@ -30,6 +33,7 @@ def lower(
     source: Trace | Module | Method,
     backend: str | Backend = "onnxruntime",
     *,
+    dynamic: Dynamic | None = None,
     precision: str = "fp32",
     keep_fp32: Iterable[int | str] = (),
     calibration: Iterable[object] | Mapping[str, Iterable[object]] = (),
@@ -38,6 +42,7 @@ def lower(
 ) -> LoweredModule:
     """Compile a trace or module for a back end, with its weights as they are now.
 
+    `dynamic` names the axes that take any size, as in `{"ids": {0: "batch", 1: "length"}}`.
     `precision` is "fp32", "fp16", "int8" or "int8-dynamic". `keep_fp32` holds handles and scope
     globs that stay in full precision. `calibration` holds samples, which "int8" needs; a module
     with several methods may have them by name.
@@ -56,8 +61,10 @@ def lower(
         raise UsageError(f"{fault}: it has {', '.join(chosen.precisions)}")
     title, main, replays, traces = _traced(source)
     targets = as_targets(keep_fp32)
+    general = generalised(dynamic, replays, traces)
+    replays |= {name: item.replay for name, item in general.items()}
     places = numbered({name: replay.graph for name, replay in replays.items()})
-    sources = _frozen(replays)
+    sources = _frozen(replays, general)
     keep = matching_any(targets, places)
     if any(item.reasons for item in sources.values()):
         raise _refusal(chosen, sources)
@@ -73,7 +80,8 @@ def lower(
         try:
             build = chosen.prepare(item.program, precision, own)
             methods[name] = CompiledMethod(name, item, precision, own, build, keep, examples[name])
-            if reason := _check(chosen, methods[name], examples[name] or next(iter(own), None)):
+            example = examples[name] or next(iter(own), None)
+            if reason := _check(chosen, methods[name], example, general.get(name)):
                 unchecked[name] = f"{item.graph.name} was lowered, but not checked: {reason}"
         except Untranslatable as error:
             refusals.append(obstacles.refusal(item.graph.name, _in_source(item, error)))
@@ -86,11 +94,16 @@ def lower(
     return LoweredModule(Lowering(*facts, methods, targets))
 
 
-def _check(backend: Backend, method: CompiledMethod, inputs: Inputs | None) -> str | None:
+def _check(
+    backend: Backend, method: CompiledMethod, inputs: Inputs | None, general: General | None
+) -> str | None:
     """Raises `Untranslatable` for a wrong translation. Returns why it could not look, if so."""
     program = method.source.program
+    prober = Prober(method.source, general, inputs) if general and inputs else None
+    if prober:
+        prober.check_sample()
     if type(backend) is InterpreterBackend:  # it translates nothing
-        return None
+        return prober.check_other_sizes(None) if prober else None
     if inputs is None:
         if backend.name == "onnxruntime":
             from jitviz.lowering.ort.routes import route_of
@@ -103,7 +116,8 @@ def _check(backend: Backend, method: CompiledMethod, inputs: Inputs | None) -> s
     try:
         is_full = method.precision == "fp32"
         build = method.build if is_full else backend.prepare(program, "fp32", ())
-        verify(program, method.executable if is_full else build(frozenset()), inputs)
+        full = method.executable if is_full else build(frozenset())
+        verify(program, full, inputs)
     except SourceFailed as error:
         return f"the source fails on the inputs at hand ({error}) {_GIVE_A_SAMPLE}"
     except BackendError as error:
@@ -117,7 +131,7 @@ def _check(backend: Backend, method: CompiledMethod, inputs: Inputs | None) -> s
         except (ReplayError, BackendError):
             return f"the inputs at hand do not pass its guards. {_GIVE_A_SAMPLE}"
         raise
-    return None
+    return prober.check_other_sizes(full) if prober else None
 
 
 def _traced(source: object) -> tuple[str, str | None, dict[str, Replay], dict[str, Trace | None]]:
@@ -147,16 +161,19 @@ def _traced(source: object) -> tuple[str, str | None, dict[str, Replay], dict[st
     return parts_of(module).type_name, main, replays, traces
 
 
-def _frozen(replays: Mapping[str, Replay]) -> dict[str, FrozenMethod]:
+def _frozen(
+    replays: Mapping[str, Replay], general: Mapping[str, General]
+) -> dict[str, FrozenMethod]:
     graphs = [replay.graph for replay in replays.values()]
     for graph in graphs:
         names = {value.type.library for node in graph.nodes for value in node.outputs}
         for name in sorted(names - {key for key, item in LIBRARIES.items() if item.is_lowerable}):
             raise LoweringError(f"{graph.name} cannot be lowered: no back end takes {name} arrays")
-    state = {node.label for graph in graphs for node in graph.parameters if node.label}
+    state = obstacles.state_names(graphs)
     sources, first = {}, 0
     for name, replay in replays.items():
-        sources[name] = FrozenMethod(replay.convention, first, state)
+        limits = general[name].limits if name in general else None
+        sources[name] = FrozenMethod(replay.convention, first, state, limits)
         first += len(all_nodes(replay.graph))
     return sources
 

@@ -1,13 +1,15 @@
-"""The op that only a torch.export program has: its promises on lengths."""
+"""The ops that only a program with symbolic sizes has: formulas of those, and promises on them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitviz.errors import ReplayError
-from jitviz.ir import Array, Node
+from jitviz.ir import Array, ArrayType, Form, Node
+from jitviz.lite.formulas import evaluate
 from jitviz.runtime.interpreter import RUNTIME_OPS
 
 CHECK_LENGTHS = "export.check_lengths"
+SIZE = "export.size"  # a formula of sizes: a number for other ops to read, or a guard
 
 
 def _check_lengths(*arrays: Array, lengths: Sequence[Any], ranges: dict[str, Any]) -> bool:
@@ -29,7 +31,24 @@ def _check_lengths(*arrays: Array, lengths: Sequence[Any], ranges: dict[str, Any
     return True
 
 
+def size_type(kind: type) -> ArrayType:
+    return ArrayType("numpy", kind.__name__, (), form=Form.SCALAR)
+
+
+def named_sizes(
+    operands: Sequence[Array], axes: Sequence[tuple[str, int | None]]
+) -> dict[str, Any]:
+    """Each name stands for an axis of its operand, or with no axis for that number itself."""
+    pairs = zip(operands, axes, strict=True)
+    return {name: item if axis is None else item.shape[axis] for item, (name, axis) in pairs}
+
+
+def _size(*operands: Array, formula: str, axes: Sequence[tuple[str, int | None]]) -> Any:
+    return evaluate(formula, named_sizes(operands, axes))
+
+
 EXPORTED_OPS: dict[str, Callable[[Node], Callable[..., Any]]] = {
     CHECK_LENGTHS: lambda node: _check_lengths,
+    SIZE: lambda node: _size,
 }
 RUNTIME_OPS.update(EXPORTED_OPS)

@@ -76,6 +76,8 @@ class RunData:
     on_call: Callable[[RunData, Sequence[object], Mapping[str, object]], object] | None = None
     # While a block records: what `Trace.input` calls.
     take_input: Callable[[object, str | None], object] | None = None
+    # What `jv.trace` called, and how many arguments it gave by position.
+    called: tuple[Callable[..., object], int] | None = None
     patched: Patched | None = None
     lifetimes: bytes | None = None  # a recorded run's `Lifetimes`, packed
     course: Course | None = None  # what ran inside subgraphs, if the run noted it

@@ -77,10 +77,9 @@ def test_a_subgraphs_ops_are_in_the_kernel_that_holds_it(path):
     assert debugger.resume() == low.kernels().handles.iloc[-1]
 
 
-def test_an_exported_program_lowers_unless_its_shapes_are_symbolic():
+def test_an_exported_program_lowers_with_fixed_or_symbolic_shapes():
     net, x = torch.nn.Linear(4, 2), torch.ones(3, 4)
     assert error_of(jv.lower(jv.load(torch.export.export(net, (x,))))(x * 2), net(x * 2)) < 1e-6
     program = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
-    with pytest.raises(jv.LoweringError, match=r"1 op stops(.|\n)*program.module\(\), sample"):
-        jv.lower(jv.load(program))
+    assert error_of(jv.lower(jv.load(program))(x[:2] * 2), net(x[:2] * 2)) < 1e-6
     assert error_of(jv.lower(jv.trace(program.module(), x))(x * 2), net(x * 2)) < 1e-6

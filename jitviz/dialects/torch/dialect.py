@@ -105,6 +105,7 @@ class TorchDialect(Dialect):
     name = "torch"
     capture = "jitviz.dialects.torch.capture.capture:TorchCapture"
     step_capture = "jitviz.dialects.torch.capture.step:StepRecording"
+    symbolic_capture = "jitviz.dialects.torch.capture.symbolic.capture:TorchSymbolicCapture"
     codec = "jitviz.dialects.torch.codec:TorchCodec"
     array_name = "torch.Tensor"
     public_modules = ("torch.nn.functional",)

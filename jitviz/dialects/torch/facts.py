@@ -61,6 +61,7 @@ class TorchOpInfo(OpInfo):
         *("aten.detach.", "aten.alias.", "aten.unsqueeze.", "aten.squeeze.", "aten.clone."),
         "aten.expand.",
     )
+    may_be_skipped = named("alias", "clone", "contiguous", "detach", "expand", "reshape", "slice")
     may_alias = starting("torch.from_numpy", "torch.as_tensor", "torch.asarray")
     addresses_storage = starting("aten.as_strided", "torch.set_storage")
     has_hidden_state = starting("torch.")

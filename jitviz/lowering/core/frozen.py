@@ -6,14 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from msgspec import structs
 
-from jitviz.dialects import dialect_named, op_info, plain
-from jitviz.errors import RETRACE, LoweringError, ReplayError
+from jitviz.dialects import dialect_named, op_info, overlap_groups, plain
+from jitviz.errors import RETRACE, LoweringError, ReplayError, refused_at
 from jitviz.ir import CONSTANT, PARAMETER, Array, Form, GraphBuilder, Kind, Node, Value
 from jitviz.ir.passes import live_ids, needed_nodes
-from jitviz.lite import checks
-from jitviz.lite.calling import OTHER_SHAPES
-from jitviz.lite.manifest import Check
+from jitviz.lite import checks, sizes
+from jitviz.lite.calling import OTHER_SHAPES, OTHER_SIZES
+from jitviz.lite.manifest import Check, SizeLimits
 from jitviz.lowering.core import obstacles
 from jitviz.lowering.core.program import Program, in_library
 from jitviz.runtime.calling import BoundCall, CallingConvention
@@ -42,10 +43,22 @@ class LoweredConvention(CallingConvention):
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> BoundCall:
         try:
-            return super().bind(args, kwargs)
+            call = super().bind(args, kwargs)
         except ReplayError as error:
-            error.args = (str(error).replace(RETRACE, OTHER_SHAPES),)
+            is_of_shape = str(error).startswith("the shape of argument")
+            error.args = (
+                str(error).replace(RETRACE, OTHER_SIZES if is_of_shape else OTHER_SHAPES),
+            )
             raise
+        if self.written and not self.graph.layouts:  # so nothing has checked their aliasing
+            for group in overlap_groups([call.arrays[value] for value in self.inputs]):
+                shared = [self.inputs[index] for index, _ in group]
+                if shared[1:] and (written := set(shared).intersection(self.written)):
+                    label = self.graph.nodes[written.pop().node].label
+                    raise ReplayError(
+                        f"argument {label} is written, and overlaps another. Pass a copy."
+                    )
+        return call
 
     def _check(self, node: Node, array: Array) -> None:
         if not self._strides_matter:
@@ -67,10 +80,17 @@ class FrozenMethod:
     """Freezes the weights as they are now. Node `n` of `graph` has the handle `first + n`.
 
     `traced` is how its replay is called. `state` holds the names of the weights that any method of
-    the module reads. With any `reasons`, it cannot be lowered.
+    the module reads. With any `reasons`, it cannot be lowered. A graph with dynamic axes has
+    `limits`, with node ids for handles.
     """
 
-    def __init__(self, traced: CallingConvention, first: int, state: Collection[str]) -> None:
+    def __init__(
+        self,
+        traced: CallingConvention,
+        first: int,
+        state: Collection[str],
+        limits: SizeLimits | None = None,
+    ) -> None:
         graph = self.graph = traced.graph
         self.first = first
         needed = needed_nodes(graph, graph.returned)
@@ -87,6 +107,10 @@ class FrozenMethod:
         self.written = [value for value in self._convention.written if value.base is None]
         outputs = [*graph.returned, *self.written]
         self.program = self._build(needed, live, outputs)
+        if limits:
+            own = [structs.replace(item, handle=first + item.handle) for item in limits.conditions]
+            self.program.limits = structs.replace(limits, conditions=own)
+        self._inputs = [(node.label, node.outputs[0].type.shape) for node in graph.inputs]
         positions = {value: index for index, value in enumerate(self.program.graph.outputs)}
         self.positions = {value: positions[self.values[value]] for value in outputs}
 
@@ -159,7 +183,18 @@ class FrozenMethod:
             made = [v for v in self.positions if v in self.written or v not in call.arrays]
             return call.finish_with({v: in_library(v, outputs[self.positions[v]]) for v in made})
 
-        return [dialect_named(v.type.library).escape(call.arrays[v]) for v in inputs], finish
+        arrays = [dialect_named(v.type.library).escape(call.arrays[v]) for v in inputs]
+        if self.program.limits:
+            self.check_sizes(self.sizes_of(arrays))
+        return arrays, finish
+
+    def sizes_of(self, inputs: Sequence[np.ndarray]) -> sizes.Sizes:
+        return sizes.of_inputs(self._inputs, inputs)
+
+    def check_sizes(self, found: sizes.Sizes) -> None:
+        if broken := self.program.limits and sizes.first_broken(self.program.limits, found):
+            node = self.node_of(broken.handle)
+            raise refused_at(node.id, sizes.refusal(broken, found, str(node.stack or "")))
 
     def check_guards(self, outputs: Sequence[np.ndarray]) -> None:
         for check, found in checks.failures(self.program.checks, outputs):

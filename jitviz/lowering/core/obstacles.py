@@ -1,10 +1,11 @@
 """What no back end can be given, and the one error that lists it all."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from jitviz.dialects import draws, op_info
 from jitviz.ir import PARAMETER, Form, Graph, Kind, Node, Value
 from jitviz.lowering.core.program import is_portable
+from jitviz.runtime.exported_ops import SIZE
 from jitviz.runtime.interpreter import RUNTIME_OPS
 from jitviz.runtime.tasks import FORK, WAIT
 
@@ -33,6 +34,8 @@ def reading_of(guard: Node) -> str | None:
 
 def always_holds(graph: Graph, guard: Node) -> bool:
     """Whether the guard reads only what shapes and dtypes settle."""
+    if guard.op == SIZE:  # a call's sizes are checked before it runs
+        return True
     if guard.op == "python.ndim" or (guard.op == "python.index" and guard.error):
         return True
     if guard.op == "python.shape" and guard.expected == (0,):
@@ -43,17 +46,12 @@ def always_holds(graph: Graph, guard: Node) -> bool:
 
 
 def find(graph: Graph, needed: Sequence[Node], live: set[int], state: Collection[str]) -> Reasons:
-    reasons = []
-    weights = {node.outputs[0].buffer: node for node in graph.nodes if node.op == PARAMETER}
-    for node in graph.nodes:  # effects matter even where no result needs them
-        if node.op in RUNTIME_OPS and node.op not in (FORK, WAIT):
-            reasons.append((node, "it is no array op"))
-        if node.subgraphs and not op_info(node.op).lowers_with_bodies:
-            reasons.append((node, "only the loops and branches of an ONNX model can be lowered"))
-        for value in node.writes:
-            if value.buffer in weights and value.type.form is not Form.GENERATOR:
-                label = weights[value.buffer].label or "that it was given"
-                reasons.append((node, _STATE.format(label)))
+    foreign = RUNTIME_OPS.keys() - {FORK, WAIT, SIZE}
+    # Effects matter even where no result needs them.
+    reasons = [(node, "it is no array op") for node in graph.nodes if node.op in foreign]
+    reasons += changes_of_state(graph, state)
+    bodies = "only the loops and branches of an ONNX model can be lowered"
+    reasons += [(n, bodies) for n in graph if n.subgraphs and not op_info(n.op).lowers_with_bodies]
     changing = {value.buffer for node in needed if node.id in live for value in node.writes}
     for node in needed:
         if reason := _fault(graph, node, node.id in live, changing):
@@ -61,6 +59,22 @@ def find(graph: Graph, needed: Sequence[Node], live: set[int], state: Collection
     for value in [*(node.outputs[0] for node in graph.inputs), *graph.returned]:
         if not is_portable(value):
             reasons.append((graph.nodes[value.node], f"a back end takes or gives no {value.type}"))
+    return reasons
+
+
+def state_names(graphs: Iterable[Graph]) -> set[str]:
+    """The names of the weights that any of a module's methods reads."""
+    return {node.label for graph in graphs for node in graph.parameters if node.label}
+
+
+def changes_of_state(graph: Graph, state: Collection[str]) -> Reasons:
+    reasons = []
+    weights = {node.outputs[0].buffer: node for node in graph.nodes if node.op == PARAMETER}
+    for node in graph.nodes:
+        for value in node.writes:
+            if value.buffer in weights and value.type.form is not Form.GENERATOR:
+                label = weights[value.buffer].label or "that it was given"
+                reasons.append((node, _STATE.format(label)))
     # `self.h = ...` is a write too, if some method reads `self.h`.
     for name, value in graph.side_results.items():
         node = graph.nodes[value.node]

@@ -8,8 +8,10 @@ import numpy as np
 
 from jitviz.ir import Node
 from jitviz.lite.engine import Providers, checked_providers, feeds_for
+from jitviz.lite.manifest import Condition
 from jitviz.lowering.core.backend import Backend, Build, Inputs, Untranslatable
 from jitviz.lowering.core.program import Program
+from jitviz.lowering.core.size_search import breaking
 from jitviz.lowering.ort.graph.net import Net, Op, dtype_name
 from jitviz.lowering.ort.graph.sessions import engine_of, verbatim_options
 from jitviz.lowering.ort.graph.tagging import tagged_net
@@ -21,6 +23,7 @@ from jitviz.lowering.ort.passes.simplifying import fold_norms, fold_weights, mer
 from jitviz.lowering.ort.passes.support import Support
 from jitviz.lowering.ort.routes import route_of, translate
 from jitviz.lowering.ort.running.executable import OrtExecutable, ports_of
+from jitviz.lowering.ort.translation import Translation
 
 
 class OrtBackend(Backend):
@@ -61,7 +64,7 @@ class OrtBackend(Backend):
         """The net in full precision."""
         support = Support(self.providers)
         if program not in self._translated:
-            self._translated[program] = tagged_net(program, translate(program.graph))
+            self._translated[program] = tagged_net(program, _translation(program))
         # An int8 convolution has lost its NaNs already, and a plain pool after it stays in int8.
         mended = {program.handle_of(n) for n in program.graph.nodes if route_of(n).loses_nan}
         net = keeping_nan(self._translated[program], mended, in_pools=precision != "int8")
@@ -74,6 +77,20 @@ class OrtBackend(Backend):
         if lacking := support.lacking(net):
             raise Untranslatable(_reasons(program, net, lacking))
         return fold_norms(merge_repeats(fold_weights(net, self.providers)))
+
+
+def _translation(program: Program) -> Translation:
+    """What it assumes of the sizes is added to the program's limits."""
+    if (limits := program.limits) is None:
+        return translate(program.graph)
+    translation = translate(program.graph, limits.example)
+    for node_id, formula in translation.assumptions:
+        known = [item.formula for item in limits.conditions]
+        if formula not in known:
+            is_implied = breaking(formula, limits.example, known) is None
+            handle, cause = program.handles[node_id], "The translation of this op needs that:"
+            limits.conditions.append(Condition(formula, handle, cause, is_enforced=is_implied))
+    return translation
 
 
 def _on_large_arrays(program: Program) -> set[int]:

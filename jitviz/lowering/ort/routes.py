@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from jitviz.ir import Graph, Node
+from jitviz.lite.sizes import Sizes
 from jitviz.lowering.core.backend import Untranslatable
 from jitviz.lowering.ort.translation import Translation, library_of
 
@@ -22,7 +23,10 @@ ROUTES = {
 }
 
 
-def translate(graph: Graph) -> Translation:
+def translate(graph: Graph, example: Sizes | None = None) -> Translation:
+    """A graph with dynamic axes comes with an `example` of their sizes."""
+    if example is not None:
+        return import_module(ROUTES["torch"].module).translate(graph, example)
     if strangers := [node for node in graph.nodes if not ROUTES.get(library_of(node))]:
         reason = 'its library has no translation to ONNX. Use backend="interpreter"'
         raise Untranslatable([(node, reason) for node in strangers])

@@ -24,6 +24,8 @@ class Translation:
     values: dict[Value, onnx_ir.Value]
     effects: list[tuple[int, onnx_ir.Value]] = field(default_factory=list)
     trusts_shapes: bool = True
+    # Conditions on the sizes of dynamic axes, each with the id of the node that needs it.
+    assumptions: list[tuple[int, str]] = field(default_factory=list)
 
 
 def library_of(node: Node) -> str:

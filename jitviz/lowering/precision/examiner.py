@@ -16,7 +16,7 @@ from jitviz import container, storage
 from jitviz.errors import BackendError, UsageError
 from jitviz.ir import CONSTANT, Kind
 from jitviz.lite import checks
-from jitviz.lite.manifest import Check
+from jitviz.lite.manifest import Check, SizeLimits
 from jitviz.lowering.backends import BUILT_IN, backend_named
 from jitviz.lowering.core.accuracy import distance, to_half
 from jitviz.lowering.core.backend import Build, Executable, Inputs, Outputs
@@ -126,6 +126,7 @@ class _StoredProgram(Struct):
     backend: str
     precision: str
     calibration: Any
+    limits: SizeLimits | None = None
 
 
 def to_bytes(method: CompiledMethod, backend: str) -> bytes:
@@ -135,7 +136,7 @@ def to_bytes(method: CompiledMethod, backend: str) -> bytes:
     packer, program = storage.Packer(), method.source.program
     graph, samples = packer.graph(program.graph), packer.literal([*map(list, method.calibration)])
     content = _StoredProgram(
-        graph, program.handles, program.checks, backend, method.precision, samples
+        graph, program.handles, program.checks, backend, method.precision, samples, program.limits
     )
     return container.pack(_FORMAT, packer.parts(content), storage.COMPRESSED)
 
@@ -143,7 +144,9 @@ def to_bytes(method: CompiledMethod, backend: str) -> bytes:
 def from_bytes(data: container.Bytes, *, threads: int | None = None) -> Examiner:
     unpacker = storage.Unpacker(container.unpack(data, _FORMAT))
     content = unpacker.content(_StoredProgram)
-    program = Program(unpacker.graph(content.graph), content.handles, content.checks)
+    program = Program(
+        unpacker.graph(content.graph), content.handles, content.checks, content.limits
+    )
     backend = backend_named(content.backend, None, threads)
     build = backend.prepare(program, content.precision, unpacker.literal(content.calibration))
     return Examiner(program, build, partial(checks.verify, content.checks))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from jitviz.errors import UsageError
 from jitviz.ir import Graph, Value
@@ -55,6 +55,19 @@ def result_of(source: FrozenMethod) -> manifest.CallTree:
         trees.convert(argument)  # the result may hold one of their containers
     result = source.graph.result
     return Constant(None) if result is None else trees.convert(result)
+
+
+def limits_of(source: FrozenMethod) -> manifest.SizeLimits | None:
+    """Each condition gets its file's name and line number, but none of the line's text."""
+    if (limits := source.program.limits) is None:
+        return None
+    conditions = []
+    for item in limits.conditions:
+        node = source.node_of(item.handle)
+        frames = dict.fromkeys(filter(None, (node.user_site, node.site)))
+        place = "\n".join(f"  {frame.source.title}, line {frame.line}" for frame in frames)
+        conditions.append(replace(item, place=place))
+    return replace(limits, conditions=conditions)
 
 
 def _leaf(item: Any) -> Constant | Omitted:

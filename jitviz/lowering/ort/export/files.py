@@ -59,6 +59,7 @@ def _stored(method: CompiledMethod, parts: dict[str, container.Part]) -> manifes
         [(inputs.index(value), source.positions[value]) for value in source.written],
         convention.parameters_of(source.graph),
         convention.result_of(source),
+        convention.limits_of(source),
     )
 
 

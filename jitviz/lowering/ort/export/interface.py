@@ -31,7 +31,7 @@ class Interface:
     def __init__(self, source: FrozenMethod, executable: OrtExecutable) -> None:
         graph = source.graph
         net = executable.deployed() if executable.deployed else executable.net
-        self.caveats = list(_dropped_guards(source))
+        self.caveats = [*_dropped_guards(source), *_dropped_conditions(source)]
         self.outputs: list[onnx.ValueInfoProto] = []
         self.positions: dict[str, int] = {}  # of the outputs, among the executable's
         self._taken = {*net.types, *net.weights, *net.producers()}
@@ -100,6 +100,21 @@ def _dropped_guards(source: FrozenMethod) -> Iterator[str]:
         )
 
 
+def _dropped_conditions(source: FrozenMethod) -> Iterator[str]:
+    """One caveat for each line. Where an op would fail by itself, the file cannot be wrong."""
+    by_line: dict[str, list[str]] = {}
+    for item in source.program.limits.conditions if source.program.limits else ():
+        if not item.is_enforced:
+            line = f"{item.cause}\n{source.node_of(item.handle).stack or ''}".rstrip()
+            by_line.setdefault(line, []).append(item.formula)
+    for line, formulas in by_line.items():
+        parts = [f"({text})" if formulas[1:] and " or " in text else text for text in formulas]
+        yield (
+            f"holds only where {' and '.join(parts)}, and cannot check that. {line}\n"
+            "Keep other sizes from it, or use save(), whose file refuses them."
+        )
+
+
 def _why_unread(graph: Graph, node: Node) -> str:
     layout = graph.layouts.get(node.id)
     if layout and layout.repeats is not None:
@@ -143,7 +158,7 @@ def _leaves(
     tree: Tree | None, path: str, branches: dict[int, Branch], with_numbers: bool
 ) -> Iterator[tuple[str, Value | np.ndarray]]:
     """Arrays, each time that they occur, and the numbers that are not an object's settings."""
-    if isinstance(tree, Same):
+    if isinstance(tree, Same | Branch):  # the call may have changed what a branch holds
         tree = branches.get(tree.index)
     if isinstance(tree, Value):
         yield path, tree
@@ -153,7 +168,8 @@ def _leaves(
     elif isinstance(tree, Branch):
         inner = {index: branch for index, branch in branches.items() if index != tree.index}
         items = [child for key, child in tree.children.items() if type(key) is not Attribute]
-        in_items = {value for child in items for _, value in tree_values(child)}
+        has_both = len(items) < len(tree.children)
+        in_items = {v for c in items if has_both for _, v in _leaves(c, "", inner, False)}
         for key, child in tree.children.items():
             is_item = type(key) is not Attribute
             numbers = with_numbers and is_item

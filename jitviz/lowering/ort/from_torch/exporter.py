@@ -27,9 +27,15 @@ _export = need(f"{_EXPORTER}._core:export", feature=_FEATURE)
 _from_torchlib = need(f"{_EXPORTER}._registration:ONNXRegistry.from_torchlib", feature=_FEATURE)
 
 
-def to_onnx(module: torch.nn.Module, examples: tuple[torch.Tensor, ...]) -> onnx_ir.Model:
-    """Unoptimised, so that every output of `module` keeps nodes of its own."""
-    program = torch.export.export(module, examples, strict=False)
+def to_onnx(
+    module: torch.nn.Module, examples: tuple[torch.Tensor, ...], axes: Sequence[dict[int, Any]]
+) -> onnx_ir.Model:
+    """Unoptimised, so that every output of `module` keeps nodes of its own.
+
+    `axes` has the dynamic ones of each example.
+    """
+    shapes = (tuple(axes),) if any(axes) else None
+    program = torch.export.export(module, examples, dynamic_shapes=shapes, strict=False)
     # Older releases never optimise here, and leave the change of opset to their caller.
     options = {"optimize": False} if "optimize" in signature(_export).parameters else {}
     model = _export(program, registry=_registry(), verbose=False, **options).model

@@ -9,39 +9,31 @@ import torch
 
 from jitviz.dialects import arrays_in, op_info
 from jitviz.dialects.torch.dialect import DIALECT
+from jitviz.dialects.torch.formulas import on_symbols
 from jitviz.dialects.torch.ops import facts_of, overload_named
 from jitviz.ir import CONSTANT, Array, Form, Graph, GraphBuilder, Kind, Node, Value, map_leaves
 from jitviz.ir.passes import used_values
+from jitviz.lite.sizes import Sizes
 from jitviz.lowering.core.backend import Untranslatable
-from jitviz.lowering.core.program import is_portable
+from jitviz.lowering.core.program import is_portable, numpy_dtype
 from jitviz.lowering.ort.from_torch.aten.fused import Padded
 from jitviz.lowering.ort.from_torch.aten.indexing import strided_view
 from jitviz.lowering.ort.from_torch.aten.rules import apply_rule
 from jitviz.lowering.ort.from_torch.exporter import to_onnx
+from jitviz.lowering.ort.from_torch.sizes import ExportedSizes
 from jitviz.lowering.ort.quiet import quietly
 from jitviz.lowering.ort.translation import Translation
+from jitviz.runtime.exported_ops import SIZE, named_sizes
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Interpreter, Step
 
 _LONGEST_REASON = 200
-_OPEN_SHAPE = (
-    "its shape is symbolic, and a PyTorch graph is lowered for one shape. "
-    "Trace it on a sample: jv.lower(jv.trace(program.module(), sample))"
-)
 
 
-def translate(graph: Graph) -> Translation:
-    if open_shapes := [node for node in graph.inputs if not _has_fixed_shape(node)]:
-        raise Untranslatable([(node, _OPEN_SHAPE) for node in open_shapes])
+def translate(graph: Graph, example: Sizes | None = None) -> Translation:
     try:
-        return _export(graph)
+        return _export(graph, ExportedSizes(example or {}))
     except Exception as error:
-        raise Untranslatable(_faults(graph, error)) from error
-
-
-def _has_fixed_shape(node: Node) -> bool:
-    kind = node.outputs[0].type
-    is_fixed = kind.shape is not None and all(type(length) is int for length in kind.shape)
-    return is_fixed or kind.form is Form.IRREGULAR
+        raise Untranslatable(_faults(graph, example or {}, error)) from error
 
 
 class _Marks(list[tuple[Node, Value | None]]):
@@ -51,8 +43,9 @@ class _Marks(list[tuple[Node, Value | None]]):
 class _Interpreting(torch.nn.Module):
     """Takes the inputs and constants. Returns the outputs, then each op's values."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, sizes: ExportedSizes) -> None:
         super().__init__()
+        self._sizes = sizes
         every_value = [value for node in graph.nodes for value in node.outputs]
         ops = [node for node in graph.nodes if node.kind is Kind.OP]
         self._interpreter = Interpreter(graph, every_value, ops, nested=True)
@@ -65,6 +58,7 @@ class _Interpreting(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         arrays: Arrays = {}
+        self._sizes.enter([node.outputs[0] for node in self.leaves], tensors)
         for node, tensor in zip(self.leaves, tensors, strict=True):
             value = node.outputs[0]
             arrays[value] = tensor.clone() if value in self._written else tensor
@@ -76,18 +70,25 @@ class _Interpreting(torch.nn.Module):
                 if isinstance(arrays[value], Padded):
                     marks.append((node, None))
                     seen.append(arrays[value].data)
+                elif node.op == SIZE:  # its kernels go to the first op that reads it
+                    continue
                 elif not arrays[value].is_complex():  # ONNX has it as pairs of floats
                     marks.append((node, mark))
                     changes = value.buffer in self._written
                     seen.append(arrays[value].clone() if changes else arrays[value])
+            self._sizes.note_guards(node)
         self.marks[:] = marks
-        return (*(arrays[value] for value in self._graph.outputs), *seen)
+        return (*(_as_tensor(value, arrays[value]) for value in self._graph.outputs), *seen)
 
     def _evaluate(self, step: Step, arrays: Arrays, _: Evaluate) -> None:
         """The exporter's tensors are symbolic, so no result can be checked as in a replay."""
         node = step.node
         given = (step.args, dict(step.kwargs))
         args, kwargs = map_leaves(given, lambda x: arrays[x] if type(x) is Value else _portable(x))
+        if node.op == SIZE:
+            named = named_sizes(args, kwargs["axes"])
+            arrays[node.outputs[0]] = on_symbols(kwargs["formula"], named)
+            return
         if node.op == "aten.as_strided.default":
             buffer = node.operands[0].buffer
             layout = self._graph.layouts.get(buffer.node)
@@ -104,7 +105,8 @@ class _Interpreting(torch.nn.Module):
         for value, tensor in zip(node.outputs, results, strict=False):
             arrays[value] = tensor
             for length, traced in zip(tensor.shape, value.type.shape or (), strict=False):
-                if not isinstance(length, int):  # it depends on the data, and a guard checks it
+                # It depends on the data, and a guard checks it.
+                if not isinstance(length, int) and isinstance(traced, int):
                     torch._check(length == traced)
 
     def _call(self, step: Step, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -130,9 +132,16 @@ def _always_empty(graph: Graph) -> set[int]:
             varying.add(node.id)
         elif node.outputs and not node.writes:
             sizes = (value.type.shape if is_portable(value) else () for value in node.outputs)
-            if all(0 in (shape or ()) for shape in sizes):
+            if all(shape and 0 in shape and str not in map(type, shape) for shape in sizes):
                 found.add(node.id)
     return found
+
+
+def _as_tensor(value: Value, item: Any) -> torch.Tensor:
+    """A result may be a size."""
+    if isinstance(item, torch.Tensor):
+        return item
+    return torch.scalar_tensor(item, dtype=getattr(torch, numpy_dtype(value)))
 
 
 def _portable(literal: object) -> Any:
@@ -141,7 +150,7 @@ def _portable(literal: object) -> Any:
     return torch.float32 if literal is torch.bfloat16 else literal
 
 
-def _example(graph: Graph, node: Node) -> torch.Tensor:
+def _example(graph: Graph, node: Node, sizes: ExportedSizes) -> torch.Tensor:
     """Export reads no data, so the weights stay out of it."""
     kind: Any = node.outputs[0].type
     if kind.form is Form.IRREGULAR:
@@ -151,15 +160,17 @@ def _example(graph: Graph, node: Node) -> torch.Tensor:
     layout = layout or graph.layouts.get(node.id)
     if layout and kind.library == "torch":
         return torch.empty_strided(kind.shape, layout.strides, dtype=dtype)
-    return torch.empty(kind.shape, dtype=dtype)
+    return torch.empty(sizes.shape_of(node.outputs[0]), dtype=dtype)
 
 
-def _export(graph: Graph) -> Translation:
-    module = _Interpreting(graph).eval()
+def _export(graph: Graph, sizes: ExportedSizes) -> Translation:
+    module = _Interpreting(graph, sizes).eval()
     marks = module.marks  # export puts a module's attributes back as they were
-    examples = tuple(_example(graph, node) for node in module.leaves)
-    with quietly("torch", "torch.onnx", "torch.export", "onnxscript", "onnx_ir"), DIALECT.running():
-        model = to_onnx(module, examples)
+    examples = tuple(_example(graph, node, sizes) for node in module.leaves)
+    axes = [sizes.axes_of(node.outputs[0]) for node in module.leaves]
+    loggers = ("torch", "torch.onnx", "torch.export", "onnxscript", "onnx_ir")
+    with quietly(*loggers), DIALECT.running(), sizes.settings():
+        model = to_onnx(module, examples, axes)
     for node, value in zip(module.leaves, list(model.graph.inputs), strict=True):
         if node.op == CONSTANT:
             value.const_value = onnx_ir.tensor(_data(graph.arrays[node.id]), name=value.name)
@@ -168,7 +179,7 @@ def _export(graph: Graph) -> Translation:
     seen = [(mark, model.graph.outputs.pop()) for mark in reversed(marks)][::-1]
     values = {value: made for (_, value), made in seen if value}
     effects = [(node.id, made) for (node, value), made in seen if not value]
-    return Translation(model, values, effects)
+    return Translation(model, values, effects, assumptions=sizes.assumptions(graph.nodes[-1]))
 
 
 def _data(array: Array) -> np.ndarray:
@@ -178,12 +189,12 @@ def _data(array: Array) -> np.ndarray:
     return DIALECT.to_numpy(torch.view_as_real(dense) if dense.is_complex() else dense)
 
 
-def _faults(graph: Graph, error: Exception) -> list[tuple[Node, str]]:
+def _faults(graph: Graph, example: Sizes, error: Exception) -> list[tuple[Node, str]]:
     """The exporter stops at its first failure, so bisect over one op of each kind."""
     kinds: dict[tuple[object, ...], list[Node]] = {}
     used = used_values(graph)
     for node in graph.nodes:
-        if node.kind is Kind.OP:
+        if node.kind is Kind.OP and node.op != SIZE:
             types = tuple(map(_kind_of, node.operands))
             wanted = tuple(value in used for value in node.outputs)
             words = tuple(item for item in node.args if isinstance(item, str | bool))
@@ -193,7 +204,7 @@ def _faults(graph: Graph, error: Exception) -> list[tuple[Node, str]]:
     while pending:
         group = pending.pop()
         try:
-            _export(_side_by_side(graph, [alike[0] for alike in group]))
+            _export(_side_by_side(graph, [alike[0] for alike in group]), ExportedSizes(example))
         except Exception as failure:
             if len(group) > 1:
                 pending += [group[: len(group) // 2], group[len(group) // 2 :]]
@@ -213,8 +224,13 @@ def _side_by_side(graph: Graph, nodes: Sequence[Node]) -> Graph:
     builder, outputs = GraphBuilder(graph), []
     for node in nodes:
         builder.values.clear()
-        for value in dict.fromkeys(node.operands):
-            builder.as_input(value)
+        numbers = [graph.nodes[v.node] for v in node.operands if graph.nodes[v.node].op == SIZE]
+        for reader in [*dict.fromkeys(numbers), node]:
+            for value in reader.operands:
+                if value not in builder.values:
+                    builder.as_input(value)
+            if reader is not node:
+                builder.copy(reader)
         builder.copy(node)
         outputs += [builder.values[value] for value in node.outputs if value in used or node.writes]
     return builder.finish(outputs)

@@ -53,6 +53,42 @@ def _attention(
     return result.masked_fill(blind, 0)
 
 
+@rule("scaled_dot_product_attention")
+def _whole_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """Spelt out, since for dynamic axes the exporter's own spends a dozen ops on shapes."""
+    if enable_gqa:
+        key, value = (_for_each_head(part, query.shape[-3]) for part in (key, value))
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-1, -2)
+    if is_causal:
+        later = torch.arange(query.shape[-2])[:, None] < torch.arange(key.shape[-2])
+        scores = scores.masked_fill(later, -torch.inf)
+    if attn_mask is None:
+        return scores.softmax(-1) @ value
+    if attn_mask.dtype is torch.bool:
+        attn_mask = torch.where(attn_mask, 0.0, -torch.inf).to(scores.dtype)
+    hidden = attn_mask == -torch.inf
+    blind = (hidden | later if is_causal else hidden).all(-1, keepdim=True)
+    weights = (scores + attn_mask.masked_fill(blind, 0)).softmax(-1)
+    return (weights @ value).masked_fill(blind, 0)
+
+
+def _for_each_head(shared: Tensor, heads: int) -> Tensor:
+    *outer, groups, length, width = shared.shape
+    return (
+        shared.unsqueeze(-3).expand(*outer, groups, heads // groups, length, width).flatten(-4, -3)
+    )
+
+
 @rule("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention", outputs=1)
 def _cuda_attention(*args: Any, scale: float | None = None) -> Tensor:
     """After query, key and value come the mask, a flag, the dropout rate and `is_causal`."""

@@ -1,0 +1,1 @@
+"""Recording PyTorch code on tensors that have symbolic sizes, and no data."""

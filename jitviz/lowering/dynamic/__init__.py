@@ -1,0 +1,1 @@
+"""Lowering for any size of some axes."""

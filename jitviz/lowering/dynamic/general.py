@@ -1,0 +1,154 @@
+"""From a trace to a graph that holds for any size of some axes."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from jitviz.capture.symbolic import Shapes, SymbolicFailure
+from jitviz.dialects import dialect_named
+from jitviz.errors import LoweringError, ReplayError, UsageError
+from jitviz.ir import Graph, GraphBuilder, Kind, Value
+from jitviz.ir.tree import map_tree
+from jitviz.lite.formulas import names_in
+from jitviz.lite.manifest import Condition, SizeLimits
+from jitviz.lite.sizes import Sizes, of_inputs
+from jitviz.lowering.core import obstacles
+from jitviz.lowering.core.backend import Inputs
+from jitviz.lowering.dynamic.axes import Declared, Dynamic, declared_axes, shapes_with
+from jitviz.lowering.dynamic.calls import TracedCode
+from jitviz.lowering.dynamic.cases import Cases, Explorer, stack_of
+from jitviz.lowering.dynamic.from_torch_export import has_symbolic_inputs, with_formulas
+from jitviz.lowering.precision.samples import traced_inputs
+from jitviz.runtime.exported_ops import SIZE
+from jitviz.runtime.replay import Replay
+from jitviz.traces.trace import Trace, data_of
+
+_BRANCH = "The code branches on a size here, or fixes it:"
+_OP = "This op needs that:"
+
+
+@dataclass(eq=False)
+class General:
+    """`limits` has node ids for handles. `traced` and `code` are what it must agree with."""
+
+    replay: Replay
+    limits: SizeLimits
+    traced: Replay | None = None
+    code: TracedCode | None = None
+
+
+def generalised(
+    dynamic: Dynamic | None, replays: Mapping[str, Replay], traces: Mapping[str, Trace | None]
+) -> dict[str, General]:
+    """The methods that have dynamic axes, by `dynamic` or by torch.export."""
+    graphs = {name: replay.graph for name, replay in replays.items()}
+    declared = declared_axes({} if dynamic is None else dynamic, graphs)
+    state = obstacles.state_names(graphs.values())
+    found = {}
+    for name, replay in replays.items():
+        if has_symbolic_inputs(replay.graph):
+            graph, limits = with_formulas(replay.graph, declared[name], traced_inputs(traces[name]))
+            found[name] = General(Replay(graph), limits)
+        elif any(declared[name].values()):
+            found[name] = _of_code(replay, traces[name], declared[name], state)
+    return found
+
+
+def _of_code(
+    traced: Replay, trace: Trace | None, declared: Declared, state: Collection[str]
+) -> General:
+    graph = traced.graph
+    code, inputs = _code_and_inputs(graph, trace)
+    traced.convention.state.revisit()  # the code must be what was traced
+    if reasons := obstacles.changes_of_state(graph, state):
+        raise LoweringError(obstacles.refusal(graph.name, reasons))
+    shapes = shapes_with(graph, declared)
+    dialect = dialect_named(graph.inputs[0].outputs[0].type.library)
+    explorer = Explorer(code, dialect, inputs, shapes, _sample_sizes(graph, shapes, inputs))
+    try:
+        cases = explorer.widest()
+    except SymbolicFailure as failure:
+        fault = f"{graph.name} cannot be lowered for any size: {str(failure).rstrip('.')}."
+        raise LoweringError(f"{fault}\n{stack_of(failure) or ''}".rstrip()) from failure.__cause__
+    general, guards = _with_conditions(cases, shapes)
+    conditions = []
+    for item, handle in zip(cases.assumptions, guards, strict=True):
+        is_enforced = explorer.is_enforced(item, cases)
+        cause = _OP if is_enforced or item.is_required else _BRANCH
+        conditions.append(Condition(item.formula, handle, cause, is_enforced=is_enforced))
+    limits = SizeLimits(conditions, cases.may_be_empty, dict(cases.run.sizes))
+    return General(Replay(general), limits, traced, code)
+
+
+def _code_and_inputs(graph: Graph, trace: Trace | None) -> tuple[TracedCode, Inputs]:
+    """A graph does not show where Python used a size, so the code has to run again."""
+    fault = f"{graph.name} cannot be lowered for any size"
+    libraries = {node.outputs[0].type.library for node in graph.inputs}
+    called = trace and data_of(trace).called
+    if any(node.imported for node in graph) and not called:
+        mend = "Its file says which axes are dynamic, and lowering keeps those: leave dynamic out."
+        raise LoweringError(f"{fault}: another tool made it. {mend}")
+    for dialect in map(dialect_named, sorted(libraries)):
+        if not dialect.symbolic_capture:
+            raise LoweringError(
+                f"{fault}: the sizes of a {dialect.array_name} are plain numbers, so no trace "
+                "shows what the code computes from them, or where it branches on them. dynamic "
+                "takes PyTorch code. Lower this once for each shape, or pad its inputs to one."
+            )
+    if not called:
+        raise LoweringError(
+            f"{fault}: that takes running its code again, and a trace from a file, a block or a "
+            "cell has none. Trace the model itself, as in jv.trace(model, sample), or export it "
+            "with torch.export's dynamic_shapes."
+        )
+    inputs = traced_inputs(trace)
+    if inputs is None:
+        raise LoweringError(f"{fault}: its sample has been closed or resized. Trace it again.")
+    return TracedCode(graph, *called), inputs
+
+
+def _sample_sizes(graph: Graph, shapes: Shapes, inputs: Inputs) -> Sizes:
+    labels = [node.label for node in graph.inputs]
+    try:
+        return of_inputs(list(zip(labels, shapes, strict=True)), inputs)
+    except ReplayError as error:
+        raise UsageError(f"dynamic does not fit the traced sample: {error}") from None
+
+
+def _with_conditions(cases: Cases, shapes: Shapes) -> tuple[Graph, list[int]]:
+    """The run's graph with a guard for each assumption, and the ids of those guards."""
+    source = cases.run.graph
+    builder, guards = GraphBuilder(source), {}
+    declared = dict(zip(source.inputs, shapes, strict=True))
+    homes: dict[str, tuple[Value, int]] = {}
+    first = max(node.id for node in declared) + 1
+
+    def add_guards(position: int) -> None:
+        for index, item in enumerate(cases.assumptions):
+            is_own = item.scope in source.scopes[item.scope.id : item.scope.id + 1]
+            if (max(item.position, first) if is_own else len(source)) == position:
+                builder.scope, builder.stack = item.scope if is_own else source.root, item.stack
+                names = names_in(item.formula)
+                operands = tuple(homes[name][0] for name in names)
+                settings = {"formula": item.formula, "axes": [(n, homes[n][1]) for n in names]}
+                guards[index] = builder.add(
+                    SIZE, operands, settings, kind=Kind.GUARD, expected=True
+                )
+
+    for node in source:
+        add_guards(node.id)
+        made = builder.copy(node).outputs
+        if node in declared:  # a size that had to be fixed keeps its name here
+            made[0].type = made[0].type._replace(shape=declared[node])
+            homes = {str(n): (made[0], axis) for axis, n in enumerate(declared[node])} | homes
+    add_guards(len(source))
+    new = builder.values.__getitem__
+    graph = replace(
+        builder.finish(),
+        layouts={},
+        signature=source.signature,
+        arguments={name: map_tree(tree, new) for name, tree in source.arguments.items()},
+        result=source.result and map_tree(source.result, new),
+        updates=[map_tree(tree, new) for tree in source.updates],
+        obstacles=source.obstacles,
+    )
+    return graph, [guards[index].id for index in range(len(cases.assumptions))]
