@@ -146,6 +146,11 @@ class FxConverter(ImportBuilder):
     def _add_higher_order(self, name: str, args: _Args, types: _Types) -> Node:
         bodies = [item for item in args if isinstance(item, fx.GraphModule)]
         operands = tuple(item for item in args if not isinstance(item, torch.nn.Module))
+        if name == "scan" and len(operands) == 5:  # PyTorch 2.6 also passes `dim` and `reverse`
+            if any(operands[2:4]):
+                name = "scan_along_dim"
+            else:
+                operands = (*operands[:2], operands[4])
         names = _BODY_NAMES.get(name) or ["body"] * len(bodies)
         subgraphs = tuple(self._body(*pair) for pair in zip(names, bodies, strict=True))
         node = self.add(f"higher_order.{name}", operands, types=types, subgraphs=subgraphs)

@@ -52,7 +52,7 @@ def has_torchscript() -> bool:
     """Whether this PyTorch reads TorchScript that it wrote. What is removed may keep its name."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            unit: Any = torch.jit.CompilationUnit("def same(x): return x")
+            unit: Any = torch.jit.CompilationUnit("def same(x): return x\n")
             torch.jit.load(io.BytesIO(unit.same.save_to_buffer()))
     except Exception:
         return False
