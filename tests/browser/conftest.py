@@ -1,12 +1,31 @@
 import pytest
+from playwright.sync_api import sync_playwright
 
-from tests.browser.lab import chromium, jupyter_lab, new_page
+from tests.browser.lab import jupyter_lab, launch_chromium, launch_firefox, new_page
+
+
+def pytest_generate_tests(metafunc):
+    is_main = metafunc.definition.get_closest_marker("also_firefox")
+    if "page" in metafunc.fixturenames and (is_main or metafunc.config.getoption("firefox")):
+        metafunc.parametrize("page", ["chromium", "firefox"], indirect=True)
 
 
 # Playwright keeps an event loop running on this thread, so it must end with this folder's tests.
 @pytest.fixture(scope="package")
-def browser():
-    with chromium() as browser:
+def playwright():
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="package")
+def browser(playwright):
+    with launch_chromium(playwright) as browser:
+        yield browser
+
+
+@pytest.fixture(scope="package")
+def firefox(playwright):
+    with launch_firefox(playwright) as browser:
         yield browser
 
 
@@ -17,8 +36,9 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture
-def page(browser):
-    with new_page(browser) as page:
+def page(request):
+    in_firefox = getattr(request, "param", None) == "firefox"
+    with new_page(request.getfixturevalue("firefox" if in_firefox else "browser")) as page:
         yield page
         assert not [error for error in page.errors if "jitviz-views.js" in error]
 

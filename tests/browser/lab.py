@@ -1,4 +1,4 @@
-"""Real JupyterLab in real Chromium, for tests and benchmarks."""
+"""Real JupyterLab in a real browser, for tests and benchmarks."""
 
 import json
 import os
@@ -26,17 +26,27 @@ SETTINGS = {
 expect.set_options(timeout=TIMEOUT_MS)
 
 
+def _on_path(*names):
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def launch_chromium(playwright):
+    """The Chromium on PATH, or else Playwright's own."""
+    path = _on_path("chromium", "chromium-browser", "google-chrome")
+    return playwright.chromium.launch(executable_path=path)
+
+
+def launch_firefox(playwright):
+    """The Firefox on PATH, or else Playwright's own."""
+    path = _on_path("firefox-esr", "firefox")
+    # Playwright's usual protocol needs its patched build. This channel speaks WebDriver BiDi.
+    return playwright.firefox.launch(executable_path=path, channel=path and "moz-firefox")
+
+
 @contextmanager
 def chromium():
-    """The Chromium on PATH, or else Playwright's own."""
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path)
-        try:
-            yield browser
-        finally:
-            browser.close()
+    with sync_playwright() as playwright, launch_chromium(playwright) as browser:
+        yield browser
 
 
 @contextmanager
