@@ -5,8 +5,13 @@ FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs jitviz/dial
 INSTALL := JITVIZ_SKIP_FRONT_END=1 $(BIN)/pip install --quiet --editable
 # A worker for each core, up to four, as each loads PyTorch. PYTEST_ARGS=-n0 runs without workers.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
+CAN_APT := [ "$$(id -u)" = 0 ] && command -v apt-get
+APT_INSTALL := apt-get update -qq && apt-get install -y -qq
+NETWORK_TEST := tests/rpc/cluster/test_network.py
+# Root, as in CI, always runs that test. Others need Linux, iproute2 and user namespaces.
+NO_NAMESPACES = $(shell [ "$$(id -u)" = 0 ] || unshare -rn ip link >/dev/null 2>&1 || echo yes)
 
-.PHONY: setup lab quick test breadth test-oldest lint bench gallery dist chromium
+.PHONY: setup lab quick test breadth test-oldest lint bench gallery dist chromium firefox iproute2
 
 setup: .venv/.dev .venv/.front-end
 
@@ -17,8 +22,9 @@ lab: .venv/.front-end
 quick: .venv/.dev
 	$(PYTEST) --quick $(PYTEST_ARGS)
 
-test: setup chromium
-	$(PYTEST) $(PYTEST_ARGS)
+test: setup chromium firefox iproute2 .venv/cdn/.fetched
+	$(if $(NO_NAMESPACES),@echo "Leaving out $(NETWORK_TEST): you may not make network namespaces.")
+	$(PYTEST) $(if $(NO_NAMESPACES),--ignore $(NETWORK_TEST)) $(PYTEST_ARGS)
 
 breadth: setup
 	$(BIN)/pytest -m breadth $(PYTEST_ARGS)
@@ -70,5 +76,21 @@ extension/node_modules/.installed: extension/package.json extension/package-lock
 
 chromium: .venv/.dev
 	@if command -v chromium || command -v chromium-browser || command -v google-chrome; then :; \
-	elif [ "$$(id -u)" = 0 ] && command -v apt-get; then apt-get update -qq && apt-get install -y -qq chromium; \
+	elif $(CAN_APT); then $(APT_INSTALL) chromium; \
 	else $(BIN)/playwright install chromium; fi
+
+firefox: .venv/.dev | chromium
+	@if command -v firefox-esr || command -v firefox; then :; \
+	elif $(CAN_APT) && $(APT_INSTALL) firefox-esr; then :; \
+	else $(BIN)/playwright install firefox; fi
+
+iproute2: | firefox
+	@if ! command -v ip && $(CAN_APT); then $(APT_INSTALL) iproute2; fi
+
+# What nbconvert's pages fetch from the internet. The tests serve these copies in its place.
+.venv/cdn/.fetched: | .venv/.dev
+	for package in requirejs@2.1.10 @jupyter-widgets/html-manager@1.0.15; do \
+		folder=$(@D)/$$(basename $${package%@*}); mkdir -p $$folder; \
+		(cd $$folder && tar -xzf $$(npm pack --silent $$package) --strip-components 1) || exit; \
+	done
+	touch $@

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ import xxhash
 
 from jitviz.capture.recorder import recording
 from jitviz.dialects.base import Operator
-from jitviz.errors import RETRACE, BackendError, JitvizError, ReplayError
+from jitviz.errors import RETRACE, BackendError, JitvizError, JitvizWarning, ReplayError
 from jitviz.ir import Array, Node, Stack
 from jitviz.rpc import nodes
 from jitviz.rpc.log import LoggedCall, Request, calling_site
@@ -60,6 +61,17 @@ class Caller:
                     self.dispatcher.close()
                     for name in list(self._digests):
                         self.withdraw(name)
+                self._warn_of_leftovers()
+
+    def _warn_of_leftovers(self) -> None:
+        link, prefix = self.dispatcher.link, plugin_name(self.dispatcher.name, "")
+        if names := sorted(name.removeprefix(prefix) for name in link.unremoved.copy()):
+            warnings.warn(
+                f"the scheduler at {link.address} could not be reached, so until it restarts its "
+                f"workers may keep {', '.join(names)} in memory",
+                JitvizWarning,
+                stacklevel=4,
+            )
 
     def _free_name(self, title: str, digest: str) -> str:
         """The name under which this very module is deployed, or else one that is not in use."""

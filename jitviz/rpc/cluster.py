@@ -119,6 +119,8 @@ class Cluster(Displayable):
         dispatcher = self._dispatcher
         workers, calls = len(dispatcher.link.workers), dispatcher.log.total
         status = "closed" if dispatcher.closed else f"{workers} worker{'s' * (workers != 1)}"
+        if not dispatcher.closed and not dispatcher.link.reachable:
+            status = "unreachable"
         noun = "call" if calls == 1 else "calls"
         return f"<Cluster at {dispatcher.link.address}: {status}, {calls:,} {noun}>"
 

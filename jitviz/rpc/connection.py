@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import random
+import ssl
 from contextlib import ExitStack
 from importlib import import_module
 from typing import Any
@@ -26,6 +27,10 @@ _IGNORE_INTERRUPTS = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN
 _MAIN_GUARD = (
     "Each worker imports the script that starts it, so a script must call "
     'jv.rpc.connect() under `if __name__ == "__main__":`.'
+)
+_CERTIFICATES = (
+    "Give the cluster's in Dask's `distributed.comm.tls` settings, "
+    "or pass a distributed.Client that has a distributed.Security."
 )
 
 
@@ -77,9 +82,24 @@ def open_client(
         # Not the default client, which would take over the user's own `compute()` calls.
         client = Client(target, timeout=timeout, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise ClusterError(f"cannot connect to a Dask scheduler at {target}: {error}") from error
+        cause = _why_not_connected(str(target), error)
+        raise ClusterError(f"cannot connect to a Dask scheduler at {target}: {cause}") from error
     cleanup.callback(client.close)
     return client
+
+
+def _why_not_connected(address: str, error: Exception) -> str:
+    if "ssl_context" in str(error):
+        return f"TLS needs certificates. {_CERTIFICATES}"
+    # Dask's own error for a certificate that fails has no text.
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        return f"{cause}. {_CERTIFICATES}"
+    if isinstance(error, OSError) and not address.startswith("tls://"):
+        return f"{error}. If the scheduler uses TLS, its address starts with tls://."
+    return str(error)
 
 
 def _start_local(workers: int | None, threads: int | None, cleanup: ExitStack) -> LocalCluster:

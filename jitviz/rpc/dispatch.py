@@ -176,6 +176,8 @@ class Dispatcher:
             error = self.timed_out(entry.target, timeout, where)
         elif isinstance(cause, CancelledError | asyncio.CancelledError):
             error = ClusterError(f"Dask cancelled {entry.target}: {cause}{where}")
+        elif isinstance(cause, OSError):
+            error = ClusterError(f"a connection broke during {entry.target}: {cause}{where}")
         else:
             text = f"Dask could not run {entry.target}: {cause!r}{where}"
             error = ClusterError(f"{text}\n{SAME_RELEASES}")

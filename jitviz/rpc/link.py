@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import partial
 from math import ceil
 from typing import Any
 
@@ -27,7 +26,12 @@ class Link:
         self, client: _Client, timeout: float, on_workers: _Callback, on_silence: _Callback
     ) -> None:
         self.address = client.scheduler.address
-        self.workers = _workers_in(client.scheduler_info(n_workers=-1))
+        identity = client.scheduler_info(n_workers=-1)
+        self.workers = _workers_in(identity)
+        self.unremoved: set[str] = set()  # plugins to take off once the scheduler answers again
+        self._scheduler_id = identity["id"]
+        self._restarted = False
+        self._changing_plugins = asyncio.Lock()
         self._client = client
         self._timeout = timeout
         self._silent = False
@@ -35,23 +39,33 @@ class Link:
 
     @property
     def reachable(self) -> bool:
-        return not self._silent and self._client.status == "running"
+        return not (self._silent or self._restarted) and self._client.status == "running"
 
     def check(self) -> None:
         if not self.reachable:
             raise self.lost()
 
     def lost(self) -> ClusterError:
-        silence = f"has not answered for {self._timeout:g} s"
-        cause = silence if self._client.status == "running" else "is gone, or its client closed"
-        return ClusterError(f"the scheduler at {self.address} {cause}. Check it and connect again.")
+        if self._restarted:
+            cause = "was restarted, and has lost what was deployed. Connect and deploy again."
+        elif self._client.status == "running":
+            cause = f"has not answered for {self._timeout:g} s. Calls work again once it does."
+        elif self._client.status == "connecting":
+            cause = "is gone, or out of reach. Dask is trying to connect again."
+        else:
+            cause = "is gone, or its client closed. Check it and connect again."
+        return ClusterError(f"the scheduler at {self.address} {cause}")
 
     def spawn(self, coroutine: Coroutine[object, object, None]) -> Future[None]:
         """Run it on the client's event loop."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._client.loop.asyncio_loop)
 
     def install(self, name: str, kind: str, data: bytes) -> None:
-        register = partial(self._client.register_plugin, Deployment(kind, data), name=name)
+        async def register() -> None:
+            async with self._changing_plugins:
+                self.unremoved.discard(name)
+                await self._client.register_plugin(Deployment(kind, data), name=name)
+
         for tries_left in reversed(range(_INSTALL_TRIES)):
             try:
                 return self._ask(register)
@@ -65,8 +79,24 @@ class Link:
         return None
 
     def uninstall(self, name: str) -> None:
-        with suppress(Exception):  # where that fails, the module is gone or out of reach
-            self._ask(partial(self._client.unregister_worker_plugin, name), self._timeout)
+        if self._restarted:
+            return
+        is_stuck = bool(self.unremoved)
+        self.unremoved.add(name)
+        if not is_stuck:  # or else each of many would wait for the time-out
+            with suppress(OSError):
+                self._ask(self._remove_plugins, self._timeout)
+
+    async def _remove_plugins(self) -> None:
+        async with self._changing_plugins:
+            for name in list(self.unremoved):
+                try:
+                    await self._client.unregister_worker_plugin(name)
+                except OSError:
+                    return
+                except Exception:  # the scheduler does not have it
+                    pass
+                self.unremoved.discard(name)
 
     def close(self) -> None:
         if self._client.status != "closed":  # or else its loop has stopped
@@ -99,9 +129,17 @@ class Link:
             self._silent = identity is None
             if identity is None:
                 on_silence()
+            elif identity["id"] != self._scheduler_id:
+                # Dask has connected to it as if it were the old one.
+                self._restarted, self.workers = True, {}
+                self.unremoved.clear()
+                return on_silence()
             else:
                 self.workers = _workers_in(identity)
                 on_workers()
+                if self.unremoved and not self._changing_plugins.locked():
+                    self.spawn(self._remove_plugins())
+        return None
 
     async def _identity(self) -> dict[str, Any] | None:
         asking = asyncio.ensure_future(self._client.scheduler.identity(n_workers=-1))
