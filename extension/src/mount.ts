@@ -1,7 +1,8 @@
-import { addStyle, h } from "./base/dom";
+import { addStyle, h, styleShadowOf } from "./base/dom";
 import { keepKeys } from "./base/keyboard";
 import theme from "./base/theme.css";
 import type { Host, View } from "./base/view";
+import { fontFamily } from "./graph/text";
 import { VIEWS } from "./registry";
 
 /** Shows a view in `parent`. A view that fails shows its error in place. */
@@ -9,7 +10,10 @@ export function mount(kind: string, parent: HTMLElement, host: Host): View {
   addStyle(theme);
   const root = h("div.jv-root", { "data-kind": kind });
   keepKeys(root);
+  // VS Code sets another font around a widget than the one that boxes are measured in.
+  root.style.setProperty("--jv-font", fontFamily());
   parent.append(root);
+  styleShadowOf(root);
   const failure = h("div.jv-notice.jv-bad", { role: "alert" });
   const guarded = (action: () => void) => {
     try {

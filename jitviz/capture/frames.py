@@ -32,7 +32,7 @@ class Code:
         of_module = path.endswith("torch/nn/modules/module.py")
         self.is_checkpoint = name == "checkpoint" and path.endswith("torch/utils/checkpoint.py")
         self.calls_module = of_module and name == "_wrapped_call_impl"
-        self.in_shell = source.title.startswith(("IPython/core/", "ipykernel/"))
+        self.in_shell = source.title.startswith(("IPython/core/", "ipykernel/", "marimo/_runtime/"))
         self.hidden = (
             self.in_shell
             or code.co_filename.startswith(OWN_FOLDER)

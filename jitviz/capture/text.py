@@ -37,7 +37,7 @@ from jitviz.capture.recorder import THREAD
 # Loggers, progress bars, debuggers and shells: what they do with text is to show it.
 _SHOWING_PACKAGES = frozenset(
     {"logging", "loguru", "structlog", "absl", "warnings", "tqdm"}
-    | {"pdb", "bdb", "debugpy", "_pydevd_bundle", "IPython", "ipykernel"}
+    | {"pdb", "bdb", "debugpy", "_pydevd_bundle", "IPython", "ipykernel", "marimo"}
 )
 _TITLES = ("matplotlib.pyplot.title", "matplotlib.axes._axes.Axes.set_title")
 # What these make of text, they return or show.

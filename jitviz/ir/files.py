@@ -3,6 +3,7 @@
 import json
 import linecache
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable
@@ -134,7 +135,14 @@ def source_file(path: str) -> SourceFile:
     if origin is not Origin.USER:
         return SourceFile(path, title, origin)
     linecache.checkcache(path)
+    return SourceFile(path, _cell_title(path) or title, origin, linecache.getlines(path))
+
+
+def _cell_title(path: str) -> str | None:
+    if found := re.search(r"__marimo__cell_(\w+?)_\.py$", path):
+        return f"Cell {found[1]}"
     ipython = sys.modules.get("IPython")
     shell = ipython.get_ipython() if ipython else None
-    cell = shell.compile.format_code_name(path) if shell else None
-    return SourceFile(path, " ".join(cell) if cell else title, origin, linecache.getlines(path))
+    # IPython 7, which Colab has, keeps no cell's number.
+    name_of = getattr(shell.compile, "format_code_name", None) if shell else None
+    return " ".join(name) if name_of and (name := name_of(path)) else None

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from jitviz.errors import UsageError
 from jitviz.views.feed import Feed
+from jitviz.views.hosts.platforms import in_marimo
 
 if TYPE_CHECKING:
     from jitviz.views.widget import LiveView
@@ -54,4 +55,5 @@ def view_of(obj: object, **options: object) -> "LiveView":
 
     if options:
         return LiveView(feed_of(obj, **options))
-    return open_view_of(obj) or LiveView(feed_of(obj), subject=obj)
+    # A widget that two marimo cells shared would vanish from one when the other runs again.
+    return (not in_marimo() and open_view_of(obj)) or LiveView(feed_of(obj), subject=obj)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import operator
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -23,6 +24,7 @@ from jitviz.errors import UsageError
 from jitviz.views.feed import Data, Feed, Json, refusal_text
 from jitviz.views.hosts import pump
 from jitviz.views.hosts.displays import DISPLAYS, cell_of, running_cell
+from jitviz.views.hosts.platforms import can_share_code
 from jitviz.views.hosts.subscription import Subscription, state_of
 from jitviz.views.stored import STORED_MIME, front_end, static_output
 
@@ -43,11 +45,18 @@ class _Bundle(ipywidgets.Widget):
         return {"model": cls._current.model_id, "digest": digest}
 
 
+def _code_traits() -> Data:
+    if can_share_code():
+        return {"_esm": front_end("loader.js"), "_bundle": _Bundle.reference()}
+    return {"_esm": front_end("views.js")}
+
+
 class LiveView(anywidget.AnyWidget):
     """A view that follows its object. `selection` is a list of ids, synced both ways."""
 
     selection: traitlets.List[int] = traitlets.List().tag(sync=True)
     _esm = traitlets.Unicode().tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a front end its model's id
     _kind = traitlets.Unicode().tag(sync=True)
     _bundle = traitlets.Dict().tag(sync=True)
     _stored: Any = traitlets.Dict(None, allow_none=True).tag(sync=True)
@@ -60,8 +69,14 @@ class LiveView(anywidget.AnyWidget):
         self._cells: dict[object, object] = {}  # the run of each cell that made or shows this view
         self._output: tuple[object, Data] | None = None  # the feed's state, and its static output
         self._published: object = None  # the feed's state when its outputs were last written
-        super().__init__(_esm=front_end("loader.js"), _kind=feed.kind, _bundle=_Bundle.reference())
+        own_id = uuid.uuid4().hex
+        super().__init__(model_id=own_id, _id=own_id, _kind=feed.kind, **_code_traits())
         self.on_msg(self._receive)
+        for view in _open_views.copy():
+            if view._is_abandoned:
+                view.close()
+            elif subject is not None and view._subject is subject:
+                self.selection = view.selection
         _open_views.append(self)
         DISPLAYS.add(self.model_id)
         _follow_cells(get_ipython())
@@ -79,6 +94,11 @@ class LiveView(anywidget.AnyWidget):
             super().close()
         self.layout.close()
         del self._repr_mimebundle_  # ipywidgets blanks it, but a closed view still has a picture
+
+    @property
+    def _is_abandoned(self) -> bool:
+        """marimo closes a widget's comm, and does not tell the widget."""
+        return getattr(self.comm, "_closed", True)
 
     def __repr__(self) -> str:
         return self._feed.summary()
@@ -132,6 +152,14 @@ class LiveView(anywidget.AnyWidget):
         self._feed.check_selection(ids)
         return ids
 
+    @traitlets.observe("selection")
+    def _share_selection(self, change: traitlets.Bunch) -> None:
+        """In marimo an object has a widget for each cell that shows it."""
+        for view in _open_views.copy():
+            is_twin = view is not self and view._subject is self._subject is not None
+            if is_twin and not view._is_abandoned:
+                view.selection = change.new
+
     def _refresh(self) -> None:
         """Send what is new now, and keep doing so while the feed runs."""
         if self._poll():
@@ -139,7 +167,7 @@ class LiveView(anywidget.AnyWidget):
 
     def _poll(self) -> bool:
         with self._lock:
-            return self.comm is not None and self._subscription.poll(self._send_update)
+            return not self._is_abandoned and self._subscription.poll(self._send_update)
 
     def _send_update(self, data: Data, fresh: bool) -> None:
         sequence = self._subscription.sequence
@@ -175,7 +203,7 @@ class LiveView(anywidget.AnyWidget):
 
 def open_view_of(obj: object) -> LiveView | None:
     for view in _open_views:
-        if view._subject is obj and obj is not None:
+        if view._subject is obj and obj is not None and not view._is_abandoned:
             view._refresh()
             return view
     return None

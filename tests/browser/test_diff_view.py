@@ -30,6 +30,7 @@ def test_an_inserted_layer_is_marked_and_selection_is_linked(notebook):
     notebook.wait_until("list(before.to_frame().scope[view.selection]) == ['1']")
 
 
+@pytest.mark.also_firefox
 def test_next_goes_through_the_changes(show_offline):
     def traced(activation, width):
         torch.manual_seed(0)

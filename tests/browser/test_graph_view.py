@@ -29,6 +29,7 @@ def transform_of(view):
     return view.locator(".jv-world").evaluate("(world) => world.style.transform")
 
 
+@pytest.mark.also_firefox
 def test_opens_on_a_folded_overview_and_loads_nothing(show_offline, page):
     view = show_offline(traced_stack())
 
@@ -58,6 +59,7 @@ def test_scopes_open_in_place_and_ops_are_coloured_by_kind(show_offline):
     expect(scope_box(view, "blocks.0")).to_be_visible()
 
 
+@pytest.mark.also_firefox
 def test_a_click_shows_line_arguments_and_stack(show_offline):
     view = show_offline(traced_stack())
     open_first_block(view)
@@ -129,6 +131,7 @@ def test_search_finds_what_the_frame_has(show_offline, query, matches):
     assert int(view.locator(".jv-box.jv-current").get_attribute("data-node")) in expected
 
 
+@pytest.mark.also_firefox
 def test_graph_scopes_and_source_are_linked(show_offline):
     view = show_offline(traced_stack())
     row = view.get_by_role("treeitem").filter(has_text="blocks.0–11")
@@ -155,6 +158,7 @@ def test_graph_scopes_and_source_are_linked(show_offline):
     expect(scope_box(view, "head")).to_have_class(re.compile("jv-current"))
 
 
+@pytest.mark.also_firefox
 def test_pan_zoom_fit_and_minimap(show_offline, page):
     view = show_offline(traced_stack())
     expect(view.locator(".jv-minimap")).to_be_hidden()
@@ -175,6 +179,7 @@ def test_pan_zoom_fit_and_minimap(show_offline, page):
     assert transform_of(view) == seen[0]
 
 
+@pytest.mark.also_firefox
 def test_keyboard(show_offline, page):
     view = show_offline(traced_stack())
     current = view.locator(".jv-world .jv-current .jv-name")
@@ -234,6 +239,7 @@ def test_plumbing_and_ops_show_when_asked_for_or_selected(show_offline):
     expect(names).to_have_text(["x", "tanh", "relu", "result"])
 
 
+@pytest.mark.also_firefox
 def test_markup_in_names_and_source_stays_text(show_offline):
     name = "<b>x</b></script><img src=x>"
     model = torch.nn.Sequential()

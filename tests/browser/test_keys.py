@@ -1,5 +1,6 @@
 """A view keeps its keys and its focus: none of them reaches the notebook."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import PANEL
@@ -35,6 +36,7 @@ def notebook_state(page):
     return page.evaluate(f"[{cells}, {PANEL}.content.activeCellIndex]")
 
 
+@pytest.mark.also_firefox
 def test_after_a_click_in_a_view_no_key_reaches_the_notebook(notebook):
     page = notebook.page
     notebook.run(PROGRAM + OTHERS)

@@ -57,6 +57,7 @@ def run_from_palette(page, label):
     page.locator(".lm-CommandPalette-item", has_text=label).click()
 
 
+@pytest.mark.also_firefox
 def test_the_panel_and_a_tab_answer_while_a_cell_runs(notebook):
     page, name = notebook.page, notebook.path.stem
     notebook.run(GATED)

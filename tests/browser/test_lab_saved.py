@@ -95,6 +95,7 @@ def test_a_large_view_that_completes_after_its_cell_is_saved_whole(notebook):
     expect(view.locator(".jv-verdict")).to_be_visible()
 
 
+@pytest.mark.also_firefox
 def test_an_output_stays_usable_when_its_kernel_is_shut_down(notebook):
     notebook.run(MODEL + "x = np.ones(2)")
     view = notebook.run("%%trace\ny = -model(x)")
@@ -134,6 +135,7 @@ def test_what_a_notebook_stores_never_runs(home, page):
     assert page.evaluate("window.ran") is None
 
 
+@pytest.mark.also_firefox
 def test_a_double_click_opens_a_trace_and_reload_reads_it_again(home, page, lab):
     (home / "net.py").write_text("import numpy as np" + MODEL, encoding="utf-8")
     namespace = {}

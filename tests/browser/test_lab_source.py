@@ -1,5 +1,6 @@
 """The JupyterLab extension's "Go to source"."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import PANEL
@@ -33,6 +34,7 @@ def edit(notebook, cell, text):
     notebook.page.evaluate(script, [cell, text])
 
 
+@pytest.mark.also_firefox
 def test_it_finds_the_cell_and_line_also_after_an_edit(notebook):
     page = notebook.page
     notebook.run(MODEL)

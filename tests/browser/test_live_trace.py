@@ -41,6 +41,7 @@ class Gates:
             self.notebook.path.with_name(f"{self.notebook.path.stem}-{gate}").touch()
 
 
+@pytest.mark.also_firefox
 def test_the_graph_grows_while_the_cell_runs_and_keeps_the_users_place(notebook):
     gates = Gates(notebook)
     view = gates.start()
@@ -74,6 +75,7 @@ def test_the_graph_grows_while_the_cell_runs_and_keeps_the_users_place(notebook)
     notebook.wait_until("[t.graph.nodes[n].op for n in jv.show(t).selection] == ['numpy.tanh']")
 
 
+@pytest.mark.also_firefox
 def test_open_search_click_and_select_both_ways(notebook):
     notebook.run(
         "import torch\nfrom tests.browser.programs import Stack\n"
@@ -115,6 +117,7 @@ def test_open_search_click_and_select_both_ways(notebook):
     assert all(url.startswith(("http://127.0.0.1", "blob:", "data:")) for url in notebook.page.urls)
 
 
+@pytest.mark.also_firefox
 def test_a_selected_node_shows_its_value(notebook):
     notebook.run("x = np.arange(2 * 30 * 20.0).reshape(2, 30, 20)")
     view = notebook.run("%%trace t\ny = -x\nz = x + 1")

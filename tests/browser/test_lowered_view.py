@@ -80,6 +80,7 @@ def compared():
 STEM_LINES = [line_of(Stem, text) for text in ("self.conv(x)", "self.norm(x)", "x.relu()")]
 
 
+@pytest.mark.also_firefox
 def test_a_fused_kernel_leads_to_its_ops_lines_and_handles(show_offline, conv_low):
     kernel = next(conv_low.kernels().itertuples())
     view = show_offline(conv_low)
@@ -243,6 +244,7 @@ def test_markup_in_names_stays_text(show_offline):
     expect(view.locator("img")).to_have_count(0)
 
 
+@pytest.mark.also_firefox
 def test_breakpoints_and_steps_go_both_ways(notebook):
     notebook.run(PROGRAM)
     view = notebook.run("debugger = low.debug(x, weight)\ndebugger")

@@ -52,6 +52,7 @@ def test_a_moments_buffers_lead_to_the_graph_and_the_source(notebook):
     expect(view.locator(".jv-memory-moment")).to_contain_text("at the peak")
 
 
+@pytest.mark.also_firefox
 def test_each_moment_lists_what_the_frame_has_alive(show_offline):
     def program(x):
         with jv.scope("<img src=x onerror=alert(1)>"):

@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pytest
 import torch
 from playwright.sync_api import expect
 
@@ -41,6 +42,7 @@ class Looping(torch.nn.Module):
         return x
 
 
+@pytest.mark.also_firefox
 def test_the_view_lists_the_hierarchy_and_opens_each_method(notebook):
     view = notebook.run(MODULE)
     expect(view.locator(".jv-module > nav")).to_contain_text("76 parameters")

@@ -29,6 +29,7 @@ def test_every_sample_is_opened():
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("stored-*.json")), ids=lambda p: p.stem)
+@pytest.mark.also_firefox
 def test_a_stored_output_opens(page, tmp_path, sample):
     path = tmp_path / "old.html"
     path.write_text(stored.page_of(json.loads(sample.read_text()), "old"), encoding="utf-8")

@@ -99,6 +99,7 @@ def test_a_narrow_view_cuts_no_counter(show_offline, page):
         expect(view.locator(f"[data-counter={counter}]")).to_be_in_viewport(ratio=1)
 
 
+@pytest.mark.also_firefox
 def test_choosing_a_step_lights_its_path(show_offline):
     x = jv.lazy.array([1.0])
     with jv.watch() as w:

@@ -73,11 +73,36 @@ declare global {
 // Shared by the widgets and the JupyterLab extension: a second copy would upset the sheets' order.
 const addedStyles = (globalThis.jitvizStyles ??= new Set());
 
+let shadowSheet: CSSStyleSheet | undefined;
+let shadowStyles = 0;
+
+function fillShadowSheet(): void {
+  if (!shadowSheet || shadowStyles === addedStyles.size) return;
+  shadowSheet.replaceSync([...addedStyles].join("\n"));
+  shadowStyles = addedStyles.size;
+}
+
 /** Adds a style sheet to the page, once. */
 export function addStyle(css: string): void {
-  if (addedStyles.has(css)) return;
-  addedStyles.add(css);
-  document.head.append(h("style", css));
+  if (!addedStyles.has(css)) {
+    addedStyles.add(css);
+    document.head.append(h("style", css));
+  }
+  fillShadowSheet();
+}
+
+/** The page's sheets do not reach into a shadow root, such as marimo puts around a widget. */
+export function styleShadowOf(node: Node): void {
+  const tree = node.getRootNode();
+  if (!(tree instanceof ShadowRoot)) return;
+  shadowSheet ??= new CSSStyleSheet();
+  fillShadowSheet();
+  if (!tree.adoptedStyleSheets.includes(shadowSheet)) tree.adoptedStyleSheets.push(shadowSheet);
+}
+
+/** What has the focus. For a node in a shadow root, the document would name only its host. */
+export function focusAround(node: Node): Element | null {
+  return (node.getRootNode() as Partial<ShadowRoot>).activeElement ?? document.activeElement;
 }
 
 /** Scrolls `list` alone: `scrollIntoView` would move the notebook too. */

@@ -1,4 +1,5 @@
 /** Once a view is clicked, keys are its own: none may run a cell, or restart the kernel. */
+import { focusAround } from "./dom";
 
 const FOCUSABLE = "button, input, select, summary, a[href], [tabindex]";
 
@@ -15,8 +16,8 @@ export function keepKeys(root: HTMLElement): void {
   root.addEventListener("keydown", passToApplication);
   keepFocus(root);
   // A click on its cell's prompt moves no focus in JupyterLab, if the cell already holds that.
-  const leave = ({ target }: Event) => {
-    const around = (target as Element).closest<HTMLElement>("[tabindex]");
+  const leave = (event: Event) => {
+    const around = (event.composedPath()[0] as Element).closest<HTMLElement>("[tabindex]");
     if (!root.matches(":focus-within") || around === root) return;
     if (around?.contains(root)) around.focus({ preventScroll: true });
   };
@@ -26,6 +27,8 @@ export function keepKeys(root: HTMLElement): void {
 
 /** Sent from the page's body, a key can save or open the palette, but meets no cell's command. */
 function passToApplication(event: KeyboardEvent): void {
+  // Other hosts hear the key itself, and would act on it twice.
+  if (!("jpThemeName" in document.body.dataset)) return;
   if (event.defaultPrevented || !(event.ctrlKey || event.metaKey)) return;
   if (!document.body.dispatchEvent(new KeyboardEvent(event.type, event))) event.preventDefault();
 }
@@ -37,7 +40,7 @@ function keepFocus(root: HTMLElement): void {
   let heir: HTMLElement | null = null;
   const restore = () => {
     const chosen = trail.at(-1)?.element;
-    const active = document.activeElement;
+    const active = focusAround(root);
     if (!chosen || ![document.body, chosen, heir].includes(active)) return;
     const held = heir ?? chosen;
     if (active === document.body && held.isConnected && isUsable(held)) return; // the user left
@@ -54,11 +57,18 @@ function keepFocus(root: HTMLElement): void {
       attributeFilter: ["disabled", "hidden"],
     });
   });
+  // Where a press redraws the very element that it landed on, Firefox gives the focus to nothing.
+  root.addEventListener("mousedown", (event) => {
+    if ((event.target as Element).isConnected) return;
+    event.preventDefault();
+    const around = event.composedPath() as HTMLElement[];
+    around.find((at) => at.isConnected && at.matches(FOCUSABLE))?.focus({ preventScroll: true });
+  });
   root.addEventListener("focusout", () => {
     // Whether the user left, or the element did, shows only once the redraw is over.
     setTimeout(() => {
       restore();
-      if (root.contains(document.activeElement)) return;
+      if (root.contains(focusAround(root))) return;
       [trail, heir] = [[], null];
       changes.disconnect();
     });

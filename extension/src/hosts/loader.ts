@@ -1,6 +1,7 @@
 /** The few lines that every widget carries. They fetch the views, which a kernel sends once. */
 import type * as Views from "../index";
-import type { Listener, Model } from "./model";
+import { widgetFactory } from "./lifecycle";
+import type { Model } from "./model";
 
 declare global {
   var jitvizBundles: Map<string, Promise<typeof Views>> | undefined;
@@ -27,18 +28,4 @@ function loadBundle(model: Model): Promise<typeof Views> {
   return bundles.get(digest);
 }
 
-export default function () {
-  let host: Promise<Views.WidgetHost>;
-  return {
-    // anywidget holds messages back until this returns, and gives up after two seconds.
-    initialize({ model }: { model: Model }) {
-      host = loadBundle(model).then((views) => new views.WidgetHost(model));
-      const forward: Listener = (...message) => void host.then((to) => to.receive(...message));
-      model.on("msg:custom", forward);
-      return () => void host.then((loaded) => loaded.dispose());
-    },
-    async render({ el }: { el: HTMLElement }) {
-      return (await host).render(el);
-    },
-  };
-}
+export default widgetFactory(loadBundle);

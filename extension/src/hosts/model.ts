@@ -3,6 +3,7 @@ import type { Stored } from "./stored";
 
 interface Traits {
   selection: number[];
+  _id: string;
   _kind: string;
   _stored: Stored | null;
   _bundle: { model: string; digest: string };
@@ -21,5 +22,18 @@ export interface Model {
   save_changes(): void;
   send(content: object): void;
   on(event: string, listener: Listener): void;
-  widget_manager: { get_model(id: string): Promise<{ get(name: "code"): string }> };
+  widget_manager: { get_model(id: string): Promise<ManagedModel> };
+}
+
+/** A model as its manager holds it. Only those of ipywidgets have `comm_live`. */
+interface ManagedModel {
+  get(name: "code"): string;
+  comm_live?: boolean;
+}
+
+/** True in an exported page, and for a widget that was restored from a notebook's file. */
+export async function hasNoKernel(model: Model): Promise<boolean> {
+  if ("__MARIMO_STATIC__" in globalThis) return true;
+  const id = model.get("_id");
+  return !!id && (await model.widget_manager.get_model(id)).comm_live === false;
 }

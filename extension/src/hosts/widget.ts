@@ -1,8 +1,8 @@
 /** The host of views inside an ipywidgets widget. */
-import { h } from "../base/dom";
+import { h, styleShadowOf } from "../base/dom";
 import type { Host, SourcePlace, View } from "../base/view";
 import { mount } from "../mount";
-import type { Message, Model } from "./model";
+import { hasNoKernel, type Message, type Model } from "./model";
 import { Place } from "./place";
 import { unpack } from "./stored";
 
@@ -47,6 +47,7 @@ export class WidgetHost {
     });
     model.on("comm_live_update", () => this.disconnect());
     model.on("comm:close", () => this.disconnect());
+    void hasNoKernel(model).then((isStatic) => isStatic && this.disconnect());
   }
 
   receive(message: Message, [buffer]: DataView[]): void {
@@ -85,6 +86,7 @@ export class WidgetHost {
     delete mounted.holder.dataset.seen;
     const sighting = new ResizeObserver(() => {
       if (!element.isConnected) return;
+      styleShadowOf(element);
       mounted.holder.dataset.seen = "true";
       mounted.place.restore();
       sighting.disconnect();
@@ -130,21 +132,27 @@ export class WidgetHost {
     this.mounted.add(mounted);
     this.log.forEach((buffer, index) => mounted.view.update(decode(buffer), index === 0));
     if (this.log.length) mounted.view.setSelection(this.model.get("selection"));
-    else setTimeout(() => void this.recover(mounted.view), SNAPSHOT_WAIT_MS);
+    else setTimeout(() => void this.recover(mounted), SNAPSHOT_WAIT_MS);
     if (!this.connected) mounted.view.disconnect?.();
     return mounted;
   }
 
   /** After a page reload, or in an exported page: shows what was stored until a kernel answers. */
-  private async recover(view: View): Promise<void> {
+  private async recover({ view, holder }: Mounted): Promise<void> {
     if (this.log.length) return;
     this.sequence = null;
     this.askForSnapshot();
     const stored = this.model.get("_stored");
     const data = stored && (await unpack(stored));
-    if (!data || this.log.length) return;
-    view.update(data, true);
-    view.setSelection(this.model.get("selection"));
+    if (this.log.length) return;
+    if (data) {
+      view.update(data, true);
+      view.setSelection(this.model.get("selection"));
+      if (!this.connected) view.disconnect?.();
+    } else if (!this.connected) {
+      const notice = h("div.jv-notice", "This view was saved without its data, and has no kernel.");
+      holder.querySelector(".jv-root")?.prepend(notice);
+    }
   }
 
   private askForSnapshot(): void {

@@ -1,5 +1,5 @@
 /** Attention weights, fetched from the kernel: a small map for each head, and one enlarged. */
-import { fill, h } from "../base/dom";
+import { fill, focusAround, h } from "../base/dom";
 import { formatNumber, plural } from "../base/format";
 import type { Host } from "../base/view";
 import { stepper } from "./slice";
@@ -81,8 +81,8 @@ export class AttentionSection {
         h("span.jv-small", head),
       ),
     );
-    const focused =
-      this.element.contains(document.activeElement) && document.activeElement?.ariaLabel;
+    const active = focusAround(this.element);
+    const focused = this.element.contains(active) && active?.ariaLabel;
     const sizes = `${plural(queries, "query", "queries")} × ${plural(keys, "key")}`;
     const pick = (label: string, name: "batch" | "head", length: number) =>
       h(

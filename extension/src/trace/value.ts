@@ -1,5 +1,5 @@
 /** A node's value, fetched from the kernel: statistics, a histogram, and a slice. */
-import { fill, h, svg } from "../base/dom";
+import { fill, focusAround, h, svg } from "../base/dom";
 import { formatNumber } from "../base/format";
 import type { Host } from "../base/view";
 import { facts } from "./parts";
@@ -110,8 +110,8 @@ export class ValueSection {
     const isTiny = slice.table.length === slice.rows && slice.table[0]?.length === slice.columns;
     const alarm = (count: number) => h("span.jv-alarm", count.toLocaleString("en"));
     const pickOutput = (to: number) => this.fetch({ output: to, ...FIRST_SLICE });
-    const focused =
-      this.element.contains(document.activeElement) && document.activeElement?.ariaLabel;
+    const active = focusAround(this.element);
+    const focused = this.element.contains(active) && active?.ariaLabel;
     fill(
       this.element,
       facts([

@@ -1,1 +1,1 @@
-"""What keeps a shown view up to date: the pump thread, and Jupyter's display ids."""
+"""What a view needs from its host: the pump thread, display ids, and each notebook's ways."""
