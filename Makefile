@@ -24,7 +24,7 @@ quick: .venv/.dev
 
 test: setup chromium firefox iproute2 .venv/cdn/.fetched
 	$(if $(NO_NAMESPACES),@echo "Leaving out $(NETWORK_TEST): you may not make network namespaces.")
-	$(PYTEST) $(if $(NO_NAMESPACES),--ignore $(NETWORK_TEST)) $(PYTEST_ARGS)
+	$(PYTEST) --firefox=main $(if $(NO_NAMESPACES),--ignore $(NETWORK_TEST)) $(PYTEST_ARGS)
 
 breadth: setup
 	$(BIN)/pytest -m breadth $(PYTEST_ARGS)

@@ -18,7 +18,7 @@ GUARD = Guard()
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the tests that have a marker")
-    parser.addoption("--firefox", action="store_true", help="run each browser test in Firefox too")
+    parser.addoption("--firefox", choices=["main", "all"], help="browser tests to run there too")
 
 
 def pytest_configure(config):

@@ -82,6 +82,7 @@ class Caller:
     def _install(self, name: str, kind: str, data: bytes, digest: str) -> None:
         if self._digests.get(name) == digest:
             return
+        self.dispatcher.link.check()
         self._digests[name] = ""  # so that closing removes it, should this be interrupted
         try:
             self.dispatcher.link.install(plugin_name(self.dispatcher.name, name), kind, data)

@@ -5,8 +5,9 @@ from tests.browser.lab import jupyter_lab, launch_chromium, launch_firefox, new_
 
 
 def pytest_generate_tests(metafunc):
+    wanted = metafunc.config.getoption("firefox")
     is_main = metafunc.definition.get_closest_marker("also_firefox")
-    if "page" in metafunc.fixturenames and (is_main or metafunc.config.getoption("firefox")):
+    if "page" in metafunc.fixturenames and (wanted == "all" or (wanted and is_main)):
         metafunc.parametrize("page", ["chromium", "firefox"], indirect=True)
 
 
