@@ -6,6 +6,9 @@ import numpy as np
 from playwright.sync_api import expect
 
 import jitviz as jv
+from jitviz.views import stored
+from jitviz.views.graph_table import GraphTable
+from jitviz.views.trace.feed import GraphFeed
 from tests.subgraphs import models
 
 LOOP = f"""
@@ -42,3 +45,13 @@ def test_search_opens_the_branch_that_did_not_run(show_offline):
     expect(view.locator(f".jv-box.jv-idle.jv-current[data-node='{relu}']")).to_be_visible()
     expect(view.locator(".jv-details")).to_contain_text(f"node {relu}")
     expect(view.locator(".jv-details")).to_contain_text("not in this run")
+
+
+def test_bodies_that_were_stored_apart_still_open(page, tmp_path):
+    graph = jv.load(models.countdown()).graph
+    path = tmp_path / "view.html"
+    path.write_text(stored.page(GraphFeed(graph, GraphTable(graph)), "view"), encoding="utf-8")
+    page.goto(path.as_uri())
+    page.locator(".jv-box", has_text="1 subgraph").click()
+    page.get_by_role("button", name="body", exact=True).click()
+    expect(page.locator(".jv-box", has_text="Sqrt")).to_be_visible()

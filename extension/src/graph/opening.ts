@@ -9,6 +9,8 @@ const WRAPPER_SHARE = 0.6;
 const MOST_BOXES = 60;
 /** A model is opened level by level for as long as it has no more boxes than this. */
 const MOST_BOXES_IN_DETAIL = 16;
+/** A larger body that did not run stays folded, and leaves the room to the one that did. */
+const MOST_IDLE_OPS = 8;
 
 /** Whether it is a loop that has more to show than its box says. */
 const hasBody = ({ role, repeats, firstPasses }: Item) =>
@@ -22,6 +24,7 @@ function wrapperIn(group: Item, outline: Outline, least: number): Item | undefin
     if (child.role === "loop")
       return outline.look.layers && child.length >= least && hasBody(child);
     if (child.kind !== "scope" || layerOf(outline, child) !== null) return false;
+    if (outline.graph.flows.get(child.scope)?.runs === 0) return false;
     return child.length >= least || isAlone;
   });
 }
@@ -58,7 +61,8 @@ export function openAtFirst(outline: Outline): Item[] {
   const openBodies = (): boolean => {
     const closed = boxes.filter((box) => box.isGroup && graph.flows.has(box.scope));
     const used = closed.filter(({ scope }) => graph.flows.get(scope)?.runs !== 0);
-    return tryToOpen(closed, MOST_BOXES_IN_DETAIL) || tryToOpen(used, MOST_BOXES / 2);
+    const small = closed.filter((box) => used.includes(box) || box.length <= MOST_IDLE_OPS);
+    return tryToOpen(small, MOST_BOXES_IN_DETAIL) || tryToOpen(used, MOST_BOXES / 2);
   };
   while (graph.flows.size && openBodies());
   if (!look.layers || running) return open;

@@ -62,7 +62,7 @@ class Inlined(Flat):
         read = values_in(visit.mapped(node.operands)) if node.subgraphs else ()
         inputs = dict.fromkeys(self.ids[at] for at in [v.node for v in read] or copy.inputs)
         row.update(node=self.nesting.ids[node], inputs=tuple(inputs), forward=None)
-        row.update(kind=node.kind.value, op=node.op)
+        row.update(kind=node.kind.value, op=node.op, scope=visit.scopes[node.scope].path)
         if count is not None and node.kind is Kind.OP:
             row.update(flops=row["flops"] * count, bytes=row["bytes"] * count)
         return *row.values(), self.nesting.ids[holder.node], name_of(holder.body), count
