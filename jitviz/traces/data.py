@@ -177,7 +177,7 @@ class RunData:
         if (interior := self.interior()) and interior.birth is None:
             path = self._outer_nonfinite_path()
             interior.birth = interior.search(path, self.measured()[0], self.is_block)
-        return interior and interior.birth
+        return interior.birth if interior else None
 
     def _outer_nonfinite_path(self) -> list[int]:
         stats, read_stats = self.measured()
@@ -217,7 +217,7 @@ class RunData:
             run.require_finished()
         found = align(self._outline(), other._outline())
         interiors = self.interior(), other.interior()
-        found.ids = [side and side.inlined.ids for side in interiors]
+        found.ids = [side.inlined.ids if side else None for side in interiors]
         return found
 
     def _outline(self) -> Outline:

@@ -248,7 +248,7 @@ class Interior:
 def _as_rounds(given: object) -> Rounds | None:
     if given is None:
         return None
-    numbers = given if isinstance(given, tuple | list) else [given]
+    numbers: Sequence[Any] = given if isinstance(given, tuple | list) else [given]
     if not all(hasattr(number, "__index__") for number in numbers):
         raise UsageError(f"round is a number, or one for each loop around the node: not {given!r}")
     return tuple(map(int, numbers))

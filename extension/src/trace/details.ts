@@ -290,7 +290,9 @@ export class Details {
       typeof meaning === "string" && h("div.jv-notice", meaning),
       facts([
         note.expected && ["Gave", note.expected],
-        call.kind === "op" && !note.port && note.label && ["Name", h("span.jv-message", note.label)],
+        call.kind === "op" &&
+          !note.port &&
+          note.label && ["Name", h("span.jv-message", note.label)],
         runs !== 1 && ["Ran", runs ? plural(runs, "time") : "not in this run"],
         next !== null && ["Next round", nodeLink(pane, next)],
         axis !== null && ["Axis", `${axis}${reverse ? ", from the end" : ""}`],
@@ -309,7 +311,10 @@ export class Details {
           "Time",
           [formatTime(graph.time[node]), ...cost].filter(Boolean).join(" · "),
         ],
-        typeof min === "number" && [runs > 1 ? "Range in all" : "Range", `${formatNumber(min)} to ${formatNumber(max ?? min)}`],
+        typeof min === "number" && [
+          runs > 1 ? "Range in all" : "Range",
+          `${formatNumber(min)} to ${formatNumber(max ?? min)}`,
+        ],
         harm && ["Not finite", h("span", { class: isHarmed ? "jv-alarm" : "" }, harm)],
       ]),
       this.attention([node], run, connected),

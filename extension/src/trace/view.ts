@@ -89,7 +89,8 @@ export class TraceView implements View<TraceData> {
 
   setSelection(ids: number[]): void {
     if (ids.length) this.showTab("Details");
-    if (ids.length || this.pane.selection.length) this.pane.select(this.pane.graph.ids.nodesWith(ids));
+    if (ids.length || this.pane.selection.length)
+      this.pane.select(this.pane.graph.ids.nodesWith(ids));
   }
 
   disconnect(): void {

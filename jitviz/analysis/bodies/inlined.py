@@ -73,7 +73,7 @@ class Inlined(Flat):
         """`stats` are by the run's own values. The index is the id."""
         nodes = [node for node in self.nesting.nodes if node in self.positions]
         rows = [self.row(node, runs) for node in nodes]
-        columns = frames.COLUMNS + COLUMNS
+        columns: tuple[str, ...] = frames.COLUMNS + COLUMNS
         if stats is not None:
             pairs = zip(rows, nodes, strict=True)
             rows = [row + frames.node_stats(node, stats) for row, node in pairs]
@@ -84,7 +84,8 @@ class Inlined(Flat):
     def _expand(self, node: Node, visit: Visit) -> None:
         flow, frame = flow_of(node), self._frame(node, visit)
         self.frames[frame] = node
-        kwargs, ports = visit.mapped(dict(node.kwargs)), {}
+        kwargs = visit.mapped(dict(node.kwargs))
+        ports: dict[int, Port] = {}
         for index, body in enumerate(node.subgraphs):
             if node.subgraphs[1:]:
                 inner = self._enter(node, body, visit, frame, ())
