@@ -197,16 +197,16 @@ class Interior:
         owner = next(node for node in self.nesting.nodes if body in node.subgraphs)
         for node in [*(holder.node for holder in self.nesting.holders(owner)), owner]:
             if node in self.unrolled.closed:
-                return UsageError(f"{name} is out of reach. {self._closed(node)}")
+                return UsageError(f"{name} is out of reach. {self._unopened(node)}")
         place = f"{name_of(body)} of {self.nesting.described(owner)}"
         return UsageError(f"{name} has no value in this run: it lies in {place}, which did not run")
 
-    def _closed(self, node: Node, reason: str = "") -> str:
+    def _unopened(self, node: Node, reason: str = "") -> str:
         reason = reason or self.unrolled.closed[node]
         return f"The bodies of {self.nesting.described(node)} were not looked into: {reason}."
 
     def not_looked_into(self) -> list[str]:
-        return list(map(self._closed, self.unrolled.closed))
+        return list(map(self._unopened, self.unrolled.closed))
 
     # The first NaN
 
@@ -224,7 +224,7 @@ class Interior:
         except ReplayError as error:
             reason = str(error).partition("\n")[0].rstrip(".")
             blamed = path and nodes[path[0]] in spoilt
-            return outer._replace(doubt=self._closed(nodes[path[0]], reason) if blamed else "")
+            return outer._replace(doubt=self._unopened(nodes[path[0]], reason) if blamed else "")
         found = nonfinite.nonfinite_path(
             unrolled.graph, inner, reads, unrolled.store, is_block=is_block
         )
@@ -235,7 +235,7 @@ class Interior:
             list(dict.fromkeys(unrolled.ids[position] for position in found)),
             unrolled.rounds[found[0]],
             frames.node_stats(unrolled.graph.nodes[found[0]], inner),
-            self._closed(first) if first in unrolled.closed else "",
+            self._unopened(first) if first in unrolled.closed else "",
         )
 
     def record(self, birth: Birth) -> Nonfinite:
