@@ -11,7 +11,7 @@ NETWORK_TEST := tests/rpc/cluster/test_network.py
 # Root, as in CI, always runs that test. Others need Linux, iproute2 and user namespaces.
 NO_NAMESPACES = $(shell [ "$$(id -u)" = 0 ] || unshare -rn ip link >/dev/null 2>&1 || echo yes)
 
-.PHONY: setup lab quick test breadth test-oldest lint bench gallery dist chromium firefox iproute2
+.PHONY: compiler setup lab quick test breadth test-oldest lint bench gallery dist chromium firefox iproute2
 
 setup: .venv/.dev .venv/.front-end
 
@@ -22,7 +22,7 @@ lab: .venv/.front-end
 quick: .venv/.dev
 	$(PYTEST) --quick $(PYTEST_ARGS)
 
-test: setup chromium firefox iproute2 .venv/cdn/.fetched
+test: setup chromium firefox iproute2 compiler .venv/cdn/.fetched
 	$(if $(NO_NAMESPACES),@echo "Leaving out $(NETWORK_TEST): you may not make network namespaces.")
 	$(PYTEST) --firefox=main $(if $(NO_NAMESPACES),--ignore $(NETWORK_TEST)) $(PYTEST_ARGS)
 
@@ -86,6 +86,10 @@ firefox: .venv/.dev | chromium
 
 iproute2: | firefox
 	@if ! command -v ip && $(CAN_APT); then $(APT_INSTALL) iproute2; fi
+
+# For the stand-in accelerator, which its tests build once and keep in .venv.
+compiler: | iproute2
+	@if ! command -v c++ && $(CAN_APT); then $(APT_INSTALL) g++; fi
 
 # What nbconvert's pages fetch from the internet. The tests serve these copies in its place.
 .venv/cdn/.fetched: | .venv/.dev

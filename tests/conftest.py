@@ -7,6 +7,7 @@ import pytest
 
 from jitviz.errors import GraphError
 from jitviz.ir import GraphBuilder
+from tests.devices import plugin as devices
 from tests.outside import Guard
 
 TESTS = Path(__file__).parent
@@ -19,12 +20,15 @@ GUARD = Guard()
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the tests that have a marker")
     parser.addoption("--firefox", choices=["main", "all"], help="browser tests to run there too")
+    parser.addoption("--device", help="PyTorch's default device: standin, cuda or mps")
 
 
 def pytest_configure(config):
     patch = pytest.MonkeyPatch()
     config.add_cleanup(patch.undo)
     GUARD.install(patch)
+    if device := config.getoption("device"):
+        devices.use(device)
     if config.getoption("numprocesses", None):  # the workers inherit these
         for library in ("OMP", "OPENBLAS", "MKL"):
             patch.setenv(f"{library}_NUM_THREADS", "1")
@@ -39,6 +43,8 @@ def pytest_ignore_collect(collection_path, config):
     # Left out before they are imported: PyTorch's op database changes its flags.
     if collection_path.name == "breadth":
         return not config.getoption("markexpr").startswith("breadth")
+    if collection_path.name == "on_device":
+        return not config.getoption("device")
     return (config.getoption("quick") and collection_path.name in MARKERS) or None
 
 
@@ -56,6 +62,9 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(name)
         # A file's tests share its fixtures, so they stay together too.
         item.add_marker(pytest.mark.xdist_group(min(folders & ONE_WORKER, default=path.stem)))
+    if device := config.getoption("device"):
+        config.hook.pytest_deselected(items=[i for i in items if not devices.applies(i, device)])
+        items[:] = [item for item in items if devices.applies(item, device)]
     if config.getoption("quick"):
         config.hook.pytest_deselected(items=[item for item in items if markers_of(item)])
         items[:] = [item for item in items if not markers_of(item)]

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from jitviz.analysis.cost import flops, output_bytes
 from jitviz.ir import Node, Stats, Value
+from jitviz.ir.devices import Clock, clock_of, times_an_accelerator
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,6 +43,13 @@ def to_frame(nodes: Iterable[Node], stats: Mapping[Value, Stats] | None = None) 
         return frame_of(map(node_row, nodes), COLUMNS, forward="Int64")
     rows = (node_row(node) + node_stats(node, stats) for node in nodes)
     return frame_of(rows, COLUMNS + STATS_COLUMNS, forward="Int64")
+
+
+def with_clocks(frame: "pd.DataFrame", nodes: Sequence[Node], clock: Clock) -> "pd.DataFrame":
+    """Where some ops ran on an accelerator, a last column says what each time measures."""
+    if times_an_accelerator(nodes):
+        frame["clock"] = [clock_of(node, clock).value for node in nodes]
+    return frame
 
 
 def frame_of(

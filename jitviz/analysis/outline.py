@@ -110,13 +110,15 @@ class Outline:
             return 0
         observed = node.outputs[0].type
         is_data = node.kind is Kind.INPUT and (node.label or "").isidentifier()
-        if is_data or observed.device != "cpu" or node.id in self.patches:
+        if is_data or observed.device == "meta" or node.id in self.patches:
             return 0
         try:
-            data = dialect_named(observed.library).to_numpy(self.arrays[node.id])
+            data = dialect_named(observed.library).first_elements(
+                self.arrays[node.id], _SAMPLED_ELEMENTS
+            )
         except MissingExtraError:
             return 0
-        return hash(data.flat[:_SAMPLED_ELEMENTS].tobytes())
+        return hash(data.tobytes())
 
     def digest(self, node: Node) -> str | None:
         """A hash of an input, weight or constant, if it is still as it was traced."""

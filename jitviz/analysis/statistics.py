@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from jitviz.dialects import dialect_named, op_info
+from jitviz.dialects import op_info, start_stats
 from jitviz.ir import Array, Kind, Node, Stats, Value
 from jitviz.runtime.interpreter import Arrays, Hooks
 from jitviz.runtime.value_store import ValueStore
@@ -14,8 +14,9 @@ from jitviz.runtime.value_store import ValueStore
 RunStats = tuple[dict[Value, Stats], dict[tuple[int, Value], Stats]]
 
 
-def stats_of(value: Value, array: Array) -> Stats | None:
-    found = dialect_named(value.type.library).stats(array)
+def stats_of(value: Value, array: Array, op: str = "") -> Stats | None:
+    """`op` is the one that gave it, if any did."""
+    found = start_stats(value, array, op)
     return found() if callable(found) else found
 
 
@@ -34,7 +35,7 @@ def measure_again(value_store: ValueStore, nodes: Iterable[Node]) -> RunStats:
     def see_outputs(node: Node, arrays: Arrays) -> None:
         last_writer.update((value.buffer, node.id) for value in node.writes)
         for value in () if op_info(node.op).is_uninitialised else node.outputs:
-            if found := stats_of(value, arrays[value]):
+            if found := stats_of(value, arrays[value], node.op):
                 stats[value] = found
 
     # The others have no value, and may have an effect, as seeding a generator does.
@@ -43,7 +44,7 @@ def measure_again(value_store: ValueStore, nodes: Iterable[Node]) -> RunStats:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             run = value_store.start([], Hooks(before=see_reads, after=see_outputs), writers=ids)
             for value, array in run.arrays.items():
-                if found := stats_of(value, array):
+                if found := stats_of(value, array, value_store.graph.nodes[value.node].op):
                     stats[value] = found
             run.finish()
     return stats, read_stats

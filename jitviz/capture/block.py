@@ -13,6 +13,7 @@ from jitviz.capture.session import Session, globs_of
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
 from jitviz.ir import Array
+from jitviz.ir.devices import Clock
 from jitviz.ir.log import LoggedGraph
 from jitviz.ir.tree import Branch, tree_values
 from jitviz.runtime.state.objects import holds_data, is_module
@@ -21,7 +22,9 @@ from jitviz.traces.progress import VariableFlags
 from jitviz.traces.trace import Trace, data_of
 
 
-def tracing(stats: bool = False, keep: str | Iterable[str] = ()) -> "Tracing":
+def tracing(
+    stats: bool = False, keep: str | Iterable[str] = (), *, device_time: bool = False
+) -> "Tracing":
     """Record a `with` block. NumPy arrays made before it enter by `x = t.input(x)`.
 
     >>> with jv.tracing() as t:
@@ -29,7 +32,7 @@ def tracing(stats: bool = False, keep: str | Iterable[str] = ()) -> "Tracing":
     >>> t.to_frame().op.tolist()
     ['numpy.ones', 'numpy.negative']
     """
-    return Tracing("block", stats, keep)
+    return Tracing("block", stats, keep, device_time)
 
 
 def may_hold_arrays(item: object) -> bool:
@@ -41,8 +44,11 @@ class Tracing:
 
     _session: Session  # only while the block runs
 
-    def __init__(self, name: str, stats: bool, keep: str | Iterable[str]) -> None:
+    def __init__(
+        self, name: str, stats: bool, keep: str | Iterable[str], device_time: bool = False
+    ) -> None:
         self.trace = Trace(RunData(LoggedGraph(name), is_block=True, stats={} if stats else None))
+        self.trace.graph.clock = Clock.DEVICE if device_time else Clock.LAUNCH
         self._keep = globs_of(keep)
         self._frame: FrameType | None = None
         self._before: dict[str, int] = {}  # the id that each variable's object had

@@ -36,8 +36,9 @@ class CellTracing(Tracing):
         name: str = "cell",
         stats: bool = False,
         keep: str | Iterable[str] = (),
+        device_time: bool = False,
     ) -> None:
-        super().__init__(name, stats, keep)
+        super().__init__(name, stats, keep, device_time)
         self._namespace = namespace
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         self._tree = ast.parse(source_code, "<cell>")

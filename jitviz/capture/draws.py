@@ -9,7 +9,7 @@ refuses.
 from collections.abc import Callable
 
 from jitviz.capture.recorder import Recorder
-from jitviz.ir import Array
+from jitviz.ir import Array, Kind
 
 
 class RandomStream:
@@ -17,6 +17,7 @@ class RandomStream:
 
     `guard` is an op and a function that both give a digest of its state. `jump` is an op that sets
     the state, and a function that gives that op's arguments: an array or generator, then numbers.
+    Of a library with several, `which` is what both ops take last to tell them apart.
     """
 
     def __init__(
@@ -24,8 +25,9 @@ class RandomStream:
         recorder: Recorder,
         guard: tuple[str, Callable[[], object]],
         jump: tuple[str, Callable[[], tuple[Array, ...]]],
+        which: tuple[object, ...] = (),
     ) -> None:
-        self._recorder = recorder
+        self._recorder, self._which = recorder, which
         self._guard_op, self._digest = guard
         self._jump_op, self._state = jump
         self.is_seeded = False  # by the call, so that what is drawn now is always the same
@@ -39,7 +41,7 @@ class RandomStream:
         if before == self._expected:
             return
         if not self.is_seeded:
-            recorder.guard(self._guard_op, (), before)
+            recorder.record(self._guard_op, self._which, kind=Kind.GUARD, expected=before)
         array, *numbers = self._state()
         state = recorder.constant(array, label="random state")
-        recorder.record(self._jump_op, (state, *numbers))
+        recorder.record(self._jump_op, (state, *numbers, *self._which))

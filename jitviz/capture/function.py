@@ -15,6 +15,7 @@ from jitviz.capture.sample import Args, as_call
 from jitviz.capture.session import Session, globs_of
 from jitviz.dialects import arrays_in
 from jitviz.errors import UsageError
+from jitviz.ir.devices import Clock
 from jitviz.ir.log import LoggedGraph
 from jitviz.ir.tree import Tree
 from jitviz.runtime.state.objects import is_module
@@ -33,18 +34,21 @@ def trace(
     stats: bool = False,
     backward: bool = False,
     keep: str | Iterable[str] = (),
+    device_time: bool = False,
 ) -> Trace:
     """Call `fn` once on the sample `args`, and return what it ran.
 
     If `fn` raises, its exception propagates, and `jv.last_trace()` has the graph so far.
     `stats` records each node's range, NaNs and infinities. `backward` records the gradient of
-    the result as well. `keep` holds scope globs whose values are kept.
+    the result as well. `keep` holds scope globs whose values are kept. `device_time` times
+    each op on its GPU, where the default is the time to launch it.
 
     >>> t = jv.trace(np.add, (np.ones(2), np.ones(2)))
     >>> t.result, t(np.zeros(2), np.ones(2))
     (array([2., 2.]), array([1., 1.]))
     """
-    return trace_call(fn, call_of("jv.trace", fn, args, kwargs), stats, backward, keep)
+    call = call_of("jv.trace", fn, args, kwargs)
+    return trace_call(fn, call, stats, backward, keep, device_time=device_time)
 
 
 def call_of(caller: str, fn: object, args: object, kwargs: Mapping[str, Any] | None) -> Args:
@@ -63,10 +67,13 @@ def trace_call(
     backward: bool = False,
     keep: str | Iterable[str] = (),
     prepare: Callable[[Session], None] | None = None,
+    *,
+    device_time: bool = False,
 ) -> Trace:
     """`prepare` is shown the session before it starts."""
     target = Target(fn)
     traced = Trace(RunData(LoggedGraph(target.name), stats={} if stats else None))
+    traced.graph.clock = Clock.DEVICE if device_time else Clock.LAUNCH
     session = Session(traced, sys._getframe(), globs_of(keep), Inputs())
     differentiation = Differentiation(session) if backward else None
     if prepare:

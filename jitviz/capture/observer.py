@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from jitviz.dialects import dialect_named, op_info
+from jitviz.dialects import dialect_named, op_info, start_stats
 from jitviz.ir import Array, Node, Stats, Value
 from jitviz.traces.data import RunData
 
@@ -25,15 +25,17 @@ class Observer:
             if (source := _rearranged(node, value)) and source in stats:
                 stats[value] = stats[source]
             else:
-                self._measure(stats, value, value, array)
+                self._measure(stats, value, start_stats(value, array, node.op))
 
     def see_read(self, reader: int, value: Value, array: Array) -> None:
         """Note an operand whose statistics are out of date, since an alias was written."""
         if self._data.stats is not None:
-            self._measure(self._data.read_stats, (reader, value), value, array)
+            found = dialect_named(value.type.library).stats(array)
+            self._measure(self._data.read_stats, (reader, value), found)
 
-    def _measure(self, table: dict[Any, Stats], key: object, value: Value, array: Array) -> None:
-        found = dialect_named(value.type.library).stats(array)
+    def _measure(
+        self, table: dict[Any, Stats], key: object, found: Stats | Callable[[], Stats] | None
+    ) -> None:
         if callable(found):
             self._pending.append((table, key, found))
         elif found is not None:

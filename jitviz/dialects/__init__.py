@@ -1,7 +1,7 @@
 """The array libraries: how their arrays are described, and their ops named and evaluated."""
 
 # ruff: noqa: F401
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from jitviz.dialects import numpy, onnx, torch
@@ -18,7 +18,7 @@ from jitviz.dialects.registry import (
     op_info,
     register,
 )
-from jitviz.ir import Array, ArrayType, Graph, Kind, Node
+from jitviz.ir import Array, ArrayType, Graph, Kind, Node, Stats, Value
 
 register(numpy.LIBRARY)
 register(onnx.LIBRARY)
@@ -46,6 +46,15 @@ def type_inside(node: Node, kind: ArrayType) -> ArrayType:
     library = find_library(node.op)
     is_borrowed = library and library.borrows_arrays == kind.library
     return kind._replace(library=library.name) if library and is_borrowed else kind
+
+
+def start_stats(value: Value, array: Array, op: str) -> Stats | Callable[[], Stats] | None:
+    """`Dialect.stats` of what `op` gave, without what is no part of the program's data."""
+    info = op_info(op)
+    found = None if info.is_opaque(value) else dialect_named(value.type.library).stats(array)
+    if found is None or not info.is_log_sum(value):
+        return found
+    return (lambda: found()._replace(inf=0)) if callable(found) else found._replace(inf=0)
 
 
 def arrays_in(result: object) -> list[Array]:

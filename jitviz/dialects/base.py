@@ -136,6 +136,13 @@ class Dialect(ABC):
         digest.update(data.reshape(-1).view(np.uint8).data)
         return digest.hexdigest()
 
+    def digest_for(self, escape: Node) -> Callable[[Array], str]:
+        """What gives the digest that an escape expects, for the same data."""
+        return self.digest
+
+    def first_elements(self, array: Array, count: int) -> np.ndarray:
+        return self.to_numpy(array).flat[:count]
+
     def stats(self, array: Array) -> Stats | Callable[[], Stats] | None:
         """Statistics; or, where waiting would stall a device, a function that fetches them."""
         data = self.to_numpy(array)
@@ -159,6 +166,19 @@ class Dialect(ABC):
 
     def set_random_state(self, device: str, state: Any) -> None:
         raise ReplayError(f"{self.name} has no global generator")
+
+    # These three are asked of a library that `has_devices`.
+    def device_name(self, device: object) -> str:
+        """Of what a user gave. `UsageError` if that is no device."""
+        raise NotImplementedError
+
+    def find_device(self, name: str) -> str | None:
+        """Its full name, if this machine has it."""
+        raise NotImplementedError
+
+    def moved_literal(self, literal: object, targets: Mapping[str, str]) -> object:
+        """An op's argument, or the device that `targets` has for it."""
+        raise NotImplementedError
 
     def accepts(self, obj: object) -> bool:
         """Whether this object of the library's is an array that can be traced."""

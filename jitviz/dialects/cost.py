@@ -26,7 +26,19 @@ _PER_ELEMENT = {
     **dict.fromkeys(("native_layer_norm", "layer_norm", "layernormalization"), 7),
     **dict.fromkeys(("native_group_norm", "group_norm"), 7),
     **dict.fromkeys(("native_batch_norm", "batch_norm", "batchnormalization", "var", "std"), 4),
+    **dict.fromkeys(("cudnn_batch_norm", "miopen_batch_norm", "fused_rms_norm", "rms_norm"), 4),
+    **dict.fromkeys(("thnn_fused_lstm_cell", "thnn_fused_gru_cell"), 4),  # of the gates
 }
+_FUSED_ATTENTION = [
+    f"{kernel}_attention_{stage}"
+    for kernel in ("flash", "efficient", "cudnn")
+    for stage in ("forward", "backward")
+]
+_DEVICE_CONVOLUTIONS = [
+    f"{library}_convolution{form}"
+    for library in ("cudnn", "miopen", "mps")
+    for form in ("", "_transpose", "_relu", "_add_relu")
+]
 
 
 def count_flops(name: str, node: Node) -> int:
@@ -73,7 +85,8 @@ def _einsum(node: Node, operands: list[Value]) -> float:
 
 
 def _convolution(node: Node, operands: list[Value]) -> float:
-    transposed = "transpose" in node.op.lower() or (len(node.args) > 6 and node.args[6] is True)
+    has_flag = len(node.args) > 6 and "cudnn" not in node.op  # whose seventh argument is another
+    transposed = "transpose" in node.op.lower() or (has_flag and node.args[6] is True)
     positions = operands[0].type.size if transposed else _size(node)
     return 2 * positions * math.prod(_shape(operands[1])[1:])
 
@@ -86,8 +99,21 @@ def _convolution_backward(node: Node, operands: list[Value]) -> float:
 def _attention(node: Node, operands: list[Value]) -> float:
     backward = "backward" in node.op
     query, key, value = map(_shape, operands[backward : backward + 3])
-    forward = 2 * math.prod(query[:-1]) * key[-2] * (query[-1] + value[-1])
+    # The inner kernels of flash and efficient attention have the head after the token.
+    is_token_first = "scaled_dot_product" not in node.op and "cudnn" not in node.op
+    keys = key[-3 if is_token_first else -2]
+    forward = 2 * math.prod(query[:-1]) * keys * (query[-1] + value[-1])
     return forward * (2.5 if backward else 1)
+
+
+def _recurrent(
+    node: Node, operands: list[Value], steps_at: int = 0, weights: slice | None = None
+) -> float:
+    """Each step of each sequence is multiplied by every matrix. Backward, that happens twice."""
+    lists = [item for item in node.args if type(item) is list and item and type(item[0]) is Value]
+    matrices = [v for v in (node.args[weights] if weights else lists[-1]) if len(_shape(v)) == 2]
+    steps = math.prod(_shape(node.args[steps_at])[:-1])
+    return (4 if "backward" in node.op else 2) * steps * sum(item.type.size for item in matrices)
 
 
 def _fourier(node: Node, operands: list[Value]) -> float:
@@ -111,6 +137,18 @@ _RULES: dict[str, Callable[[Node, list[Value]], float]] = {
     **dict.fromkeys(("inv", "qr", "linalg_inv_ex", "linalg_qr"), _factoring(2)),
     **dict.fromkeys(("cholesky", "linalg_cholesky_ex"), _factoring(1 / 3)),
     **dict.fromkeys(("svd", "eigh", "linalg_svd", "linalg_eigh"), _factoring(10)),
+    **dict.fromkeys(_FUSED_ATTENTION, _attention),
+    **dict.fromkeys(_DEVICE_CONVOLUTIONS, _convolution),
+    **dict.fromkeys(
+        ("cudnn_rnn", "cudnn_rnn_backward", "miopen_rnn", "miopen_rnn_backward"), _recurrent
+    ),
+    **dict.fromkeys(("lstm_mps", "lstm", "gru", "rnn_tanh", "rnn_relu"), _recurrent),
+    **dict.fromkeys(
+        ("mkldnn_rnn_layer", "mkldnn_rnn_layer_backward"), partial(_recurrent, weights=slice(1, 3))
+    ),
+    **dict.fromkeys(("scaled_mm", "int_mm"), _product),
+    "lstm_mps_backward": partial(_recurrent, steps_at=5),
+    "addmm_activation": partial(_product, left=1),
     "convtranspose": _convolution,
     "convolution_backward": _convolution_backward,
     "einsum": _einsum,

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from jitviz.dialects.cost import count_flops
 from jitviz.dialects.flow import Flow
-from jitviz.ir import Node
+from jitviz.ir import Node, Value
 
 _VOCABULARY = json.loads(Path(__file__).with_name("vocabulary.json").read_bytes())
 _PLAIN_COPIES = frozenset(" ".join(_VOCABULARY["plumbing"]).split())
@@ -51,6 +51,7 @@ class OpInfo:
     is_random = named()  # it may read or move a generator; `Dialect.draws` tells for one call
     is_kept = named()  # a trace keeps its outputs, since it could not draw them again
     has_hidden_state = named()  # so two tasks must run it in the traced order
+    handles_random_state = named()  # it saves, checks or restores a global generator's
     reads_grad = named()
     saves_output = named()  # autograd runs it to keep an output for the backward pass
     # Guards
@@ -121,6 +122,14 @@ class OpInfo:
     def flow(self, node: Node) -> Flow | None:
         """How this call runs its subgraphs, if that is known. Ask through `dialects.flow_of`."""
         return None
+
+    def is_opaque(self, output: Value) -> bool:
+        """Whether only the op's own backward kernel can read this output. It may be unfilled."""
+        return False
+
+    def is_log_sum(self, output: Value) -> bool:
+        """Whether this is a fused attention's log-sum-exp, where infinity only marks a gap."""
+        return False
 
     def gives_offset(self, node: Node) -> bool:
         """Whether this call names a place in its operand's storage, counted from the start."""

@@ -28,6 +28,7 @@ class Library:
     requires: tuple[str, str] | None = None  # a module to import, and the extra that brings it
     custom_ops: Container[str] = ()  # those that users gave it here, under prefixes of their own
     is_lowerable: bool = False  # whether the back ends take its arrays
+    has_devices: bool = False  # whether a file's arrays can go to other ones
     borrows_arrays: str | None = None  # the library whose arrays it uses, if it has none
     # How the ops that a remote call may name start: as ops, and in a message.
     remote_prefixes: tuple[str, str] | None = None

@@ -46,7 +46,8 @@ def load(path: object, *, trust: bool = False, **options: object) -> Any:
     `BackendDebugInfo`. A format that holds pickles, which can run any code, needs `trust`.
 
     ONNX and torch.export take `sample=`, an input to run for values and statistics. ONNX takes
-    `weights=False`, and an ETRecord takes `etdump=`, the path of a run's timings.
+    `weights=False`, and an ETRecord takes `etdump=`, the path of a run's timings. A .jvt or .pt2
+    file takes `device=`, where its tensors are to go. With no such device, they go to the CPU.
 
     >>> jv.trace(np.square, np.ones(2)).save("square.jvt")
     >>> jv.load("square.jvt")(np.array([2.0, 3.0]))

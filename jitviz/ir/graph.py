@@ -7,6 +7,7 @@ from textwrap import indent
 from typing import Any, NamedTuple
 
 from jitviz.errors import GraphError, UsageError
+from jitviz.ir.devices import Clock
 from jitviz.ir.node import PARAMETER, Array, Kind, Node, Value
 from jitviz.ir.printing import format_node
 from jitviz.ir.scope import Scope, ScopeKind, join_path
@@ -55,6 +56,7 @@ class Graph:
     # Further results by name: state that was rebound, gradients, what a block left alive.
     side_results: dict[str, Value] = field(default_factory=dict)
     obstacles: list[Obstacle] = field(default_factory=list)
+    clock: Clock = Clock.LAUNCH  # of the times of the ops that ran on an accelerator
 
     def __post_init__(self) -> None:
         if not self.scopes:

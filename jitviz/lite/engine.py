@@ -54,6 +54,19 @@ def checked_providers(providers: Providers | None) -> list[Provider]:
     return chosen or ["CPUExecutionProvider"]
 
 
+def _require_loaded(providers: list[Provider], loaded: Sequence[str]) -> None:
+    """Where a provider's libraries do not load, ONNX Runtime only logs it, and uses the CPU."""
+    for name in (
+        provider[0] if isinstance(provider, tuple) else provider for provider in providers
+    ):
+        if name not in loaded:
+            raise UsageError(
+                f"ONNX Runtime could not start {name}, and would have run on {', '.join(loaded)} "
+                "instead. Its log has the cause, which is mostly a missing or mismatched library "
+                "such as CUDA or cuDNN. To run on the CPU, leave it out of providers."
+            )
+
+
 class Engine:
     """One session. `handles` gives those of each node, by name."""
 
@@ -78,6 +91,7 @@ class Engine:
             )
         except Exception as error:
             raise self._failure(error) from error
+        _require_loaded(providers, self.session.get_providers())
 
     def run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         try:

@@ -121,7 +121,11 @@ def _open(
             engine = Engine(model, weights, method.handles, options, providers)
             _verify(method, engine)
             methods[name] = LiteMethod(method, engine, manifest.module_id)
+    except UsageError:
+        raise
     except BackendError as error:
+        if providers != checked_providers(None):  # it is likelier their fault than the file's
+            raise
         raise stored.damaged(f"its model cannot be loaded. {error.args[0]}") from error
     except (ValueError, OverflowError) as error:
         raise stored.damaged(str(error)) from error

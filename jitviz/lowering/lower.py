@@ -91,7 +91,10 @@ def lower(
         warnings.warn(message, JitvizWarning, stacklevel=2)
     caller = (sys._getframe(1).f_code, sys._getframe(1).f_lasti)
     facts = (title, main, chosen.name, precision, places, caller, tuple(unchecked))
-    return LoweredModule(Lowering(*facts, methods, targets))
+    lowering = Lowering(*facts, methods, targets)
+    for caveat in {method.executable.caveat for method in methods.values()} - {""}:
+        warnings.warn(caveat, JitvizWarning, stacklevel=2)
+    return LoweredModule(lowering)
 
 
 def _check(

@@ -355,7 +355,7 @@ def _constant_step(node: Node, graph: Graph, copied: bool) -> Step:
 def function_of(node: Node) -> Callable[..., Any]:
     """What evaluates an op, a guard or an escape."""
     if node.kind is Kind.ESCAPE:
-        return dialect_named(node.args[0].type.library).digest
+        return dialect_named(node.args[0].type.library).digest_for(node)
     if node.op in RUNTIME_OPS:
         return RUNTIME_OPS[node.op](node)
     if node.subgraphs and (flow := flow_of(node)).is_interpreted:

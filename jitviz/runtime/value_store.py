@@ -9,6 +9,7 @@ from typing import Any
 from jitviz.dialects import dialect_named, overlap_groups
 from jitviz.errors import ReplayError, UsageError
 from jitviz.ir import CONSTANT, Array, Graph, Kind, Node, Value
+from jitviz.ir.devices import device_of, ran_on
 from jitviz.ir.packing import Packed, pack_dict
 from jitviz.ir.passes import last_writers
 from jitviz.runtime.interpreter import (
@@ -188,7 +189,8 @@ class ValueStore:
             return
         library, device, state = self.random_states[step.node.id]
         if state is None:
-            raise self._lost(step.node, "the random numbers that it drew were not kept")
+            self._restore_draw(step.node, arrays)
+            return
         dialect = dialect_named(library)
         with self.checking():
             users_state = dialect.random_state(device)
@@ -198,6 +200,22 @@ class ValueStore:
             evaluate(step, arrays)
         finally:
             dialect.set_random_state(device, users_state)
+
+    def _restore_draw(self, node: Node, arrays: Arrays) -> None:
+        """An op that drew in place has to run, though only its kept outputs can stand for it."""
+        if not node.writes or any(value not in self.kept for value in node.outputs):
+            cause = "the random numbers that it drew were not kept"
+            if (source := ran_on(node)) != device_of(node):
+                cause += f", and only {source} could draw them again"
+            raise self._lost(node, cause)
+        targets = {value.buffer: arrays[value] for value in node.writes}
+        for value in node.outputs:
+            dialect = dialect_named(value.type.library)
+            if value.buffer in targets:
+                dialect.assign(targets[value.buffer], self.kept[value])
+            arrays[value] = (
+                targets[value.buffer] if value.buffer in targets else dialect.copy(self.kept[value])
+            )
 
     def _lost(self, node: Node, cause: str) -> ReplayError:
         mend = f"Trace again with keep=[{node.scope.path or '*'!r}] to hold on to it."

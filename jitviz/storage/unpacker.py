@@ -15,6 +15,7 @@ from jitviz.container import Container
 from jitviz.dialects import LIBRARIES, find_library, op_info
 from jitviz.errors import GraphError
 from jitviz.ir import Graph, Kind, Node, Obstacle, Scope, Stack, Value
+from jitviz.ir.devices import recorded_devices
 from jitviz.ir.tree import Branch, parameter_named
 from jitviz.runtime.exported_ops import EXPORTED_OPS
 from jitviz.storage.arrays import Deferred, StoredArray, blaming, check_library, read_arrays
@@ -62,7 +63,7 @@ class Unpacker:
                 self._stacks.append(Stack(frame, self._stack(item.caller)))
             for kind in tables.types:
                 check_library(kind.library)
-        self._types = [ir.ArrayType(*astuple(kind)) for kind in tables.types]
+        self.types = [ir.ArrayType(*astuple(kind)) for kind in tables.types]
         self._literals = Decoder(self.arrays)
 
     def checking(self) -> AbstractContextManager[None]:
@@ -117,7 +118,7 @@ class Unpacker:
         outputs: list[Value] = []
         for index, (type_index, place) in enumerate(item.outputs):
             base = place and (outputs[place[1]] if place[0] == node_id else value_at(*place))
-            outputs.append(Value(node_id, index, self._types[type_index], base))
+            outputs.append(Value(node_id, index, self.types[type_index], base))
         node = Node(
             node_id,
             item.kind,
@@ -138,6 +139,9 @@ class Unpacker:
             tuple([self._graph(subgraph, depth + 1) for subgraph in item.subgraphs]),
             decode(item.imported),
         )
+        if (devices := recorded_devices(node)) is not None:
+            is_text = type(devices) is tuple and set(map(type, devices)) == {str}
+            check(is_text and len(devices) == len(outputs) + 1, "a node's devices are malformed")
         if node.op in _SOURCE_OPS or node.kind in (Kind.INPUT, Kind.CONSTANT):
             fits = _SOURCE_OPS.get(node.op) is node.kind and len(outputs) == 1
             check(fits, "an input or constant is malformed")

@@ -19,6 +19,7 @@ from jitviz.analysis.statistics import RunStats, measure_again
 from jitviz.dialects import dialect_named
 from jitviz.errors import PatchError, ReplayError, UsageError
 from jitviz.ir import Array, Graph, Node, Stats, Value
+from jitviz.ir.devices import Clock
 from jitviz.ir.lifetimes import Lifetimes
 from jitviz.ir.nesting import has_bodies
 from jitviz.runtime.calling import CallingConvention
@@ -124,6 +125,11 @@ class RunData:
             for value, array in self.result_arrays.items()
         }
         return Binding().build(self.graph.result, copies)
+
+    @property
+    def clock(self) -> Clock:
+        """A device's own times are read when the recording ends."""
+        return Clock.LAUNCH if self.progress.active else self.graph.clock
 
     def require_open(self) -> None:
         if self.progress.graph is None:

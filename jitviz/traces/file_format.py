@@ -8,6 +8,8 @@ from jitviz.storage.records import Index, Record, Reference
 FORMAT = Format("jvt", 1, "trace")
 # A part of its own, `[version, Lifetimes]`, which earlier releases pass over.
 LIFETIMES, LIFETIMES_VERSION = "lifetimes", 1
+# In the same way `[version, clock]`, unless an accelerator's ops have the times of launches.
+CLOCK, CLOCK_VERSION = "clock", 1
 
 Statistics = tuple[float, float, Index, Index]
 Flags = list[tuple[bool, bool]]

@@ -9,16 +9,19 @@ from msgspec import Raw, msgpack
 from jitviz import container
 from jitviz.dialects import dialect_named
 from jitviz.ir import PARAMETER, Array, Graph, Kind, Stats, Value
+from jitviz.ir.devices import Clock
 from jitviz.ir.lifetimes import Lifetimes
 from jitviz.ir.tree import tree_values
 from jitviz.runtime.interpreter import Arrays
 from jitviz.runtime.onnx_calling import OnnxConvention, is_onnx_model
 from jitviz.storage import Unpacker
-from jitviz.storage.arrays import Deferred, blaming
+from jitviz.storage.arrays import Deferred, blaming, undisturbed
 from jitviz.storage.records import Reference, check
 from jitviz.traces.data import RunData
 from jitviz.traces.file_course import COURSE, read_course
 from jitviz.traces.file_format import (
+    CLOCK,
+    CLOCK_VERSION,
     FORMAT,
     LIFETIMES,
     LIFETIMES_VERSION,
@@ -26,6 +29,7 @@ from jitviz.traces.file_format import (
     ValuesRecord,
 )
 from jitviz.traces.file_state import FileState
+from jitviz.traces.moving import Move, move_graph, plan_moves
 from jitviz.traces.progress import OutputEdge, VariableFlags
 from jitviz.traces.trace import Trace
 
@@ -36,12 +40,43 @@ class RecordedError(Exception):
     """What the traced code raised, by its class's name and its text."""
 
 
-def load(path: container.FilePath) -> Trace:
-    return from_container(container.read(path, FORMAT))
+def load(path: container.FilePath, *, device: object = None) -> Trace:
+    source = container.read(path, FORMAT)
+    unpacker = Unpacker(source)
+    data = _read(source, unpacker)
+    for move in plan_moves(unpacker.types, device):
+        if move.targets:
+            with unpacker.checking():
+                _move(data, unpacker, move)
+        move.announce(data.notices)
+    return Trace(data)
 
 
 def from_container(source: container.Container) -> Trace:
-    unpacker = Unpacker(source)
+    """With the devices that it was recorded on, whether or not they are here."""
+    return Trace(_read(source, Unpacker(source)))
+
+
+def _move(data: RunData, unpacker: Unpacker, move: Move) -> None:
+    """No array has been built yet, so their records can still be changed."""
+    move_graph(data.graph, move)
+    states = cast(dict[int, Any], undisturbed(data.value_store.random_states))
+    for node, (library, device, state) in states.items():
+        if library == move.dialect.name and device in move.targets:
+            kept = None if move.changes_kind(device) else state
+            states[node] = library, move.targets[device], kept
+    for array in unpacker.arrays:
+        record = array.record
+        is_taken = move.takes(
+            record.library, record.device, is_generator=record.form == "Generator"
+        )
+        if is_taken:
+            record.device = move.targets[record.device]
+            if array.memory:
+                array.memory.device = record.device
+
+
+def _read(source: container.Container, unpacker: Unpacker) -> RunData:
     content = unpacker.content(TraceRecord)
     data = RunData(unpacker.graph(content.graph), content.is_block, notices=content.notices)
     with unpacker.checking():
@@ -55,7 +90,12 @@ def from_container(source: container.Container) -> Trace:
                 data.lifetimes = _checked(msgpack.decode(encoded, type=Lifetimes), data.graph)
     if COURSE in source.parts:
         read_course(source, unpacker, data)
-    return Trace(data)
+    if CLOCK in source.parts:
+        version, encoded = source.decode(CLOCK, tuple[int, Raw])
+        if version <= CLOCK_VERSION:
+            with unpacker.checking():
+                data.graph.clock = msgpack.decode(encoded, type=Clock)
+    return data
 
 
 def _checked(lifetimes: Lifetimes, graph: Graph) -> bytes:

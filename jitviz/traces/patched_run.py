@@ -185,7 +185,7 @@ class PatchedRun:
         if self._stats is None or op_info(node.op).is_uninitialised:
             return
         for value in values or node.outputs:
-            if found := stats_of(value, arrays[value]):
+            if found := stats_of(value, arrays[value], node.op):
                 self._stats[value] = found
 
     def _measure_reads(self, node: Node, arrays: Arrays) -> None:

@@ -9,6 +9,7 @@ from msgspec import msgpack
 
 from jitviz import container
 from jitviz.ir import Array, Kind, Value
+from jitviz.ir.devices import Clock
 from jitviz.ir.lifetimes import Lifetimes
 from jitviz.ir.tree import Branch, Tree, stands_alone, tree_values
 from jitviz.runtime.state.objects import children_of
@@ -19,6 +20,8 @@ from jitviz.storage.records import Reference, reference, storable
 from jitviz.traces.data import RunData
 from jitviz.traces.file_course import COURSE, course_parts
 from jitviz.traces.file_format import (
+    CLOCK,
+    CLOCK_VERSION,
     FORMAT,
     LIFETIMES,
     LIFETIMES_VERSION,
@@ -28,6 +31,7 @@ from jitviz.traces.file_format import (
     ValuesRecord,
 )
 from jitviz.traces.file_state import detach
+from jitviz.traces.saved_draws import device_draws
 
 
 def save(data: RunData, path: container.FilePath, weights: bool) -> None:
@@ -52,6 +56,8 @@ def save(data: RunData, path: container.FilePath, weights: bool) -> None:
     parts = packer.parts(content) | course
     if data.lifetimes is not None:
         parts[LIFETIMES] = msgpack.encode((LIFETIMES_VERSION, Lifetimes.unpacked(data.lifetimes)))
+    if data.clock is not Clock.LAUNCH:
+        parts[CLOCK] = msgpack.encode((CLOCK_VERSION, data.clock))
     container.write(path, FORMAT, parts, (*COMPRESSED, LIFETIMES, COURSE))
 
 
@@ -78,7 +84,7 @@ def _values(data: RunData, writer: ArrayWriter) -> ValuesRecord:
         gradients = {name: index for name, index in indices.items() if index is not None}
     return ValuesRecord(
         list(_originals(value_store, data.is_block, writer)),
-        _added(value_store.kept, writer),
+        _added(value_store.kept, writer) + _added(device_draws(value_store), writer),
         [
             (node, library, device, writer.add(_as_array(state)))
             for node, (library, device, state) in undisturbed(value_store.random_states).items()

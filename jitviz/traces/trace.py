@@ -197,7 +197,8 @@ class Trace(display.Displayable):
         """
         if interior := self._data.interior():
             return interior.to_frame()
-        return frames.to_frame(list(self.graph.nodes), self._data.stats)
+        nodes = list(self.graph.nodes)
+        return frames.with_clocks(frames.to_frame(nodes, self._data.stats), nodes, self._data.clock)
 
     def memory(self, device: str | None = None) -> Memory:
         """What filled memory during the run, on all devices together or on one.

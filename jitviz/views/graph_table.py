@@ -10,6 +10,7 @@ from jitviz.analysis.cost import flops, output_bytes
 from jitviz.analysis.saved_outputs import SavedOutputs
 from jitviz.dialects import dialect_of, op_info
 from jitviz.ir import CONSTANT, PARAMETER, Array, ArrayType, Graph, Kind, Node, Scope, Value
+from jitviz.ir.devices import is_accelerator, ran_on
 from jitviz.ir.printing import format_argument
 from jitviz.storage.arrays import StoredArray, undisturbed
 from jitviz.views.base.arguments import argument_key, argument_rows
@@ -51,6 +52,7 @@ class GraphTable:
         self._results: tuple[object, dict[str, list[Value]]] = None, {}
         self._saved = SavedOutputs(graph)
         self._saving: set[int] = set()  # the calls that may keep an output for autograd
+        self.has_accelerator = False
         self._inputs = 0
         self._consistent = True
 
@@ -216,6 +218,8 @@ class GraphTable:
                 "bytes": output_bytes(node),
             }
         )
+        if is_accelerator(ran_on(node)):
+            self.has_accelerator = self.columns["calls"][-1]["onDevice"] = True
         return len(self.columns["calls"]) - 1
 
     def _type_row(self, array: ArrayType) -> int:

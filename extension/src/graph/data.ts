@@ -27,6 +27,8 @@ export interface CallRow {
   /** How many write edges follow the operands among the node's links. */
   after: number;
   writes: boolean;
+  /** Whether it ran on an accelerator. */
+  onDevice?: boolean;
   flops: number;
   bytes: number;
 }

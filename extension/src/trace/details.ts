@@ -11,7 +11,7 @@ import type { GraphPane } from "../graph/pane";
 import { AttentionSection } from "./attention";
 import { errorText } from "./failure";
 import { type Fact, facts, nodeLink, nodeList, section } from "./parts";
-import { harmTest, type Run } from "./run";
+import { clockOf, harmTest, type Run } from "./run";
 import { SourceSection } from "./source";
 import { ValueSection } from "./value";
 import { replayDetails } from "./verdict";
@@ -67,7 +67,7 @@ export class Details {
     else fill(this.element, this.whole(run));
   }
 
-  private totals(item: Item): Fact[] {
+  private totals(item: Item, run: Run | null): Fact[] {
     const { outline } = this.pane;
     const { ops, parameters, flops, bytes } = outline.summaryOf(item);
     const time = outline.timeOf(item);
@@ -77,7 +77,7 @@ export class Details {
     return [
       ["Ops", ops.toLocaleString("en")],
       parameters && ["Parameters", formatCount(parameters)],
-      time && ["Time in ops", formatTime(time) + share],
+      time && [clockOf(run).total, formatTime(time) + share],
       flops && ["FLOPs", formatCount(flops)],
       bytes && ["Allocated", formatBytes(bytes)],
     ];
@@ -97,7 +97,7 @@ export class Details {
     });
     return [
       heading(namesOf(pane.graph, root)[0], "Click a node to see the line that made it."),
-      facts(this.totals(root)),
+      facts(this.totals(root, run)),
       categories.size > 0 && section("Kinds of op", legend),
       replayDetails(pane, run),
     ];
@@ -126,7 +126,7 @@ export class Details {
       facts([
         item.repeats && ["Repeats", item.repeats.toLocaleString("en")],
         runs && ["In this run", runs],
-        ...this.totals(item),
+        ...this.totals(item, run),
       ]),
       this.attention(outline.nodesOf(item), run, connected),
       source?.[0],
@@ -308,7 +308,7 @@ export class Details {
           ),
         ],
         graph.time[node] && [
-          "Time",
+          clockOf(call.onDevice ? run : null).name,
           [formatTime(graph.time[node]), ...cost].filter(Boolean).join(" · "),
         ],
         typeof min === "number" && [

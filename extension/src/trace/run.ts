@@ -12,6 +12,27 @@ export interface Stats {
   masked?: number[];
 }
 
+const HOST = { column: "Time", name: "Time", total: "Time in ops", after: "in ops", why: "" };
+const CLOCKS = {
+  launch: {
+    column: "Launch",
+    name: "Launch time",
+    total: "Launch time",
+    after: "to launch ops",
+    why: "The time to hand each op to the device, which is not its cost. For the device's own time, trace with device_time=True or --device-time.",
+  },
+  device: {
+    column: "Device",
+    name: "Device time",
+    total: "Device time",
+    after: "of device time",
+    why: "From the device's events around each op. An op on the CPU has its time there.",
+  },
+};
+
+/** The words for a run's times. */
+export const clockOf = (run: Run | null) => (run?.clock ? CLOCKS[run.clock] : HOST);
+
 export interface Run {
   running: boolean;
   /** How many nodes the kernel has, which may be more than it has sent. */
@@ -30,6 +51,10 @@ export interface Run {
   attention?: number[];
   /** The nodes whose values `Trace.patched` replaced, each with its target's name. */
   patched?: [node: number, name: string][];
+  /** What the times of the ops on an accelerator measure. A run without one lacks this. */
+  clock?: keyof typeof CLOCKS;
+  /** All nodes' times, in tenths of a microsecond, if they replace those that were sent. */
+  times?: number[];
 }
 
 export interface TraceData {

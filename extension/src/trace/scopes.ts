@@ -5,7 +5,7 @@ import { namesOf, timesOf } from "../graph/faces";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
 import { Icicle } from "./icicle";
-import type { Run } from "./run";
+import { clockOf, type Run } from "./run";
 
 const STACK_ROWS = 5;
 const DEEPEST_INDENT = 10;
@@ -15,6 +15,7 @@ const isListed = (item: Item) => (item.isGroup && item.role !== "statement") || 
 export class Scopes {
   private stack = h("div.jv-stack", { "aria-label": "Open scopes" });
   private icicle: Icicle;
+  private timeTitle = h("span", "Time");
   private tree = h("div.jv-tree", { role: "tree" });
   readonly element = h("div.jv-scopes");
   /** Rows that the user unfolded or folded here. The others follow the graph. */
@@ -24,7 +25,7 @@ export class Scopes {
 
   constructor(private pane: GraphPane) {
     this.icicle = new Icicle(pane);
-    const titles = ["Scope", "Ops", "Params", "Time"].map((title) => h("span", title));
+    const titles = [...["Scope", "Ops", "Params"].map((title) => h("span", title)), this.timeTitle];
     this.element.append(
       this.stack,
       this.icicle.element,
@@ -48,6 +49,8 @@ export class Scopes {
   }
 
   draw(run: Run | null): void {
+    this.timeTitle.textContent = clockOf(run).column;
+    this.timeTitle.title = clockOf(run).why;
     this.drawStack(run);
     this.icicle.draw();
     this.drawTree();

@@ -5,7 +5,7 @@ import type { Graph } from "../graph/data";
 import type { GraphPane } from "../graph/pane";
 import { failureBanner, linesOf } from "./failure";
 import { nodeLink, noticeList } from "./parts";
-import type { Run, TraceData } from "./run";
+import { clockOf, type Run, type TraceData } from "./run";
 import { NO_OPS, replayVerdict } from "./verdict";
 
 const MOST_PATCHES = 6;
@@ -37,6 +37,7 @@ export class Status {
     const { graph, outline } = this.pane;
     const parameters = countParameters(graph);
     const time = outline.timeOf(outline.root);
+    const clock = clockOf(run);
     const live = !!run?.running && connected;
     const verdict = run && !run.running && replayVerdict(graph, run);
     const open = live && run?.openScope ? graph.describeScope(run.openScope).path : "";
@@ -45,7 +46,7 @@ export class Status {
       live && h("span.jv-badge.jv-live", "Running"),
       h("span.jv-node-count", plural(run?.nodes ?? graph.size, "node")),
       parameters > 0 && h("span", `${formatCount(parameters)} parameters`),
-      time > 0 && h("span", `${formatTime(time)} in ops`),
+      time > 0 && h("span", { title: clock.why }, `${formatTime(time)} ${clock.after}`),
       h("span.jv-spacer"),
       open && h("span.jv-clip", open),
       verdict &&

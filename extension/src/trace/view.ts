@@ -7,7 +7,7 @@ import { type GraphUpdate, GraphPane } from "../graph/pane";
 import { type Measure, MEASURES, painterFor } from "./colouring";
 import { Details } from "./details";
 import { failurePoint } from "./failure";
-import type { TraceData } from "./run";
+import { clockOf, type TraceData } from "./run";
 import { Scopes } from "./scopes";
 import { Search } from "./search";
 import { Status } from "./status";
@@ -80,6 +80,7 @@ export class TraceView implements View<TraceData> {
     if (fresh && !this.zeroing.element.hidden) this.zeroing.clear();
     this.pane.update(graph, fresh, !!data.run?.running && this.connected);
     if (data.run?.running) return;
+    data.run?.times?.forEach((tenths, node) => (this.pane.graph.time[node] = tenths / 10));
     this.pane.flush();
     if (data.run?.nonfinite?.length) this.pane.markPath(data.run.nonfinite);
     this.repaint();
@@ -153,6 +154,8 @@ export class TraceView implements View<TraceData> {
     this.status.draw(data, connected);
     this.stages.hidden = !pane.graph.hasBackward;
     this.stages.selectedIndex = Object.values(STAGES).indexOf(pane.stage);
+    const time = this.colour.options[Object.keys(MEASURES).indexOf("time")];
+    time.textContent = clockOf(run).name;
     const magnitude = this.colour.options[Object.keys(MEASURES).indexOf("magnitude")];
     magnitude.disabled = !run?.stats;
     magnitude.title = run?.stats ? "" : "Trace with --stats or stats=True";

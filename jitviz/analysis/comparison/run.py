@@ -178,7 +178,7 @@ class Run:
         """Memory that is not yet filled is not, nor what is about to be quantised or restored."""
         if value in self.results or self.is_input(value):
             return True
-        if self._is_half_written(value):
+        if self._is_half_written(value) or op_info(self.nodes[value.node].op).is_opaque(value):
             return False
         if op_info(self.nodes[value.buffer.node].op).is_uninitialised:
             return self.times[value] >= self._filled_at.get(value.buffer, len(self.nodes))

@@ -9,6 +9,7 @@ import numpy as np
 
 from jitviz.errors import UsageError
 from jitviz.ir import CONSTANT, Form, Graph, Kind, Node, ScopeKind, Value
+from jitviz.ir.devices import held_on
 from jitviz.ir.lifetimes import Lifetimes, Role
 
 
@@ -24,16 +25,13 @@ class Buffer:
     freed: int | None  # the last node to run before it was freed
     is_found: bool
     is_untraced: bool
+    device: str  # in the run, wherever its file has been loaded since
     role: Role = Role.ACTIVATION
     last_use: int | None = None
     is_read_backward: bool = False
     # The last node to read most of it, and the small views that were read after that.
     last_whole_use: int | None = None
     parts: set[Value] = field(default_factory=set)
-
-    @property
-    def device(self) -> str:
-        return self.value.type.device
 
     def is_alive(self, node_id: int) -> bool:
         return self.start <= node_id < self.end
@@ -92,7 +90,8 @@ def _measured(graph: Graph, lifetimes: Lifetimes) -> list[Buffer]:
             node = nodes[start]  # which resized it
         freed = None if end is None else end - 1
         span = 0 if is_found else start, size if end is None else end
-        buffers.append(Buffer(node, value, length, *span, freed, is_found, row in untraced))
+        device = held_on(nodes[node_id], value)
+        buffers.append(Buffer(node, value, length, *span, freed, is_found, row in untraced, device))
     return buffers
 
 

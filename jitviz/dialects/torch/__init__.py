@@ -27,6 +27,7 @@ LIBRARY = Library(
     requires=("torch", "torch"),
     op_info=TorchOpInfo,
     is_lowerable=True,
+    has_devices=True,
     custom_ops=SEEN_OPS,
     remote_prefixes=("aten.", "torch.ops.aten."),
 )

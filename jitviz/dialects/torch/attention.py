@@ -23,6 +23,11 @@ def attention_weights(name: str, arguments: Mapping[str, Any]) -> Tensor:
     """`name` is the op's without its overload, and `arguments` are named as in its schema."""
     if "qkv_weight" in arguments:
         return _of_layer(arguments)
+    return weights_of(masked_scores(name, arguments)).to(arguments["query"].dtype)
+
+
+def masked_scores(name: str, arguments: Mapping[str, Any]) -> Tensor:
+    """What the softmax is taken of, in float32 or wider."""
     for option in _NOT_FOLLOWED:
         if arguments.get(option) is not None:
             raise NotImplementedError(f"it is given {option}")
@@ -35,10 +40,13 @@ def attention_weights(name: str, arguments: Mapping[str, Any]) -> Tensor:
     for option in ("attn_mask", "attn_bias", "bias"):
         if (mask := arguments.get(option)) is not None:
             scores = scores.where(mask, -math.inf) if mask.dtype is torch.bool else scores + mask
-    scores = scores.masked_fill(_out_of_sight(name, arguments, scores), -math.inf)
-    # A query that may see no key gets zeros from these kernels, where a softmax would give NaN.
+    return scores.masked_fill(_out_of_sight(name, arguments, scores), -math.inf)
+
+
+def weights_of(scores: Tensor) -> Tensor:
+    """A query that may see no key gets zeros from these kernels, where a softmax would give NaN."""
     is_blind = (scores == -math.inf).all(-1, keepdim=True)
-    return scores.softmax(-1).masked_fill(is_blind, 0).to(query.dtype)
+    return scores.softmax(-1).masked_fill(is_blind, 0)
 
 
 def _scores(query: Tensor, key: Tensor, scale: float | None) -> Tensor:

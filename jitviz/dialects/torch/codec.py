@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from jitviz.dialects.codec import ArrayRecord, Codec, Described, Memory, check
-from jitviz.dialects.torch import private
+from jitviz.dialects.torch import devices, private
 from jitviz.dialects.torch.dialect import DIALECT, LITERAL_TYPES, bytes_of, is_dense
 from jitviz.errors import ReplayError
 from jitviz.ir import Array
@@ -38,11 +38,11 @@ class TorchCodec(Codec):
         return None if components is None else (record, components)
 
     def build(self, record: ArrayRecord, memory: Memory | None, components: list[Array]) -> Array:
-        if (kind := torch.device(record.device).type) not in ("cpu", "meta"):
-            accelerator = torch.accelerator.current_accelerator(True)
-            if accelerator is None or accelerator.type != kind:
-                need = f"this needs a tensor on {record.device}"
-                raise ReplayError(f"{need}, and there is no such device here")
+        if record.device != "cpu" and devices.find(record.device) is None:
+            what = "generator" if record.form == "Generator" else "tensor"
+            raise ReplayError(
+                f"this needs a {what} on {record.device}, and there is no such device here"
+            )
         # A tensor made in inference mode could not be written outside it.
         with private.hidden_from_modes(), torch.inference_mode(False), torch.no_grad():
             if record.form == "Generator":
@@ -57,14 +57,14 @@ class TorchCodec(Codec):
             return tensor.requires_grad_("requires_grad" in record.flags)
 
     def address_of(self, array: Array) -> int:
-        return private.address_of(array)
+        return devices.address_of(array)
 
     def read(self, arrays: list[Array], start: int, size: int) -> memoryview:
         if arrays[0].is_cpu:
             return super().read(arrays, start, size)
         storage = arrays[0].untyped_storage()
         with private.hidden_from_modes():
-            part = bytes_of(storage)[start - storage.data_ptr() :][:size]
+            part = bytes_of(storage)[start - devices.start_of(storage) :][:size]
             return DIALECT.to_numpy(part.cpu()).data
 
     def grad_of(self, array: Array) -> Array | None:

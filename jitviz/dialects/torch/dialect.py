@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from torch import Tensor
 
 from jitviz.dialects.base import Dialect, Operator
 from jitviz.dialects.facts import OpInfo
-from jitviz.dialects.torch import ops, private
+from jitviz.dialects.torch import devices, ops, private
 from jitviz.dialects.torch.attention import attention_weights
 from jitviz.dialects.torch.facts import GENERATOR_STATES
 from jitviz.dialects.torch.fingerprints import dense_fingerprint, memory_of
-from jitviz.dialects.torch.private import TensorBase, address_of, hidden_from_modes
+from jitviz.dialects.torch.private import TensorBase, hidden_from_modes
 from jitviz.errors import ReplayError
-from jitviz.ir import Array, ArrayType, Form, Graph, Layout, Node, Stats
+from jitviz.ir import Array, ArrayType, Form, Graph, Layout, Node, Stats, Symbol
+from jitviz.ir.devices import kind_of, ran_on
 
 LITERAL_TYPES = (torch.dtype, torch.layout, torch.memory_format, torch.qscheme)
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -114,9 +115,17 @@ class TorchDialect(Dialect):
     strides_matter = True
     function = staticmethod(ops.function_of)
     running = staticmethod(ops.running)
+    device_name = staticmethod(devices.checked_name)
+    find_device = staticmethod(devices.find)
+    random_state = staticmethod(devices.unseen_rng_state)
 
     def parameter_names(self, node: Node) -> list[str]:
-        return [argument.name for argument in private.schema_of(ops.function_of(node)).arguments]
+        return [
+            argument.name
+            for argument in private.schema_of(
+                ops.overload_named(node.op) or ops.function_of(node)
+            ).arguments
+        ]
 
     def operator(self, name: str, schema: str | None = None) -> Operator:
         return ops.operator_named(name) if schema is None else ops.operator_with(schema)
@@ -125,8 +134,7 @@ class TorchDialect(Dialect):
         overload = ops.overload_named(node.op)
         if overload is None:
             return node.op in GENERATOR_STATES
-        idle_dropout = "dropout" in node.op and node.args[2:3] == (False,)
-        return not idle_dropout and ops.facts_of(overload).draws(node.args)
+        return ops.facts_of(overload).draws(node.args)
 
     def attention(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
         named = dict(zip(self.parameter_names(node), args, strict=False))
@@ -135,11 +143,24 @@ class TorchDialect(Dialect):
     def literal(self, name: str) -> Any:
         """`float32`, `strided`, `channels_last`; or a device, as `device:cuda:0`."""
         if name.startswith("device:"):
-            return torch.device(name.removeprefix("device:"))
+            try:
+                return torch.device(name.removeprefix("device:"))
+            except RuntimeError as error:
+                raise ReplayError(f"this PyTorch knows no {name}") from error
         found = vars(torch).get(name)
         if not isinstance(found, LITERAL_TYPES) and found is not torch.Size:
             raise ReplayError(f"torch.{name} is not a dtype, layout or memory format")
         return found
+
+    def moved_literal(self, literal: object, targets: Mapping[str, str]) -> object:
+        is_symbol = type(literal) is Symbol and literal.name.startswith("device:")
+        if not is_symbol and type(literal) is not torch.device:
+            return literal
+        name = str(literal).removeprefix("torch.device:")
+        # One without an index is the current device of its kind, or all of them.
+        bare = (to for at, to in targets.items() if kind_of(at) == name != kind_of(to))
+        target = targets.get(name) or next(bare, None)
+        return literal if target is None else torch.device(target)
 
     def type_of(self, array: Array) -> ArrayType:
         if is_dense(array):
@@ -165,7 +186,7 @@ class TorchDialect(Dialect):
         if not is_dense(array) or array.is_meta or not array.numel():
             return None
         last = sum((n - 1) * step for n, step in zip(array.shape, array.stride(), strict=True))
-        start = address_of(array)
+        start = devices.address_of(array)
         return start, start + (last + 1) * array.itemsize
 
     def copy_together(self, arrays: Sequence[Array]) -> list[Array]:
@@ -179,8 +200,8 @@ class TorchDialect(Dialect):
                 return [array.detach().clone() for array in arrays]
             storage = first.untyped_storage()
             # Start on a multiple of every element size.
-            start = (min(extents)[0] - storage.data_ptr()) // 16 * 16
-            end = max(end for _, end in extents) - storage.data_ptr()
+            start = (min(extents)[0] - devices.start_of(storage)) // 16 * 16
+            end = max(end for _, end in extents) - devices.start_of(storage)
             memory = bytes_of(storage)[start:end].clone().untyped_storage()
             copies = []
             for array in arrays:
@@ -195,15 +216,25 @@ class TorchDialect(Dialect):
             with torch.no_grad():
                 target.copy_(source)
 
-    def digest(self, array: Array) -> str:
+    def digest(self, array: Array, device: str | None = None) -> str:
+        """With `device`, as if it were there."""
         if is_generator(array):
             array = array.get_state()
-        digest = xxhash.xxh3_128(str(self.type_of(array)).encode())
+        kind = self.type_of(array)
+        digest = xxhash.xxh3_128(str(kind._replace(device=device) if device else kind).encode())
         if not array.is_meta:
             with hidden_from_modes():
                 dense = _densified(array.detach()).resolve_conj().resolve_neg().cpu().contiguous()
             digest.update(memory_of(dense))
         return digest.hexdigest()
+
+    def digest_for(self, escape: Node) -> Callable[[Array], str]:
+        return partial(self.digest, device=ran_on(escape)) if escape.imported else self.digest
+
+    def first_elements(self, array: Array, count: int) -> np.ndarray:
+        with hidden_from_modes():  # only these leave a device
+            part = array if array.is_cpu else array.detach().flatten()[:count]
+        return super().first_elements(part, count)
 
     def fingerprint(self, array: Array) -> object:
         if is_dense(array):
@@ -258,17 +289,9 @@ class TorchDialect(Dialect):
     def alias(self, array: Array) -> Array:
         return array if is_generator(array) else array.detach()
 
-    def random_state(self, device: str) -> Any:
-        return _default_generator(device).get_state()
-
     def set_random_state(self, device: str, state: Any) -> None:
-        _default_generator(device).set_state(state)
-
-
-def _default_generator(name: str) -> torch.Generator:
-    device = torch.device(name)
-    generators = getattr(getattr(torch, device.type, None), "default_generators", None)
-    return generators[device.index or 0] if generators else torch.default_generator
+        with private.modes_disabled():
+            devices.set_rng_state(state, device)
 
 
 def dense_stats(tensor: torch.Tensor) -> Stats | Callable[[], Stats]:
@@ -297,7 +320,11 @@ def pending_stats(tensor: torch.Tensor) -> Callable[[], Stats]:
     high = tensor.nan_to_num(-math.inf, -math.inf, -math.inf).amax()
     results = (low, high, tensor.isnan().sum(), tensor.isinf().sum())
 
+    device = tensor.device
+
     def fetch() -> Stats:
+        if device.type != "cpu":  # they may be in another stream than the current one
+            torch.accelerator.synchronize(device)
         low, high, nan, inf = map(TensorBase.tolist, results)
         return Stats(low, high, nan, inf) if low <= high else Stats(math.nan, math.nan, nan, inf)
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from jitviz.dialects.facts import OpInfo, named, starting
 from jitviz.dialects.flow import Flow
 from jitviz.dialects.torch.control_flow import EXPORTED_FLOWS, FLOWS
-from jitviz.ir import Node
+from jitviz.ir import Node, Value
 
 # The dispatcher's ops that were recorded or imported here, by name. So a trace of a custom op
 # replays, though no file may name one.
@@ -30,6 +30,14 @@ _RANDOM = re.compile(
     r"|(normal(_functional)?|uniform|bernoulli|nomial|poisson|exponential|geometric|cauchy)$"
     r"|(dirichlet|standard_gamma|_rnn|softmax_with_shape)$"
 )
+_GIVES_LOG_SUM = re.compile(
+    r"(scaled_dot_product_)?(flash|efficient|cudnn|fused)_attention(_for_cpu|_forward|_overrideable)?"
+)
+_OPAQUE_OUTPUTS = {
+    **dict.fromkeys(("cudnn_rnn", "miopen_rnn", "lstm_mps", "mkldnn_rnn_layer"), (3, 4, 5)),
+    **dict.fromkeys(("cudnn_batch_norm", "batch_norm_with_update", "batch_norm_no_update"), (3,)),
+    "scaled_dot_product_attention_math_for_mps": (1,),
+}
 
 
 class TorchOpInfo(OpInfo):
@@ -65,6 +73,7 @@ class TorchOpInfo(OpInfo):
     may_alias = starting("torch.from_numpy", "torch.as_tensor", "torch.asarray")
     addresses_storage = starting("aten.as_strided", "torch.set_storage")
     has_hidden_state = starting("torch.")
+    handles_random_state = starting(*GENERATOR_STATES)
     reads_grad = starting("torch.has_grad", "torch.accumulate_grad")
     saves_output = starting("aten.detach.default")
     reads_types_only = named("is_same_size", "fused_sdp_choice")
@@ -107,6 +116,18 @@ class TorchOpInfo(OpInfo):
 
     def flow(self, node: Node) -> Flow | None:
         return FLOWS[self.op](node) if self.op in FLOWS else None
+
+    @cached_property
+    def _gives_log_sum(self) -> bool:
+        return bool(_GIVES_LOG_SUM.fullmatch(self.stem))
+
+    def is_opaque(self, output: Value) -> bool:
+        if self._gives_log_sum:
+            return output.index > 0 and not self.is_log_sum(output)
+        return output.index in _OPAQUE_OUTPUTS.get(self.stem, ())
+
+    def is_log_sum(self, output: Value) -> bool:
+        return output.index == 1 and self._gives_log_sum and "float" in output.type.dtype
 
     def gives_offset(self, node: Node) -> bool:
         return self.family == "aten.as_strided" and node.args[3:] not in ((), (None,))

@@ -30,9 +30,10 @@ def memory_of(tensor: Tensor) -> memoryview:
 
 
 class DeviceFingerprint:
-    """The sum of all words, which a device is quick enough for, and some samples.
+    """All words, which a device is quick enough for, summed into a prime number of columns.
 
-    They stay on the device until they are compared, so that a trace does not wait for it.
+    So elements that change places show too. The sums stay on the device until they are compared,
+    so that a trace does not wait for it.
     """
 
     __hash__ = None  # type: ignore[assignment]
@@ -40,8 +41,11 @@ class DeviceFingerprint:
     def __init__(self, tensor: Tensor) -> None:
         flat = tensor.detach().resolve_conj().resolve_neg().view(-1)
         words = flat.view(getattr(torch, _WORDS[min(tensor.itemsize, 4)]))
-        step = min(len(words) // 64 + 1, _LONGEST_STEP)
-        self._parts = words.sum(dtype=words.dtype), words[::step].clone()
+        # The last row is kept as it is, since an even number of changes of sign cancel out.
+        whole = (len(words) - 1) // _LONGEST_STEP * _LONGEST_STEP
+        self._parts = [words[whole:].clone()]
+        if whole:
+            self._parts.append(words[:whole].view(-1, _LONGEST_STEP).sum(0, dtype=words.dtype))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceFingerprint) and all(

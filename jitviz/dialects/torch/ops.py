@@ -6,14 +6,15 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-import xxhash
 
 from jitviz.dialects.base import Operator, unexpected, unmatched
-from jitviz.dialects.torch import private
+from jitviz.dialects.torch import devices, private
 from jitviz.dialects.torch.facts import SEEN_OPS, TorchOpInfo
+from jitviz.dialects.torch.moved import function_elsewhere
 from jitviz.dialects.torch.packing import packing
 from jitviz.errors import ReplayError
 from jitviz.ir import Node
+from jitviz.ir.devices import device_of, kind_of, recorded_devices
 
 # In training they update their running statistics, though their schemas do not say so.
 _NORMS = (
@@ -44,7 +45,12 @@ class OpFacts:
         self.random = torch.Tag.nondeterministic_seeded in op.tags
         self.has_effects = bool(self.written) or self.updates_statistics or self.random
         # Where a rate of zero means that nothing is drawn.
-        self.dropout_position = names.index("dropout_p") if "dropout_p" in names else None
+        self.dropout_position = _position(names, "dropout_p", "dropout")
+        self.training_position = _position(names, "train", "training")
+        # cuDNN's recurrent layers draw from a state of their own, and move it on unseen.
+        self.has_own_generator = "dropout_state" in names
+        self.may_not_block = "non_blocking" in names
+        self.is_view = op.is_view
         self.dynamic = torch.Tag.dynamic_output_shape in op.tags or base_name in _UNTAGGED_DYNAMIC
         self.allocates = "empty" in base_name and "out" not in names  # and does not initialise
         self.reads_data = not (  # and not only shapes
@@ -53,7 +59,7 @@ class OpFacts:
             or base_name.endswith("_like")
         )
         # It computes nothing, as the profiler's marks in an optimiser.
-        self.bookkeeping = schema.name.startswith(("profiler::", "prim::"))
+        self.bookkeeping = schema.name.startswith(("profiler::", "prim::", "aten::record_stream"))
         is_special = self.has_effects or self.dynamic or self.allocates or self.name == LIFT
         self.is_usual = not is_special  # its results are all there is to record
 
@@ -71,8 +77,26 @@ class OpFacts:
         return [tensor for group in groups for tensor in group if tensor is not None]
 
     def draws(self, args: tuple[Any, ...]) -> bool:
-        at = self.dropout_position
-        return self.random and (at is None or (at < len(args) and args[at] != 0))
+        rate, mode = self.dropout_position, self.training_position
+        if not self.random or (mode is not None and mode < len(args) and args[mode] is False):
+            return False
+        return rate is None or (rate < len(args) and args[rate] != 0)
+
+
+def _position(names: list[str], *wanted: str) -> int | None:
+    return next((names.index(name) for name in wanted if name in names), None)
+
+
+def blocking(op: Any) -> Callable[..., Any]:
+    """A copy that has arrived when it returns. The program's own wait for one is no op."""
+    at = [argument.name for argument in private.schema_of(op).arguments].index("non_blocking")
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if at < len(args):
+            return op(*args[:at], False, *args[at + 1 :], **kwargs)
+        return op(*args, **kwargs | {"non_blocking": False})
+
+    return run
 
 
 _FACTS: dict[int, OpFacts] = {}
@@ -105,16 +129,6 @@ def _accumulate_grad(tensor: torch.Tensor, grad: torch.Tensor) -> torch.Tensor |
     return _set_grad(tensor, grad) if tensor.grad is None else tensor.grad.add_(grad)
 
 
-def _seed(seed: int) -> None:
-    torch.manual_seed(seed)
-
-
-def global_random_state() -> str:
-    with private.hidden_from_modes():
-        state = private.TensorBase.numpy(torch.default_generator.get_state())
-    return xxhash.xxh3_64_hexdigest(state.data)
-
-
 def _by_lookup(name: str) -> Callable[..., Any]:
     # Looked up at each call, so that a trace around a replay sees it.
     return lambda *args, **kwargs: getattr(torch, name)(*args, **kwargs)
@@ -122,9 +136,11 @@ def _by_lookup(name: str) -> Callable[..., Any]:
 
 _UNDISPATCHED: dict[str, Callable[..., Any]] = {
     **{f"torch.{name}": _by_lookup(name) for name in ("from_numpy", "as_tensor", "tensor")},
-    **{f"torch.{name}": _by_lookup(name) for name in ("asarray", "get_rng_state", "set_rng_state")},
-    "torch.manual_seed": _seed,
-    "torch.random_state": global_random_state,
+    "torch.asarray": _by_lookup("asarray"),
+    "torch.get_rng_state": devices.get_rng_state,
+    "torch.set_rng_state": devices.set_rng_state,
+    "torch.manual_seed": devices.manual_seed,
+    "torch.random_state": devices.rng_digest,
     "torch.set_generator": lambda generator, source: generator.set_state(source.get_state()),
     "torch.set_data": lambda tensor, data: setattr(tensor, "data", data),
     "torch.set_storage": lambda tensor, holder, *at: tensor.set_(holder.untyped_storage(), *at),
@@ -154,6 +170,12 @@ def function_of(node: Node) -> Callable[..., Any]:
     function = _UNDISPATCHED.get(node.op) or overload_named(node.op)
     if function is None:
         raise ReplayError(f"{node.op} is not an array op of PyTorch {torch.__version__}")
+    recorded = recorded_devices(node)
+    if recorded and kind_of(recorded[0]) != kind_of(device_of(node)):
+        return function_elsewhere(node, function)
+    is_early = node.kwargs.get("non_blocking") or any(item is True for item in node.args)
+    if is_early and isinstance(function, private.OpOverload) and facts_of(function).may_not_block:
+        return blocking(function)
     # This kernel returns the workspace of its backward pass only while gradients are on.
     if node.op == "aten.mkldnn_rnn_layer.default" and len(node.outputs) == 4:
         return _with_workspace(function)

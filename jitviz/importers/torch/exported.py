@@ -14,15 +14,18 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from jitviz.container import FilePath, reading
+from jitviz.dialects.torch.dialect import DIALECT
 from jitviz.importers.imported import ProgramRunner
 from jitviz.importers.torch import read_by, stored
 from jitviz.importers.torch.fx import FxConverter, type_of
+from jitviz.importers.torch.moved_archive import devices_in, move_autocasts, moved
 from jitviz.importers.torch.stand_ins import stand_ins
 from jitviz.ir import INPUT, Graph, Kind, Value
 from jitviz.ir.tree import Branch, Leaf, Tree, parameter_named
 from jitviz.runtime.exported_ops import CHECK_LENGTHS
 from jitviz.runtime.state.objects import branch_kind, children_of
 from jitviz.traces.data import RunData
+from jitviz.traces.moving import Move, note_origins, plan_move
 from jitviz.traces.trace import Trace
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
@@ -30,12 +33,16 @@ _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
 _ASSUMED_LENGTH = 2
 
 
-def load(path: FilePath, *, sample: object = None) -> Trace:
+def load(path: FilePath, *, sample: object = None, device: object = None) -> Trace:
     import_module("torch.ao.quantization.fx._decomposed")  # defines a quantised program's ops
     with stand_ins(path) as missing:
         with reading(path) as file, read_by("torch.export", path), _logged_causes():
-            program = torch.export.load(file)
-        trace = _trace_of(program, PurePath(path).stem, sample, path)
+            move = plan_move(DIALECT.name, devices_in(file), device)
+            with moved(file, move.targets) as archive:
+                program = torch.export.load(archive)
+        move_autocasts(program, move.targets)
+        trace = _trace_of(program, PurePath(path).stem, sample, path, move)
+    move.announce(trace.notices)
     for name in missing:
         trace.notices.append(f"{name} was not imported, so a plain container stands for it")
     return trace
@@ -66,9 +73,17 @@ def from_program(program: ExportedProgram, *, sample: object = None) -> Trace:
     return _trace_of(program, next(roots, "program").rpartition(".")[2], sample, None)
 
 
-def _trace_of(program: ExportedProgram, name: str, sample: object, path: FilePath | None) -> Trace:
+def _trace_of(
+    program: ExportedProgram,
+    name: str,
+    sample: object,
+    path: FilePath | None,
+    move: Move | None = None,
+) -> Trace:
     converter = convert(program, name, path)
     data, runner = RunData(converter.finish()), ProgramRunner()
+    if move and move.targets:
+        note_origins(data.graph, move, {to: at for at, to in move.targets.items()})
     trace = runner.trace(data, converter.random_nodes, sample)
     if sample is None and program.example_inputs is not None:
         runner.assume(data, *program.example_inputs)

@@ -49,6 +49,8 @@ class Executable(ABC):
     It may leave out `start` and `profile`. What needs them is then refused, or done without.
     """
 
+    caveat = ""  # what the user is warned of, if `kernels` are not just what runs
+
     @property
     @abstractmethod
     def kernels(self) -> Sequence[Kernel]:

@@ -7,6 +7,7 @@ from jitviz.analysis.masks import harmed_nodes, masked_nodes
 from jitviz.analysis.targets import Targets
 from jitviz.errors import UsageError
 from jitviz.ir import Array, Graph, Kind, Stats, Value
+from jitviz.ir.devices import Clock, times_an_accelerator
 from jitviz.ir.nesting import Rounds
 from jitviz.traces.interior import Interior
 from jitviz.traces.trace import Trace, data_of
@@ -105,6 +106,7 @@ class TraceFeed(GraphFeed):
         self._progress = data_of(trace).progress
         self.held = False  # whether it counts as running: `%%trace` opens its view beforehand
         self._findings: Data | None = None
+        self._has_early_times = False
         self._inspected: tuple[object, Array, Data] | None = None
         self._attention: tuple[int, Array, str] | None = None
 
@@ -129,6 +131,8 @@ class TraceFeed(GraphFeed):
         }
         if not running:
             run |= self._find()
+        if self.table.has_accelerator:
+            run |= self._timing(running)
         return {"graph": rows, "run": run, "notices": list(map(clean, self.trace.notices))}, cursor
 
     def summary(self) -> str:
@@ -218,6 +222,18 @@ class TraceFeed(GraphFeed):
             "skipsBackward": found.skips_backward,
             "python": clean(python_for(graph, name, variable_of(self.trace) or "trace")),
         }
+
+    def _timing(self, running: bool) -> Data:
+        """Rows that were sent while it ran have the times of launches."""
+        if running:
+            self._has_early_times = True
+            return {"clock": Clock.LAUNCH}
+        if not times_an_accelerator(self.graph.nodes):
+            return {}
+        if self._has_early_times and self.graph.clock is Clock.DEVICE:
+            times = self.table.columns["time"][:] = [n.time_ns // 100 for n in self.graph.nodes]
+            return {"clock": Clock.DEVICE, "times": times}
+        return {"clock": self.graph.clock}
 
     def _find(self) -> Data:
         """What is known only once the run has ended."""

@@ -14,19 +14,27 @@ from jitviz.views.widget import LiveView, displayed
 def trace(line: str, body: str) -> object:
     """Record what the cell computes, and show its graph as it grows.
 
-    %%trace [name] [--stats] [--keep GLOB]
+    %%trace [name] [--stats] [--keep GLOB] [--device-time]
 
-    name         the variable that gets the trace; `jv.last_trace()` has it too
-    --stats      record each node's range, and its counts of NaN and infinity
-    --keep GLOB  keep the values of the scopes that match; may be given several times
+    name           the variable that gets the trace; `jv.last_trace()` has it too
+    --stats        record each node's range, and its counts of NaN and infinity
+    --keep GLOB    keep the values of the scopes that match; may be given several times
+    --device-time  time each op on its GPU, and not only its launch
     """
     parser = MagicParser("trace")
     parser.add_argument("--stats", action="store_true")
     parser.add_argument("--keep", action="append", default=[], metavar="GLOB")
+    parser.add_argument("--device-time", action="store_true")
     options = parser.parse_line(line)
     cell = Cell("trace", line, body, may_await=True, rewrite=offering_arrays)
     namespace = cell.shell.user_ns
-    tracing = CellTracing(cell.source, namespace, stats=options.stats, keep=tuple(options.keep))
+    tracing = CellTracing(
+        cell.source,
+        namespace,
+        stats=options.stats,
+        keep=tuple(options.keep),
+        device_time=options.device_time,
+    )
 
     @contextmanager
     def shown() -> Iterator[None]:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects.torch import private
+from jitviz.dialects.torch import devices, private
 from jitviz.dialects.torch.capture import memory
 from jitviz.dialects.torch.capture.recomputation import (
     ForwardLines,
@@ -23,6 +23,11 @@ from jitviz.ir.lifetimes import Role
 from jitviz.ir.log import LoggedGraph
 from jitviz.traces.progress import OutputEdge, VariableFlags
 from jitviz.traces.state import FunctionTracingState
+
+_THREADED = (
+    "The code switched autograd's threads back on, so ops on a device may have the wrong stage, "
+    "scope or line. Leave out torch.autograd.set_multithreading_enabled(True) while tracing."
+)
 
 
 class Numbering:
@@ -56,7 +61,7 @@ class Numbering:
 
 
 class Backward:
-    """A device's backward pass runs on a thread of its own, so nothing here is thread-local."""
+    """Passes run on the calling thread, but autograd hands deeply nested ones to others."""
 
     def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
         self._recorder = recorder
@@ -96,6 +101,8 @@ class Backward:
             here = self._numberings[get_ident()]
             self._passes[pass_id] = here if self._repeat else self._forward_numbering
             state.begin_backward()
+            if torch.autograd.is_multithreading_enabled() and devices.started_devices():
+                self._recorder.notice(_THREADED)
             seeds = [item for item in args if isinstance(item, torch.Tensor)][:1]
             state.var_flags[1][0].extend(map(VariableFlags.of, seeds))
             private.after_backward(self._end_pass)

@@ -10,12 +10,14 @@ import torch
 from jitviz.capture.interface import Gradients, Labelled, LibraryCapture, Settings
 from jitviz.capture.patches import Cleanup, SharedPatch, when_imported
 from jitviz.capture.recorder import Recorder
-from jitviz.dialects.torch import private
+from jitviz.dialects.torch import private, threads
 from jitviz.dialects.torch.capture import memory, undispatched
+from jitviz.dialects.torch.capture.device_times import DeviceTimes
 from jitviz.dialects.torch.capture.gradients import TorchGradients
 from jitviz.dialects.torch.capture.mode import RecordingMode
 from jitviz.dialects.torch.dialect import DIALECT, is_generator
 from jitviz.ir import Array, Kind, Value
+from jitviz.ir.devices import Clock
 
 _COMPILED_CALL = "_TorchDynamoContext.__call__."
 
@@ -39,6 +41,11 @@ class TorchCapture(LibraryCapture):
         self._recorder.ledger.libraries.append(DIALECT.name)
         undispatched.patch.use(cleanup)
         when_imported("torch._dynamo", lambda: _run_eagerly.use(cleanup), cleanup)
+        cleanup.callback(threads.release_backward, cleanup)
+        threads.hold_backward(cleanup)
+        if self._recorder.graph.clock is Clock.DEVICE:
+            times = self._mode.device_times = DeviceTimes(self._recorder)
+            cleanup.callback(times.finish)
         cleanup.callback(private.remove_mode, self._mode)
         private.push_mode(self._mode)
 
@@ -92,7 +99,7 @@ class TorchCapture(LibraryCapture):
     def settle(self) -> None:
         self._mode.backward.finish()
         self._tensors.generators.settle()
-        self._mode.stream.settle()
+        self._mode.generators.settle()
 
     def conclude(self, inputs: Mapping[Value, Array], unplaced: Sequence[Value]) -> None:
         recorder = self._recorder

@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from copy import copy
+from functools import partial
 from time import perf_counter_ns
 from types import FrameType
 from typing import Any
@@ -11,12 +13,14 @@ from torch import Tensor
 
 from jitviz.capture.recorder import OpCall, Output, Recorder
 from jitviz.dialects import arrays_in
-from jitviz.dialects.torch import private
+from jitviz.dialects.torch import devices, private
 from jitviz.dialects.torch.capture import memory
 from jitviz.dialects.torch.capture.backward import Backward
-from jitviz.dialects.torch.capture.tensors import Tensors, global_stream
+from jitviz.dialects.torch.capture.device_times import DeviceTimes
+from jitviz.dialects.torch.capture.random_state import GlobalGenerators, drawing_device
+from jitviz.dialects.torch.capture.tensors import Tensors
 from jitviz.dialects.torch.dialect import DIALECT, is_generator, plain_type
-from jitviz.dialects.torch.ops import LIFT, OpFacts, facts_of
+from jitviz.dialects.torch.ops import LIFT, OpFacts, blocking, facts_of
 from jitviz.ir import NO_KWARGS, Array, Form, Kind, Node, Value, map_leaves
 from jitviz.runtime.state.objects import PRIMITIVES
 
@@ -49,7 +53,8 @@ class RecordingMode(private.TorchDispatchMode):
         self.find_numbers: Callable[..., Any] | None = None
         self._facts: dict[int, OpFacts] = {}  # of the ops that it records, by id
         self._shared: dict[object, Any] = {}
-        self.stream = global_stream(recorder)
+        self.generators = GlobalGenerators(recorder)
+        self.device_times: DeviceTimes | None = None
 
     def sees(self) -> bool:
         owner = self.recorder.owner
@@ -74,7 +79,7 @@ class RecordingMode(private.TorchDispatchMode):
             if facts_of(op).bookkeeping:
                 memory.mark_optimiser_state(recorder.ledger, sys._getframe())
                 return op(*args, **kwargs or {})
-            facts = self._facts[id(op)] = facts_of(op)
+            facts = self._facts[id(op)] = self._facts_here(op)
         frame = frame or sys._getframe().f_back
         is_usual = (facts.is_usual or facts.is_idle(args)) and not (
             self.tensors.unfilled or recorder.shared_memory.open or self.find_numbers
@@ -99,6 +104,17 @@ class RecordingMode(private.TorchDispatchMode):
             return self._run(facts, args, kwargs or NO_KWARGS)
         finally:
             recorder.location = None
+
+    def _facts_here(self, op: Any) -> OpFacts:
+        """What devices need is built into `call`, so that it costs other traces nothing."""
+        facts = facts_of(op)
+        if facts.may_not_block and self.recorder.observer:  # which reads the copy at once
+            facts = copy(facts)
+            facts.call = blocking(op)
+        if self.device_times and facts.name != LIFT:
+            facts = copy(facts)
+            facts.call = self.device_times.timed(facts.call, is_view=facts.is_view)
+        return facts
 
     def _run_usual(self, facts: OpFacts, args: tuple[Any, ...], kwargs: Any) -> Any:
         """`_run` where nothing is to be done before or after the op. A tiny op feels each line."""
@@ -155,7 +171,7 @@ class RecordingMode(private.TorchDispatchMode):
         time_ns = perf_counter_ns() - start
         made = self._record((name, recorded, named, sources), writes, result, time_ns)
         if random_state is not None:
-            self.stream.mark()
+            self.generators.stream_of(torch.device(random_state[1])).mark()
         if not made:
             return result
         if random_state is not None:
@@ -194,9 +210,10 @@ class RecordingMode(private.TorchDispatchMode):
             generators = tuple(value for value in operands if value.type.form is Form.GENERATOR)
             writes += generators
             if not generators:
-                self.stream.settle()
-                device = kwargs.get("device") or (operands[0].type.device if operands else "cpu")
-                random_state = "torch", str(device), DIALECT.random_state(str(device))
+                device = drawing_device(operands, kwargs)
+                self.generators.stream_of(device).settle()
+                state = None if facts.has_own_generator else devices.unseen_rng_state(device)
+                random_state = "torch", str(device), state
         recorder.prepare(operands, writes)
         if recorder.observer:
             for value in filter(recorder.is_stale, operands):
@@ -224,9 +241,16 @@ class RecordingMode(private.TorchDispatchMode):
         return made
 
     def _convert_keywords(self, kwargs: Mapping[str, Any], sources: Sources) -> Mapping[str, Any]:
-        if _SETTINGS.issuperset(map(type, kwargs.values())):
-            return self._shared.setdefault((dict, *kwargs.items()), dict(kwargs))
-        return {key: self._convert(item, sources) for key, item in kwargs.items()}
+        is_shared = _SETTINGS.issuperset(map(type, kwargs.values()))
+        if is_shared and (found := self._shared.get(key := (dict, *kwargs.items()))):
+            return found
+        named = {name: self._convert(item, sources) for name, item in kwargs.items()}
+        device = named.get("device")
+        if type(device) is torch.device and device != devices.CPU and device.index is None:
+            named["device"] = devices.resolved(device)  # a replay may have another current one
+        elif is_shared:
+            self._shared[key] = named
+        return named
 
     def _convert(self, item: Any, sources: Sources) -> Any:
         """The argument to record. Its arrays are added to `sources`."""
@@ -309,3 +333,24 @@ class RecordingMode(private.TorchDispatchMode):
 def recording_modes() -> list[RecordingMode]:
     """The traces that would see an op now, outermost first."""
     return [mode for mode in private.active_modes() if type(mode) is RecordingMode and mode.sees()]
+
+
+def record_unseen(
+    op: str, args: tuple[Any, ...], run: Callable[[], Any], *, moves_generators: bool = False
+) -> Any:
+    """Have each trace record all that `run` does as one op."""
+
+    def unseen() -> Any:
+        with private.modes_disabled():
+            return run()
+
+    modes = recording_modes()
+    call: Callable[[], Any] = unseen
+    for mode in modes:
+        call = partial(mode.record_undispatched, op, args, call, None)
+        if moves_generators:
+            mode.generators.settle()
+    result = call()
+    for mode in modes if moves_generators else ():
+        mode.generators.mark()
+    return result

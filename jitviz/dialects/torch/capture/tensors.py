@@ -8,13 +8,11 @@ from weakref import getweakrefcount, ref
 import torch
 from torch import Tensor
 
-from jitviz.capture.draws import RandomStream
 from jitviz.capture.ledger import Entry
 from jitviz.capture.recorder import OpCall, Recorder
 from jitviz.dialects.torch import dialect, private
 from jitviz.dialects.torch.capture import memory
 from jitviz.dialects.torch.dialect import DIALECT, dense_layout, is_dense, is_generator, plain_type
-from jitviz.dialects.torch.ops import global_random_state
 from jitviz.dialects.torch.packing import unpacked
 from jitviz.ir import ArrayType, Form, Kind, Value
 from jitviz.ir.lifetimes import Role
@@ -246,15 +244,6 @@ class Tensors:
             self._ledger.add_untraced(value, storage, storage.nbytes())
             self.bind_storage(storage, value)
         return value
-
-
-def global_stream(recorder: Recorder) -> RandomStream:
-    def state() -> tuple[torch.Tensor]:
-        with private.hidden_from_modes():
-            return (torch.default_generator.get_state(),)
-
-    guard = "torch.random_state", global_random_state
-    return RandomStream(recorder, guard, ("torch.set_rng_state", state))
 
 
 class Generators:

@@ -14,9 +14,10 @@ from jitviz.capture.bytecode import is_loading_to_call, is_users_frame
 from jitviz.capture.patches import Cleanup, Patch, SharedPatch, interception, set_attribute
 from jitviz.capture.recorder import THREAD
 from jitviz.capture.text import is_showing
-from jitviz.dialects.torch import private
-from jitviz.dialects.torch.capture import bridge, step_numbers
-from jitviz.dialects.torch.capture.mode import recording_modes
+from jitviz.dialects.torch import devices, private
+from jitviz.dialects.torch.capture import accelerators, bridge, step_numbers
+from jitviz.dialects.torch.capture.mode import record_unseen, recording_modes
+from jitviz.ir.files import OWN_FOLDER
 
 Function = Callable[..., Any]
 
@@ -29,13 +30,24 @@ def _unseen(function: Function, /, *args: object, **kwargs: object) -> Any:
         return function(*args, **kwargs)
 
 
+def _is_ours(frame: FrameType | None) -> bool:
+    """Whether jitviz called PyTorch's own method, and a function mode sent the call on to this.
+
+    `torch.set_default_device` is such a mode.
+    """
+    is_sent_on = False
+    while frame and frame.f_code.co_name == "__torch_function__":
+        frame, is_sent_on = frame.f_back, True
+    return is_sent_on and frame is not None and frame.f_code.co_filename.startswith(OWN_FOLDER)
+
+
 def _reading(name: str, *, lends: bool = False, users_only: bool = False) -> Function:
     """A method that reads a tensor's memory, and with `lends` may go on reading or write it."""
     original = getattr(Tensor, name)
 
     @wraps(original)
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if users_only and not is_users_frame(sys._getframe(1)):
+        if _is_ours(caller := sys._getframe(1)) or (users_only and not is_users_frame(caller)):
             return original(self, *args, **kwargs)
         digests = {mode: mode.escape(f"torch.Tensor.{name}", self) for mode in recording_modes()}
         result = _unseen(original, self, *args, **kwargs)
@@ -108,13 +120,7 @@ def _random_state_function(name: str) -> Function:
         args = (*args, *kwargs.values())  # each takes at most one
         if name == "manual_seed":
             args = tuple(map(int, args))
-        streams = [mode.stream for mode in recording_modes()]
-        for stream in streams:
-            stream.settle()
-        result = _record(f"torch.{name}", args, partial(_unseen, original, *args))
-        for stream in streams:
-            stream.mark()
-        return result
+        return record_unseen(f"torch.{name}", args, partial(original, *args), moves_generators=True)
 
     return stand_in
 
@@ -128,7 +134,7 @@ def _one_hot(original: Function) -> Function:
         is_plain = type(input) is Tensor and private.untransformed(input) is input
         if not is_plain or type(num_classes) is not int or num_classes < 1:
             return original(*args)
-        return _record("aten.one_hot.default", args, partial(_unseen, original, *args))
+        return record_unseen("aten.one_hot.default", args, partial(original, *args))
 
     return stand_in
 
@@ -138,6 +144,9 @@ def _set_data(self: Tensor, data: Tensor) -> None:
         with private.hidden_from_modes():
             private.TensorBase.data.__set__(self, data)
 
+    if _is_ours(sys._getframe(1)):
+        assign()
+        return
     if not torch.nn.parameter.is_lazy(self):
         _record("torch.set_data", (self, data), assign, written=self)
         return
@@ -148,14 +157,14 @@ def _set_data(self: Tensor, data: Tensor) -> None:
 
 def _get_grad(self: Tensor) -> Tensor | None:
     grad = private.TensorBase.grad.__get__(self)
-    for mode in recording_modes():
+    for mode in () if _is_ours(sys._getframe(1)) else recording_modes():
         mode.backward.note_read(self, grad)
     return grad
 
 
 def _set_grad(self: Tensor, grad: Tensor | None = None) -> None:
     private.TensorBase.grad.__set__(self, grad)
-    for mode in recording_modes():
+    for mode in () if _is_ours(sys._getframe(1)) else recording_modes():
         if grad is None:
             mode.backward.note_cleared(self)
         else:
@@ -180,9 +189,13 @@ def _tensor_members() -> dict[str, object]:
     }
 
 
-@cache
 def stand_ins() -> dict[ModuleType, dict[str, Function]]:
-    """By module, then by name."""
+    """By module, then by name. An extension may add its accelerator at any time."""
+    return _own_stand_ins() | accelerators.stand_ins(devices.accelerator())
+
+
+@cache
+def _own_stand_ins() -> dict[ModuleType, dict[str, Function]]:
     seeding = ("manual_seed", "get_rng_state", "set_rng_state")
     random = {name: _random_state_function(name) for name in seeding}
     functions = private.variable_functions
@@ -223,3 +236,4 @@ def patch(undo: Cleanup) -> None:
     for name, member in _tensor_members().items():
         set_attribute(undo, Tensor, name, member)
     step_numbers.patch(undo)
+    accelerators.refuse_cuda_graphs(undo)

@@ -133,7 +133,9 @@ def _results(source: FrozenMethod) -> list[_Result]:
         result = branches[result.index]
     if isinstance(result, Branch):
         own_names = {child_path("", k): k for k in result.children if type(k) is str and k}
-    elif isinstance(result, Value) and (imported := graph.nodes[result.node].imported):
+    elif isinstance(result, Value) and "outputs" in (
+        imported := graph.nodes[result.node].imported or {}
+    ):
         own_names = {"": [name for name in imported["outputs"] if name][result.index]}
     results = [
         _Result(own_names.get(path) or _name_of(path), item, path in own_names)

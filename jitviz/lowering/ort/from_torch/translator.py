@@ -1,6 +1,7 @@
 """PyTorch graphs to ONNX, by exporting a module that interprets them."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -163,13 +164,19 @@ def _example(graph: Graph, node: Node, sizes: ExportedSizes) -> torch.Tensor:
     return torch.empty(sizes.shape_of(node.outputs[0]), dtype=dtype)
 
 
+def _on_cpu() -> AbstractContextManager[object]:
+    """Export is for the CPU, whichever device the user has made the default."""
+    return nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+
+
 def _export(graph: Graph, sizes: ExportedSizes) -> Translation:
     module = _Interpreting(graph, sizes).eval()
     marks = module.marks  # export puts a module's attributes back as they were
-    examples = tuple(_example(graph, node, sizes) for node in module.leaves)
+    with _on_cpu():
+        examples = tuple(_example(graph, node, sizes) for node in module.leaves)
     axes = [sizes.axes_of(node.outputs[0]) for node in module.leaves]
     loggers = ("torch", "torch.onnx", "torch.export", "onnxscript", "onnx_ir")
-    with quietly(*loggers), DIALECT.running(), sizes.settings():
+    with quietly(*loggers), DIALECT.running(), sizes.settings(), _on_cpu():
         model = to_onnx(module, examples, axes)
     for node, value in zip(module.leaves, list(model.graph.inputs), strict=True):
         if node.op == CONSTANT:

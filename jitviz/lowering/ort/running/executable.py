@@ -13,11 +13,12 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import helper
+from onnxruntime import SessionOptions
 
 from jitviz.container import FileError
-from jitviz.errors import BackendError
+from jitviz.errors import BackendError, UsageError
 from jitviz.ir import Value
-from jitviz.lite.engine import Engine, Provider, feeds_for, session_options
+from jitviz.lite.engine import Engine, Provider, checked_providers, feeds_for, session_options
 from jitviz.lite.manifest import Port
 from jitviz.lowering.core.backend import Executable, Inputs, Kernel, Run
 from jitviz.lowering.core.program import Program, numpy_dtype
@@ -29,6 +30,11 @@ from jitviz.lowering.ort.running.fusion import Stage, read_optimised, stages_of
 _PROFILED_RUNS = 4  # the first warms up
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 _TIME_SUFFIX = "_kernel_time"
+_COMPILED = "contains compiled nodes"  # as ONNX Runtime says why it writes no optimised model
+_OWN_KERNELS = (
+    "A provider compiles this model into kernels of its own, which it does not show. "
+    "The kernels that are listed and stepped are the model's ONNX ops."
+)
 
 
 def ports_of(program: Program, net: Net) -> tuple[list[Port], list[Port]]:
@@ -75,16 +81,18 @@ class OrtExecutable(Executable):
 
     @cached_property
     def optimised(self) -> Net:
-        options = session_options(self.threads)
         with _scratch_folder("the optimised model") as folder:
             path = Path(folder, "model.onnx")
-            options.optimized_model_filepath = str(path)
-            options.add_session_config_entry(_WEIGHTS_FILE, "weights")
             try:
+                options = _writing(session_options(self.threads), path)
                 self.engine = engine_of(self.net, options, self.providers)
             except BackendError as error:
-                engine_of(self.net, session_options(self.threads), self.providers)
-                raise OSError(error.args[0]) from error  # so only the writing failed
+                self.engine = engine_of(self.net, session_options(self.threads), self.providers)
+                if _COMPILED not in str(error):
+                    raise OSError(error.args[0]) from error  # so only the writing failed
+                self.caveat = _OWN_KERNELS
+                options = _writing(verbatim_options(self.threads), path)
+                engine_of(self.net, options, checked_providers(None))
             optimised = read_optimised(path, self.net)
         self.engine.handles |= optimised.handles_by_name()
         ops = [replace(op, name=f"kernel{index}") for index, op in enumerate(optimised.ops)]
@@ -119,6 +127,8 @@ class OrtExecutable(Executable):
         return self._stage_engines[stage].run(stage.outputs, feeds)
 
     def profile(self, inputs: Inputs) -> list[float]:
+        if self.stages and self.caveat:
+            raise UsageError(f"there are no times by kernel. {self.caveat}")
         options = verbatim_options(self.threads)
         options.enable_profiling = True
         with _scratch_folder("the profile") as folder:
@@ -136,6 +146,12 @@ class OrtExecutable(Executable):
                 times.setdefault(event["name"].removesuffix(_TIME_SUFFIX), []).append(event["dur"])
         # The casts that simulate fp16 would not run on a device.
         return [float(median(times.get(stage.main.name, [])[1:] or [0])) for stage in self.stages]
+
+
+def _writing(options: SessionOptions, path: Path) -> SessionOptions:
+    options.optimized_model_filepath = str(path)
+    options.add_session_config_entry(_WEIGHTS_FILE, "weights")
+    return options
 
 
 def _described(name: str, array: np.ndarray | list[np.ndarray]) -> onnx.ValueInfoProto:

@@ -13,7 +13,7 @@ import torch
 from jitviz.analysis.arguments import Word
 from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute, when_imported
-from jitviz.dialects.torch import private
+from jitviz.dialects.torch import private, threads
 from jitviz.dialects.torch.dialect import DIALECT, LITERAL_TYPES
 from jitviz.ir import NO_KWARGS, Kind, Value, leaves_in
 from jitviz.ir.files import OWN_FOLDER
@@ -67,6 +67,8 @@ class WatchMode(private.TorchDispatchMode):
             self._guard = Guard(self._stepper, training, self, end_step)
             self._guard.start(cleanup)
         _SWAPS.use(cleanup)
+        cleanup.callback(threads.release_backward, cleanup)
+        threads.hold_backward(cleanup)
         private.push_mode(self)
         when_imported("torch._dynamo", lambda: listen(self._stepper, cleanup), cleanup)
 

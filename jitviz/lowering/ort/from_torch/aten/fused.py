@@ -89,12 +89,6 @@ def _for_each_head(shared: Tensor, heads: int) -> Tensor:
     )
 
 
-@rule("_scaled_dot_product_efficient_attention", "_scaled_dot_product_cudnn_attention", outputs=1)
-def _cuda_attention(*args: Any, scale: float | None = None) -> Tensor:
-    """After query, key and value come the mask, a flag, the dropout rate and `is_causal`."""
-    return _attention(*args[:3], *args[5:7], attn_mask=args[3], scale=scale)
-
-
 @rule("_native_multi_head_attention")
 def _multi_head_attention(
     query: Tensor,

@@ -17,7 +17,7 @@ def _by_channel(x: Tensor, weight: MaybeTensor, bias: MaybeTensor) -> Tensor:
     return (scaled if bias is None else scaled + bias.view(shape)).to(x.dtype)
 
 
-@rule("cudnn_batch_norm", outputs=3)
+@rule("cudnn_batch_norm", "miopen_batch_norm", outputs=3)
 @rule("native_batch_norm", "_native_batch_norm_legit.default")
 def _batch_norm(x: Tensor, weight: MaybeTensor, bias: MaybeTensor, *rest: Any) -> Outputs:
     running_mean, running_var, training, momentum, eps = rest

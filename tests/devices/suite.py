@@ -1,0 +1,2 @@
+STANDIN = "standin"
+CPU_ONLY = []
