@@ -29,11 +29,18 @@ test: setup chromium firefox iproute2 compiler .venv/cdn/.fetched
 breadth: setup
 	$(BIN)/pytest -m breadth $(PYTEST_ARGS)
 
-# The oldest NumPy that pyproject.toml allows, put ahead of the environment's own.
-test-oldest: setup
-	$(BIN)/pip install --quiet --upgrade --target .venv/oldest 'numpy==2.1.*'
-	PYTHONPATH=$(CURDIR)/.venv/oldest $(PYTEST) -m 'not (browser or pretrained or package_build)' \
-		$(PYTEST_ARGS)
+VERSIONS := $(BIN)/python -m tools.versions
+.PHONY: test-versions test-old-torch-core
+
+# Each makes an environment of its own with micromamba. tools/versions.py says what is in it.
+test-versions: .venv/.dev
+	$(VERSIONS) oldest old-torch newest-torch newest-python -- $(PYTEST_ARGS)
+
+test-oldest: .venv/.dev
+	$(VERSIONS) oldest -- $(PYTEST_ARGS)
+
+test-old-torch-core: .venv/.dev
+	$(VERSIONS) --core old-torch -- $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

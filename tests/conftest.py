@@ -7,6 +7,7 @@ import pytest
 
 from jitviz.errors import GraphError
 from jitviz.ir import GraphBuilder
+from tests import releases
 from tests.devices import plugin as devices
 from tests.outside import Guard
 
@@ -45,6 +46,8 @@ def pytest_ignore_collect(collection_path, config):
         return not config.getoption("markexpr").startswith("breadth")
     if collection_path.name == "on_device":
         return not config.getoption("device")
+    if releases.rule_against(collection_path.as_posix()):
+        return True
     return (config.getoption("quick") and collection_path.name in MARKERS) or None
 
 
@@ -65,9 +68,18 @@ def pytest_collection_modifyitems(config, items):
     if device := config.getoption("device"):
         config.hook.pytest_deselected(items=[i for i in items if not devices.applies(i, device)])
         items[:] = [item for item in items if devices.applies(item, device)]
-    if config.getoption("quick"):
-        config.hook.pytest_deselected(items=[item for item in items if markers_of(item)])
-        items[:] = [item for item in items if not markers_of(item)]
+    is_quick = config.getoption("quick")
+    left_out = {
+        item
+        for item in items
+        if (is_quick and markers_of(item)) or releases.rule_against(item.nodeid)
+    }
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_report_header():
+    return [f"left out, since {rule.reason}: {', '.join(rule.tests)}" for rule in releases.RULES]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -63,12 +63,19 @@ def arithmetic_of(trace, stage):
     return Counter((n.scope.path, n.op) for n in nodes if any(name in n.op for name in names))
 
 
+@pytest.fixture
+def whole_repeats():
+    with torch.utils.checkpoint.set_checkpoint_early_stop(False):
+        yield
+
+
+@pytest.mark.usefixtures("whole_repeats")
 @pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 @pytest.mark.parametrize(
     ("call", "repeats"),
     [
         (partial(checkpoint, use_reentrant=True), 1),
-        (partial(checkpoint, use_reentrant=False, early_stop=False), 1),
+        (partial(checkpoint, use_reentrant=False), 1),
         (Recompute.apply, 1),
         (nested, 2),
     ],
@@ -96,8 +103,8 @@ def test_a_function_that_sets_off_a_repeat_keeps_its_own_forward_op():
     assert [nodes[node.forward].op for node in products] == ["aten.mul.Tensor", "aten.exp.default"]
 
 
-def test_a_checkpoint_that_repeats_for_an_inner_one_keeps_its_layers():
-    again = partial(checkpoint, use_reentrant=False, early_stop=False)
+def test_a_checkpoint_that_repeats_for_an_inner_one_keeps_its_layers(whole_repeats):
+    again = partial(checkpoint, use_reentrant=False)
     net = nn.Sequential(*(nn.Sequential(nn.Linear(4, 4), nn.Tanh()) for _ in range(4)))
 
     def step(x):

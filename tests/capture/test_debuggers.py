@@ -50,6 +50,7 @@ def test_pdb_started_inside_a_trace(commands, pauses):
 
         return program(pause), [stops_of(session) for session in stops]
 
+    run(debugged.observe)  # Python 3.13 may make a process's first such stop at the next line
     _, untraced_stops = run(lambda pause: debugged.program(debugged.np.ones(2), pause))
     found, stops = run(debugged.observe)
     assert found == debugged.observe()

@@ -73,6 +73,7 @@ r = (a.to_sparse() @ a), triple(v), torch.linalg.solve(a, v), torch.fft.rfft(a)
 r = F.scaled_dot_product_attention(a[None, None], a[None, None], a[None, None], is_causal=True)
 r = a[np.random.permutation(4)] + torch.from_numpy(np.arange(4)) + torch.tensor(np.ones(4))
 print(a, f"{v.sum():.2f}", file=io.StringIO()); r = a * 2
+b = a.clone(); b[np.arange(2)] = 0; r = b, a[np.arange(2)], a[np.arange(4).reshape(2, 2)]
 r = torch.compile(lambda x: x.sin() + 1, backend="eager")(a)
 r = torch.jit.trace(torch.tanh, torch.ones(1))(a)
 """

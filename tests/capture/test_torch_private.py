@@ -159,7 +159,8 @@ def test_no_hook_runs_to_show_what_was_saved():
     x, unpacked = torch.ones(3, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(lambda _: 0, lambda item: unpacked.append(item)):
         hooked = [x.sin(), Twice.apply(x), x.cos()]
-    found = saved_by(*(y.grad_fn for y in (*hooked, Twice.apply(x))))
+    plain = Twice.apply(x)
+    found = saved_by(*(y.grad_fn for y in (*hooked, plain)))
     assert [item.data_ptr() for item in found if torch.is_tensor(item)] == [x.data_ptr()]
     assert not unpacked
 

@@ -43,7 +43,8 @@ def exported(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("onnx") / "modèle 1.ONNX"
     torch.manual_seed(0)
     if request.param == "dynamo":
-        options = {"dynamic_shapes": ({0: "batch"},), "external_data": True, "verbose": False}
+        shapes = ({0: torch.export.Dim("batch")},)
+        options = {"dynamic_shapes": shapes, "dynamo": True, "verbose": False}
     else:
         options = {"dynamic_axes": {"x": {0: "batch"}}, "dynamo": False}
     with warnings.catch_warnings():

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.jit.mobile
+from functorch.experimental.control_flow import map as map_rows
 from torch import nn
-from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
 
 import jitviz as jv
@@ -85,7 +85,8 @@ def test_an_exported_program_keeps_its_structure_and_effects(functional):
         with torch.no_grad():
             return [function({"x": torch.randn(3, 4)}, 2, bias=bias) for _ in range(2)], bias
 
-    program = torch.export.export(Stateful(), ({"x": torch.ones(3, 4)}, 2), {"bias": torch.ones(4)})
+    sample = ({"x": torch.ones(3, 4)}, 2), {"bias": torch.ones(4)}
+    program = torch.export.export(Stateful(), *sample, strict=False)
     program = program.run_decompositions({}) if functional else program
     trace, eager = jv.load(program), Stateful()
     trace.graph.verify()
@@ -149,7 +150,9 @@ def test_symbolic_arithmetic_replays():
             return x.new_ones(torch.sym_max(n // 2, 3)) * (n / 2), x[x > 0].sum().item()
 
     auto = ({0: torch.export.Dim.DYNAMIC},)
-    trace = jv.load(torch.export.export(Sizes(), (torch.ones(8),), dynamic_shapes=auto))
+    trace = jv.load(
+        torch.export.export(Sizes(), (torch.ones(8),), dynamic_shapes=auto, strict=False)
+    )
     for x in (torch.arange(-1.0, 3), torch.arange(12.0)):
         assert_same(trace(x), Sizes()(x))
 

@@ -9,6 +9,7 @@ import torch
 from onnx import numpy_helper
 
 import jitviz as jv
+from tests.releases import RELEASE
 from jitviz import lite
 from tests.lowering.models import assert_handles_add_up, error_of, handles_of
 
@@ -81,5 +82,9 @@ def test_an_exported_program_lowers_with_fixed_or_symbolic_shapes():
     net, x = torch.nn.Linear(4, 2), torch.ones(3, 4)
     assert error_of(jv.lower(jv.load(torch.export.export(net, (x,))))(x * 2), net(x * 2)) < 1e-6
     program = torch.export.export(net, (x,), dynamic_shapes=[{0: torch.export.Dim("batch")}])
-    assert error_of(jv.lower(jv.load(program))(x[:2] * 2), net(x[:2] * 2)) < 1e-6
+    if RELEASE < (2, 13):
+        with pytest.raises(jv.JitvizError, match=r"^Lowering for any size needs PyTorch 2\.13 or"):
+            jv.lower(jv.load(program))
+    else:
+        assert error_of(jv.lower(jv.load(program))(x[:2] * 2), net(x[:2] * 2)) < 1e-6
     assert error_of(jv.lower(jv.trace(program.module(), x))(x * 2), net(x * 2)) < 1e-6

@@ -111,7 +111,7 @@ def test_an_input_that_changed_since_the_trace_is_no_reason_to_refuse():
 def test_without_inputs_it_says_so_and_takes_a_sample():
     net, x = torch.nn.Linear(3, 2), randn(2, 3)
     program = torch.export.export(net, (x,))
-    program.example_inputs = None
+    program._example_inputs = None
     with pytest.warns(jv.JitvizWarning, match="not checked.*calibration"):
         assert "unchecked" in repr(jv.lower(jv.load(program)))
     low = jv.lower(jv.load(program), calibration=[x])

@@ -9,7 +9,9 @@ import torch
 from torch import nn, optim
 
 import jitviz as jv
+from jitviz.dialects.torch.capture import step_numbers
 from tests.compare import assert_same
+from tests.releases import RELEASE
 
 OPTIMISERS = [
     *(optim.Adam, optim.AdamW, optim.Adamax, optim.Adagrad, optim.NAdam, optim.RMSprop),
@@ -33,6 +35,16 @@ def trainer(make, **options):
     return net, optimiser, step
 
 
+def refuses_by_release(trace, *args):
+    """Before 2.9, no number that Python worked out from the step count can be followed."""
+    reads_count = "torch.step_count" in trace.to_frame().op.tolist()
+    if reads_count:
+        assert RELEASE < (2, 9)
+        with pytest.raises(jv.ReplayError, match=r"needs a trace made on PyTorch 2\.9 or later"):
+            trace(*args)
+    return reads_count
+
+
 def batches(count):
     return torch.randn(count, 5, 3, generator=torch.Generator().manual_seed(1))
 
@@ -46,6 +58,8 @@ def test_replayed_steps_train_as_eager_ones_do(make, options):
     step(first)
     trace = jv.trace(step, second, stats=True)
     trace.graph.verify()
+    if refuses_by_release(trace, first):
+        return
     expected = [twins_step(x) for x in (first, second, *rest)]
     assert_same([trace.result, *map(trace, rest)], expected[1:])
     assert_same(net.state_dict(), twin.state_dict())
@@ -65,10 +79,20 @@ def test_a_saved_step_goes_on_training(make, tmp_path):
     loaded = jv.load(tmp_path / "step.jvt")
     for node in trace.graph:
         trace.value(node.id)
+    if refuses_by_release(loaded, first):
+        return
     assert_same([loaded(x) for x in rest], [step(x) for x in rest])
     optimiser.param_groups[0]["lr"] = 0.5
     with pytest.raises(jv.ReplayError, match="lr"):
         trace(first)
+
+
+def test_a_release_that_cannot_follow_the_step_count_says_so(monkeypatch):
+    monkeypatch.setattr(step_numbers, "_may_stand_for_floats", lambda: False)
+    (_, _, step), x = trainer(optim.Adam), batches(1)[0]
+    step(x)
+    with pytest.raises(jv.ReplayError, match=r"this optimiser needs .* PyTorch 2\.9 or later"):
+        jv.trace(step, x)(x)
 
 
 def test_a_block_replays_a_step_of_adam():
@@ -79,6 +103,8 @@ def test_a_block_replays_a_step_of_adam():
         optimiser.zero_grad()
         net(x).square().mean().backward()
         optimiser.step()
+    if refuses_by_release(trace):
+        return
     trace()
     for _ in range(3):
         twins_step(x)

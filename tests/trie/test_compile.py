@@ -1,14 +1,20 @@
 """`watch` around `torch.compile`. These also test the private names that it listens at."""
 
 import linecache
+import re
 
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import jitviz as jv
 from jitviz.dialects.torch import private
+from tests.releases import RELEASE
 from tests.trie.test_watch import watch_each
+
+LIMIT = "recompile_limit" if RELEASE >= (2, 7) else "cache_size_limit"
+SEES_EAGER_OPS = RELEASE >= (2, 10)  # those of a compiled function, outside its graphs
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +99,7 @@ def test_graph_breaks_are_listed_and_our_own_code_is_not_compiled():
     (row,) = w.graph_breaks().itertuples()
     assert (row.step, row.function) == (0, "branching")
     assert linecache.getline(row.file, row.line).strip() == "if y.sum() > 0:"
-    assert "Data-dependent branching" in row.reason
+    assert "Data-dependent" in row.reason
     assert backend.graphs == 2
     assert w.recompiles().empty
 
@@ -109,11 +115,28 @@ def test_a_compiled_module_can_mark_the_steps_of_its_training():
     w.assert_stable()
 
 
+def test_a_users_mode_keeps_its_place_and_no_mode_is_left():
+    compiled = torch.compile(branching, backend="eager")
+    with jv.watch() as w:
+        for x in w.each(ones(2, 2)):
+            compiled(x)
+            with FlopCounterMode(display=False):
+                before = private.active_modes()
+                torch.compiler.disable(scaled)(x)
+                assert private.active_modes() == before and len(before) == 2
+    assert private.active_modes() == [] and w.recompiles().empty
+
+
+def test_a_loop_with_a_higher_order_op_is_watched():
+    w = watch_each(lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), ones(2, 2, 2))
+    assert "torch.cond" in w.cache.to_frame().op.tolist()
+
+
 def ones(*sizes):
     return [torch.ones(size) for size in sizes]
 
 
-@pytest.mark.parametrize("limit", ["recompile_limit", "accumulated_recompile_limit"])
+@pytest.mark.parametrize("limit", [LIMIT, f"accumulated_{LIMIT}"])
 def test_a_fall_back_to_eager_is_the_headline(limit):
     backend = Counting()
     compiled = torch.compile(scaled, backend=backend, dynamic=False)
@@ -122,16 +145,22 @@ def test_a_fall_back_to_eager_is_the_headline(limit):
     assert (backend.graphs, backend.runs) == (2, 10)
     headline, finding = repr(w).splitlines()[:2]
     assert "fell back to eager for scaled" in headline and "settled" not in headline
-    assert f"reached {limit} (2)" in finding and finding.startswith("  steps 0 to 4")
+    assert f"reached {limit} (2)" in finding
+    assert finding.startswith("  steps 0 to 4" if SEES_EAGER_OPS else "  step 0")
     assert len(w.recompiles()) == backend.graphs - 1
     with pytest.raises(AssertionError, match="recompile limit: scaled"):
         w.assert_stable(after=9)
 
 
 def test_a_limit_that_was_reached_before_counts_only_where_a_call_runs_eagerly():
-    compiled = torch.compile(scaled, backend="eager", dynamic=False, recompile_limit=1)
+    compiled = torch.compile(scaled, backend="eager", dynamic=False)
     small, large = ones(2, 3)
-    compiled(small), compiled(large)
+    with torch._dynamo.config.patch({LIMIT: 1}):
+        compiled(small), compiled(large)
+    if not SEES_EAGER_OPS:
+        with pytest.warns(jv.JitvizWarning, match=r"scaled has reached.*needs PyTorch 2\.10 or"):
+            watch_each(compiled, [large] * 3)
+        return
     watch_each(lambda _: (compiled(small), scaled(large)), range(3)).assert_stable()
     w = watch_each(compiled, [large] * 3)
     assert "fell back to eager" in repr(w) and "before this watch" in repr(w)
@@ -140,10 +169,9 @@ def test_a_limit_that_was_reached_before_counts_only_where_a_call_runs_eagerly()
 
 
 def test_a_limit_that_raises_is_no_fall_back():
-    compiled = torch.compile(
-        scaled, backend="eager", dynamic=False, fullgraph=True, recompile_limit=1
-    )
-    with pytest.raises(torch._dynamo.exc.FailOnRecompileLimitHit), jv.watch() as w:
+    compiled = torch.compile(scaled, backend="eager", dynamic=False, fullgraph=True)
+    limited = torch._dynamo.config.patch({LIMIT: 1})
+    with limited, pytest.raises(Exception, match=r"(?i)limit|fullgraph"), jv.watch() as w:
         for x in w.each(ones(2, 3)):
             compiled(x)
     assert w.recompiles().empty and "fell back" not in repr(w)
@@ -186,13 +214,13 @@ def test_a_recompile_of_pytorchs_own_module_has_the_users_line_and_is_told_once(
     assert (row.step, row.function) == (3, "Sequential")
     assert linecache.getline(row.file, row.line).strip() == "compiled(x)"
     assert w.divergences().cause.tolist() == ["recompile"]
-    assert len(repr(w).splitlines()) == 2 and "training == True` no longer holds" in repr(w)
+    assert len(repr(w).splitlines()) == 2 and re.search(r"training.*` no longer holds", repr(w))
 
 
 def test_a_branch_in_compiled_code_is_named_and_its_late_compile_is_unstable():
     compiled = torch.compile(branching, backend="eager")
     w = watch_each(compiled, [torch.zeros(2)] * 3 + [torch.full((2,), 3.0)])
-    assert w.divergences().after[0].endswith("`if y.sum() > 0:`")
+    assert not SEES_EAGER_OPS or w.divergences().after[0].endswith("`if y.sum() > 0:`")
     with pytest.raises(AssertionError, match="step 3, compile: branching"):
         w.assert_stable()
 
@@ -244,5 +272,6 @@ def test_a_suppressed_error_of_the_back_end_is_a_fallback():
             compiled(x)
 
     assert "torch.compile failed, and fell back to eager for scaled" in str(w)
-    with pytest.raises(AssertionError, match=r"steps 0 to 3, compile error.*OSError: no compiler;"):
+    steps = "steps 0 to 3" if SEES_EAGER_OPS else "step 0"
+    with pytest.raises(AssertionError, match=f"{steps}, compile error.*OSError: no compiler;"):
         w.assert_stable()

@@ -56,6 +56,10 @@ class TorchOpInfo(OpInfo):
     )
     REFUSALS: ClassVar = {
         "torch.has_grad": ("a tensor's .grad is not the one that it had when traced", ""),
+        "torch.step_count": (
+            "replaying a later step of this optimiser needs a trace made on PyTorch 2.9 or later",
+            "Trace each step by itself.",
+        ),
         "torch.random_state": (
             "PyTorch's generator was used out of the trace's sight, "
             "and would give other numbers now",

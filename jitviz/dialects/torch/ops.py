@@ -147,6 +147,7 @@ _UNDISPATCHED: dict[str, Callable[..., Any]] = {
     "torch.assign": lambda target, source: target.copy_(source),
     "torch.set_grad": _set_grad,
     "torch.accumulate_grad": _accumulate_grad,
+    "torch.step_count": lambda count: count.item(),
     "torch.has_grad": lambda tensor, grad: tensor.grad is grad,
 }
 

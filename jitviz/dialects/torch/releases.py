@@ -1,4 +1,4 @@
-"""What this release of PyTorch has, found by looking. Its number only words the refusal.
+"""What this release of PyTorch has, and the one line for what it lacks.
 
 A name is written as for `pkgutil.resolve_name`: `torch._C:_DisableAutocast`.
 """

@@ -25,7 +25,8 @@ _Types = list[ArrayType]
 # The module that export names for a node of its own making, such as a read of a length.
 _NO_MODULE = "_empty_nn_module_stack_from_metadata_hook"
 # A strict export wraps the model, and takes that out of the paths again only outside bodies.
-_WRAPPER = re.compile(r"^_export_root(\.|$)")
+# Older releases leave in their wrapper of one of PyTorch's own modules.
+_WRAPPER = re.compile(r"^(_export_root|L\['fn'\])(\.|$)")
 _UNKNOWN = ArrayType("torch", "?", None, form=Form.IRREGULAR)
 _BODY_NAMES = {"cond": ("then", "else"), "while_loop": ("condition", "body")}
 _SYMBOLIC = {bool: torch.SymBool, int: torch.SymInt, float: torch.SymFloat}

@@ -1,6 +1,7 @@
 """Traced NumPy arrays on their way into PyTorch."""
 
 import sys
+import warnings
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -11,8 +12,9 @@ import torch
 from jitviz.capture.bytecode import being_called, running_step
 from jitviz.dialects import plain
 from jitviz.dialects.numpy.capture.arguments import Foreign, SplitCall, innermost_recorder
-from jitviz.dialects.numpy.capture.stand_ins import TracedNumber
+from jitviz.dialects.numpy.capture.stand_ins import TracedArray, TracedNumber
 from jitviz.dialects.numpy.capture.traced import call_untraced
+from jitviz.dialects.numpy.duck import DuckArray
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.dialect import DIALECT
 from jitviz.ir import map_leaves
@@ -95,3 +97,25 @@ def _torch_function(_: TracedNumber) -> Callable[..., Any]:
 
 
 TracedNumber.__torch_function__ = property(_torch_function)
+
+
+def _spreads_an_index() -> bool:
+    """Whether `x[index]` becomes `x[tuple(index)]` before the index is asked, as it used to."""
+
+    class Rows(list[list[int]]):
+        __torch_function__ = classmethod(lambda *_, **__: None)
+
+    with private.modes_disabled(), warnings.catch_warnings(action="ignore"):
+        return torch.zeros(1, device="cpu")[Rows([[0]])] is not None
+
+
+def _length_outside_subscripts(self: TracedArray) -> int:
+    """PyTorch leaves an index whole if it has no length."""
+    step = running_step(sys._getframe(1))
+    if step and step.op in ("BINARY_SUBSCR", "STORE_SUBSCR"):
+        raise TypeError("a traced array has no length as an index")
+    return DuckArray.__len__(self)
+
+
+if _spreads_an_index():
+    TracedArray.__len__ = _length_outside_subscripts  # type: ignore[method-assign]

@@ -21,6 +21,7 @@ from jitviz.dialects.torch.capture.random_state import GlobalGenerators, drawing
 from jitviz.dialects.torch.capture.tensors import Tensors
 from jitviz.dialects.torch.dialect import DIALECT, is_generator, plain_type
 from jitviz.dialects.torch.ops import LIFT, OpFacts, blocking, facts_of
+from jitviz.dialects.torch.private import older
 from jitviz.ir import NO_KWARGS, Array, Form, Kind, Node, Value, map_leaves
 from jitviz.runtime.state.objects import PRIMITIVES
 
@@ -46,6 +47,7 @@ class RecordingMode(private.TorchDispatchMode):
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
+        older.accept_higher_order_ops(type(self))
         self.recorder = recorder
         self.tensors = Tensors(recorder)
         self.backward = Backward(recorder, self.tensors)

@@ -110,11 +110,15 @@ def _reading(original: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def read(tensor: Any) -> Any:
         modes = recording_modes()
         is_count = type(tensor) is torch.Tensor and tensor.is_floating_point()
-        if len(modes) != 1 or not is_count or not _may_stand_for_floats():
+        if len(modes) != 1 or not is_count:
             return original(tensor)
         with private.hidden_from_modes():
             number = original(tensor)
-        return StepNumber(modes[0], _ITEM, (modes[0].tensors.value_of(tensor),), number)
+        operands = (modes[0].tensors.value_of(tensor),)
+        if _may_stand_for_floats():
+            return StepNumber(modes[0], _ITEM, operands, number)
+        modes[0].recorder.guard("torch.step_count", operands, number)
+        return number
 
     return read
 

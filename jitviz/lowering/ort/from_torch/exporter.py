@@ -7,6 +7,8 @@ graph takes, and the search for the ops that it lacks exports dozens of those.
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from inspect import signature
 from typing import Any
@@ -17,7 +19,8 @@ import torch
 from onnxscript import opset18, version_converter
 from onnxscript.function_libs.torch_lib.tensor_typing import TFloat, TTensor
 
-from jitviz.dialects.torch.releases import need
+from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
+from jitviz.dialects.torch.releases import is_before, need
 from jitviz.lowering.ort.translation import OPSET
 
 op: Any = opset18  # its annotations are for scripts, and refuse plain numbers
@@ -38,9 +41,29 @@ def to_onnx(
     program = torch.export.export(module, examples, dynamic_shapes=shapes, strict=False)
     # Older releases never optimise here, and leave the change of opset to their caller.
     options = {"optimize": False} if "optimize" in signature(_export).parameters else {}
-    model = _export(program, registry=_registry(), verbose=False, **options).model
+    with closing(Cleanup()) as cleanup:
+        if is_before("2.7"):
+            _counting_outputs.use(cleanup)
+        model = _export(program, registry=_registry(), verbose=False, **options).model
     version_converter.convert_version(model, OPSET, fallback=True)
     return model
+
+
+@SharedPatch
+def _counting_outputs(undo: Cleanup) -> None:
+    """2.6 gives a node its schema's outputs, where ONNX Script expects those that it asks for."""
+    building = need(f"{_EXPORTER}._building", feature=_FEATURE)
+    construct = building._construct_node
+
+    def construct_node(schema: Any, inputs: Any, attributes: Any, opset: Any) -> Any:
+        count = attributes.get("num_outputs") if schema.name == "Split" else None
+        if schema.name == "BatchNormalization" and not attributes.get("training_mode"):
+            count = 1
+        if count:
+            schema = replace(schema, outputs=[schema.outputs[0]] * count)
+        return construct(schema, inputs, attributes, opset)
+
+    set_attribute(undo, building, "_construct_node", construct_node)
 
 
 @cache

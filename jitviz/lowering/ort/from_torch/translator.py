@@ -12,6 +12,7 @@ from jitviz.dialects import arrays_in, op_info
 from jitviz.dialects.torch.dialect import DIALECT
 from jitviz.dialects.torch.formulas import on_symbols
 from jitviz.dialects.torch.ops import facts_of, overload_named
+from jitviz.errors import VersionError
 from jitviz.ir import CONSTANT, Array, Form, Graph, GraphBuilder, Kind, Node, Value, map_leaves
 from jitviz.ir.passes import used_values
 from jitviz.lite.sizes import Sizes
@@ -33,6 +34,8 @@ _LONGEST_REASON = 200
 def translate(graph: Graph, example: Sizes | None = None) -> Translation:
     try:
         return _export(graph, ExportedSizes(example or {}))
+    except VersionError:
+        raise
     except Exception as error:
         raise Untranslatable(_faults(graph, example or {}, error)) from error
 

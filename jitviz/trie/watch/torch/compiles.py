@@ -11,6 +11,8 @@ from typing import Any
 from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch import private
+from jitviz.dialects.torch.private import older
+from jitviz.dialects.torch.releases import refusal
 from jitviz.errors import JitvizWarning, VersionError
 from jitviz.ir import Frame, Origin
 from jitviz.ir.files import source_file
@@ -36,6 +38,10 @@ def listen(stepper: Stepper, cleanup: Cleanup) -> None:
     _LISTENING.use(cleanup)
     for code, graphs in private.codes_past_limit():
         stepper.compiles.past_limit[id(code)] = code, graphs
+        if older.GUARDS_FAIL_UNDER_MODES:
+            unseen = refusal("Seeing which of its calls run eagerly", "2.10", "")
+            message = f"jitviz: {code.co_name} has reached its recompile limit. {unseen}."
+            warnings.warn(message, JitvizWarning, stacklevel=2)
 
 
 def note_eager_calls(stepper: Stepper, op_frame: FrameType) -> None:

@@ -15,12 +15,14 @@ from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute, when_imported
 from jitviz.dialects.torch import private, threads
 from jitviz.dialects.torch.dialect import DIALECT, LITERAL_TYPES
+from jitviz.dialects.torch.private import older
 from jitviz.ir import NO_KWARGS, Kind, Value, leaves_in
 from jitviz.ir.files import OWN_FOLDER
 from jitviz.trie.op import STEP_INPUT, Key, ScalarInput, TrieOp, literal_key
 from jitviz.trie.watch.stepper import Stepper
 from jitviz.trie.watch.torch.compiles import listen, note_eager_calls
 from jitviz.trie.watch.torch.guard import Guard
+from jitviz.trie.watch.torch.stepping_aside import step_aside_for_guards
 
 _Tensor = torch.Tensor
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -69,8 +71,14 @@ class WatchMode(private.TorchDispatchMode):
         _SWAPS.use(cleanup)
         cleanup.callback(threads.release_backward, cleanup)
         threads.hold_backward(cleanup)
+        older.accept_higher_order_ops(WatchMode)
         private.push_mode(self)
-        when_imported("torch._dynamo", lambda: listen(self._stepper, cleanup), cleanup)
+        when_imported("torch._dynamo", lambda: self._meet_compiler(cleanup), cleanup)
+
+    def _meet_compiler(self, cleanup: Cleanup) -> None:
+        older.accept_higher_order_ops(WatchMode)  # it defines more
+        step_aside_for_guards(self, cleanup)
+        listen(self._stepper, cleanup)
 
     def _stop(self) -> None:
         self._stepper.paused = True
