@@ -25,6 +25,7 @@ from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.core.program import Program, as_numpy
 from jitviz.lowering.debug.comparison import CheckGuards, compare, source_run
 from jitviz.lowering.interpreter.backend import Interpreted
+from jitviz.lowering.precision.influence import influences
 
 _FORMAT = container.Format("examiner", 1, "module to examine")
 _CACHED_BYTES = 2**29  # of the source's outputs, which every trial of a fit needs again
@@ -54,6 +55,7 @@ class Examiner:
         measure: dict[str, Callable[[Executable, Inputs], Any]] = {
             "compare": self._compare,
             "error": lambda *given: self._outputs(*given)[0],
+            "influence": self._influence,
             "outputs": self._outputs,
             "rounding": self._rounding,
         }
@@ -77,6 +79,11 @@ class Examiner:
         is_refused = any(checks.failures(self.program.checks, outputs))
         worst = output_error(self.program, outputs, reference)
         return [worst, None if is_refused else outputs, reference]
+
+    def _influence(self, executable: Executable, inputs: Inputs) -> list[list[float]]:
+        values, reference = source_run(self.program, inputs, self.check_guards)
+        error_of = partial(output_error, self.program, reference=reference)
+        return [list(pair) for pair in influences(self.program, executable, inputs, values, error_of)]
 
     def _reference(self, inputs: Inputs) -> list[np.ndarray]:
         digest = digest_of(inputs)

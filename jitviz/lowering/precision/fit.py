@@ -16,7 +16,8 @@ from jitviz.lowering.precision.judging import Judge
 # The handles of one kernel, which are kept or lowered together.
 Unit = frozenset[int]
 
-_RANKED_SAMPLES = 4
+_RANKED_SAMPLES, _INFLUENCE_SAMPLES = 4, 2
+_OWN_SHARE = 1e-3  # own errors rank the kernels that move no result alone, as before an argmax
 _SEVERE = 0.25  # an own error that no tolerance survives, as after an overflow
 # Each trial builds a session, whose cost grows with the weights.
 _FEWEST_PRUNING_TRIALS, _MOST_PRUNING_TRIALS, _PRUNING_BYTES = 16, 200, 2**31
@@ -24,7 +25,7 @@ _FEWEST_PRUNING_TRIALS, _MOST_PRUNING_TRIALS, _PRUNING_BYTES = 16, 200, 2**31
 
 @dataclass(eq=False)
 class Fit:
-    """Ranks kernels by their own error for their size, keeps the first few that do, and prunes.
+    """Ranks kernels by their harm for their size, keeps the first few that do, and prunes.
 
     Trials only ever pass or fail, so a metric need not be smooth, nor fall as more is kept.
     """
@@ -104,6 +105,12 @@ class Fit:
             for losses in self.judge.measure("rounding", method.keep, samples):
                 for handle, loss in losses:
                     harm[handle] = max(harm.get(handle, 0), loss)
+        elif method.precision.startswith("int8"):
+            # Few kernels are reduced, so each can have a run of the source to itself.
+            harm = {handle: _OWN_SHARE * error for handle, error in harm.items()}
+            for errors in self.judge.measure("influence", method.keep, samples[:_INFLUENCE_SAMPLES]):
+                for handle, error in errors:
+                    harm[handle] = max(harm.get(handle, 0), error)
         scores = {}
         for kernel in method.executable.kernels:
             if kernel.precision != "fp32":
