@@ -38,6 +38,8 @@ def test_a_click_on_a_choice_gives_the_python_for_that_file(notebook):
     expect(plot).to_contain_text("cosine_distance against file size")
     assert notebook.evaluate("facts(fitted)") == facts_of(plot.locator("[aria-pressed=true]"))
 
+    expect(view.locator(".jv-metric.jv-good")).to_contain_text("cosine_distance")
+
     # One that keeps less than the module on screen, and one that the fit gave up on.
     points = plot.locator(".jv-choice")
     labels = [point.get_attribute("aria-label") for point in points.all()]

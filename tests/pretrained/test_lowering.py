@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import jitviz as jv
-from benchmarks import models
+from benchmarks import models, shipping
 from tests.lowering.models import assert_handles_add_up, error_of, handles_of, kernel_of
 
 
@@ -43,6 +43,17 @@ def test_text_models_with_a_padded_batch(name):
     assert type(result) is type(expected)
     assert error_of(result, expected) < 1e-4
     assert_handles_add_up(low)
+
+
+def test_minilm_in_int8_is_a_quarter_of_the_size(tmp_path):
+    model = shipping.Encoder().eval()
+    sample, other = shipping.batches(shipping.sentences()[:8], 4)
+    low = jv.lower(jv.trace(model, sample), precision="int8-dynamic", dynamic=shipping.AXES)
+    file = shipping.our_file(low, tmp_path / "model.onnx")
+    assert file.megabytes < 1.03 * sum(weight.numel() for weight in model.parameters()) / 1e6
+    assert (
+        shipping.cosine_distance(torch.tensor(file.embed([other])), model(*other).detach()) < 0.03
+    )
 
 
 def test_the_flan_t5_encoder_is_wrong_in_fp16_until_it_is_fitted():

@@ -6,7 +6,7 @@ import { toleranceField } from "./debugger";
 import { type Measure, MEASURES } from "./measures";
 import { measuredText, SampleMenu } from "./samples";
 
-const FIT = "Find a few handles to keep in fp32";
+const FIT = "Find a few handles to keep in fp32 for this relative error";
 
 export interface ToolbarOptions {
   onMeasure(measure: Measure): void;
@@ -62,7 +62,13 @@ export class Toolbar {
     const { name, precision, backend, methods } = this.context.structure;
     fill(this.title, name);
     const kernels = plural(methods[method].kernels.name.length, "kernel");
-    fill(this.about, `${backend ? `${precision} on ${backend}` : "debug info"} · ${kernels}`);
+    const reduced = precision.replace("-dynamic", "");
+    const count = methods[method].kernels.precision.filter((own) => own.startsWith(reduced)).length;
+    const share = backend && precision !== "fp32" ? `, ${count} in ${reduced}` : "";
+    fill(
+      this.about,
+      `${backend ? `${precision} on ${backend}` : "debug info"} · ${kernels}${share}`,
+    );
     fill(
       this.methods,
       methods.map((method) => h("option", method.name)),
@@ -81,7 +87,7 @@ export class Toolbar {
     this.colour.value = scale.measure;
     this.samples.draw();
     const { samples } = verdict;
-    this.fit.title = samples && samples.count > 1 ? `${FIT}, for ${measuredText(samples)}` : FIT;
+    this.fit.title = samples && samples.count > 1 ? `${FIT}, on ${measuredText(samples)}` : FIT;
     this.actions.hidden = !canRun;
     for (const button of [this.compare, this.profile, this.fit]) button.disabled = !!activity;
     this.fitting.hidden = structure.precision === "fp32";

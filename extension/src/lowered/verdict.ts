@@ -17,6 +17,20 @@ function outputBadge(output: Output): Child {
   return h("span.jv-badge.jv-output", look, `Output ${outputText(output)}`);
 }
 
+/** The user's own test comes first, if the module on screen is one that a fit tried. */
+function metricBadge({ choices }: MethodVerdict): Child {
+  const shown = choices?.tried.find(({ isShown }) => isShown);
+  if (!choices?.metric || !shown) return null;
+  const [error, tolerance] = [errorOf(shown.error), errorOf(choices.tolerance)];
+  const title = `On the fit's worst sample. The tolerance is ${formatError(tolerance)}.`;
+  const text = `${choices.metric} ${shown.isBound ? "≥ " : ""}${formatError(error)}`;
+  return h(
+    "span.jv-badge.jv-metric",
+    { class: error <= tolerance ? "jv-good" : "jv-bad", title },
+    text,
+  );
+}
+
 function spaced(part: Child): Child {
   return Array.isArray(part) ? part.map(spaced) : part && [part, " "];
 }
@@ -60,7 +74,7 @@ export class VerdictBar {
     const { variant, running } = this.context.state;
     const { fit, output } = this.context.verdict;
     const choice = running === "fit_precision" ? null : variant?.shown ? variant : fit;
-    const badge = [outputBadge(output), this.judged()];
+    const badge = [metricBadge(this.context.verdict), outputBadge(output), this.judged()];
     let parts: Child;
     if (running === "fit_precision") parts = this.fitting();
     else if (variant?.shown) parts = [badge, this.change(variant)];

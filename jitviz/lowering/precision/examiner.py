@@ -83,7 +83,9 @@ class Examiner:
     def _influence(self, executable: Executable, inputs: Inputs) -> list[list[float]]:
         values, reference = source_run(self.program, inputs, self.check_guards)
         error_of = partial(output_error, self.program, reference=reference)
-        return [list(pair) for pair in influences(self.program, executable, inputs, values, error_of)]
+        return [
+            list(pair) for pair in influences(self.program, executable, inputs, values, error_of)
+        ]
 
     def _reference(self, inputs: Inputs) -> list[np.ndarray]:
         digest = digest_of(inputs)

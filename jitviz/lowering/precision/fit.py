@@ -108,7 +108,9 @@ class Fit:
         elif method.precision.startswith("int8"):
             # Few kernels are reduced, so each can have a run of the source to itself.
             harm = {handle: _OWN_SHARE * error for handle, error in harm.items()}
-            for errors in self.judge.measure("influence", method.keep, samples[:_INFLUENCE_SAMPLES]):
+            for errors in self.judge.measure(
+                "influence", method.keep, samples[:_INFLUENCE_SAMPLES]
+            ):
                 for handle, error in errors:
                     harm[handle] = max(harm.get(handle, 0), error)
         scores = {}

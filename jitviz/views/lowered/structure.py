@@ -14,7 +14,7 @@ MOST_FUSED_NAMES = 3
 _UNKNOWN = ArrayType("onnx", "", None)
 _CONVERSIONS = frozenset(
     ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
-)
+) | {"DynamicQuantizeLinear"}
 
 
 def whole_method(table: HandleTable, method: str) -> Data:
