@@ -18,6 +18,7 @@ FEEDS = {
     "Watch": "jitviz.views.trie.feed:WatchFeed",
     "Cluster": "jitviz.views.cluster.feed:ClusterFeed",
     "BackendDebugInfo": "jitviz.views.lowered.info_feed:InfoFeed",
+    "CompiledFunction": "jitviz.views.lowered.compiled_feed:CompiledFeed",
     "Debugger": "jitviz.views.lowered.feed:LoweredFeed",
     "LoweredModule": "jitviz.views.lowered.feed:LoweredFeed",
     "Graph": "jitviz.views.trace.feed:GraphFeed",

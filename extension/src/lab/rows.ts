@@ -24,7 +24,7 @@ const GROUPS: Record<string, string[]> = {
   Traces: ["Trace"],
   Tries: ["Watch", "TrieCache"],
   Modules: ["Module", "Method"],
-  "Lowered modules": ["LoweredModule", "Debugger", "BackendDebugInfo"],
+  "Lowered modules": ["LoweredModule", "CompiledFunction", "Debugger", "BackendDebugInfo"],
   Clusters: ["Cluster"],
   Others: [],
 };

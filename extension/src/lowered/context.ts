@@ -1,6 +1,7 @@
 /** What the parts of the view share. */
 import type { Host } from "../base/view";
-import type { MethodVerdict, State, Structure, Target } from "./data";
+import type { Frame } from "../graph/data";
+import type { Ability, MethodVerdict, State, Structure, Target } from "./data";
 import type { Focus, Kernel, Lowering } from "./lowering";
 import type { Scale } from "./measures";
 
@@ -21,6 +22,10 @@ export interface Context {
   readonly activity: string;
   /** The kernel that the debugger will run next. */
   readonly next: Kernel | undefined;
+  /** Whether it can run, and its back end has this ability. */
+  can(ability: Ability): boolean;
+  /** Shows a line in the source. */
+  reveal(frame: Frame): void;
   openMethod(name: string): void;
   /** Selects on the user's behalf. */
   pick(focus: Focus): void;

@@ -1,14 +1,36 @@
 /** What `jitviz.views.lowered` sends. An error is null where it is infinite. */
 import type { GraphUpdate } from "../graph/data";
 
-export type Fate = "kernel" | "folded" | "removed" | "input";
+export type Fate = "kernel" | "folded" | "removed" | "input" | "recomputed" | "eager";
 export type SentError = number | null;
 /** The worst output's error, or nothing until it is measured. */
 export type Output = [SentError] | [];
 export type Target = number | string;
 
+/** What there is besides where `torch.compile` made the kernels. The first lists are by kernel. */
+export interface CompiledData {
+  graph: number[];
+  stage: number[];
+  match: ("exact" | "line" | "nearest")[];
+  /** An index into `definitions`, which are empty where a notebook had no room for them. */
+  definition: number[];
+  call: string[];
+  /** The handles behind each output, by the name of its parameter. */
+  outputs: Record<string, number[]>[];
+  definitions: string[];
+  /** The handles that were matched only by their line. */
+  byLine: number[];
+  /** A stack is one of the traced graph's, or -1. */
+  breaks: { stack: number; reason: string }[];
+  notices: string[];
+}
+
+export type Ability = "step" | "profile";
+export type Side = "compiled" | "eager" | "neither";
+
 export interface MethodData {
   name: string;
+  compiled?: CompiledData | null;
   traced: GraphUpdate;
   /** Node `n` is kernel `n`. */
   lowered: GraphUpdate;
@@ -120,11 +142,30 @@ export interface State {
   method: string | null;
   rows: [handle: number, error: SentError, own: SentError, nonfinite: boolean][];
   times: [kernel: string, microseconds: number][];
+  /** Against eager PyTorch: the side nearer a float64 run, and how far each is from that. */
+  remarks?: [
+    handle: number,
+    nearer: Side | null,
+    compiled: SentError,
+    eager: SentError,
+    isRandom: boolean,
+    note: string,
+  ][];
+  /** Of the eager ops that each kernel replaced. */
+  eagerTimes?: [kernel: string, microseconds: number][];
+  /** Why the latest figures may mislead. */
+  cautions?: string[];
   verdicts: MethodVerdict[];
   variant: (Choice & { shown: boolean }) | null;
   debugger: DebuggerState | null;
   /** Null for debug info alone, which cannot run. */
-  module: { kept: number[]; isDebugger: boolean; isAnswering: boolean; canUndo: boolean } | null;
+  module: {
+    kept: number[];
+    isDebugger: boolean;
+    isAnswering: boolean;
+    canUndo: boolean;
+    lacks?: Ability[];
+  } | null;
 }
 
 export type LoweredData = State & { structure?: Structure };

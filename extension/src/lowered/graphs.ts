@@ -5,7 +5,7 @@ import { GraphPane, type GraphUpdate } from "../graph/pane";
 import { onBrowse } from "./browsing";
 import type { Context } from "./context";
 import { Focus, type Handle, type Kernel, kernelsOf, timeOf } from "./lowering";
-import { mainKernels } from "./measures";
+import { isTimed, mainKernels } from "./measures";
 
 abstract class GraphColumn {
   readonly pane = new GraphPane({
@@ -14,6 +14,7 @@ abstract class GraphColumn {
   });
 
   readonly element: HTMLElement;
+  protected heading = h("b");
   private picked: Focus | null = null;
   /** Until the user takes over, the selection stays in the middle as the pane is resized. */
   private isPinned = false;
@@ -24,7 +25,8 @@ abstract class GraphColumn {
     title: string,
     protected context: Context,
   ) {
-    const head = h("div.jv-column-head", h("b", title), this.pane.breadcrumbs.element);
+    this.heading.textContent = title;
+    const head = h("div.jv-column-head", this.heading, this.pane.breadcrumbs.element);
     this.resizes.observe(this.pane.element);
     this.element = h("section.jv-column", { "aria-label": title }, head, this.pane.element);
     onBrowse(this.element, () => (this.isPinned = false));
@@ -131,7 +133,7 @@ export class TracedColumn extends GraphColumn {
 
   protected contentsOf(nodes: number[]): [Handle[], Kernel[]] {
     const handles = this.context.lowering.atNodes(nodes);
-    return [handles, (this.context.scale.measure === "time" ? kernelsOf : mainKernels)(handles)];
+    return [handles, (isTimed(this.context.scale.measure) ? kernelsOf : mainKernels)(handles)];
   }
 
   protected marked(): Record<string, number[]> {
@@ -139,6 +141,9 @@ export class TracedColumn extends GraphColumn {
 
     return {
       "jv-fused": lowering.nodesOf([...focus.fused]),
+      "jv-eager": lowering.nodesOf(
+        [...lowering.handles.values()].filter(({ fate }) => fate === "eager"),
+      ),
       "jv-next": lowering.nodesOf(next?.handles ?? []),
       "jv-stop": lowering.nodesOf(this.stops),
     };
@@ -150,6 +155,11 @@ const positionsOf = (kernels: Kernel[]) => kernels.map(({ position }) => positio
 export class LoweredColumn extends GraphColumn {
   constructor(context: Context) {
     super("Lowered graph", context);
+  }
+
+  override draw(): void {
+    this.heading.textContent = this.context.lowering.compiled ? "Kernels" : "Lowered graph";
+    super.draw();
   }
 
   protected focusOn(nodes: number[]): Focus {

@@ -3,9 +3,10 @@ import { type Child, fill, h } from "../base/dom";
 import { formatTime, plural } from "../base/format";
 import { shapeText } from "../graph/data";
 import { facts } from "../trace/parts";
+import { compiledFacts } from "./compiled";
 import type { Context } from "./context";
 import { commonScope, Focus, type Handle, type Kernel, timeOf, unique, worstOf } from "./lowering";
-import { formatError, mainKernels, precisionCounts } from "./measures";
+import { formatError, isTimed, mainKernels, precisionCounts } from "./measures";
 import { precisionLabel } from "./table";
 import { valuesOf } from "./values";
 
@@ -15,6 +16,8 @@ const FATES = {
   folded: "Folded: worked out once, when it was lowered",
   removed: "Removed: no kernel is needed for it",
   input: "An input of the call",
+  eager: "None: it runs in eager PyTorch",
+  recomputed: "Computed again in the backward pass",
 };
 
 export class Inspector {
@@ -58,7 +61,8 @@ export class Inspector {
     return facts([
       scope && ["Scope", scope.split(/(?<=\.)/).map((step) => [step, h("wbr")])],
       !!type && !!type.shape && ["Shape", shapeText(type)],
-      isOne && leading.fate !== "kernel" && ["Kernel", FATES[leading.fate]],
+      isOne &&
+        leading.fate !== "kernel" && [kernels.length ? "Fate" : "Kernel", FATES[leading.fate]],
       !isKernel &&
         kernels.length && [kernels.length > 1 ? "Kernels" : "Kernel", this.kernelLinks(kernels)],
       isKernel && [kernels[0].isHelper ? "Converts for" : "Fused from", this.handleLinks(handles)],
@@ -73,11 +77,13 @@ export class Inspector {
         ),
       ],
       accuracy && ["Own error", formatError(accuracy.own)],
-      accuracy && [
-        "Error",
-        accuracy.nonfinite ? h("span.jv-alarm", "NaN or infinity") : formatError(accuracy.error),
-      ],
+      accuracy &&
+        !handles.some(({ remark }) => remark?.isRandom) && [
+          "Error",
+          accuracy.nonfinite ? h("span.jv-alarm", "NaN or infinity") : formatError(accuracy.error),
+        ],
       time !== undefined && ["Time", [formatTime(time), h("span.jv-muted", ` · ${share}%`)]],
+      ...compiledFacts(lowering, focus),
     ]);
   }
 
@@ -101,7 +107,13 @@ export class Inspector {
   private keepButton(): Child {
     const { focus, state, structure, canAsk, activity } = this.context;
     const running = focus.handles.filter(({ kernels }) => kernels.length).map(({ id }) => id);
-    if (!canAsk || structure.precision === "fp32" || !running.length) return null;
+    if (
+      !canAsk ||
+      this.context.lowering.compiled ||
+      structure.precision === "fp32" ||
+      !running.length
+    )
+      return null;
     const kept = new Set(state.module?.kept);
     const keep = !running.every((id) => kept.has(id));
     const onclick = () =>
@@ -140,7 +152,7 @@ export class Inspector {
   private drawRanking(): void {
     const { lowering, scale } = this.context;
     const byTime =
-      lowering.totalTime !== undefined && (scale.measure === "time" || !lowering.hasErrors);
+      lowering.totalTime !== undefined && (isTimed(scale.measure) || !lowering.hasErrors);
     const amount = ({ time, accuracy }: Kernel) =>
       Math.min((byTime ? time : accuracy?.own) ?? 0, Number.MAX_VALUE);
     const ranked = (byTime ? lowering.kernels : mainKernels([...lowering.handles.values()]))

@@ -1,12 +1,34 @@
 /** One lowered method: the links between its lines, nodes, handles and kernels. */
 import { categoryOf, shortName } from "../graph/categories";
 import type { Frame, Graph } from "../graph/data";
-import { errorOf, type Fate, type MethodData, type State } from "./data";
+import {
+  type CompiledData,
+  errorOf,
+  type Fate,
+  type MethodData,
+  type Side,
+  type State,
+} from "./data";
 
 export interface Accuracy {
   error: number;
   own: number;
   nonfinite: boolean;
+}
+
+export interface Remark {
+  nearer: Side | null;
+  compiled: number;
+  eager: number;
+  /** Its error is one of different random draws, and so is not shown. */
+  isRandom: boolean;
+  note: string;
+}
+
+export interface GraphBreak {
+  /** Innermost first. */
+  frames: Frame[];
+  reason: string;
 }
 
 export interface Handle {
@@ -21,6 +43,7 @@ export interface Handle {
   /** The one that is most like it comes first. */
   kernels: Kernel[];
   accuracy?: Accuracy;
+  remark?: Remark;
 }
 
 export interface Kernel {
@@ -37,6 +60,8 @@ export interface Kernel {
   isHelper: boolean;
   accuracy?: Accuracy;
   time?: number;
+  /** Of the eager ops that it replaced. */
+  eagerTime?: number;
 }
 
 /** A kernel of more, such as a delegate, is not named after its first. */
@@ -69,8 +94,8 @@ export function worstOf(parts: (Handle | Kernel)[]): Accuracy | undefined {
   return worst;
 }
 
-export function timeOf(kernels: Kernel[]): number | undefined {
-  const timed = kernels.flatMap(({ time }) => time ?? []);
+export function timeOf(kernels: Kernel[], key: "time" | "eagerTime" = "time"): number | undefined {
+  const timed = kernels.flatMap((kernel) => kernel[key] ?? []);
   return timed.length ? timed.reduce((sum, time) => sum + time) : undefined;
 }
 
@@ -84,7 +109,11 @@ export class Lowering {
   readonly name: string;
   readonly handles = new Map<number, Handle>();
   readonly kernels: Kernel[];
+  readonly compiled: CompiledData | undefined;
+  readonly breaks: GraphBreak[];
   hasErrors = false;
+  hasRandom = false;
+  totalEagerTime: number | undefined;
   totalTime: number | undefined;
   private byNode = new Map<number, Handle[]>();
   private partsOf = new Map<number, number[]>();
@@ -92,10 +121,15 @@ export class Lowering {
 
   /** `graph` is the traced one, which holds the frames and files. */
   constructor(
-    { name, handles, kernels, parts }: MethodData,
+    { name, handles, kernels, parts, compiled }: MethodData,
     readonly graph: Graph,
   ) {
     this.name = name;
+    this.compiled = compiled ?? undefined;
+    this.breaks = (compiled?.breaks ?? []).map(({ stack, reason }) => ({
+      frames: graph.framesOf(stack),
+      reason,
+    }));
     handles.id.forEach((id, row) => {
       const handle: Handle = {
         id,
@@ -137,19 +171,32 @@ export class Lowering {
     }
   }
 
-  measure({ rows, times }: State): void {
-    for (const handle of this.handles.values()) handle.accuracy = undefined;
+  measure({ rows, times, remarks = [], eagerTimes = [] }: State): void {
+    for (const handle of this.handles.values()) handle.accuracy = handle.remark = undefined;
+    for (const [id, nearer, compiled, eager, isRandom, note] of remarks) {
+      for (const handle of this.find([id]))
+        handle.remark = {
+          nearer,
+          compiled: errorOf(compiled),
+          eager: errorOf(eager),
+          isRandom,
+          note,
+        };
+    }
+    this.hasRandom = remarks.some(([, , , , isRandom]) => isRandom);
     for (const [id, error, own, nonfinite] of rows) {
       const handle = this.handles.get(id);
       if (handle) handle.accuracy = { error: errorOf(error), own: errorOf(own), nonfinite };
     }
-    const timeByName = new Map(times);
+    const [timeByName, eagerByName] = [new Map(times), new Map(eagerTimes)];
     for (const kernel of this.kernels) {
       kernel.accuracy = kernel.isHelper ? undefined : worstOf(kernel.handles);
       kernel.time = timeByName.get(kernel.name);
+      kernel.eagerTime = eagerByName.get(kernel.name);
     }
     this.hasErrors = this.kernels.some(({ accuracy }) => accuracy);
     this.totalTime = timeOf(this.kernels);
+    this.totalEagerTime = timeOf(this.kernels, "eagerTime");
   }
 
   find(ids: number[]): Handle[] {
@@ -173,6 +220,12 @@ export class Lowering {
   /** `model.py:12` */
   placeOf({ frames: [frame] }: Handle): string {
     return frame ? this.graph.placeOf(frame).replace(/.*[/\\]/, "") : "";
+  }
+
+  /** The op in it that adds most to a kernel's error, where its ops were told apart. */
+  blamed({ handles, accuracy }: Kernel): Handle | undefined {
+    const worst = handles.filter((handle) => handle.accuracy?.own === accuracy?.own);
+    return this.compiled && worst.length === 1 ? worst[0] : undefined;
   }
 
   /** The first kernel whose own error is of the order of the worst. */

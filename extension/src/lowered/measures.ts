@@ -7,6 +7,7 @@ export const MEASURES = {
   own: "Own error",
   error: "Error",
   time: "Time",
+  gain: "Gain on eager",
   precision: "Precision",
   kind: "Kind of op",
 };
@@ -18,6 +19,8 @@ export const TOLERANCE = 1e-2;
 /** The hottest colour is for no less than this error, so a sound model does not look alarming. */
 const HOT = 10 * TOLERANCE;
 const WARM_DECADES = 2;
+/** Times that are closer than this ratio count as the same. */
+const LEAST_GAIN = 1.1;
 
 export function formatError(error: number): string {
   if (!Number.isFinite(error)) return "∞";
@@ -26,6 +29,19 @@ export function formatError(error: number): string {
     "+",
     "",
   );
+}
+
+/** `3.1× faster` */
+export function formatGain(time: number, eager: number): string {
+  if (!eager) return "no eager work";
+  const ratio = Math.max(time / eager, eager / time);
+  if (ratio < LEAST_GAIN) return "as fast";
+  return `${ratio < 10 ? ratio.toFixed(1) : Math.round(ratio)}× ${time < eager ? "faster" : "slower"}`;
+}
+
+/** Whether the colours are of times, and not of errors. */
+export function isTimed(measure: Measure | null): boolean {
+  return measure === "time" || measure === "gain";
 }
 
 export function toneOf(error: number): string {
@@ -84,6 +100,16 @@ export class Scale {
     if (measure === "time") {
       const time = timeOf(kernels);
       return time && longest ? { heat: Math.sqrt(time / longest), note: formatTime(time) } : null;
+    }
+    if (measure === "gain") {
+      const [time, eager] = [timeOf(kernels), timeOf(kernels, "eagerTime")];
+      if (!time || eager === undefined) return null;
+      const strength = Math.round(100 * Math.min(Math.abs(Math.log2(eager / time)) / 2, 1));
+      const tone = `var(--jv-${time < eager ? "fp16" : "hot"}) ${strength}%`;
+      return {
+        colour: `color-mix(in srgb, ${tone}, var(--jv-wire))`,
+        note: formatGain(time, eager),
+      };
     }
     if (measure === "kind") return null;
     const [most, ...others] = precisionCounts(kernels);

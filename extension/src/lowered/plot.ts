@@ -3,7 +3,13 @@ import { type Child, fill, h, svg } from "../base/dom";
 import { formatTime } from "../base/format";
 import type { Context } from "./context";
 import { Focus, type Kernel } from "./lowering";
-import { formatError, precisionColour, precisionCounts, TOLERANCE } from "./measures";
+import {
+  formatError,
+  isTimed as showsTimes,
+  precisionColour,
+  precisionCounts,
+  TOLERANCE,
+} from "./measures";
 import { sectionsOf, stepsOf } from "./sections";
 import { precisionLabel } from "./table";
 
@@ -49,7 +55,8 @@ function errorAxis(kernels: Kernel[]): Axis {
 }
 
 function timeAxis(kernels: Kernel[]): Axis {
-  const longest = kernels.reduce((most, { time }) => Math.max(most, time ?? 0), 0) || 1;
+  const longest =
+    kernels.reduce((most, { time = 0, eagerTime = 0 }) => Math.max(most, time, eagerTime), 0) || 1;
   return {
     amount: ({ time }) => time ?? 0,
     y: (time) => FLOOR - (time / longest) * (FLOOR - TOP),
@@ -95,7 +102,7 @@ export class Plot {
   draw(): void {
     const { lowering, scale, focus, next } = this.context;
     const { kernels, hasErrors, totalTime } = lowering;
-    const isTimed = totalTime !== undefined && (scale.measure === "time" || !hasErrors);
+    const isTimed = totalTime !== undefined && (showsTimes(scale.measure) || !hasErrors);
     const axis = (this.axis = (isTimed ? timeAxis : errorAxis)(kernels));
     const width = Math.max(this.element.clientWidth - LEFT - RIGHT, 1);
     this.pitch = width / kernels.length;
@@ -108,9 +115,11 @@ export class Plot {
     fill(this.title, `${title} in running order`);
     this.canvas.ariaLabel = this.title.textContent;
     const precisions = precisionCounts(kernels);
+    const hasEager = isTimed && lowering.totalEagerTime !== undefined;
     fill(
       this.legend,
       hasErrors && !isTimed && [h("span.jv-key-bar", "own"), h("span.jv-key-line", "built up")],
+      hasEager && [h("span.jv-key-bar", "compiled"), h("span.jv-key-bar.jv-key-eager", "eager")],
       precisions.length > 1 &&
         precisions.map(([name, count]) => precisionLabel(name, `${count} ${name}`)),
     );
@@ -137,6 +146,10 @@ export class Plot {
         ]),
       svg("path.jv-plot-bars.jv-faint", { d: bars(kernels.filter(slight)) }),
       svg("path.jv-plot-bars", { d: bars(kernels.filter((k) => !slight(k) && !infinite(k))) }),
+      hasEager &&
+        svg("path.jv-plot-eager", {
+          d: this.bars(kernels, ({ eagerTime }) => axis.y(eagerTime ?? 0)),
+        }),
       svg("path.jv-plot-alarms", { d: bars(kernels.filter(infinite)) }),
       !isTimed && svg("path.jv-plot-line", { d: this.line(axis) }),
       svg("path.jv-plot-grid", { d: `M${LEFT} ${FLOOR + 0.5}h${width}` }),

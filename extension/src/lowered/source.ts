@@ -5,7 +5,7 @@ import type { Frame } from "../graph/data";
 import { onBrowse } from "./browsing";
 import type { Context } from "./context";
 import { Focus, type Handle, kernelsOf, type Lowering, timeOf } from "./lowering";
-import { mainKernels } from "./measures";
+import { isTimed, mainKernels } from "./measures";
 
 const MOST_FRAMES = 30;
 /** Pixels of source to keep in sight above and below a line. */
@@ -91,7 +91,7 @@ export class SourceColumn {
   }
 
   draw(): void {
-    const { focus, next, scale, state, lowering, canRun } = this.context;
+    const { focus, next, scale, state, lowering } = this.context;
     const { file, line } = this.place;
     const linesOf = (handles: Iterable<Handle>) =>
       new Set([...handles].map(({ frames }) => frames.find((frame) => frame.file === file)?.line));
@@ -100,19 +100,21 @@ export class SourceColumn {
     if (focus.handles.some(({ frames }) => frames.some(isAt))) marked.add(line);
     const [fused, current] = [linesOf(focus.fused), linesOf(next ? [next.leading] : [])];
     const stops = new Set(state.debugger?.breakpoints.map((stop) => stop.line?.join(":")));
-    const isTimed = scale.measure === "time";
-    const kernels = this.lines.map(({ handles }) => (isTimed ? kernelsOf : mainKernels)(handles));
+    const kernelsFor = isTimed(scale.measure) ? kernelsOf : mainKernels;
+    const kernels = this.lines.map(({ handles }) => kernelsFor(handles));
     const longest = kernels.reduce((most, some) => Math.max(most, timeOf(some) ?? 0), 0);
     this.lines.forEach(({ number, handles, row, gutter }, index) => {
       const paint = scale.paint(handles, kernels[index], longest);
       const heat = `color-mix(in srgb, var(--jv-hot) ${100 * (paint?.heat ?? 0)}%, transparent)`;
       row.style.setProperty("--jv-paint", paint?.colour ?? heat);
       row.title = paint?.note ?? "";
+      const isEager = handles.some(({ fate }) => fate === "eager") && !kernels[index].length;
+      row.dataset.note = isEager ? "eager" : (scale.measure === "gain" && paint?.note) || "";
       row.classList.toggle("jv-marked", marked.has(number));
       row.classList.toggle("jv-fused", fused.has(number));
       row.classList.toggle("jv-next", current.has(number));
       gutter.ariaPressed = String(stops.has(`${lowering.graph.files[file].path}:${number}`));
-      gutter.disabled = !canRun || !kernels[index].length;
+      gutter.disabled = !this.context.can("step") || !kernels[index].length;
     });
     [...this.stack.children].forEach((row, index) => {
       row.classList.toggle("jv-selected", !!focus.leading && isAt(focus.leading.frames[index]));
@@ -123,7 +125,7 @@ export class SourceColumn {
     this.resizes.disconnect();
   }
 
-  private show({ file, line }: { file: number; line: number }): void {
+  show({ file, line }: { file: number; line: number }): void {
     const { lowering } = this.context;
     this.place = { file, line };
     this.files.value = String(file);
@@ -170,6 +172,11 @@ export class SourceColumn {
       row.prepend(gutter);
       return [{ number, handles: lowering.atLine(file, number), row, gutter }];
     });
+    for (const { frames, reason } of lowering.breaks) {
+      const line = frames.find((frame) => frame.file === file)?.line;
+      const about = { title: `Graph break: ${reason}`, role: "img", "aria-label": "Graph break" };
+      element.querySelector(`[data-line="${line}"]`)?.prepend(h("span.jv-break", about));
+    }
     const missing = h("div.jv-empty", "The text of this file is not at hand.");
     fill(this.text, texts.length ? element : missing);
   }

@@ -30,15 +30,17 @@ function errorColumn(title: string, key: "own" | "error", hint: string): Column 
     width: key === "own" ? "72px" : "62px",
     isMeasure: true,
     key: ({ accuracy }) => Math.min(accuracy?.[key] ?? -1, Number.MAX_VALUE),
-    cell: ({ accuracy }, { scale }) =>
-      accuracy &&
-      h(
-        "span.jv-heated",
-        { style: `--jv-heat: ${scale.errorHeat(key, accuracy[key])}` },
-        { class: Number.isFinite(accuracy[key]) ? "" : "jv-alarm" },
-        formatError(accuracy[key]),
-      ),
-    isShown: ({ hasErrors }) => hasErrors,
+    cell: ({ accuracy, remark }, { scale }) =>
+      remark?.isRandom && (key === "error" || !accuracy)
+        ? h("i.jv-muted", "random")
+        : accuracy &&
+          h(
+            "span.jv-heated",
+            { style: `--jv-heat: ${scale.errorHeat(key, accuracy[key])}` },
+            { class: Number.isFinite(accuracy[key]) ? "" : "jv-alarm" },
+            formatError(accuracy[key]),
+          ),
+    isShown: ({ hasErrors, hasRandom }) => hasErrors || hasRandom,
   };
 }
 
@@ -89,6 +91,15 @@ const COLUMNS: Column[] = [
     key: ({ kernels }) => timeOf(kernels) ?? -1,
     cell: ({ kernels }) => [timeOf(kernels) ?? []].flat().map(formatTime),
     isShown: ({ totalTime }) => totalTime !== undefined,
+  },
+  {
+    title: "Eager",
+    hint: "The time of all the eager ops that its kernels replaced",
+    width: "56px",
+    isMeasure: true,
+    key: ({ kernels }) => timeOf(kernels, "eagerTime") ?? -1,
+    cell: ({ kernels }) => [timeOf(kernels, "eagerTime") ?? []].flat().map(formatTime),
+    isShown: ({ totalEagerTime }) => totalEagerTime !== undefined,
   },
 ];
 
@@ -154,13 +165,18 @@ export class HandleTable {
     const words = this.filter.value.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (handle: Handle) => {
       const { id, op, name, scope, fate, kernels } = handle;
-      const facts = kernels.length ? [kernels.map((k) => k.name), kernels[0].precision] : [fate];
+      const facts = kernels.length
+        ? [kernels.map((k) => k.name), kernels[0].precision, fate === "recomputed" ? fate : ""]
+        : [fate];
       const text = [op, name, scope, lowering.placeOf(handle), facts].join(" ").toLowerCase();
       return words.every((word) => word === String(id) || text.includes(word));
     };
     const showsAll = this.everything.checked || !lowering.kernels.length;
     const isListed = (handle: Handle) =>
-      (showsAll || handle.kernels.length > 0 || handle === focus.leading) &&
+      (showsAll ||
+        handle.kernels.length > 0 ||
+        handle.fate === "eager" ||
+        handle === focus.leading) &&
       (!words.length || matches(handle));
     const { column, reversed } = this.order;
     const sign = reversed === !!column.isMeasure ? 1 : -1;
@@ -244,7 +260,7 @@ export class HandleTable {
     const { focus, lowering, next, state } = context;
     const gutter = row.firstElementChild as HTMLButtonElement;
     gutter.ariaPressed = String(!!state.debugger?.breakpoints.some((b) => b.target === handle.id));
-    gutter.disabled = !context.canRun || !handle.kernels.length;
+    gutter.disabled = !context.can("step") || !handle.kernels.length;
     while (gutter.nextSibling) gutter.nextSibling.remove();
     for (const { cell, key, isMeasure } of this.columns) {
       const content = cell ? cell(handle, context) : key(handle, lowering);

@@ -65,10 +65,11 @@ export class Toolbar {
     const reduced = precision.replace("-dynamic", "");
     const count = methods[method].kernels.precision.filter((own) => own.startsWith(reduced)).length;
     const share = backend && precision !== "fp32" ? `, ${count} in ${reduced}` : "";
-    fill(
-      this.about,
-      `${backend ? `${precision} on ${backend}` : "debug info"} · ${kernels}${share}`,
-    );
+    const lowered = `${backend ? `${precision} on ${backend}` : "debug info"} · ${kernels}${share}`;
+    const { compiled } = methods[method];
+    const graphs = plural(new Set(compiled?.graph).size, "graph");
+    const compiler = `torch.compile${backend && ` on ${backend}`}`;
+    fill(this.about, compiled ? `${compiler} · ${graphs} · ${kernels}` : lowered);
     fill(
       this.methods,
       methods.map((method) => h("option", method.name)),
@@ -83,6 +84,7 @@ export class Toolbar {
     this.activity.hidden = !activity;
     for (const option of this.colour.options) {
       option.disabled = !available.includes(option.value as Measure);
+      option.hidden = option.value === "gain" && !lowering.compiled;
     }
     this.colour.value = scale.measure;
     this.samples.draw();
@@ -90,8 +92,9 @@ export class Toolbar {
     this.fit.title = samples && samples.count > 1 ? `${FIT}, on ${measuredText(samples)}` : FIT;
     this.actions.hidden = !canRun;
     for (const button of [this.compare, this.profile, this.fit]) button.disabled = !!activity;
-    this.fitting.hidden = structure.precision === "fp32";
-    this.debug.hidden = !!state.module?.isDebugger;
+    this.fitting.hidden = structure.precision === "fp32" || !!lowering.compiled;
+    this.profile.hidden = !this.context.can("profile");
+    this.debug.hidden = !!state.module?.isDebugger || !this.context.can("step");
     this.debug.ariaPressed = String(state.debugger?.method === lowering.name);
   }
 

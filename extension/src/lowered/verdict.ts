@@ -3,8 +3,8 @@ import { type Child, fill, h, svg } from "../base/dom";
 import { formatTime, plural } from "../base/format";
 import type { Context } from "./context";
 import { type Choice, errorOf, type MethodVerdict, type Output, type SentError } from "./data";
-import { Focus, type Kernel } from "./lowering";
-import { formatError, TOLERANCE, toneOf } from "./measures";
+import { Focus, type Handle, type Kernel } from "./lowering";
+import { formatError, formatGain, isTimed, TOLERANCE, toneOf } from "./measures";
 import { outputText, sampleText } from "./samples";
 
 const TRIALS = { width: 120, height: 20, decades: 4 };
@@ -126,6 +126,49 @@ export class VerdictBar {
       );
   }
 
+  /** An op within a fused kernel, with its line and which side is right about it. */
+  private blame(kernel: Kernel): Child {
+    const { lowering } = this.context;
+    const handle = lowering.blamed(kernel);
+    const onclick = () => handle && this.context.pick(new Focus([handle]));
+    const link = handle
+      ? h("button.jv-link", { onclick }, `${handle.name} at ${lowering.placeOf(handle)}`)
+      : this.link(kernel);
+    const error = ({ accuracy }: Handle) => Math.min(accuracy?.error ?? 0, Number.MAX_VALUE);
+    const nearer = kernel.handles.reduce((a, b) => (error(b) >= error(a) ? b : a)).remark?.nearer;
+    return [link, nearer && nearer !== "neither" ? `. The ${nearer} side is nearer float64.` : "."];
+  }
+
+  private againstEager(): Child {
+    const { lowering, scale, state } = this.context;
+    const { totalTime, totalEagerTime, hasErrors, hasRandom, kernels } = lowering;
+    if (totalTime && totalEagerTime !== undefined && (isTimed(scale.measure) || !hasErrors)) {
+      const loss = ({ time = 0, eagerTime = 0 }: Kernel) => time - eagerTime;
+      const worst = kernels.reduce((a, b) => (loss(b) > loss(a) ? b : a));
+      const times = `The kernels take ${formatTime(totalTime)}, and the eager ops that they replaced ${formatTime(totalEagerTime)}`;
+      const lost = loss(worst) > 0 && [
+        ` Most is lost, ${formatTime(loss(worst))}, by `,
+        this.link(worst),
+        ".",
+      ];
+      return h("span", `${times}: ${formatGain(totalTime, totalEagerTime)}.`, lost);
+    }
+    if (state.running || !(hasErrors || hasRandom)) return null;
+    const culprit = lowering.culprit();
+    const own = culprit?.accuracy?.own ?? 0;
+    const lead =
+      own > TOLERANCE
+        ? "Compiled and eager part at "
+        : `The largest own error, ${formatError(own)}, is that of `;
+    return h(
+      "span",
+      culprit
+        ? [lead, this.blame(culprit)]
+        : hasErrors && "Every value that was compared agrees with eager.",
+      hasRandom && " Random ops draw other numbers when compiled, so what follows them differs.",
+    );
+  }
+
   private link(kernel: Kernel): Child {
     const onclick = () => this.context.pick(Focus.onKernels([kernel]));
     const scope = kernel.scope.split(/(?<=\.)/).map((step) => [step, h("wbr")]);
@@ -136,6 +179,8 @@ export class VerdictBar {
     const { lowering, state, scale, verdict } = this.context;
     const { totalTime, kernels, hasErrors } = lowering;
     const say = (...words: Child[]) => h("span", words);
+    const againstEager = lowering.compiled && this.againstEager();
+    if (againstEager) return againstEager;
     if (totalTime && (scale.measure === "time" || !hasErrors)) {
       const slowest = kernels.reduce((a, b) => ((b.time ?? 0) > (a.time ?? 0) ? b : a));
       const share = Math.round((100 * (slowest.time ?? 0)) / totalTime);
@@ -157,7 +202,7 @@ export class VerdictBar {
 
     return h(
       "span.jv-muted",
-      verdict.samples?.inUse.count
+      verdict.samples?.inUse.count || this.context.canRun
         ? "Compare finds each kernel's error, and Profile its time."
         : [
             "Call ",

@@ -2,11 +2,22 @@
 import { addStyle, fill, h } from "../base/dom";
 import { plural } from "../base/format";
 import type { Host, View } from "../base/view";
+import type { Frame } from "../graph/data";
 import traceCss from "../trace/trace.css";
+import { BreakBar } from "./breaks";
 import { ChoicesPlot } from "./choices";
+import { CodeColumn } from "./code";
 import { Columns } from "./columns";
 import type { Context } from "./context";
-import type { DebuggerState, LoweredData, MethodVerdict, State, Structure, Target } from "./data";
+import type {
+  Ability,
+  DebuggerState,
+  LoweredData,
+  MethodVerdict,
+  State,
+  Structure,
+  Target,
+} from "./data";
 import { DebuggerBar, kernelAt } from "./debugger";
 import { Failure } from "./failure";
 import { LoweredColumn, TracedColumn } from "./graphs";
@@ -52,6 +63,8 @@ export class LoweredView implements View<LoweredData>, Context {
   private source: SourceColumn;
   private traced = new TracedColumn(this);
   private lowered = new LoweredColumn(this);
+  private code = new CodeColumn(this);
+  private breakBar = new BreakBar(this);
   private columns: Columns;
   private plot = new Plot(this);
   private choices = new ChoicesPlot(this);
@@ -80,6 +93,7 @@ export class LoweredView implements View<LoweredData>, Context {
       ["Source", this.source.element],
       ["Traced", this.traced.element],
       ["Lowered", this.lowered.element],
+      ["Code", this.code.element],
     ]);
     this.toolbar = new Toolbar(this, {
       onMeasure: (measure) => {
@@ -95,6 +109,7 @@ export class LoweredView implements View<LoweredData>, Context {
       [
         this.toolbar.element,
         this.verdictBar.element,
+        this.breakBar.element,
         this.debuggerBar.element,
         this.failure.element,
       ],
@@ -126,7 +141,15 @@ export class LoweredView implements View<LoweredData>, Context {
   }
 
   get canRun(): boolean {
-    return this.canAsk && !!this.verdict.samples?.inUse.count;
+    return this.canAsk && (!!this.lowering.compiled || !!this.verdict.samples?.inUse.count);
+  }
+
+  can(ability: Ability): boolean {
+    return this.canRun && !this.state.module?.lacks?.includes(ability);
+  }
+
+  reveal(frame: Frame): void {
+    this.source.show(frame);
   }
 
   get activity(): string {
@@ -274,15 +297,19 @@ export class LoweredView implements View<LoweredData>, Context {
     this.scale = new Scale(this.lowering, "kind");
     this.focus = new Focus(this.lowering.find(this.focus.ids));
     this.source.load();
+    this.code.load();
+    this.breakBar.load();
+    this.element.classList.toggle("jv-compiled", !!method.compiled);
     this.columns.load();
     this.toolbar.load(index);
   }
 
   /** The colours turn to whatever was measured last. */
   private followMeasure(before: State | undefined): void {
-    const { rows, times } = this.state;
+    const { rows, times, eagerTimes } = this.state;
 
-    if (times.length && differ(times, before?.times)) this.measure = "time";
+    if (times.length && differ(times, before?.times))
+      this.measure = eagerTimes?.length ? "gain" : "time";
     const isOnErrors = this.measure === "error" || this.measure === "precision";
     if (rows.length && differ(rows, before?.rows) && !isOnErrors) this.measure = "own";
   }
@@ -299,12 +326,15 @@ export class LoweredView implements View<LoweredData>, Context {
 
   private fault(): Focus {
     const culprit = this.lowering.culprit();
-    return Focus.onKernels(culprit?.accuracy && culprit.accuracy.own > TOLERANCE ? [culprit] : []);
+    if (!culprit?.accuracy || culprit.accuracy.own <= TOLERANCE) return new Focus();
+    const blamed = this.lowering.blamed(culprit);
+    return blamed ? new Focus([blamed]) : Focus.onKernels([culprit]);
   }
 
   private show(focus: Focus): void {
     this.focus = focus;
-    for (const part of [this.traced, this.lowered, this.source, this.table]) part.showFocus();
+    for (const part of [this.traced, this.lowered, this.source, this.code, this.table])
+      part.showFocus();
     this.draw();
   }
 
@@ -313,10 +343,12 @@ export class LoweredView implements View<LoweredData>, Context {
     const available: Measure[] = ["kind"];
     if (kernels.some(({ precision }) => precision)) available.push("precision");
     if (totalTime !== undefined) available.push("time");
+    if (this.lowering.totalEagerTime !== undefined) available.push("gain");
     if (hasErrors) available.push("error", "own");
     const measure = available.find((candidate) => candidate === this.measure);
     this.scale = new Scale(this.lowering, measure ?? (hasErrors ? "own" : "kind"));
     this.toolbar.draw(available);
+    this.breakBar.draw();
     this.choices.draw();
     const { verdictBar, debuggerBar, source, traced, lowered, plot, table, inspector } = this;
     for (const part of [verdictBar, debuggerBar, source, traced, lowered, plot, table, inspector]) {

@@ -65,6 +65,8 @@ class Compiled:
     matches: Mapping[int, str]  # of the ops: "exact", "line" or "none"
     breaks: Sequence[GraphBreak]
     notices: Sequence[str]
+    # The op to name a kernel by. Its first may be a cheap one that many kernels compute again.
+    leaders: Mapping[tuple[int, ...], int]
 
 
 def numbered(graphs: Mapping[str, Graph]) -> dict[int, MethodNode]:
@@ -104,6 +106,8 @@ class HandleTable:
 
     def leading(self, handles: Sequence[int]) -> int:
         """The handle to name a kernel by: its first op that is more than a view."""
+        if self.compiled and tuple(handles) in self.compiled.leaders:
+            return self.compiled.leaders[tuple(handles)]
         return next((handle for handle in handles if not self.node(handle).is_view), handles[0])
 
     def leading_node(self, handles: Sequence[int]) -> Node:

@@ -20,6 +20,7 @@ from jitviz.trie.watch.stepper import ChangingFloat, Stepper
 _SUSPECT_OPS = 20_000
 _LONGEST_CYCLE = 256
 _STEPS_LISTED = 5
+_INSPECT = "jv.inspect_compiled(fn, args) shows the graphs between the breaks, and their kernels."
 _GUARD = re.compile(r" (==|!=|<=?|>=?) | is (not )?None$|^(not )?___")
 
 
@@ -215,7 +216,9 @@ def findings_of(stepper: Stepper, after: int = 0) -> list[Finding]:
 
 
 def all_findings(stepper: Stepper) -> list[Finding]:
-    return findings_of(stepper) + compile_findings("graph break", stepper.compiles.graph_breaks)
+    breaks = compile_findings("graph break", stepper.compiles.graph_breaks)
+    breaks[-1:] = [last._replace(mend=_INSPECT) for last in breaks[-1:]]
+    return findings_of(stepper) + breaks
 
 
 def report(stepper: Stepper) -> str:

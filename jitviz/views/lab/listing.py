@@ -16,6 +16,7 @@ from jitviz.views.lab.objects import Listed, find_all
 
 if TYPE_CHECKING:
     from jitviz.lowering.module import LoweredModule
+    from jitviz.lowering.torch_compile.function import CompiledFunction
     from jitviz.rpc.cluster import Cluster
     from jitviz.traces.trace import Trace
     from jitviz.trie.cache import TrieCache
@@ -99,6 +100,14 @@ def _lowered(module: LoweredModule) -> Data:
     return {"title": f"{table.type_name}, {module.precision}", "counters": counters}
 
 
+def _compiled(function: CompiledFunction) -> Data:
+    from jitviz.lowering.debug.info import table_of
+
+    table = table_of(function.debug_info)
+    counters = {"kernel": len(table.kernels), "handle": len(table.places)}
+    return {"title": f"{table.type_name}, torch.compile", "counters": counters}
+
+
 def _cluster(cluster: Cluster) -> Data:
     from jitviz.rpc.cluster import caller_of
 
@@ -122,5 +131,6 @@ _DESCRIBERS: dict[str, Callable[[Any], Data | None]] = {
     "TrieCache": _cache,
     "Watch": _watch,
     "LoweredModule": _lowered,
+    "CompiledFunction": _compiled,
     "Cluster": _cluster,
 }

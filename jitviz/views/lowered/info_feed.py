@@ -1,5 +1,7 @@
 """The feed of debug info: ours or another tool's, with whatever has been found so far."""
 
+import math
+
 from jitviz.errors import UsageError
 from jitviz.lowering.core.handles import HandleTable, NamedKernel
 from jitviz.lowering.debug.info import BackendDebugInfo, table_of
@@ -62,7 +64,7 @@ class InfoFeed(Feed):
 
         def error_then_time(kernel: NamedKernel) -> tuple[float, float]:
             errors = (rows[handle].own_error for handle in kernel.handles if handle in rows)
-            return max(errors, default=0), times.get(kernel.name, 0)
+            return max((e for e in errors if e >= 0), default=0), times.get(kernel.name, 0)
 
         ranked = sorted(table.kernels, key=error_then_time, reverse=True)
         kept = set(ranked[:OVERVIEW_KERNELS])
@@ -76,7 +78,9 @@ class InfoFeed(Feed):
         handles = {handle for kernel in kept for handle in kernel.handles}
         data["rows"] = [row for row in data["rows"] if row[0] in handles]
         names = {kernel.name for kernel in kept}
-        data["times"] = [pair for pair in data["times"] if pair[0] in names]
+        data["remarks"] = [remark for remark in data["remarks"] if remark[0] in handles]
+        for key in ("times", "eagerTimes"):
+            data[key] = [pair for pair in data[key] if pair[0] in names]
         omitted = len(ranked) - len(kept)
         return data | {"structure": self._heading() | {"methods": methods, "omitted": omitted}}
 
@@ -95,9 +99,17 @@ class InfoFeed(Feed):
             "running": findings.running,
             "method": findings.method and clean(findings.method),
             "rows": [
-                (row.handle, rounded(row.error), rounded(row.own_error), row.nonfinite)
+                (row.handle, rounded(error), rounded(row.own_error), row.nonfinite)
                 for row in findings.rows.values()
+                if not math.isnan(row.own_error)  # a remark says why
+                for error in [row.own_error if math.isnan(row.error) else row.error]
             ],
+            "remarks": [
+                (handle, remark.nearer, *map(rounded, remark[1:3]), remark.random, remark.note)
+                for found in findings.accuracy.copy().values()
+                for handle, remark in found.remarks.copy().items()
+            ],
+            "eagerTimes": [(clean(n), rounded(time)) for n, time in findings.eager_times.items()],
             "times": [(clean(name), rounded(time)) for name, time in findings.times.items()],
             "verdicts": [self._verdict(table, method) for method in table.graphs],
             "variant": None,

@@ -41,7 +41,8 @@ def of(table: HandleTable, samples: Mapping[str, str] | None = None) -> str | No
 
 
 def _errors(found: Accuracy, kernels: Sequence[NamedKernel], samples: str) -> _Chart | None:
-    rows, output = found.rows.copy(), found.output_error
+    rows = {h: row for h, row in found.rows.copy().items() if not math.isnan(row.own_error)}
+    output = found.output_error
     measured = [[rows[h].own_error for h in kernel.handles if h in rows] for kernel in kernels]
     if not any(measured):
         return None

@@ -9,6 +9,7 @@ from jitviz.lowering.core.handles import HandleTable, NamedKernel
 from jitviz.views.base.source_table import clean
 from jitviz.views.feed import Data
 from jitviz.views.graph_table import GraphTable
+from jitviz.views.lowered import generated
 
 MOST_FUSED_NAMES = 3
 _UNKNOWN = ArrayType("onnx", "", None)
@@ -43,8 +44,11 @@ def _method(
     stacks = [traced.sources.index(node.stack) for node in nodes]
     # The id of the node that is drawn for each: a branch's ops lie in their `If`.
     boxes = {inner: node.id for node in graph.nodes for inner in [node, *nodes_inside(node)]}
+    # Before the traced graph is read, since it adds the breaks' lines to that graph's sources.
+    compiled = table.compiled and generated.data_of(table.compiled, kernels, traced, bool(graph))
     return {
         "name": clean(method),
+        "compiled": compiled,
         "traced": traced.read()[0],
         "handles": {
             "id": handles,

@@ -106,8 +106,8 @@ class TorchCapture(LibraryCapture):
         if any(code.co_qualname.startswith(_COMPILED_CALL) for code in recorder.locator.codes):
             recorder.notice(
                 "Code under torch.compile ran eagerly, so that its ops could be recorded. These "
-                "are not its compiled kernels, whose numbers may differ. jv.watch leaves it "
-                "compiled."
+                "are not its compiled kernels, whose numbers may differ. jv.inspect_compiled shows "
+                "those, and jv.watch leaves it compiled."
             )
         # A tensor that nothing holds came from code that we did not see, as in another thread.
         strays = [value for value in unplaced if self._is_stray(value)]

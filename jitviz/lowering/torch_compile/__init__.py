@@ -1,0 +1,1 @@
+"""`jv.inspect_compiled`: debug handles for what `torch.compile` builds."""

@@ -1,0 +1,95 @@
+"""Finding each forward op of the eager trace in the compiled run: in a graph, or left in eager."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from jitviz.analysis.sequences import align_sequences, gaps_between
+from jitviz.dialects.torch.compiled import Place
+from jitviz.ir import Graph, Kind, Node, Origin
+from jitviz.ir.files import origin_of
+from jitviz.lowering.torch_compile.running import Entry, is_quiet
+
+EXACT, BY_LINE, UNMATCHED = "exact", "line", "none"
+
+
+class Match(NamedTuple):
+    entries: list[Entry]
+    how: str
+
+
+def match_ops(graph: Graph, entries: Sequence[Entry]) -> dict[int, Match]:
+    """By node id. A match is exact where the op, its shape, its line and its turn all agree."""
+    ops = [node for node in graph.nodes if node.kind not in (Kind.INPUT, Kind.CONSTANT)]
+    ops = [node for node in ops if not node.stage and not is_quiet(node.op)]
+    stacks = [places_of(node) for node in ops]
+    known = {entry.places[0] for entry in entries if entry.call and entry.places}
+    loose = [(n.op, shapes_of(n)) for n in ops], [(e.op, e.shapes) for e in entries]
+    lines = [_line(stack, known) for stack in stacks], [_line(e.places, known) for e in entries]
+    strict = [list(zip(keys, own, strict=True)) for keys, own in zip(loose, lines, strict=True)]
+
+    def is_on_its_line(at: int, other: int) -> bool:
+        return lines[1][other] is None or lines[1][other] in stacks[at]
+
+    def score(at: int, other: int) -> float:
+        (op, shapes), (other_op, other_shapes) = loose[0][at], loose[1][other]
+        if op != other_op or not (
+            len(shapes) == len(other_shapes) and all(map(fits, shapes, other_shapes))
+        ):
+            return 0
+        return 3 if is_on_its_line(at, other) else _shared_depth(stacks[at], entries[other]) >= 0
+
+    pairs = align_sequences([(strict[0], strict[1]), (strict[0], strict[1])], score)
+    exact = [pair for pair in pairs if is_on_its_line(*pair)]
+    found = {ops[at].id: Match([entries[other]], BY_LINE) for at, other in pairs}
+    found |= {ops[at].id: Match([entries[other]], EXACT) for at, other in exact}
+    # One call may run the same ops in another order.
+    spare = defaultdict(list)
+    for other in sorted(set(range(len(entries))).difference(other for _, other in pairs)):
+        spare[entries[other].graph_call, entries[other].call, strict[1][other]].append(other)
+    turns, owner = dict(exact), None
+    for at, node in enumerate(ops):
+        if at in turns:
+            owner = entries[turns[at]]
+        elif owner and owner.call and (twins := spare[owner.graph_call, owner.call, strict[0][at]]):
+            found[node.id] = Match([entries[twins.pop(0)]], EXACT)
+    # Code may take another path while it is compiled, as optimisers and attention masks do.
+    for start, end, other_start, other_end in gaps_between(exact, (0, len(ops), 0, len(entries))):
+        others = entries[other_start:other_end]
+        for at in range(start, end):
+            depths = [_shared_depth(stacks[at], entry) for entry in others]
+            if ops[at].id not in found and (deepest := max(depths)) >= 0:
+                near = [entry for entry, d in zip(others, depths, strict=True) if d == deepest]
+                if ops[at].kind is Kind.ESCAPE:  # all that a trace has of an op such as `cond`
+                    near = [entry for entry in near if not entry.op]
+                if near:
+                    found[ops[at].id] = Match(near, BY_LINE)
+    return found
+
+
+def places_of(node: Node) -> list[Place]:
+    return [(frame.file, frame.line) for frame in node.stack or ()]
+
+
+def shapes_of(node: Node) -> tuple[object, ...]:
+    return tuple(value.type.shape for value in node.outputs[:1])
+
+
+def fits(shape: Sequence[object] | None, symbolic: Sequence[int | None]) -> bool:
+    if shape is None or len(shape) != len(symbolic):
+        return False
+    return all(
+        other is None or length == other for length, other in zip(shape, symbolic, strict=True)
+    )
+
+
+def _line(places: Iterable[Place], known: Collection[Place]) -> Place | None:
+    """The innermost that both sides can have: Dynamo leaves out most of PyTorch's own frames."""
+    usable = (at for at in places if at in known or origin_of(at[0]) is not Origin.FRAMEWORK)
+    return next(usable, None)
+
+
+def _shared_depth(stack: Sequence[Place], entry: Entry) -> int:
+    """How far from the outside the innermost line is that both ran from, or -1."""
+    shared = (at for at, place in enumerate(stack) if place in entry.places)
+    return len(stack) - 1 - next(shared, len(stack))

@@ -1,0 +1,170 @@
+"""Undoing a call, so that the eager and the compiled run start from the same state."""
+
+import random
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+
+from jitviz.capture.python_state.hidden import is_compilers
+from jitviz.capture.session import Session
+from jitviz.dialects import dialect_named, dialect_of
+from jitviz.dialects.torch import private
+from jitviz.dialects.torch.dialect import bytes_of, is_dense
+from jitviz.ir import Array, Value
+from jitviz.runtime.state.contents import contents_of, is_namespace
+from jitviz.runtime.state.objects import (
+    PRIMITIVES,
+    children_of,
+    holds_data,
+    is_module,
+    set_children,
+)
+
+MOST_OBJECTS = 200_000
+# A library's object that holds something of theirs is in step with the world, and is left alone.
+_OUTSIDE = frozenset(
+    ("threading", "_thread", "io", "_io", "queue", "multiprocessing", "socket", "asyncio")
+)
+
+
+class Rewind:
+    """Make it before a traced call, and have it `follow` the session. Calling it undoes the call.
+
+    It puts back the arrays that the trace saw written, the random generators, each `.grad`, and
+    the Python objects that `roots` lead to. It can be called again after a run that does the same.
+    """
+
+    def __init__(self, *roots: object) -> None:
+        self.written: dict[Value, Array] = {}  # the inputs and weights
+        self.finds_trainable = False
+        self._undo: list[Callable[[], object]] = [
+            partial(random.setstate, random.getstate()),
+            partial(np.random.set_state, np.random.get_state()),
+            partial(torch.set_grad_enabled, torch.is_grad_enabled()),
+            torch.clear_autocast_cache,
+        ]
+        self._devices = {"cpu"}
+        seen: dict[int, object] = {}
+        pending = deque(roots)
+        while pending and len(seen) < MOST_OBJECTS:
+            obj = pending.popleft()
+            if type(obj) not in PRIMITIVES and id(obj) not in seen:
+                seen[id(obj)] = obj
+                pending += self._note(obj)
+        dialect = dialect_named("torch")
+        for device in self._devices - {"meta"}:
+            self._undo.append(
+                partial(dialect.set_random_state, device, dialect.random_state(device))
+            )
+
+    def __call__(self) -> None:
+        with private.modes_disabled():
+            for undo in self._undo:
+                undo()
+
+    def follow(self, session: Session) -> None:
+        originals = session.data.value_store.originals
+
+        def save(writes: Sequence[Value]) -> None:
+            for buffer in (value.buffer for value in writes):
+                if buffer in originals and buffer not in self.written:
+                    self.written[buffer] = originals[buffer]
+                    self._save(originals[buffer])
+
+        session.recorder.write_listeners.append(save)
+
+    def _save(self, array: Array) -> None:
+        # All of the storage, since the write may come through another tensor on it.
+        target = bytes_of(array.untyped_storage()) if is_dense(array) else array
+        dialect = dialect_of(target)
+        assert dialect is not None
+        self._undo.append(partial(_assign, target, dialect.copy(target)))
+
+    def _note(self, obj: Any) -> Sequence[object]:
+        """Returns the objects that it leads to."""
+        kind = type(obj)
+        if isinstance(obj, torch.Tensor):
+            return self._note_tensor(obj)
+        if isinstance(obj, random.Random) and kind is not random.SystemRandom:
+            self._undo.append(partial(obj.setstate, obj.getstate()))
+        elif kind in (list, set):
+            self._undo.append(partial(_refill, obj, list(obj)))
+            return list(obj) if len(obj) < MOST_OBJECTS else ()
+        elif is_module(obj):
+            # A lazy module's first call builds it, which is for good.
+            own = obj.parameters(recurse=False)
+            return [*obj.children()] if any(map(torch.nn.parameter.is_lazy, own)) else [vars(obj)]
+        if is_compilers(kind) or isinstance(obj, Iterator) or not (contents := contents_of(obj)):
+            if kind is not FunctionType and children_of(obj) == {} and not isinstance(obj, tuple):
+                self._undo.append(partial(_restore_children, obj, {}))
+            return ()
+        if kind is FunctionType:
+            self._undo.append(partial(_restore_variables, obj, contents))
+            return [vars(obj), *contents.values()]
+        if is_namespace(obj):
+            self._undo.append(partial(_restore_members, obj, contents))
+        elif children_of(obj) is not None and not isinstance(obj, tuple):
+            packages = (str(type(item).__module__).partition(".")[0] for item in contents.values())
+            if not holds_data(kind) and not _OUTSIDE.isdisjoint(packages):
+                return ()
+            self._undo.append(partial(_restore_children, obj, contents))
+        return [*contents.values()]
+
+    def _note_tensor(self, tensor: torch.Tensor) -> Sequence[object]:
+        self._devices.add(str(tensor.device))
+        self.finds_trainable |= tensor.requires_grad
+        if tensor.is_leaf and tensor.requires_grad and is_dense(tensor):
+            state = private.unlinked(tensor), private.grad_of(tensor)
+            self._undo.append(partial(_restore_leaf, tensor, *state))
+        return ()
+
+
+def _assign(target: Array, source: Array) -> None:
+    dialect = dialect_of(target)
+    assert dialect is not None
+    with torch.inference_mode(isinstance(target, torch.Tensor) and target.is_inference()):
+        dialect.assign(target, source)
+
+
+def _restore_leaf(tensor: torch.Tensor, data: torch.Tensor, grad: torch.Tensor | None) -> None:
+    if private.address_of(tensor) != private.address_of(data):  # as after `p.data = p.data - step`
+        tensor.data = data
+    tensor.grad = grad
+
+
+def _refill(container: Any, items: list[object]) -> None:
+    if list(map(id, container)) != list(map(id, items)):
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(items)
+
+
+def _changes(before: dict[Any, Any], now: dict[Any, Any] | None) -> dict[Any, Any]:
+    return {key: item for key, item in before.items() if (now or {}).get(key, before) is not item}
+
+
+def _restore_children(obj: object, before: dict[Any, Any]) -> None:
+    now = children_of(obj)
+    if now is None or len(now) != len(before) or _changes(before, now):
+        set_children(obj, before)
+
+
+def _restore_variables(function: FunctionType, before: dict[Any, Any]) -> None:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    for key, item in _changes(before, contents_of(function)).items():
+        if key.name in cells:
+            cells[key.name].cell_contents = item
+        elif key.name in function.__globals__:
+            function.__globals__[key.name] = item
+
+
+def _restore_members(namespace: object, before: dict[Any, Any]) -> None:
+    for key, item in _changes(before, contents_of(namespace)).items():
+        if key.name in vars(namespace):
+            with suppress(AttributeError, TypeError):  # a member that cannot be set has not been
+                setattr(namespace, key.name, item)

@@ -1,0 +1,205 @@
+"""The function that is inspected, and its runs: eager and compiled, from the same state."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from jitviz.capture.function import trace_call
+from jitviz.capture.gradients import float_arrays_of
+from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
+from jitviz.capture.sample import Args
+from jitviz.dialects import dialect_of
+from jitviz.dialects.torch.compiled import ACTIVE, Hook, Refused
+from jitviz.dialects.torch.private import dynamo, inductor, steps
+from jitviz.errors import ReplayError, UsageError
+from jitviz.ir import Array, map_leaves
+from jitviz.lowering.torch_compile.failures import explaining_failures
+from jitviz.lowering.torch_compile.kernels import Placement
+from jitviz.lowering.torch_compile.linking import Links, link
+from jitviz.lowering.torch_compile.rewinding import Rewind
+from jitviz.lowering.torch_compile.running import Run
+from jitviz.runtime.state.objects import replace_leaves
+from jitviz.runtime.value_store import ValueStore
+from jitviz.traces.trace import Trace, data_of
+
+
+def hooks() -> list[Hook]:
+    return [*dynamo.hooks(), *steps.hooks(), *inductor.hooks()]
+
+
+@SharedPatch
+def _hooks(undo: Cleanup) -> None:
+    for owner, name, replacement_for in hooks():
+        set_attribute(undo, owner, name, replacement_for(getattr(owner, name)))
+
+
+@dataclass(eq=False)
+class EagerRun:
+    """A traced call, whose effects are still there until `rewind` is called."""
+
+    trace: Trace
+    call: Args  # as both sides are given it
+    rewind: Rewind
+    leaves: dict[str, torch.Tensor] | None  # with `backward`: those whose gradients are taken
+
+    def values(self) -> ValueStore:
+        """Call it once the call is rewound."""
+        store = data_of(self.trace).value_store
+        for value, fingerprint in list(store.fingerprints.items()):
+            if fingerprint is None:  # a weight that was written, and too large to copy
+                store.remember(value, store.originals[value])
+        return store
+
+    def own_outcome(self) -> list[Array]:
+        return self.outcome(self.trace.result, data_of(self.trace).gradients)
+
+    def outcome(self, result: object, gradients: Mapping[str, Any] | None) -> list[Array]:
+        """Copies of all that a run leaves: its result, its gradients and what it wrote."""
+        found: list[Array] = []
+
+        def take(item: object) -> object:
+            if dialect := dialect_of(item):
+                found.append(dialect.copy(item))
+            return item
+
+        taken = [(gradients or {}).get(name) for name in self.leaves or ()]
+        replace_leaves([result, taken, [*self.rewind.written.values()]], take, {})
+        return found
+
+
+@dataclass(eq=False)
+class Observation:
+    """One call, made both ways."""
+
+    eager: EagerRun
+    run: Run
+
+    @cached_property
+    def links(self) -> Links:
+        graph, leaves = self.eager.trace.graph, self.eager.leaves
+        wanted = None if leaves is None else [graph.side_results[f"{n}.grad"] for n in leaves]
+        return link(graph, self.run, wanted)
+
+    @cached_property
+    def placement(self) -> Placement:
+        return Placement(self.eager.trace.graph, self.run, self.links)
+
+
+class Subject:
+    def __init__(self, fn: Callable[..., Any], backward: bool, options: Mapping[str, Any]) -> None:
+        if options and dynamo.is_compiled(fn):
+            raise UsageError(
+                f"this is compiled already, with options of its own, so it cannot take "
+                f"{', '.join(options)}. Leave them out, or pass what you gave to torch.compile."
+            )
+        self.fn = dynamo.uncompiled(fn)
+        self.backward = backward
+        self.build = dynamo.new_build()
+        own = dynamo.with_own_code(fn)
+        try:
+            self._compiled = own if dynamo.is_compiled(fn) else torch.compile(own, **options)
+        except (TypeError, RuntimeError, ValueError) as error:
+            cause = str(error).partition(", known options")[0].strip()
+            raise UsageError(f"torch.compile does not take these options: {cause}") from error
+        self._has_gradients = torch.is_grad_enabled()
+        self._is_inference = torch.is_inference_mode_enabled()
+        devices = {"cpu", getattr(torch.accelerator.current_accelerator(), "type", "cpu")}
+        self._autocast = {
+            device: (torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+            for device in devices
+            if torch.amp.is_autocast_available(device)
+        }
+
+    def __call__(self, call: Args) -> Any:
+        with self._compiling():
+            return self._compiled(*call.args, **call.kwargs)
+
+    @contextmanager
+    def as_inspected(self) -> Iterator[None]:
+        """The settings that decide what is compiled. A view's button knows none of them."""
+        with ExitStack() as settings:
+            settings.enter_context(torch.inference_mode(self._is_inference))
+            settings.enter_context(torch.set_grad_enabled(self._has_gradients))
+            for device, (dtype, is_on) in self._autocast.items():
+                if is_on or torch.is_autocast_enabled(device):
+                    settings.enter_context(torch.autocast(device, dtype, is_on))
+            yield
+
+    def run_eagerly(self, call: Args, *, undoes_failure: bool = True) -> EagerRun:
+        rewind = Rewind(self.fn, call.args, call.kwargs)
+        if self.backward and not rewind.finds_trainable:
+            args, kwargs = map_leaves((call.args, call.kwargs), _differentiable)
+            call = Args(*args, **kwargs)
+        try:
+            trace = trace_call(self.fn, call, backward=self.backward, prepare=rewind.follow)
+        except BaseException:
+            if undoes_failure:
+                rewind()
+            raise
+        return EagerRun(trace, call, rewind, _leaves_of(trace) if self.backward else None)
+
+    def run_compiled(
+        self, eager: EagerRun, run: Run, *, may_compile: bool = True
+    ) -> tuple[Any, dict[str, Any] | None]:
+        """Returns the result, and with `backward` the gradients."""
+        call, outer = eager.call, ACTIVE.listener
+        try:
+            ACTIVE.listener, self.build.may_compile = run, may_compile
+            # A device's backward pass would run on a thread of its own, which nobody hears.
+            with (
+                explaining_failures(self.build),
+                self._compiling(),
+                inductor.without_graph_caches(),
+                torch.autograd.set_multithreading_enabled(False),
+                torch.set_grad_enabled(self.backward or torch.is_grad_enabled()),
+            ):
+                with run.logging_eager_ops():
+                    result = self._compiled(*call.args, **call.kwargs)
+                return result, None if eager.leaves is None else _gradients(result, eager.leaves)
+        except Refused:
+            raise ReplayError(
+                "torch.compile needs other graphs for this sample than those that were inspected. "
+                "Inspect it on this sample, or with dynamic=True."
+            ) from None
+        finally:
+            ACTIVE.listener, self.build.may_compile = outer, True
+
+    @contextmanager
+    def _compiling(self) -> Iterator[None]:
+        cleanup = Cleanup()
+        try:
+            _hooks.use(cleanup)
+            with dynamo.compiling_into(self.build):
+                yield
+        finally:
+            cleanup.close()
+
+
+def _differentiable(item: object) -> object:
+    is_float = isinstance(item, torch.Tensor) and item.is_floating_point()
+    return item.detach().requires_grad_() if is_float else item  # type: ignore[attr-defined]
+
+
+def _leaves_of(trace: Trace) -> dict[str, torch.Tensor]:
+    """The weights and inputs that ask for gradients, by the names that the trace gives those."""
+    graph = trace.graph
+    originals = data_of(trace).value_store.originals
+    arrays = [(node, originals.get(node.outputs[0])) for node in graph.inputs]
+    arrays += [(node, graph.arrays.get(node.id)) for node in graph.parameters]
+    named = {node.label or f"node {node.id}": array for node, array in arrays}
+    found = {name: array for name, array in named.items() if getattr(array, "requires_grad", False)}
+    if not found:
+        raise UsageError("backward=True found no weight or input that requires gradients")
+    return {name: array for name, array in found.items() if name in (trace.gradients or ())}
+
+
+def _gradients(result: object, leaves: dict[str, torch.Tensor]) -> dict[str, Any]:
+    """As a trace takes them: of the sum of the results, and without touching any `.grad`."""
+    outputs = [output for output in float_arrays_of(result) if output.requires_grad]
+    seeds = [torch.ones_like(output) for output in outputs]
+    found = torch.autograd.grad(outputs, list(leaves.values()), seeds, materialize_grads=True)
+    return dict(zip(leaves, found, strict=True))
