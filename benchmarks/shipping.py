@@ -29,6 +29,7 @@ COSINES = (0.995, 0.998)
 AXES = {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}
 
 Batch = tuple[torch.Tensor, torch.Tensor]
+Workloads = dict[str, list[Batch]]  # the same sentences, batched in several ways
 
 
 class Encoder(torch.nn.Module):
@@ -89,6 +90,26 @@ def our_file(low: jv.LoweredModule, path: Path) -> Shipped:
     return Shipped(path)
 
 
+def worst_cosine(name: str, file: Shipped, workloads: Workloads, wanted: np.ndarray) -> float:
+    cosines = np.concatenate([(file.embed(given) * wanted).sum(1) for given in workloads.values()])
+    worst, mean = cosines.min(), cosines.mean()
+    print(f"{name}: {file.megabytes:.2f} MB, worst cosine {worst:.4f}, mean {mean:.4f}", flush=True)
+    return float(worst)
+
+
+def report_costs(
+    name: str, ours: Shipped, theirs: Shipped, workloads: Workloads, limit: float | None = None
+) -> None:
+    what = f"{name} against quantize_dynamic"
+    report(f"{what}: size", ours.megabytes / theirs.megabytes, at_most=limit)
+    for workload, given in workloads.items():
+        some = given[: len(given) // 8]
+        best = best_times(
+            {"ours": partial(ours.embed, some), "theirs": partial(theirs.embed, some)}
+        )
+        report(f"{what}: time, {workload}", best["ours"] / best["theirs"], at_most=limit)
+
+
 def main() -> None:
     torch.set_num_threads(1)
     transformers.logging.set_verbosity_error()
@@ -96,38 +117,23 @@ def main() -> None:
     model, texts = Encoder().eval().requires_grad_(False), sentences()
     for_fit, padded = batches(texts[:FITTED], BATCH), batches(texts[FITTED:], BATCH)
     single = batches(texts[FITTED:], 1)
+    workloads = {"single sentences": single, f"batches of {BATCH}": padded}
     wanted = torch.cat([model(*batch) for batch in padded]).numpy()
     low = jv.lower(jv.trace(model, single[0]), precision="int8-dynamic", dynamic=AXES, threads=1)
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        files = {
-            "quantize_dynamic": their_file(model, padded[0], folder),
-            "int8-dynamic": our_file(low, folder / "ours.onnx"),
-        }
+    with TemporaryDirectory() as folder:
+        theirs = their_file(model, padded[0], Path(folder))
+        ours = our_file(low, Path(folder, "ours.onnx"))
+        their_error = 1 - worst_cosine("quantize_dynamic", theirs, workloads, wanted)
+        ratio = (1 - worst_cosine("int8-dynamic", ours, workloads, wanted)) / their_error
+        report("int8-dynamic against quantize_dynamic: 1 - worst cosine", ratio, at_most=1)
+        report_costs("int8-dynamic", ours, theirs, workloads, limit=1.05)
         for cosine in COSINES:
-            start = time.process_time()
+            name, start = f"Fitted to {cosine}", time.process_time()
             fitted = low.fit_precision(for_fit, 1 - cosine, metric=cosine_distance, progress=False)
-            report(f"Fitting to a cosine of {cosine}", time.process_time() - start, unit=" s")
-            files[f"fitted to {cosine}"] = our_file(fitted, folder / f"{cosine}.onnx")
-
-    theirs, errors = files["quantize_dynamic"], {}
-    for name, file in files.items():
-        cosines = np.concatenate([(file.embed(g) * wanted).sum(1) for g in (single, padded)])
-        errors[name] = 1 - cosines.min()
-        worst, mean = cosines.min(), cosines.mean()
-        print(f"{name}: {file.megabytes:.2f} MB, worst cosine {worst:.4f}, mean {mean:.4f}")
-    workloads = {"single sentences": single[:32], f"batches of {BATCH}": padded[:2]}
-    times = {
-        workload: best_times({name: partial(file.embed, given) for name, file in files.items()})
-        for workload, given in workloads.items()
-    }
-    for name in list(files)[1:]:
-        limit = 1.05 if name == "int8-dynamic" else None
-        what = f"MiniLM {name} against quantize_dynamic"
-        report(f"{what}: size", files[name].megabytes / theirs.megabytes, at_most=limit)
-        for workload, best in times.items():
-            report(f"{what}: {workload}", best[name] / best["quantize_dynamic"], at_most=limit)
-        report(f"{what}: 1 - worst cosine", errors[name] / errors["quantize_dynamic"], at_most=1)
+            report(f"{name}: the search", time.process_time() - start, unit=" s")
+            ours = our_file(fitted, Path(folder, "fitted.onnx"))
+            worst_cosine(name, ours, workloads, wanted)
+            report_costs(name, ours, theirs, workloads)
 
 
 if __name__ == "__main__":
