@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from jitviz.analysis.saved_outputs import saved_outputs
+from jitviz.dialects import op_info
 from jitviz.errors import UsageError
 from jitviz.ir import PARAMETER, Form, Graph, Kind, Node, Scope, Stack, Value
 
@@ -40,16 +41,19 @@ class Targets:
         found = self.find(target)
         if isinstance(found, Scope):
             return self.of_scope(found)
-        return Target(f"node {found.id} ({found.label or found.op})", found.outputs, found)
+        values, names = found.outputs, op_info(found.op).names(found)[bool(found.label) :]
+        if target != found.label and target in names:  # one of its outputs
+            values = (values[names.index(str(target))],)
+        return Target(f"node {found.id} ({found.label or found.op})", values, found)
 
     def find(self, target: int | str) -> Node | Scope:
-        """The call at a path, the input or weight of that name, or the node with an id."""
+        """The call at a path, the node of that name, or the node with an id."""
         if not isinstance(target, str):
             return self._graph.node(target)
         numbered = None if target in self._calls else _NUMBERED.fullmatch(target)
         path = numbered[1] if numbered else target
         if path not in self._calls:
-            return self._leaf_named(target, path)
+            return self._node_named(target, path)
         calls = self._calls[path]
         names = f"{f'{path}#0'!r} to {f'{path}#{len(calls) - 1}'!r}"
         if not numbered and len(calls) > 1:
@@ -127,14 +131,21 @@ class Targets:
                     calls.setdefault(scope.path, []).append(scope)
         return calls
 
-    def _leaf_named(self, name: str, path: str) -> Node:
+    def _node_named(self, name: str, path: str) -> Node:
+        """An input or weight, or an op by what its file calls it or one of its outputs."""
+        ops = {n: names for n in self._forward if (names := op_info(n.op).names(n))}
         leaves = [node for node in self._graph.nodes if is_leaf(node) and node.label]
         named = [node for node in leaves if node.label == name]
+        named = named or [node for node in ops if node.label == name]
+        named = named or [node for node in ops if name in ops[node]]
         if len(named) > 1:
             ids = ", ".join(str(node.id) for node in named)
             raise UsageError(f"several arrays are named {name!r}: choose one of the nodes {ids}")
         if not named:
-            raise _unknown(path, [*filter(None, self._calls), *(str(n.label) for n in leaves)])
+            known = [*filter(None, self._calls), *(str(n.label) for n in leaves)]
+            if ops:
+                raise _not_in_file(path, [*known, *(names[0] for names in ops.values())])
+            raise _unknown(path, known)
         return named[0]
 
 
@@ -145,6 +156,12 @@ def is_leaf(node: Node) -> bool:
 
 def _touches(node: Node, value: Value) -> bool:
     return value in node.operands or any(item.buffer is value.buffer for item in node.writes)
+
+
+def _not_in_file(name: str, known: Sequence[str]) -> UsageError:
+    near = [item for item in known if name in item] or difflib.get_close_matches(name, known)
+    hint = f"Did you mean {_listed(near)}?" if near else "See the label and scope in to_frame()."
+    return UsageError(f"the file has no node, value or scope {name!r}. {hint}")
 
 
 def _unknown(path: str, known: Sequence[str]) -> UsageError:

@@ -86,6 +86,8 @@ class Dialect(ABC):
     copy_op: str  # the op that copies an array
     strides_in_bytes = True  # in a `Layout`, or else in elements
     strides_matter = False  # whether other strides can make the same program run other ops
+    # Whether back ends run its ops as they are, random ones too, and take all its values as such.
+    is_native = False
 
     @abstractmethod
     def function(self, node: Node) -> Callable[..., Any]:
@@ -196,6 +198,10 @@ class Dialect(ABC):
     def draws(self, graph: Graph, node: Node, info: OpInfo) -> bool:
         """Whether this call reads a generator that the program did not seed itself."""
         return info.is_random
+
+    def seeded(self, node: Node, seed: int) -> Node:
+        """Of a native op that draws: the same op, drawing what a back end does for this seed."""
+        return node
 
     def attention(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Array:
         """The weights of an op that `attends`, given its arguments, before any dropout.

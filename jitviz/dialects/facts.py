@@ -69,6 +69,7 @@ class OpInfo:
     lowers_with_bodies = named()  # a back end takes it whole
     # Quantisation
     requantises = named("quantizelinear", "dequantizelinear")  # it changes only the number format
+    dequantises = named()
     is_quantised = cached_property(lambda info: bool(_QUANTISED.search(info.op)))
     # Attention
     attends = named()  # it is fused, and `Dialect.attention` gives its weights
@@ -130,6 +131,14 @@ class OpInfo:
     def is_log_sum(self, output: Value) -> bool:
         """Whether this is a fused attention's log-sum-exp, where infinity only marks a gap."""
         return False
+
+    def names(self, node: Node) -> list[str]:
+        """What the file that this call was read from calls it, and then its outputs."""
+        return []
+
+    def place(self, node: Node) -> str:
+        """A line that finds this call in the file that it was read from, for a message."""
+        return ""
 
     def gives_offset(self, node: Node) -> bool:
         """Whether this call names a place in its operand's storage, counted from the start."""

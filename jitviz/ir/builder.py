@@ -137,3 +137,8 @@ class GraphBuilder:
             if relative.buffer is value.base and relative in self.values:
                 return self.values[relative].buffer
         return None
+
+
+def variant_of(node: Node, **fields: Any) -> Node:
+    """The node with other settings or subgraphs, to run in its place. It has the same values."""
+    return replace(node, **fields)

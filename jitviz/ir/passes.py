@@ -1,6 +1,6 @@
 """Passes and analyses that hold for the graphs of any library."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from jitviz.ir.builder import GraphBuilder
 from jitviz.ir.graph import Graph
@@ -45,11 +45,11 @@ def needed_nodes(graph: Graph, results: Iterable[Value]) -> list[Node]:
     return needed[::-1]
 
 
-def live_ids(nodes: Sequence[Node]) -> set[int]:
+def live_ids(nodes: Sequence[Node], unfolded: Container[int] = ()) -> set[int]:
     """The nodes that depend on an input, and so must run at each call. All others can be folded.
 
     Memory that a live op writes, or that changes after a live op has read it, is no constant:
-    everything that touches it is live, from the moment that it is made.
+    everything that touches it is live, from the moment that it is made. So are the `unfolded`.
     """
     changing: set[Value] = set()
     while True:
@@ -60,7 +60,7 @@ def live_ids(nodes: Sequence[Node]) -> set[int]:
             operands = node.operands
             written = {value.buffer for value in node.writes}
             are_live = (value.node in live or value.buffer in changing for value in operands)
-            if node.kind is Kind.INPUT or any(are_live):
+            if node.kind is Kind.INPUT or node.id in unfolded or any(are_live):
                 live.add(node.id)
                 read.update(value.buffer for value in operands)
                 found |= written

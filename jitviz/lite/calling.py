@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jitviz.errors import ReplayError, UsageError
+from jitviz.lite import values
 from jitviz.lite.manifest import ArrayAt, CallTree, Constant, Input, Items, StoredMethod
 
 OTHER_SHAPES = (
@@ -37,6 +38,9 @@ class Flattener:
 
     def __call__(self, args: Sequence[object], kwargs: Mapping[str, object]) -> list[Any]:
         method, identifiers = self._method, self._identifiers
+        if method.is_onnx:
+            dtypes = {port.label: port.dtype for port in method.inputs}
+            args, kwargs = values.as_keywords(dtypes, args, kwargs)
         keywords = {identifiers.get(name, name): item for name, item in kwargs.items()}
         try:
             given = self._signature.bind_partial(*args, **keywords).arguments
@@ -52,7 +56,8 @@ class Flattener:
                     raise ReplayError(f"{fault}. {OTHER_SHAPES}")
                 _match(tree, given[identifiers[item.name]], item.name, arrays)
             elif item.tree is not None and item.tree != item.default:
-                raise WrongCall(f"missing argument {item.name}, which was given when traced")
+                was = "" if method.is_onnx else ", which was given when traced"
+                raise WrongCall(f"missing argument {item.name}{was}")
         return [arrays.get(at, arrays.get(port.repeats)) for at, port in enumerate(method.inputs)]
 
 
@@ -81,26 +86,23 @@ def _match(tree: CallTree | None, given: Any, path: str, arrays: dict[int | None
             _match(child, given[key], f"{path}[{key!r}]", arrays)
 
 
-def check_inputs(inputs: Sequence[Input], arrays: Sequence[Any]) -> None:
+def check_inputs(inputs: Sequence[Input], arrays: Sequence[Any], is_onnx: bool = False) -> None:
     if len(arrays) != len(inputs):
         raise WrongCall(f"this method takes {len(inputs)} arrays, not {len(arrays)}")
     for port, array in zip(inputs, arrays, strict=True):
+        if is_onnx:
+            if fault := values.misfit(array, port.dtype, port.shape):
+                raise ReplayError(f"the input {port.label} {fault}.")
+            continue
         if not isinstance(array, np.ndarray | np.generic):
             raise WrongCall(f"{port.label} must be a NumPy array, not a {type(array).__name__}")
         if array.dtype != port.dtype:
             raise _differs(port.label, f"of dtype {port.dtype}", f"of dtype {array.dtype}")
-        if port.shape is not None and not _fits(array.shape, port.shape):
+        if port.shape is not None and not values.fits(array.shape, port.shape):
             was, now = f"of shape {tuple(port.shape)}", f"of shape {array.shape}"
             raise _differs(port.label, was, now, OTHER_SIZES)
         if port.repeats is not None and not np.array_equal(array, arrays[port.repeats], True):
             raise _differs(port.label, f"the same as {inputs[port.repeats].label}", "different")
-
-
-def _fits(shape: Sequence[int], allowed: Sequence[int | str | None]) -> bool:
-    return len(shape) == len(allowed) and all(
-        length == wanted or not isinstance(wanted, int)
-        for length, wanted in zip(shape, allowed, strict=True)
-    )
 
 
 def _differs(path: str, was: str, now: str, mend: str = OTHER_SHAPES) -> ReplayError:

@@ -1,5 +1,6 @@
 """ONNX Runtime sessions whose weights come from memory, and whose errors carry handles."""
 
+import copy
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jitviz.errors import BackendError, UsageError, require
+from jitviz.lite import values
 from jitviz.lite.manifest import Port
 
 if TYPE_CHECKING:
@@ -18,8 +20,8 @@ Provider = str | tuple[str, Mapping[str, object]]
 Providers = str | Sequence[Provider]
 
 _SILENT = 4  # failures reach the caller as exceptions
-# They would spread int8 to ops that were left in fp32.
-_DISABLED = ("QDQPropagationTransformer", "WeightBiasQuantization")
+# Two would spread int8 to ops that were left in fp32. One removes even a dropout that is on.
+_DISABLED = ("QDQPropagationTransformer", "WeightBiasQuantization", "EliminateDropout")
 _FAILED_NODE = re.compile(r"Name:'(.*?)'|node with name '(.*?)'")
 # A lowered node is named after a handle, and a fused one mostly after one of its parts.
 NODE_NAME = re.compile(r"h\d+_\d+")
@@ -84,7 +86,7 @@ class Engine:
         self._quietly.log_severity_level = _SILENT
         try:
             # The session copies them, but only once it is being made.
-            arrays = [runtime.OrtValue.ortvalue_from_numpy(array) for array in weights.values()]
+            arrays = list(map(values.ort_value, weights.values()))
             options.add_external_initializers(list(weights), arrays)
             self.session = runtime.InferenceSession(
                 model, options, providers, enable_fallback=False, disabled_optimizers=_DISABLED
@@ -92,10 +94,11 @@ class Engine:
         except Exception as error:
             raise self._failure(error) from error
         _require_loaded(providers, self.session.get_providers())
+        self._small = values.small_outputs(self.session)
 
     def run(self, names: Sequence[str], feeds: Mapping[str, Any]) -> list[Any]:
         try:
-            return self.session.run(names, feeds, self._quietly)
+            return values.run(self.session, names, feeds, self._small, self._quietly)
         except Exception as error:
             raise self._failure(error) from error
 
@@ -109,17 +112,19 @@ class Engine:
         unused = set(names)
         results = []
         for port in outputs:
-            results.append(found[port.name].astype(port.dtype, copy=port.name not in unused))
+            item = found[port.name] if port.name in unused else copy.deepcopy(found[port.name])
+            results.append(values.converted(item, port.dtype))
             unused.discard(port.name)
         return results
 
     def _failure(self, error: Exception) -> BackendError:
         text = str(error).strip()
         names = [first or second for first, second in _FAILED_NODE.findall(text)]
+        names.reverse()  # an op in a body is named after the ops around it
         known = [name for name in [*names, *NODE_NAME.findall(text)] if name in self.handles]
         return BackendError(f"ONNX Runtime failed: {text}", self.handles[known[0]] if known else ())
 
 
 def feeds_for(inputs: Sequence[Port], arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
     pairs = zip(inputs, arrays, strict=True)
-    return {port.name: np.asarray(array, port.model_dtype, order="C") for port, array in pairs}
+    return {port.name: values.converted(array, port.model_dtype) for port, array in pairs}

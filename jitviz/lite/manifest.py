@@ -6,11 +6,16 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from jitviz import container
+from jitviz.lite import values
 
 FORMAT = container.Format(kind="jvm", version=2, title="lowered module")
 
 Index = Annotated[int, Meta(ge=0)]
-Dtype = Annotated[str, Meta(pattern=r"^(bool|u?int(8|16|32|64)|float(16|32|64))$")]
+_NUMBER = "|".join([r"bool|u?int(8|16|32|64)|float(16|32|64)", *values.SMALL_TYPES.values()])
+Dtype = Annotated[str, Meta(pattern=f"^({_NUMBER})$")]
+PortType = Annotated[
+    str, Meta(pattern=rf"^({_NUMBER}|string|(sequence|map|optional)\([\w(), ]+\))$")
+]
 Reading = bool | int | float | list[int]  # what Python read from an array
 Plain = bool | int | float | str | None
 
@@ -19,8 +24,8 @@ class Port(Struct):
     """An input or output of the ONNX model."""
 
     name: str
-    dtype: Dtype  # the caller's
-    model_dtype: Dtype
+    dtype: PortType  # the caller's
+    model_dtype: PortType
 
 
 class Input(Port):
@@ -90,7 +95,9 @@ class StoredWeight(Struct):
     shape: list[Index]
 
     def read(self, stored: container.Container) -> np.ndarray:
-        return np.frombuffer(stored.part(self.part), self.dtype).reshape(self.shape)
+        return np.frombuffer(stored.part(self.part), values.dtype_named(self.dtype)).reshape(
+            self.shape
+        )
 
 
 class StoredMethod(Struct):
@@ -104,6 +111,7 @@ class StoredMethod(Struct):
     parameters: list[Parameter]
     result: CallTree
     limits: SizeLimits | None = None  # since version 2
+    is_onnx: bool = False  # likewise: its source was an ONNX model, and it is called as one
 
 
 class Manifest(Struct):

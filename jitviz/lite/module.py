@@ -44,7 +44,7 @@ class LiteMethod:
     def run(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         """From flat inputs to flat outputs, with every check made and no argument written."""
         method = self._method
-        calling.check_inputs(method.inputs, arrays)
+        calling.check_inputs(method.inputs, arrays, method.is_onnx)
         if method.limits:
             found = sizes.of_inputs([(port.label, port.shape) for port in method.inputs], arrays)
             if broken := sizes.first_broken(method.limits, found):

@@ -13,7 +13,7 @@ from jitviz.lowering.backends import backend_named
 from jitviz.lowering.core import obstacles
 from jitviz.lowering.core.backend import Backend, Inputs, Untranslatable
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.core.handles import as_targets, matching_any, numbered
+from jitviz.lowering.core.handles import as_targets, matching_any, numbered, with_names_as_handles
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.dynamic.axes import Dynamic
 from jitviz.lowering.dynamic.general import General, generalised
@@ -65,6 +65,7 @@ def lower(
     replays |= {name: item.replay for name, item in general.items()}
     places = numbered({name: replay.graph for name, replay in replays.items()})
     sources = _frozen(replays, general)
+    targets = with_names_as_handles(targets, places)
     keep = matching_any(targets, places)
     if any(item.reasons for item in sources.values()):
         raise _refusal(chosen, sources)

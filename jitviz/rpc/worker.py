@@ -42,7 +42,9 @@ def _load_graphs(data: bytes, threads: int) -> Methods:
 
 def _load_lowered(data: bytes, threads: int) -> Methods:
     def run(method: LiteMethod, call: ScriptCall) -> object:
-        return method.run(call.stack)
+        outputs = method.run(call.stack)
+        # A message holds text as NumPy's own strings, and never as objects.
+        return [o.astype(str) if getattr(o, "dtype", None) == "O" else o for o in outputs]
 
     # Dask gives each call one thread, and more would fight the worker's other calls for the cores.
     lite = from_bytes(data, threads=1)

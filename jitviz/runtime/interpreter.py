@@ -370,7 +370,8 @@ def _call_step(node: Node, function: Callable[..., Any]) -> Step:
 
 
 def refusal(node: Node, reason: str, mend: str = "") -> ReplayError:
-    return refused_at(node.id, "\n".join(filter(None, [f"{reason}.", str(node.stack or ""), mend])))
+    lines = [f"{reason}.", op_info(node.op).place(node), str(node.stack or ""), mend]
+    return refused_at(node.id, "\n".join(filter(None, lines)))
 
 
 def check_guard(node: Node, result: Any) -> None:

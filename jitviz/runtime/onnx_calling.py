@@ -8,9 +8,9 @@ import numpy as np
 
 from jitviz.dialects import plain
 from jitviz.errors import ReplayError
-from jitviz.ir import Array, Form, Graph, Node
+from jitviz.ir import Array, Graph, Node
+from jitviz.lite import values
 from jitviz.runtime.calling import CallingConvention, named_arguments
-from jitviz.runtime.inputs import check_array
 from jitviz.runtime.interpreter import Arrays
 from jitviz.runtime.state.trees import Binding
 
@@ -27,16 +27,20 @@ def unboxed(result: Any) -> Any:
 
 
 class OnnxConvention(CallingConvention):
-    """It takes text and sequences too, by position or by name."""
+    """It takes text and sequences too: by position, by name, or in one feed dict."""
 
     _MISSING_WEIGHT = ("was not loaded", "Use weights=True.")
 
     def match(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Binding:
         graph, binding = self.graph, Binding()
+        nodes = {
+            str(graph.nodes[value.node].label): graph.nodes[value.node] for value in self.inputs
+        }
+        dtypes = {name: node.outputs[0].type.dtype for name, node in nodes.items()}
+        args, kwargs = values.as_keywords(dtypes, args, kwargs)
         given = named_arguments(graph.signature.bind, args, kwargs, graph.name, graph.arguments)
-        for value in self.inputs:
-            node = graph.nodes[value.node]
-            binding.arrays[value] = self._input(node, given[str(node.label)])
+        for name, node in nodes.items():
+            binding.arrays[node.outputs[0]] = self._input(node, given[name])
         return binding
 
     def result(self, binding: Binding, arrays: Arrays) -> Any:
@@ -47,17 +51,10 @@ class OnnxConvention(CallingConvention):
 
     def _input(self, node: Node, item: object) -> Array:
         expected = node.outputs[0].type
-        if expected.form is Form.IRREGULAR:
+        if fault := values.misfit(plain(item), expected.dtype, expected.shape):
+            raise ReplayError(f"the input {node.label} {fault}.")
+        if values.is_container(expected.dtype):
             return import_module("jitviz.dialects.onnx.dialect").Boxed(item)
         if expected.dtype == "string":
             return np.asarray(item, str)
-        array = np.asarray(item) if isinstance(item, np.generic) else item
-        try:
-            check_array(self.graph, node, array)
-        except ReplayError:
-            found = type(item).__name__
-            if isinstance(array, np.ndarray):
-                found = f"{array.dtype}{list(array.shape)}"
-            wanted = f"the input {node.label} must be a NumPy array of {expected}"
-            raise ReplayError(f"{wanted}, and is a {found}.") from None
-        return array
+        return np.asarray(item) if isinstance(item, np.generic) else item

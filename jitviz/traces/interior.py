@@ -13,7 +13,7 @@ from jitviz.analysis.bodies.inlined import Inlined
 from jitviz.analysis.bodies.unrolled import Unrolled
 from jitviz.analysis.statistics import measure_again
 from jitviz.analysis.targets import Targets
-from jitviz.dialects import flow_of
+from jitviz.dialects import flow_of, op_info
 from jitviz.dialects.flow import Loop
 from jitviz.errors import ReplayError, UsageError
 from jitviz.ir import Graph, Node, Scope, Stats, Value
@@ -119,7 +119,7 @@ class Interior:
         if self.scopes_at(target):
             return []
         own = self.inlined.positions
-        return [node for node in self.nesting.holder if node.label == target and node in own]
+        return [node for node in self.nesting.holder if node in own and _is_called(node, target)]
 
     def scopes_at(self, target: str) -> list[Scope]:
         """The inlined graph's calls inside bodies that have this path, whatever its `#number`."""
@@ -264,3 +264,7 @@ def _no_such_round(name: str, wanted: Rounds, known: list[Rounds]) -> UsageError
         f"{name} did not run in round {text(wanted)}: "
         f"it first ran in round {text(known[0])}, and last in round {text(known[-1])}"
     )
+
+
+def _is_called(node: Node, name: str) -> bool:
+    return node.label == name or name in op_info(node.op).names(node)

@@ -150,7 +150,7 @@ class Trace(display.Displayable):
         if round is not None:
             raise UsageError(f"{node_id!r} is not in the body of a loop, so it has no rounds")
         target, store = Targets(self.graph).resolve(node_id), self._data.value_store
-        if target.scope:
+        if target.scope or target.values != target.at.outputs:
             return unboxed(store.values(list(target.values), target.at)[0])
         return unboxed(store.value(target.at))
 

@@ -192,13 +192,51 @@ def in_bfloat16(layer, x):
         return layer(x)
 
 
+def in_bfloat16_if_positive(layer, x):
+    return torch.cond(x.sum() > 0, lambda x: in_bfloat16(layer, x).float(), torch.cos, (x,))
+
+
 FLOWS = {
     "cond": lambda layer, x: torch.cond(x.sum() > 0, layer, torch.cos, (x,)),
     "while_loop": lambda _, x: while_loop(lambda y: y.abs().sum() < 99, lambda y: (y * 2,), (x,)),
     "map_impl": lambda layer, x: map_rows(lambda row, y: row * y.sum(), x, layer(x)),
     "scan": lambda _, x: scan(lambda total, row: (total + row, total * row), torch.ones(4), x),
-    "wrap_with_autocast": in_bfloat16,
 }
+
+
+def in_mixed_precision(layer, x):
+    with torch.autocast("cpu", torch.bfloat16):
+        y = layer(x).relu_()
+        with torch.autocast("cpu", enabled=False):
+            z = layer(y.float())
+        return torch.einsum("ij,kj->ik", z, x).float() + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flow", [in_bfloat16, in_mixed_precision])
+def test_an_autocast_block_has_its_casts_and_lowers(flow, tmp_path):
+    x, model = torch.rand(3, 4), Controlled(flow)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "m.pt2")
+    trace = jv.load(tmp_path / "m.pt2", trust=True)
+    product = next(node for node in trace.graph if node.op == "aten.addmm.default")
+    assert (product.scope.path, product.outputs[0].type.dtype) == ("linear", "bfloat16")
+    assert product.user_site.file == __file__
+    with torch.no_grad():
+        assert_same(trace(-x), model(-x))
+        torch.testing.assert_close(jv.lower(trace)(-x), model(-x), atol=0.03, rtol=0.03)
+
+
+@pytest.mark.slow
+def test_an_autocast_block_replays_at_other_lengths_and_inside_a_branch():
+    x, model = torch.rand(3, 4), Controlled(in_mixed_precision)
+    trace = jv.load(torch.export.export(model, (x,), dynamic_shapes=[{0: torch.export.Dim.AUTO}]))
+    branching = Controlled(in_bfloat16_if_positive)
+    with torch.no_grad():
+        assert_same(trace(x.repeat(2, 1)), model(x.repeat(2, 1)))
+        assert_same(
+            jv.load(torch.export.export(branching, (x,)))(x),
+            in_bfloat16(branching.linear, x).float(),
+        )
 
 
 @pytest.mark.parametrize("name", FLOWS)

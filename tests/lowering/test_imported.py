@@ -9,9 +9,9 @@ import torch
 from onnx import numpy_helper
 
 import jitviz as jv
-from tests.releases import RELEASE
 from jitviz import lite
 from tests.lowering.models import assert_handles_add_up, error_of, handles_of
+from tests.releases import RELEASE
 
 MODEL = """
 <ir_version: 7, opset_import: ["" : 11]>
@@ -70,12 +70,14 @@ def test_it_runs_at_any_shape_under_its_own_names(path, precision, within, tmp_p
         assert len(low.profile(**sample)) == len(low.kernels())
 
 
-def test_a_subgraphs_ops_are_in_the_kernel_that_holds_it(path):
+def test_a_subgraphs_kernels_come_before_the_one_that_holds_it(path):
     low = jv.lower(jv.load(path))
-    assert set(handles_of(low, op="onnx.Neg")) < set(low.kernels().handles.iloc[-1])
-    debugger = low.debug(**feeds(1, 3))
-    debugger.break_at(handles_of(low, op="onnx.Neg")[0])
-    assert debugger.resume() == low.kernels().handles.iloc[-1]
+    assert low.kernels().op_type.tolist()[-3:] == ["Add", "Neg", "If"]
+    (handle,) = handles_of(low, op="onnx.Neg")
+    for flag, stop in [(True, None), (False, (handle,))]:
+        debugger = low.debug(**feeds(1, 3, flag))
+        debugger.break_at(handle)
+        assert debugger.resume() == stop
 
 
 def test_an_exported_program_lowers_with_fixed_or_symbolic_shapes():

@@ -12,6 +12,7 @@ as `kwargs`. The rest is in `node.imported`, a dict of:
 """
 
 import copy
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, reduce
 from typing import Any
@@ -22,12 +23,17 @@ import onnx_ir
 import onnxruntime
 
 from jitviz.dialects.base import Wrapper, plain
+from jitviz.dialects.facts import OpInfo
 from jitviz.dialects.numpy.dialect import NumpyDialect
+from jitviz.dialects.onnx import draws, may_draw
 from jitviz.dialects.onnx.attention import attention_weights
-from jitviz.dialects.onnx.model import ModelBuilder, tensor_of, type_from
-from jitviz.ir import Array, ArrayType, Node, Stats, Value
+from jitviz.dialects.onnx.model import ModelBuilder, type_from, type_proto
+from jitviz.ir import Array, ArrayType, Graph, Node, Stats, Value
+from jitviz.ir.builder import variant_of
+from jitviz.lite import values
+from jitviz.lite.engine import session_options
 
-_QUIET = 4  # failures arrive as exceptions, so only what is fatal need be logged
+_SEEDS = 2**24  # a seed is a float32
 # Sessions of models up to this size are shared, since most of a network's nodes repeat.
 _SHARED_MODEL_BYTES = 2**16
 
@@ -45,25 +51,29 @@ class Kernel:
     """One node as a model. Its session is made at the first call, when the dtypes are known."""
 
     def __init__(self, node: Node) -> None:
-        self._node = node
-        self._session: Any = None
+        self._draws = _may_draw(node)
+        # Each session would start from the process's one seed, and so all would draw alike.
+        self._node = OnnxDialect.seeded(node, secrets.randbelow(_SEEDS)) if self._draws else node
         self._needs_shapes = node.op in _ops_defined_by_shapes()
+        self._session: _Session | None = None
+        self._shapes: object = None
 
     def __call__(self, /, *args: Any, **attributes: Any) -> Any:
         operands = [plain(item) for item in args]
-        if (session := self._session) is None:
+        shapes = self._needs_shapes and [getattr(item, "shape", None) for item in operands]
+        if (session := self._session) is None or shapes != self._shapes:
             model = self._model(operands)
-            session = (_new_session if len(model) > _SHARED_MODEL_BYTES else _shared_session)(model)
-        is_for_these = self._needs_shapes or any(map(_cannot_be_fed, operands))
-        self._session = None if is_for_these else session
+            is_own = self._draws or len(model) > _SHARED_MODEL_BYTES
+            session = (_Session if is_own else _shared_session)(model)
+            self._session, self._shapes = session, shapes
         feed = {
-            f"in{place}": np.asarray(item, order="C") if isinstance(item, np.ndarray) else item
+            f"in{place}": values.contiguous(item)
             for place, item in enumerate(operands)
-            if self._node.args[place] is not None and not _cannot_be_fed(item)
+            if self._node.args[place] is not None
         }
         results = [
             item if isinstance(item, np.ndarray) and item.dtype.kind not in "OU" else Boxed(item)
-            for item in session.run(None, feed)
+            for item in session.run(feed)
         ]
         return results[0] if len(results) == 1 else results
 
@@ -79,22 +89,26 @@ class Kernel:
         for value in outputs:
             value.name = builder.fresh_name("out")
             value.type = value.shape = None
-        given = [value for value in arguments if value is not None]
-        body = onnx_ir.Graph(
-            [value for value in given if value.const_value is None],
-            outputs,
-            nodes=[node],
-            initializers=[value for value in given if value.const_value is not None],
-            name="node",
+        inputs = [value for value in arguments if value is not None]
+        model = onnx_ir.to_proto(
+            builder.model(onnx_ir.Graph(inputs, outputs, nodes=[node], name="node"))
         )
-        return onnx_ir.to_proto(builder.model(body)).SerializeToString()
+        for entry, operand in zip(model.graph.input, self._node.operands, strict=True):
+            if "map(" in operand.type.dtype:
+                entry.type.CopyFrom(type_proto(operand.type.dtype))
+        return model.SerializeToString()
 
     def _operand(self, name: str, value: Value, item: Any) -> onnx_ir.Value:
         kind = type_from(value.type.dtype) or type_from(_dtype_of(item))
         is_shaped = self._needs_shapes and isinstance(item, np.ndarray)
-        shape = onnx_ir.Shape(item.shape) if is_shaped else None
-        constant = tensor_of(item, name) if _cannot_be_fed(item) else None
-        return onnx_ir.Value(name=name, type=kind, shape=shape, const_value=constant)
+        return onnx_ir.Value(
+            name=name, type=kind, shape=onnx_ir.Shape(item.shape) if is_shaped else None
+        )
+
+
+def _may_draw(node: Node) -> bool:
+    inner = (_may_draw(item) for body in node.subgraphs for item in body)
+    return may_draw(node.op.removeprefix("onnx."), node.args) or any(inner)
 
 
 @cache
@@ -102,11 +116,6 @@ def _ops_defined_by_shapes() -> set[str]:
     """Where it has no kernel for one of these, ONNX Runtime writes it out for its operands."""
     schemas: Any = onnx.defs.get_all_schemas()
     return {f"onnx.{item.name}" for item in schemas if item.has_context_dependent_function}
-
-
-def _cannot_be_fed(item: Any) -> bool:
-    """Python cannot feed bfloat16, int4 and their kin, so such an operand is part of the model."""
-    return isinstance(item, np.ndarray) and item.dtype.type.__module__.startswith("ml_dtypes")
 
 
 def _dtype_of(item: Any) -> str:
@@ -117,24 +126,59 @@ def _dtype_of(item: Any) -> str:
     return "string" if item.dtype.kind in "OU" else str(item.dtype)
 
 
-def _new_session(model: bytes) -> Any:
-    options = onnxruntime.SessionOptions()
+def bare_session(model: bytes) -> Any:
+    """One that runs the model just as it is written."""
+    options = session_options(threads=1)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Hundreds of these live at once, so none gets threads or a pool of memory of its own.
-    options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = False
-    options.log_severity_level = _QUIET
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-_shared_session = lru_cache(maxsize=512)(_new_session)
+class _Session:
+    def __init__(self, model: bytes) -> None:
+        self._session = bare_session(model)
+        self._names = [item.name for item in self._session.get_outputs()]
+        self._small = values.small_outputs(self._session)
+
+    def run(self, feed: Mapping[str, Any]) -> list[Any]:
+        return values.run(self._session, self._names, feed, self._small)
+
+
+_shared_session = lru_cache(maxsize=512)(_Session)
 
 
 class OnnxDialect(NumpyDialect):
     name = "onnx"
+    is_native = True
 
     def function(self, node: Node) -> Callable[..., Any]:
         return Kernel(node)
+
+    def draws(self, graph: Graph, node: Node, info: OpInfo) -> bool:
+        return draws(graph, node)
+
+    @staticmethod
+    def seeded(node: Node, seed: int) -> Node:
+        if not may_draw(node.op.removeprefix("onnx."), node.args):
+            return node
+        number = seed if node.op == "onnx.Dropout" else float(seed)
+        return variant_of(node, kwargs={"seed": number, **node.kwargs})
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        """The arrays of a sequence are stacked, or joined end to end if their shapes differ."""
+        data = plain(array)
+        return values.joined(data) if isinstance(data, list) and data else np.asarray(data)
+
+    def from_numpy(self, data: Any, kind: ArrayType) -> Array:
+        """`data` may be any value as ONNX Runtime gives it."""
+        if values.is_container(kind.dtype) or not isinstance(data, np.ndarray | np.generic):
+            return Boxed(data)
+        if data.dtype.kind in "OU":
+            return Boxed(np.asarray(data, object))
+        if kind.dtype in values.SMALL_TYPES.values():
+            return data.astype(kind.dtype, copy=False)
+        return super().from_numpy(np.asarray(data), kind)
 
     def attention(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Array:
         return attention_weights(Kernel(node), args, kwargs)

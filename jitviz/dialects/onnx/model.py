@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import onnx_ir
-from onnx import AttributeProto, helper
+from onnx import AttributeProto, TensorProto, TypeProto, helper
 
+from jitviz.dialects.base import plain
 from jitviz.errors import ReplayError
 from jitviz.ir import Graph, Kind, Node, Value
 from jitviz.ir.tree import tree_values
@@ -19,7 +20,7 @@ _CONTAINERS = {"sequence": onnx_ir.SequenceType, "optional": onnx_ir.OptionalTyp
 def to_model(graph: Graph) -> tuple[onnx_ir.Model, dict[Value, onnx_ir.Value]]:
     """The model with the graph's inputs, outputs and names, and where each value is in it."""
     builder = ModelBuilder()
-    body = builder.graph(graph, captured=(), outputs=graph.outputs)
+    body = builder.graph(graph, captured=None, outputs=graph.outputs)
     return builder.model(body), builder.values
 
 
@@ -27,13 +28,33 @@ def type_from(dtype: str) -> Any:
     """ONNX's type for the `dtype` of an `ArrayType`, or None if it is unknown or a map."""
     container, _, inner = dtype.partition("(")
     if inner:
-        element = type_from(inner[:-1])
-        return _CONTAINERS[container](element) if element and container in _CONTAINERS else None
+        element = container in _CONTAINERS and type_from(inner[:-1])
+        return _CONTAINERS[container](element) if element else None
     if dtype == "?":
         return None
     if dtype == "string":
         return onnx_ir.TensorType(onnx_ir.DataType.STRING)
     return onnx_ir.TensorType(onnx_ir.DataType.from_numpy(np.dtype(dtype)))
+
+
+def element_from(dtype: str) -> int:
+    return (
+        TensorProto.STRING
+        if dtype == "string"
+        else helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    )
+
+
+def type_proto(dtype: str, shape: Sequence[int | str | None] | None = None) -> TypeProto:
+    """As `type_from`, for a known type. It has maps, which onnx_ir lacks."""
+    container, _, inner = dtype.removesuffix(")").partition("(")
+    if container == "map":
+        key, _, item = inner.partition(", ")
+        return helper.make_map_type_proto(element_from(key), type_proto(item, ()))
+    if inner:
+        wrap = {"sequence": helper.make_sequence_type_proto}.get(container)
+        return (wrap or helper.make_optional_type_proto)(type_proto(inner))
+    return helper.make_tensor_type_proto(element_from(dtype), shape)
 
 
 def tensor_of(array: np.ndarray, name: str | None = None) -> Any:
@@ -71,7 +92,11 @@ class ModelBuilder:
         self.values[value] = onnx_ir.Value(name=name, type=kind, shape=shape if kind else None)
         return self.values[value]
 
-    def graph(self, graph: Graph, captured: Sequence[Any], outputs: list[Value]) -> onnx_ir.Graph:
+    def graph(
+        self, graph: Graph, captured: list[Any] | None, outputs: list[Value]
+    ) -> onnx_ir.Graph:
+        """`captured` is what a subgraph reads from outside, and None for the main graph."""
+        is_inner, captured = captured is not None, captured or []
         entries = [node.outputs[0] for node in graph.inputs]
         own = entries[: len(entries) - len(captured)]
         self.values.update(zip(entries[len(own) :], captured, strict=True))
@@ -90,8 +115,9 @@ class ModelBuilder:
         for value in outputs:
             result = self.values[value]
             # A subgraph may only give what its own nodes make, and each just once.
-            if captured and (graph.nodes[value.node].kind is not Kind.OP or result in results):
+            if is_inner and (graph.nodes[value.node].kind is not Kind.OP or result in results):
                 nodes.append(onnx_ir.Node("", "Identity", [result]))
+                nodes[-1].outputs[0].type = result.type
                 result = nodes[-1].outputs[0]
                 result.name = self.fresh_name("identity")
             results.append(result)
@@ -103,7 +129,7 @@ class ModelBuilder:
         if node.id not in graph.arrays:
             raise ReplayError(f"the weight {node.label or node.id} is not at hand")
         value = self._value(node.outputs[0], node.label)
-        value.const_value = tensor_of(np.asarray(graph.arrays[node.id]), value.name)
+        value.const_value = tensor_of(np.asarray(plain(graph.arrays[node.id])), value.name)
         return value
 
     def node(self, node: Node, arguments: Sequence[Any]) -> onnx_ir.Node:

@@ -11,14 +11,16 @@ from google.protobuf.message import DecodeError
 
 from jitviz import container
 from jitviz.capture.recorder import MAX_NODES
+from jitviz.dialects.onnx import draws
 from jitviz.dialects.onnx.dialect import DIALECT
 from jitviz.errors import FormatError
 from jitviz.importers.imported import ProgramRunner
 from jitviz.importers.onnx.describing import infer_types
 from jitviz.importers.onnx.functions import inline_functions
 from jitviz.importers.onnx.graphs import OnnxConverter
+from jitviz.importers.onnx.probing import complete_types
 from jitviz.importers.onnx.tensors import TensorReader
-from jitviz.ir import Array, ArrayType, Graph, Node, Stats, Value
+from jitviz.ir import Array, ArrayType, Graph, Stats, Value
 from jitviz.runtime.interpreter import Arrays
 from jitviz.runtime.onnx_calling import OnnxConvention
 from jitviz.storage.arrays import blaming
@@ -26,7 +28,6 @@ from jitviz.traces.data import RunData
 from jitviz.traces.trace import Trace
 
 _MAX_BYTES = 2**31 - 1  # protobuf's own limit
-_RANDOM_OPS = ("onnx.Random", "onnx.Bernoulli", "onnx.Multinomial")
 
 
 def load(path: container.FilePath, *, weights: bool = True, sample: object = None) -> Trace:
@@ -69,15 +70,11 @@ def _convert(model: onnx.ModelProto, name: str, tensors: TensorReader, sample: o
             model = infer_types(model)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
             notices.append(f"shapes could not be inferred: {error}")
+        complete_types(model)
         opsets = {item.domain: item.version for item in model.opset_import}
         graph = OnnxConverter(Path(name).stem, model.graph, opsets, tensors).build_main()
     data = RunData(graph, notices=notices, convention=OnnxConvention)
-    return _OnnxRunner(graph).trace(data, [node.id for node in graph if _draws(node)], sample)
-
-
-def _draws(node: Node) -> bool:
-    inner = (item for graph in node.subgraphs for item in graph)
-    return node.op.startswith(_RANDOM_OPS) or any(map(_draws, inner))
+    return _OnnxRunner(graph).trace(data, [node.id for node in graph if draws(graph, node)], sample)
 
 
 class _OnnxRunner(ProgramRunner):

@@ -13,6 +13,7 @@ from jitviz.importers.onnx.functions import CALLS
 from jitviz.importers.provenance import ScopeLevel, levels_of_modules
 from jitviz.ir import ArrayType, Form, ScopeKind
 from jitviz.ir.node import Dimension
+from jitviz.lite.values import SMALL_TYPES
 
 STACK_TRACE = "pkg.torch.onnx.stack_trace"
 _MODULE_PATHS = "pkg.torch.onnx.name_scopes"
@@ -61,12 +62,14 @@ def array_type(proto: onnx.TypeProto | None, library: str) -> ArrayType:
     if kind != "tensor_type":
         is_collection = kind in ("sequence_type", "optional_type")
         inner = getattr(proto, kind).elem_type if is_collection else proto.map_type.value_type
-        name = f"{kind.removesuffix('_type')}({array_type(inner, library).dtype})"
-        return ArrayType(library, name, None, form=Form.IRREGULAR)
+        key = "" if is_collection else f"{element_type(proto.map_type.key_type)[0]}, "
+        name = f"{kind.removesuffix('_type')}({key}{array_type(inner, library).dtype})"
+        return ArrayType("onnx", name, None, form=Form.IRREGULAR)
     tensor = proto.tensor_type
     dtype, itemsize = element_type(tensor.elem_type)
     shape = tuple(map(_length, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return ArrayType(library, dtype, shape, itemsize)
+    is_numpys = dtype != "string" and tensor.elem_type not in SMALL_TYPES and "complex" not in dtype
+    return ArrayType(library if is_numpys else "onnx", dtype, shape, itemsize)
 
 
 def _length(dimension: onnx.TensorShapeProto.Dimension) -> Dimension:

@@ -9,6 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 from jitviz import container
 from jitviz.errors import FormatError
+from jitviz.importers.onnx.functions import subgraphs_of
 
 # Shape inference reads tensors that hold shapes and axes, and none larger than this.
 _MAX_SHAPE_ELEMENTS = 256
@@ -26,6 +27,9 @@ class TensorReader:
 
     def set_aside(self, graph: onnx.GraphProto) -> None:
         """Take the weights out of `graph`, so that shape inference need not copy them twice."""
+        for node in graph.node:
+            for body in subgraphs_of(node):
+                self.set_aside(body)
         for tensor in graph.initializer:
             small = np.prod(tensor.dims) <= _MAX_SHAPE_ELEMENTS
             array = self.array(tensor) if small or self._weights else None

@@ -15,6 +15,7 @@ from jitviz.dialects.torch.ops import facts_of
 from jitviz.importers.builder import ImportBuilder
 from jitviz.importers.provenance import Stacks, levels_of_modules
 from jitviz.importers.torch import stored
+from jitviz.importers.torch.autocast import with_casts
 from jitviz.ir import INPUT, ArrayType, Form, Graph, Kind, Node, Obstacle, Value, values_in
 
 # Of an FX node, with our values in place of its nodes: values, literals and bodies.
@@ -101,6 +102,12 @@ class FxConverter(ImportBuilder):
             return self.run(args[1], args[2:])
         if name == "wrap_with_autocast" and not args[2] and not self._is_body:
             return self.run(args[4], args[5:])
+        if (
+            name == "wrap_with_autocast"
+            and not self._is_body
+            and (body := with_casts(source, args))
+        ):
+            return self.run(body, args[5:])
         example = source.meta.get("val")
         several = isinstance(example, list | tuple)
         types = [type_of(item) for item in (example if several else [example])]  # type: ignore[union-attr]

@@ -1,11 +1,13 @@
 """How far an array is from the source's, and what fp16 does to one."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from jitviz.errors import UsageError
+from jitviz.lite.values import elements, joined
 
 HALF_MAX = float(np.finfo(np.float16).max)
 # Attention masks say "minus infinity" with -1e9, the lowest float, or -inf itself.
@@ -23,8 +25,13 @@ def distance(lowered: np.ndarray, source: np.ndarray) -> Distance:
 
     Elements on which both say the same thing, a mask, a NaN or an infinity, are left out.
     """
+    lowered, source = elements(lowered), elements(source)
     if lowered.size != source.size:
         return Distance(math.inf, False)
+    if source.dtype.kind in "OU":  # of text, the share that differs
+        return Distance(
+            np.count_nonzero(lowered.ravel() != source.ravel()) / (source.size or 1), False
+        )
     found, wanted = (np.asarray(array, np.float64).ravel() for array in (lowered, source))
     with np.errstate(all="ignore"):
         if not np.isfinite(found.sum() + wanted.sum()) or wanted.min(initial=0) <= _MASK_IN_SOURCE:
@@ -35,6 +42,13 @@ def distance(lowered: np.ndarray, source: np.ndarray) -> Distance:
                 return Distance(math.inf, not np.isfinite(found).all())
         error = float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1.0))
     return Distance(math.inf if math.isnan(error) else error, False)
+
+
+def over_rounds(arrays: Sequence[np.ndarray]) -> np.ndarray | None:
+    """A value inside a body as it is measured: with those of all its rounds together."""
+    if len(arrays) == 1:
+        return arrays[0]
+    return joined(arrays) if arrays and all(type(item) is np.ndarray for item in arrays) else None
 
 
 def check_tolerance(tolerance: float) -> None:

@@ -1,7 +1,7 @@
 """The interface that a back end implements. docs/lowering.md explains it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,13 @@ class Run(ABC):
     def substitute(self, value: Value, array: np.ndarray) -> None:
         """Let later kernels read `array` for a value that the last step returned."""
 
+    def skips_next(self) -> bool:
+        """Whether the next kernel lies in a body that this call does not enter."""
+        return False
+
+    def follow(self, source: Mapping[Value, np.ndarray]) -> None:  # noqa: B027
+        """Start each round of a loop from the source's values, so that it inherits no error."""
+
 
 class Executable(ABC):
     """A compiled program. A kernel that fails raises `BackendError` with its handles.
@@ -59,6 +66,15 @@ class Executable(ABC):
     @abstractmethod
     def run(self, inputs: Inputs) -> list[np.ndarray]:
         """The arrays of `program.graph.outputs`. The inputs stay as they are."""
+
+    def run_seeded(self, inputs: Inputs) -> list[np.ndarray]:
+        """As `run`, with the random draws of `program.seeded()`. A `Run` draws those too."""
+        return self.run(inputs)
+
+    @property
+    def folded(self) -> frozenset[int]:
+        """The handles of the ops whose results it has turned into weights."""
+        return frozenset()
 
     def start(self, inputs: Inputs) -> Run:
         """A call that is made a kernel at a time."""

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import xxhash
 
+from jitviz.lite.values import elements
 from jitviz.lowering.core.backend import Inputs
 
 MOST_SAMPLES, MOST_BYTES = 1000, 2**27
@@ -16,9 +18,14 @@ Metric = Callable[[Any, Any], Any]
 
 
 def digest_of(inputs: Inputs) -> str:
-    digest = xxhash.xxh3_128(repr([(a.shape, a.dtype.str) for a in inputs]).encode())
-    for array in inputs:
-        digest.update(array.tobytes())
+    digest = xxhash.xxh3_128()
+    for item in inputs:
+        if isinstance(item, list):
+            digest.update(digest_of(item).encode())
+        elif isinstance(item, np.ndarray) and not item.dtype.hasobject:
+            digest.update(repr((item.shape, item.dtype.name)).encode() + item.tobytes())
+        else:  # text, a map or an absent optional
+            digest.update(repr(item.tolist() if isinstance(item, np.ndarray) else item).encode())
     return digest.hexdigest()
 
 
@@ -79,7 +86,7 @@ class KeptSamples:
         return [sample for sample in kept if sample.error is not None or sample.key in self.in_use]
 
     def _is_full(self) -> bool:
-        size = sum(array.nbytes for sample in self.kept.values() for array in sample.inputs)
+        size = sum(elements(item).nbytes for sample in self.kept.values() for item in sample.inputs)
         return len(self.kept) > MOST_SAMPLES or size > MOST_BYTES
 
 

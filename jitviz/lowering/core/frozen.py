@@ -11,15 +11,17 @@ from msgspec import structs
 from jitviz.dialects import dialect_named, op_info, overlap_groups, plain
 from jitviz.errors import RETRACE, LoweringError, ReplayError, refused_at
 from jitviz.ir import CONSTANT, PARAMETER, Array, Form, GraphBuilder, Kind, Node, Value
+from jitviz.ir.nesting import all_nodes, nodes_inside
 from jitviz.ir.passes import live_ids, needed_nodes
 from jitviz.lite import checks, sizes
 from jitviz.lite.calling import OTHER_SHAPES, OTHER_SIZES
 from jitviz.lite.manifest import Check, SizeLimits
 from jitviz.lowering.core import obstacles
-from jitviz.lowering.core.program import Program, in_library
+from jitviz.lowering.core.program import Program, as_numpy, in_library
 from jitviz.runtime.calling import BoundCall, CallingConvention
 from jitviz.runtime.inputs import check_array
 from jitviz.runtime.interpreter import Arrays, Hooks, Interpreter, check_guard, refusal
+from jitviz.runtime.onnx_calling import OnnxConvention
 
 # Whether they are recorded as a view or a copy depends on strides.
 _LAYOUT_OPS = ("input", "clone", "reshape", "ravel", "asarray", "ascontiguousarray")
@@ -94,11 +96,20 @@ class FrozenMethod:
         graph = self.graph = traced.graph
         self.first = first
         needed = needed_nodes(graph, graph.returned)
-        live = live_ids(needed)
+        live = live_ids(needed, obstacles.unfolded(graph, needed))
         running = [node for node in needed if node.id in live]
-        self._convention = LoweredConvention(traced, running)
+        self.is_onnx = isinstance(traced, OnnxConvention)
+        self._convention = (
+            OnnxConvention(graph, frozen=True)
+            if self.is_onnx
+            else LoweredConvention(traced, running)
+        )
+        self._nodes = all_nodes(graph)
+        self._handles = {node: handle for handle, node in enumerate(self._nodes, first)}
         self.reasons = obstacles.find(graph, needed, live, state)
-        self.folded = {first + node.id for node in needed if node.id not in live}
+        folded = [n for node in needed if node.id not in live for n in (node, *nodes_inside(node))]
+        folded += [n for node in running for n in nodes_inside(node) if n.kind is Kind.CONSTANT]
+        self.folded = {self._handles[node] for node in folded}
         self.weights: Arrays = {
             node.outputs[0]: graph.arrays[node.id]
             for node in graph.parameters
@@ -115,7 +126,7 @@ class FrozenMethod:
         self.positions = {value: positions[self.values[value]] for value in outputs}
 
     def node_of(self, handle: int) -> Node:
-        return self.graph.nodes[handle - self.first]
+        return self._nodes[handle - self.first]
 
     def _build(self, needed: list[Node], live: set[int], results: list[Value]) -> Program:
         """Past an obstacle the program cannot run, but shows a back end what else it lacks."""
@@ -148,7 +159,8 @@ class FrozenMethod:
         if not outputs and not blocked:
             raise LoweringError(f"{graph.name} returns and writes no array: nothing is left to run")
         found = [self._check(node, list(map(outputs.index, values))) for node, values in guards]
-        return Program(graph, [self.first + origin for origin in builder.origins], found)
+        inner = [self._handles[node] for node in all_nodes(graph)[len(graph) :]]
+        return Program(graph, [*(self.first + origin for origin in builder.origins), *inner], found)
 
     def _check(self, guard: Node, positions: list[int]) -> Check:
         expected: Any = list(guard.expected) if type(guard.expected) is tuple else guard.expected
@@ -163,6 +175,7 @@ class FrozenMethod:
                 value = node.outputs[0]
                 if value not in self.weights:
                     mend = "Save the trace with weights=True to lower it."
+                    mend = "Load it with weights=True to lower it." if self.is_onnx else mend
                     raise refusal(node, f"the weight {node.label} is not at hand", mend)
                 check_array(self.graph, node, self.weights[value])
                 arrays[value] = dialect_named(value.type.library).alias(self.weights[value])
@@ -183,6 +196,8 @@ class FrozenMethod:
             made = [v for v in self.positions if v in self.written or v not in call.arrays]
             return call.finish_with({v: in_library(v, outputs[self.positions[v]]) for v in made})
 
+        if self.is_onnx:
+            return [as_numpy(value, call.arrays[value]) for value in inputs], finish
         arrays = [dialect_named(v.type.library).escape(call.arrays[v]) for v in inputs]
         if self.program.limits:
             self.check_sizes(self.sizes_of(arrays))

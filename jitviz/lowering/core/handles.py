@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import NamedTuple, SupportsIndex
 
+from jitviz.dialects import op_info
 from jitviz.errors import ErrorWithHandles, UsageError, explained
 from jitviz.ir import Frame, Graph, Kind, Node, Origin, Stack
 from jitviz.ir.nesting import all_nodes
@@ -139,6 +141,7 @@ class HandleTable:
             f"Debug handle {handle}: {node.op}{scope_path}",
             f"Module hierarchy: {' > '.join([*levels, node.op])}",
         ]
+        lines += filter(None, [op_info(node.op).place(node)])
         stack = list(node.stack or ())
         if frames := [at for at in stack if at.source.origin is not Origin.FRAMEWORK] or stack:
             lines.append("Traceback of the source (most recent call last):")
@@ -166,21 +169,47 @@ def _target(item: object) -> int | str:
 
 
 def matching(target: int | str, places: Mapping[int, MethodNode]) -> set[int]:
-    """The handles that a handle, scope glob or "file:line" names. There is at least one."""
+    """The handles that a handle, scope glob, node's name or "file:line" names: at least one."""
     if isinstance(target, int):
         if target not in places:
             raise UsageError(f"no handle {target}: they run from {min(places)} to {max(places)}")
         return {target}
     ops = {handle: node for handle, (_, node) in places.items() if node.kind is not Kind.INPUT}
     if found := {handle for handle, node in ops.items() if node.scope.matches(target)}:
+        return found | {
+            h for h, node in ops.items() if node.kind is Kind.OP and node.label == target
+        }
+    if found := named(target, ops):
         return found
     if re.fullmatch(r".+:\d+", target):
         if found := {handle for handle, node in ops.items() if stack_at(target, node.stack)}:
             return found
         raise UsageError(f"{target!r} matches no line on which an op ran")
-    close = get_close_matches(target, {node.scope.path for node in ops.values()})
+    labels = {node.label for node in ops.values() if node.kind is Kind.OP and node.label}
+    close = get_close_matches(target, {node.scope.path for node in ops.values()} | labels)
     hint = f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
-    raise UsageError(f"{target!r} matches no scope.{hint}")
+    raise UsageError(f"{target!r} matches no scope{' or node' * bool(labels)}.{hint}")
+
+
+def named(target: str, nodes: Mapping[int, Node]) -> set[int]:
+    """The ops that their file calls `target`; else those that give it; else those of that glob."""
+    names = {h: found for h, node in nodes.items() if (found := op_info(node.op).names(node))}
+    globs = (target, f"{target.rstrip('/')}/*")
+    return (
+        {h for h in names if names[h][0] == target}
+        or {h for h in names if target in names[h]}
+        or {h for h in names if any(fnmatchcase(names[h][0], glob) for glob in globs)}
+    )
+
+
+def with_names_as_handles(targets: Targets, places: Mapping[int, MethodNode]) -> Targets:
+    """A node's own name stands for its handle. Globs and lines stay as they are."""
+    found: list[int | str] = []
+    for target in targets:
+        handles = sorted(matching(target, places))
+        is_name = all(target in op_info(places[h].node.op).names(places[h].node) for h in handles)
+        found += handles if is_name else [target]
+    return tuple(found)
 
 
 def matching_any(targets: Targets, places: Mapping[int, MethodNode]) -> frozenset[int]:

@@ -50,6 +50,7 @@ class Lowering:
         self.samples = {name: KeptSamples() for name in self.methods}
         graphs = {name: method.source.graph for name, method in self.methods.items()}
         folded = {handle for method in self.methods.values() for handle in method.source.folded}
+        folded = folded.union(*(method.executable.folded for method in self.methods.values()))
         kernels, module_id = list(self._named_kernels()), os.urandom(8).hex()
         self.table = HandleTable(self.type_name, graphs, self.places, kernels, folded, module_id)
 
@@ -72,11 +73,13 @@ class Lowering:
         return variant
 
     def _named_kernels(self) -> Iterator[NamedKernel]:
-        """A kernel also gets the handles of the subgraphs that its ops hold."""
+        """A kernel also gets the handles of the subgraphs that it runs as a whole."""
         handle_of = {place.node: handle for handle, place in self.places.items()}
         kernels = [(name, k) for name, own in self.methods.items() for k in own.executable.kernels]
+        running = {self.places[handle].node for _, kernel in kernels for handle in kernel.handles}
         for index, (name, kernel) in enumerate(kernels):
-            inside = [n for h in kernel.handles for n in nodes_inside(self.places[h].node)]
+            bodies = [nodes_inside(self.places[handle].node) for handle in kernel.handles]
+            inside = [node for nodes in bodies if running.isdisjoint(nodes) for node in nodes]
             held = (*kernel.handles, *(handle_of[node] for node in inside))
             title = f"{kernel.op_type}_{index}"
             yield NamedKernel(title, kernel.op_type, held, kernel.precision, kernel.reads, name)

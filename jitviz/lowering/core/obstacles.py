@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from jitviz.dialects import draws, op_info
 from jitviz.ir import PARAMETER, Form, Graph, Kind, Node, Value
-from jitviz.lowering.core.program import is_portable
+from jitviz.lowering.core.program import is_native, is_portable
 from jitviz.runtime.exported_ops import SIZE
 from jitviz.runtime.interpreter import RUNTIME_OPS
 from jitviz.runtime.tasks import FORK, WAIT
@@ -13,11 +13,11 @@ Reasons = list[tuple[Node, str]]
 
 _STATE = (
     "it changes the state {}, and a lowered module's weights are fixed. "
-    "Call .eval() before tracing, or pass the state in and return it"
+    "Call .eval() before tracing or exporting, or pass the state in and return it"
 )
 _RANDOM = (
     "it draws random numbers, which a back end would not draw alike. "
-    "Call .eval() before tracing, or pass the numbers in"
+    "Call .eval() before tracing or exporting, or pass the numbers in"
 )
 _ESCAPE = (
     "data that depends on an input escapes to untraced code. Compute this with array ops; "
@@ -45,6 +45,21 @@ def always_holds(graph: Graph, guard: Node) -> bool:
     return op_info(guard.op).reads_types_only and not any(v.type.dynamic for v in guard.operands)
 
 
+def unfolded(graph: Graph, needed: Sequence[Node]) -> set[int]:
+    """The ops of an ONNX model that must run at each call, though they may read no input.
+
+    They draw, give what no weight can be, or keep a quantised weight small until it is used.
+    """
+    return {
+        node.id
+        for node in needed
+        if node.kind is Kind.OP and any(map(is_native, node.outputs))
+        if draws(graph, node)
+        or op_info(node.op).dequantises
+        or any(value.type.form is Form.IRREGULAR for value in node.outputs)
+    }
+
+
 def find(graph: Graph, needed: Sequence[Node], live: set[int], state: Collection[str]) -> Reasons:
     foreign = RUNTIME_OPS.keys() - {FORK, WAIT, SIZE}
     # Effects matter even where no result needs them.
@@ -57,7 +72,7 @@ def find(graph: Graph, needed: Sequence[Node], live: set[int], state: Collection
         if reason := _fault(graph, node, node.id in live, changing):
             reasons.append((node, reason))
     for value in [*(node.outputs[0] for node in graph.inputs), *graph.returned]:
-        if not is_portable(value):
+        if not (is_portable(value) or is_native(value)):
             reasons.append((graph.nodes[value.node], f"a back end takes or gives no {value.type}"))
     return reasons
 
@@ -84,7 +99,7 @@ def changes_of_state(graph: Graph, state: Collection[str]) -> Reasons:
 
 
 def _fault(graph: Graph, node: Node, live: bool, changing: set[Value]) -> str | None:
-    if draws(graph, node):
+    if draws(graph, node) and not any(map(is_native, node.outputs)):
         return _RANDOM
     if node.kind in (Kind.INPUT, Kind.CONSTANT) and node.outputs[0].base in changing:
         return "it shares memory with another array, and that memory is written. Pass a copy"
@@ -107,5 +122,5 @@ def refusal(name: str, reasons: Reasons) -> str:
     for node, reason in sorted(by_node.items(), key=lambda pair: pair[0].id):
         scope = f" in {node.scope.path}" if node.scope.path else ""
         lines += ["", f"{node.op}{scope}: {reason.rstrip('.')}."]
-        lines += [str(node.stack)] if node.stack else []
+        lines += filter(None, [op_info(node.op).place(node), str(node.stack or "")])
     return "\n".join(lines)

@@ -2,13 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from jitviz.dialects import dialect_named
-from jitviz.ir import Array, Form, Graph, Node, Value
+from jitviz.dialects import dialect_named, draws, library_of_op, plain
+from jitviz.ir import Array, Form, Graph, Kind, Node, Value
+from jitviz.ir.builder import variant_of
+from jitviz.ir.nesting import all_nodes
 from jitviz.lite.manifest import Check, SizeLimits
+from jitviz.lite.values import is_container
 from jitviz.runtime.interpreter import Arrays
 
 _PORTABLE_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|b?float16|float(32|64)")
@@ -25,20 +31,47 @@ class Program:
     """
 
     graph: Graph
-    handles: list[int]  # by node id
+    handles: list[int]  # by node id, and then for the nodes in subgraphs, as `all_nodes` lists them
     checks: list[Check]
     # With dynamic axes. A back end adds the conditions under which its translation holds.
     limits: SizeLimits | None = None
 
     def handle_of(self, node: Node | Value) -> int:
+        if self.inner:
+            value = next(iter(node.outputs), None) if isinstance(node, Node) else node
+            if value in self.inner:
+                return self.inner[value]
         return self.handles[node.id if isinstance(node, Node) else node.node]
+
+    @cached_property
+    def inner(self) -> dict[Value, int]:
+        """The handles of the values inside subgraphs."""
+        pairs = list(zip(all_nodes(self.graph), self.handles, strict=False))[len(self.graph) :]
+        return {value: handle for node, handle in pairs for value in node.outputs}
+
+    @cached_property
+    def random_handles(self) -> frozenset[int]:
+        graphs = [self.graph, *(body for node in all_nodes(self.graph) for body in node.subgraphs)]
+        ops = [(graph, node) for graph in graphs for node in graph if not node.subgraphs]
+        return frozenset(self.handle_of(node) for graph, node in ops if draws(graph, node))
+
+    def seeded(self, graph: Graph | None = None) -> Graph:
+        """The graph with each random op's handle for its seed. Its values are still the same."""
+        nodes = []
+        for node in (graph := graph or self.graph):
+            if node.subgraphs:
+                node = variant_of(node, subgraphs=tuple(map(self.seeded, node.subgraphs)))
+            elif node.kind is Kind.OP and (handle := self.handle_of(node)) in self.random_handles:
+                node = dialect_named(library_of_op(node.op)).seeded(node, handle)
+            nodes.append(node)
+        return replace(graph, nodes=nodes)
 
     def enter(self, inputs: Sequence[np.ndarray]) -> Arrays:
         """Copies of `inputs` for the interpreter, laid out as they were when traced."""
         arrays = {}
         for node, data in zip(self.graph.inputs, inputs, strict=True):
             value, layout = node.outputs[0], self.graph.layouts.get(node.id)
-            array = in_library(value, np.array(data, order="C"))
+            array = in_library(value, copied(data))
             if layout:
                 array = dialect_named(value.type.library).with_strides(array, layout.strides)
             arrays[value] = array
@@ -51,13 +84,27 @@ def is_portable(value: Value) -> bool:
     return regular and _PORTABLE_DTYPE.fullmatch(numpy_dtype(value)) is not None
 
 
+def is_native(value: Value) -> bool:
+    """Whether it crosses into and out of a back end as it is: maybe as text, a list or a dict."""
+    return dialect_named(value.type.library).is_native
+
+
+def copied(data: Any) -> Any:
+    """Of an input or output of a back end."""
+    return (
+        np.array(data, order="C") if isinstance(data, np.ndarray | np.generic) else deepcopy(data)
+    )
+
+
 def numpy_dtype(value: Value) -> str:
     """The dtype under which a value crosses into and out of a back end."""
     dtype = value.type.dtype
-    return "float32" if dtype == "bfloat16" else _NUMBERS.get(dtype, dtype)
+    return "float32" if dtype == "bfloat16" and not is_native(value) else _NUMBERS.get(dtype, dtype)
 
 
 def as_numpy(value: Value, array: Array) -> np.ndarray:
+    if is_container(value.type.dtype) and is_native(value):
+        return plain(array)
     return dialect_named(value.type.library).to_numpy(array)
 
 

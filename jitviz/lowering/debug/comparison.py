@@ -36,22 +36,25 @@ def compare(program: Program, lowered: Executable, inputs: Inputs, source: Value
     """
     lowered = stepped(program, lowered)
     real, corrected = lowered.start(inputs), lowered.start(inputs)
+    corrected.follow(source)
     running = {handle for kernel in lowered.kernels for handle in kernel.handles}
     rows: dict[Value, Row] = {}
     exact: set[int] = set()  # measured on a value of their own
     unseen: list[set[int]] = []  # for each kernel, the handles that wait for a value
     for kernel in lowered.kernels:
+        is_skipped = real.skips_next()
         found, own = real.step(), corrected.step()
         measured = []
         for value in found.keys() & source.keys():
             if value not in rows:  # a value may come twice: in int8, then as floats
                 error, nonfinite = distance(found[value], source[value])
-                own_error = distance(own[value], source[value]).error
+                own_error = distance(own[value], source[value]).error if value in own else 0.0
                 rows[value] = Row(program.handle_of(value), error, own_error, nonfinite)
             measured.append(rows[value])
+        for value in own.keys() & source.keys():
             corrected.substitute(value, source[value])
         waiting = set(kernel.handles).union(*(unseen[earlier] for earlier in kernel.reads))
-        unseen.append(set() if measured else waiting)
+        unseen.append(set() if measured or is_skipped else waiting)
         own_handles = {row.handle for row in measured} & running
         for handle in sorted(own_handles):
             yield worst_row(handle, [row for row in measured if row.handle == handle])

@@ -9,7 +9,7 @@ from jitviz.display import Displayable
 from jitviz.errors import JitvizError, UsageError
 from jitviz.lowering.core.accuracy import check_tolerance, distance
 from jitviz.lowering.core.findings import Sample
-from jitviz.lowering.core.handles import as_targets, matching
+from jitviz.lowering.core.handles import as_targets, matching, named
 from jitviz.lowering.core.lowering import Lowering
 from jitviz.lowering.debug.comparison import Values
 from jitviz.lowering.debug.info import SOURCE_COLUMNS, source_columns
@@ -49,29 +49,40 @@ class DebugSession:
 
     @property
     def previous(self) -> Handles | None:
-        return self.kernels[self.position - 1].handles if self.position else None
+        return self._previous if self.position else None
 
     def restart(self) -> Handles | None:
         self._run = self.lowering.methods[self.method].executable.start(self.sample.inputs)
         self.position = 0
+        self._previous: Handles | None = None
         self.values.lowered.clear()
+        self._pass_over_skipped()
         self.triggered: set[str] = set()  # value breakpoints stop only at the first bad value
         return self.stop("start")
 
     def run_while(self, more: Callable[[], bool]) -> Handles | None:
         """Run one kernel, and go on for as long as `more` says so and nothing stops it."""
+        self._pass_over_skipped()
         while self.current is not None:
             self.stop("error")  # unless the kernel comes back
             with self.lowering.table.explaining():
                 made = self._run.step()
                 self.values.lowered.update(made)
+                self._previous = self.current
                 self.position += 1
                 reason = self._value_breakpoint(made)
+            if not reason:
+                self._pass_over_skipped()
             if reason or self.at_breakpoint():
                 return self.stop(reason or "breakpoint")
             if self.current is not None and not more():
                 return self.stop("step")
         return self.stop("end")
+
+    def _pass_over_skipped(self) -> None:
+        while self.current is not None and self._run.skips_next():
+            self._run.step()
+            self.position += 1
 
     def move(self, lowering: Lowering, sample: Sample) -> None:
         """Run another lowering of the same source, or another sample, up to the same place.
@@ -91,6 +102,8 @@ class DebugSession:
         watched = {"nonfinite": self.stops_at_nonfinite, "inaccurate": self.tolerance is not None}
         reasons = [reason for reason, on in watched.items() if on and reason not in self.triggered]
         for value in made if reasons else ():
+            if value not in self.values.source:  # it took another branch
+                continue
             error, nonfinite = distance(made[value], self.values.source[value])
             is_hit = {"nonfinite": nonfinite, "inaccurate": error > (self.tolerance or 0)}
             if found := [reason for reason in reasons if is_hit[reason]]:
@@ -204,7 +217,7 @@ class Debugger(Displayable):
         """Go back to before the first kernel. Breakpoints stay."""
         return self._session.restart()
 
-    def value(self, handle: int) -> Any:
+    def value(self, handle: int | str) -> Any:
         """What the lowered call gave for this handle; a tuple if the op has several outputs."""
         handle = self._checked(handle)
         ahead = self._session.kernels[self._session.position :]
@@ -213,7 +226,7 @@ class Debugger(Displayable):
             raise UsageError(f"handle {handle} has not run yet: step or resume past it")
         return self._session.values.of(handle, lowered=True)
 
-    def source_value(self, handle: int) -> Any:
+    def source_value(self, handle: int | str) -> Any:
         """What the source gives for this handle, on the same arguments."""
         with self._session.lowering.table.explaining():
             return self._session.values.of(self._checked(handle), lowered=False)
@@ -223,8 +236,13 @@ class Debugger(Displayable):
         table, values = self._session.lowering.table, self._session.values
         rows = []
         with table.explaining():
-            for value, array in sorted(values.lowered.items(), key=lambda pair: pair[0].node):
-                handle, source = values.method.program.handle_of(value), values.source[value]
+            handle_of = values.method.program.handle_of
+            for value in sorted(filter(values.source.__contains__, values.lowered), key=handle_of):
+                handle, array, source = (
+                    handle_of(value),
+                    values.lowered[value],
+                    values.source[value],
+                )
                 described = source_columns(table.node(handle))[:4]
                 rows.append((handle, *described, *distance(array, source), array, source))
         columns = ("handle", *SOURCE_COLUMNS[:4], "error", "nonfinite", "value", "source_value")
@@ -239,8 +257,14 @@ class Debugger(Displayable):
         where = f"{kernel.name} in {node.scope.path or 'the top scope'}{site}"
         return f"<Debugger before {where} ({self._session.reason})>"
 
-    def _checked(self, handle: int) -> int:
+    def _checked(self, handle: int | str) -> int:
         (target,) = as_targets([handle])
+        if isinstance(target, str):
+            places = self._session.lowering.table.places
+            found = sorted(named(target, {at: node for at, (_, node) in places.items()}))
+            if len(found) > 1:
+                raise UsageError(f"{target!r} names several nodes: choose one of {found}")
+            target = found[0] if found else target
         place = self._session.lowering.table.places.get(target) if isinstance(target, int) else None
         if place is None or place.method != self._session.method:
             raise UsageError(f"{handle!r} is not a handle of this call")

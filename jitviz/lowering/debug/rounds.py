@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 
 from jitviz.ir import Frame, Kind, Node, Origin, Scope, Stack
-from jitviz.lowering.core.handles import stack_at
+from jitviz.lowering.core.handles import named, stack_at
 
 Round = list[int]  # handles
 
@@ -17,6 +17,8 @@ def rounds_of(target: int | str, nodes: Mapping[int, Node]) -> list[Round]:
         return [list(nodes)]
     if all(node.scope.matches(target) for node in ops.values()):
         return [list(run) for _, run in groupby(ops, lambda h: _entered(ops[h].scope, target))]
+    if named(target, ops):
+        return [[handle] for handle in ops]
     rounds: list[Round] = []
     seen: list[Stack] = []
     for instruction, handles in _calls(ops, target):

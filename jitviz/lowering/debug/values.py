@@ -5,12 +5,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from jitviz.dialects import dialect_named, op_info
+from jitviz.dialects import dialect_named, op_info, plain
 from jitviz.errors import UsageError
 from jitviz.ir import Kind, Node, Value
 from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.core.program import in_library
+from jitviz.lowering.core.program import copied, in_library
 from jitviz.lowering.debug.comparison import Values, source_run
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Interpreter, Step
 
@@ -29,22 +29,26 @@ class CallValues:
 
     def made(self, handle: int) -> list[bool]:
         """For each output, whether a kernel has given it. Any other has to be worked out."""
-        return [self.method.values.get(v) in self.lowered for v in self._node(handle).outputs]
+        outputs = self.method.node_of(handle).outputs
+        return [self.method.values.get(value, value) in self.lowered for value in outputs]
 
     def of(self, handle: int, *, lowered: bool) -> object:
-        node = self._node(handle)
+        node = self.method.node_of(handle)
         if node.kind is Kind.GUARD:
             return node.expected
         if not node.outputs:
             raise UsageError(f"handle {handle} ({node.op}) has no value")
-        arrays = self._arrays(node, self.lowered if lowered else self.source)
-        found = [dialect_named(v.type.library).copy(arrays[v]) for v in node.outputs]
+        made, inner = self.lowered if lowered else self.source, self.method.program.inner
+        if handle - self.method.first < len(self.method.graph):
+            arrays = self._arrays(node, {v: array for v, array in made.items() if v not in inner})
+        elif not (arrays := {v: in_library(v, made[v]) for v in node.outputs if v in made}):
+            raise UsageError(
+                f"handle {handle} lies in a subgraph, and has no value in this call: its body did "
+                "not run, or no kernel gives it"
+            )
+        given = [value for value in node.outputs if value in arrays]
+        found = [plain(dialect_named(v.type.library).copy(arrays[v])) for v in given]
         return found[0] if len(found) == 1 else tuple(found)
-
-    def _node(self, handle: int) -> Node:
-        if handle - self.method.first >= len(self.method.graph):
-            raise UsageError(f"handle {handle} lies in a subgraph, which runs as one kernel")
-        return self.method.node_of(handle)
 
     def _arrays(self, target: Node, made: Values) -> Arrays:
         """A value that was fused, folded or removed is worked out from those around it."""
@@ -54,7 +58,7 @@ class CallValues:
         known = method.weights | {v: given[new] for v, new in method.values.items() if new in given}
         seen = {v: made[new] for v, new in method.values.items() if new in made}
         reached = max(map(program.handle_of, made), default=-1)  # how far the call has come
-        exact = {v: in_library(v, seen[v].copy()) for v in target.outputs if v in seen}
+        exact = {v: in_library(v, copied(seen[v])) for v in target.outputs if v in seen}
         # Memory that is written is followed from its making, so that its views are views again.
         writers: dict[Value, list[Node]] = {}
         for node in graph.nodes[: target.id + 1]:
@@ -71,7 +75,7 @@ class CallValues:
                 nodes[writer.id] = writer
                 pending += writer.operands
             if value in seen and not (value.base and value.buffer in written):
-                arrays[value] = in_library(value, seen[value].copy())
+                arrays[value] = in_library(value, copied(seen[value]))
             elif value in known:
                 arrays[value] = dialect_named(value.type.library).copy(known[value])
             elif value in method.values and node is not target and method.first + node.id > reached:

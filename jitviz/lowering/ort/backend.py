@@ -1,27 +1,50 @@
 """From a program to executables on ONNX Runtime."""
 
-from collections.abc import Iterator, Sequence
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import takewhile
+from traceback import walk_stack
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from jitviz.dialects import op_info
+from jitviz.errors import JitvizWarning
 from jitviz.ir import Node
+from jitviz.ir.nesting import all_nodes
 from jitviz.lite.engine import Providers, checked_providers, feeds_for
 from jitviz.lite.manifest import Condition
 from jitviz.lowering.core.backend import Backend, Build, Inputs, Untranslatable
 from jitviz.lowering.core.program import Program
 from jitviz.lowering.core.size_search import breaking
+from jitviz.lowering.ort.graph.bodies import (
+    Path,
+    Variants,
+    everywhere,
+    variants_of,
+    with_local_integers,
+)
 from jitviz.lowering.ort.graph.net import Net, Op, dtype_name
 from jitviz.lowering.ort.graph.sessions import engine_of, verbatim_options
 from jitviz.lowering.ort.graph.tagging import tagged_net
-from jitviz.lowering.ort.passes.half import Halving
+from jitviz.lowering.ort.passes.half import Halving, has_halves, widened
 from jitviz.lowering.ort.passes.int8_dynamic import DynamicQuantising
 from jitviz.lowering.ort.passes.keeping_nan import keeping_nan
 from jitviz.lowering.ort.passes.long_sums import may_be_long, with_long_sums_widened
-from jitviz.lowering.ort.passes.simplifying import fold_norms, fold_weights, merge_repeats, narrowed
+from jitviz.lowering.ort.passes.quantised import already_quantised
+from jitviz.lowering.ort.passes.simplifying import (
+    fold_norms,
+    fold_weights,
+    merge_repeats,
+    narrowed,
+    upgraded,
+)
 from jitviz.lowering.ort.passes.support import Support
+from jitviz.lowering.ort.passes.unfusing import unfused
 from jitviz.lowering.ort.routes import route_of, translate
+from jitviz.lowering.ort.running.control import frames_at
 from jitviz.lowering.ort.running.executable import OrtExecutable, ports_of
 from jitviz.lowering.ort.translation import Translation
 
@@ -38,27 +61,56 @@ class OrtBackend(Backend):
 
     def prepare(self, program: Program, precision: str, calibration: Sequence[Inputs]) -> Build:
         net = self._runnable(program, precision)
-        make = partial(OrtExecutable, program, self.providers, self.threads)
-        if precision == "fp32":
+
+        def make(net: Net, deployed: Callable[[], Net] | None = None) -> OrtExecutable:
+            real = deployed and (lambda: with_local_integers(deployed()))
+            return OrtExecutable(
+                program, self.providers, self.threads, with_local_integers(net), real
+            )
+
+        # The CPU provider would hide the rounding of a model that came in fp16, too.
+        is_in_half = has_halves(net) and any(route_of(node).is_verbatim for node in program.graph)
+        if precision == "fp32" and not is_in_half:
             only = make(net)
             return lambda keep: only
-        if precision == "fp16":
-            halving = partial(Halving, net, rounded={})
-            return lambda keep: make(
-                halving(keep, real=False).build(), lambda: halving(keep, real=True).build()
-            )
+        if precision in ("fp32", "fp16"):
+            simulated, real = (_in_half(net, precision == "fp32", real) for real in (False, True))
+            return lambda keep: make(simulated(keep), partial(real, keep))
         if precision == "int8-dynamic":
-            dynamic = DynamicQuantising(net)
-            return lambda keep: make(dynamic.variant(keep))
+            variants = _in_int8(
+                upgraded(net, 11), lambda part, path: DynamicQuantising(part).variant
+            )
+        else:
+            variants = _in_int8(
+                upgraded(net, 13), partial(self._calibrated, program, net, calibration)
+            )
+        return lambda keep: make(variants(keep))
+
+    def _calibrated(
+        self, program: Program, net: Net, calibration: Sequence[Inputs], graph: Net, path: Path
+    ) -> Variants:
+        """The int8 variants of one graph of `net`."""
         from jitviz.lowering.ort.passes.int8 import Quantising
 
-        def calibrate(part: Net) -> Iterator[list[np.ndarray]]:
-            ports, _ = ports_of(program, net)
-            engine = engine_of(part, verbatim_options(self.threads), self.providers)
-            return (engine.run(part.outputs, feeds_for(ports, inputs)) for inputs in calibration)
+        ports, _ = ports_of(program, net)
+        is_reached = True
 
-        quantising = Quantising(net, calibrate)
-        return lambda keep: make(quantising.variant(keep))
+        def calibrate(part: Net) -> Iterator[list[np.ndarray]]:
+            nonlocal is_reached
+            is_reached = False
+            engine = engine_of(part, verbatim_options(self.threads), self.providers)
+            calls = (feeds_for(ports, inputs) for inputs in calibration)
+            for feeds in frames_at(program, path, calls, self.providers):
+                is_reached = True
+                yield engine.run(part.outputs, feeds)
+
+        quantising = Quantising(graph, calibrate)
+        if is_reached or not path:
+            return quantising.variant
+        callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+        ours = len(list(takewhile(lambda module: module.startswith("jitviz."), callers)))
+        warnings.warn(_unreached(program, path), JitvizWarning, stacklevel=ours + 1)
+        return lambda keep: graph
 
     def _runnable(self, program: Program, precision: str) -> Net:
         """The net in full precision."""
@@ -69,14 +121,42 @@ class OrtBackend(Backend):
         mended = {program.handle_of(n) for n in program.graph.nodes if route_of(n).loses_nan}
         net = keeping_nan(self._translated[program], mended, in_pools=precision != "int8")
         if precision == "fp32":
-            net = support.recast(with_long_sums_widened(net, _on_large_arrays(program)))
-        else:
-            net = support.recast(narrowed(net))
+            net = with_long_sums_widened(net, _on_large_arrays(program))
+        net = everywhere(net if precision == "fp32" else narrowed(net), support.recast)
         if support.lacking(net):  # such as a loop in float64, which casts cannot mend
             net = narrowed(net)
         if lacking := support.lacking(net):
             raise Untranslatable(_reasons(program, net, lacking))
-        return fold_norms(merge_repeats(fold_weights(net, self.providers)))
+        return everywhere(
+            net, lambda part: fold_norms(merge_repeats(fold_weights(part, self.providers)))
+        )
+
+
+def _in_half(net: Net, only_declared: bool, real: bool) -> Variants:
+    rounded: dict[str, np.ndarray] = {}
+    return variants_of(
+        net,
+        lambda part, path: lambda keep: Halving(part, keep, rounded, real, only_declared).build(),
+    )
+
+
+def _in_int8(net: Net, quantise: Callable[[Net, Path], Variants]) -> Variants:
+    def prepare(part: Net, path: Path) -> Variants:
+        done = {handle for op in already_quantised(part) for handle in op.handles}
+        variants = quantise(part, path)
+        return lambda keep: variants(keep | done)
+
+    return variants_of(everywhere(net, lambda part: unfused(widened(part))), prepare)
+
+
+def _unreached(program: Program, path: Path) -> str:
+    _, op, body = path[-1]
+    node = next(n for n in all_nodes(program.graph) if program.handle_of(n) in op.handles)
+    return (
+        f"no calibration sample runs the {body.name} of this {op.op_type}, so that stays in fp32.\n"
+        f"{op_info(node.op).place(node)}\n"
+        'Add a sample that runs it, or use precision="int8-dynamic", which needs none.'
+    )
 
 
 def _translation(program: Program) -> Translation:
@@ -100,7 +180,7 @@ def _on_large_arrays(program: Program) -> set[int]:
 
 
 def _reasons(program: Program, net: Net, lacking: list[Op]) -> list[tuple[Node, str]]:
-    nodes = {program.handle_of(node): node for node in program.graph.nodes}
+    nodes = {program.handle_of(node): node for node in all_nodes(program.graph)}
     reasons = []
     for op in lacking:
         dtypes = ", ".join(dict.fromkeys(dtype_name(net.types[name]) for name in op.reads))

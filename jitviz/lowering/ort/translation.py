@@ -26,6 +26,8 @@ class Translation:
     trusts_shapes: bool = True
     # Conditions on the sizes of dynamic axes, each with the id of the node that needs it.
     assumptions: list[tuple[int, str]] = field(default_factory=list)
+    # Of an imported model, whose bodies keep their ops: what each of those reads and gives.
+    inner: dict[Value, onnx_ir.Value] = field(default_factory=dict)
 
 
 def library_of(node: Node) -> str:

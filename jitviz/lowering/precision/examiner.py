@@ -15,8 +15,10 @@ from msgspec import Struct
 from jitviz import container, storage
 from jitviz.errors import BackendError, UsageError
 from jitviz.ir import CONSTANT, Kind
+from jitviz.ir.nesting import all_nodes
 from jitviz.lite import checks
 from jitviz.lite.manifest import Check, SizeLimits
+from jitviz.lite.values import elements
 from jitviz.lowering.backends import BUILT_IN, backend_named
 from jitviz.lowering.core.accuracy import distance, to_half
 from jitviz.lowering.core.backend import Build, Executable, Inputs, Outputs
@@ -65,13 +67,16 @@ class Examiner:
         """Each handle's row, and the worst output's error."""
         values, reference = source_run(self.program, inputs, self.check_guards)
         rows = {row.handle: list(row) for row in compare(self.program, executable, inputs, values)}
-        return [list(rows.values()), output_error(self.program, executable.run(inputs), reference)]
+        return [
+            list(rows.values()),
+            output_error(self.program, executable.run_seeded(inputs), reference),
+        ]
 
     def _outputs(self, executable: Executable, inputs: Inputs) -> list[Any]:
         """The worst output's error, the outputs unless the call would fail, and the source's."""
         reference = self._reference(inputs)
         try:
-            outputs = executable.run(inputs)
+            outputs = executable.run_seeded(inputs)
         except BackendError as error:
             if not error.handles:
                 raise
@@ -90,9 +95,9 @@ class Examiner:
     def _reference(self, inputs: Inputs) -> list[np.ndarray]:
         digest = digest_of(inputs)
         if (outputs := self._references.get(digest)) is None:
-            outputs = Interpreted(self.program).run(inputs)
+            outputs = Interpreted(self.program).run_seeded(inputs)
             self.check_guards(outputs)
-            self._cached_bytes += sum(array.nbytes for array in outputs)
+            self._cached_bytes += sum(elements(item).nbytes for item in outputs)
             if self._cached_bytes <= _CACHED_BYTES:
                 self._references[digest] = outputs
         return outputs
@@ -109,13 +114,13 @@ class Examiner:
                 # A weight's extremes tell enough, at a fraction of the cost.
                 extremes = np.array([array.min(initial=0), array.max(initial=0)])
                 losses[node.outputs[0]] = _loss(extremes, constant=True)
-        ops = [node for node in graph.nodes if node.kind is Kind.OP]
+        ops = [node for node in all_nodes(graph) if node.kind is Kind.OP]
         worst = {node: max([0.0, *(losses.get(v, 0.0) for v in node.operands)]) for node in ops}
         return [[self.program.handle_of(node), loss] for node, loss in worst.items()]
 
 
 def _loss(array: np.ndarray, constant: bool) -> float:
-    is_float = array.dtype.kind == "f"
+    is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
     return distance(to_half(array, constant=constant), array).error if is_float else 0.0
 
 

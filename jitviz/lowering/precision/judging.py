@@ -5,14 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from jitviz.errors import UsageError
 from jitviz.lowering.core.backend import Inputs, Outputs
 from jitviz.lowering.core.findings import Metric, Sample
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.core.program import in_library
+from jitviz.lowering.core.program import copied, in_library
 from jitviz.lowering.precision.examiner import Examine
+from jitviz.runtime.onnx_calling import unboxed
 from jitviz.runtime.state.trees import Binding
 
 
@@ -73,10 +72,11 @@ def _result(source: FrozenMethod, inputs: Inputs, outputs: Outputs) -> Any:
     graph, binding = source.graph, Binding()
     data = dict(zip((node.outputs[0] for node in graph.inputs), inputs, strict=True))
     data |= {value: outputs[position] for value, position in source.positions.items()}
-    arrays = source.weights | {v: in_library(v, np.array(array)) for v, array in data.items()}
+    arrays = source.weights | {v: in_library(v, copied(array)) for v, array in data.items()}
     for argument in graph.arguments.values():  # the result may hold one of their containers
         binding.build(argument, arrays)
     for branch in graph.updates:
         if branch.index in binding.containers:
             binding.update(branch, arrays)
-    return None if graph.result is None else binding.build(graph.result, arrays)
+    result = None if graph.result is None else binding.build(graph.result, arrays)
+    return unboxed(result) if source.is_onnx else result

@@ -11,6 +11,7 @@ from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.core.findings import Metric, Row, Sample, digest_of
 from jitviz.lowering.core.handles import NamedKernel
 from jitviz.lowering.core.lowering import Lowering
+from jitviz.lowering.core.program import copied
 from jitviz.lowering.debug.comparison import compare, source_run
 from jitviz.lowering.precision.examiner import Measurement, examine_on, output_error
 from jitviz.lowering.precision.judging import Judge
@@ -30,7 +31,7 @@ class Measurer:
     def sample_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Sample:
         inputs, _ = self.method.source.bind(args, kwargs)
         # It holds copies, since a loader may fill the same buffer again.
-        return Sample(digest_of(inputs), [array.copy() for array in inputs])
+        return Sample(digest_of(inputs), list(map(copied, inputs)))
 
     def samples_of(self, given: Iterable[object]) -> Iterator[Sample]:
         calls, self._kept.indices = as_calls(given), {}
@@ -59,7 +60,7 @@ class Measurer:
             found = self._findings.reset(self._name)
             for row in compare(source.program, executable, sample.inputs, values):
                 self._findings.note(self._name, row)
-            outputs = executable.run(sample.inputs)
+            outputs = executable.run_seeded(sample.inputs)
             found.errors[sample.key] = output_error(source.program, outputs, reference)
             self._kept.add(sample, found.errors[sample.key])
             found.judged = frozenset([sample.key])

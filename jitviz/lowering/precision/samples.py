@@ -8,7 +8,7 @@ from jitviz.dialects import dialect_of
 from jitviz.errors import ReplayError, UsageError
 from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.core.program import as_numpy
+from jitviz.lowering.core.program import as_numpy, copied
 from jitviz.traces.trace import Trace, data_of
 
 
@@ -66,7 +66,7 @@ def calibration_samples(
             for name in names:
                 try:
                     inputs, _ = sources[name].bind(call.args, call.kwargs)
-                    found[name].append([array.copy() for array in inputs])
+                    found[name].append(list(map(copied, inputs)))
                 except ReplayError as error:
                     misfits.append(error)
             if len(misfits) == len(names):

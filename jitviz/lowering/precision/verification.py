@@ -11,14 +11,18 @@ import numpy as np
 from jitviz.dialects import op_info
 from jitviz.errors import BackendError, JitvizError
 from jitviz.ir import Kind, Node, Value
+from jitviz.ir.nesting import all_nodes
 from jitviz.ir.passes import last_writers, nodes_behind
 from jitviz.lowering.core.backend import Executable, Inputs, Untranslatable
-from jitviz.lowering.core.program import Program
+from jitviz.lowering.core.program import Program, is_native, is_portable
 from jitviz.lowering.core.whole_run import stepped
 from jitviz.lowering.interpreter.backend import Interpreted
 from jitviz.lowering.precision.deviations import Deviation, deviation_of, precisions_of, unexplained
 
-_MEND = 'Write it with other ops, or use backend="interpreter"'
+
+def _mend(node: Node) -> str:
+    start = "Use" if any(map(is_native, node.outputs)) else "Write it with other ops, or use"
+    return f'{start} backend="interpreter"'
 
 
 class SourceFailed(Exception):
@@ -36,7 +40,7 @@ def verify(program: Program, executable: Executable, inputs: Inputs) -> None:
     reasons = []
     for value in wrong:
         for node in [node for node in fused[value] if not node.is_view] or fused[value]:
-            reasons.append((node, f"its translation is wrong: {found[value]}. {_MEND}"))
+            reasons.append((node, f"its translation is wrong: {found[value]}. {_mend(node)}"))
     if reasons:
         raise Untranslatable(reasons)
 
@@ -56,11 +60,12 @@ def _deviations(
             source.finish()
             raise failure(program, error.handles or kernel.handles, error) from error
         executable.release()
-        wanted = source.take(made, position)
+        # A loop or branch is held to its results.
+        wanted = source.take({v: a for v, a in made.items() if v not in program.inner}, position)
         deviating = set()  # ops that do nothing share an array, and only the first is to blame
         for value, array in wanted.items():
             # An imported model may be quantised already, and its kernels round as they please.
-            if kernel.precision == "fp32" and id(made[value]) not in deviating:
+            if kernel.precision == "fp32" and _is_plain(value) and id(made[value]) not in deviating:
                 deviation = deviation_of(made[value], array, precisions[value.node])
                 if value in results and np.shape(made[value]) != array.shape:
                     deviation = Deviation(np.asarray(made[value]), array, None, 0)
@@ -73,6 +78,11 @@ def _deviations(
     return found, measured
 
 
+def _is_plain(value: Value) -> bool:
+    """Text, sequences and small types pass only through ops that a session runs as they are."""
+    return not is_native(value) or (is_portable(value) and value.type.dtype != "bfloat16")
+
+
 def _of_constant_results(
     program: Program, executable: Executable, inputs: Inputs, measured: set[Value]
 ) -> dict[Value, Deviation]:
@@ -83,22 +93,22 @@ def _of_constant_results(
     unseen = [
         (position, value)
         for position, value in enumerate(graph.outputs)
-        if value not in measured and value.buffer not in written
+        if value not in measured and value.buffer not in written and _is_plain(value)
         for node in [graph.nodes[value.node]]
         if node.kind is Kind.OP and program.handle_of(node) not in running
         if not op_info(graph.nodes[value.buffer.node].op).is_uninitialised
     ]
     if not unseen:
         return {}
-    made, wanted = executable.run(inputs), Interpreted(program).run(inputs)
+    made, wanted = executable.run_seeded(inputs), Interpreted(program).run_seeded(inputs)
     found = {v: deviation_of(made[at], wanted[at], precisions[v.node]) for at, v in unseen}
     return {value: deviation for value, deviation in found.items() if deviation}
 
 
 def failure(program: Program, handles: tuple[int, ...], error: BackendError) -> Untranslatable:
-    reason = f"its translation does not run: {str(error).splitlines()[0].rstrip('.')}. {_MEND}"
-    nodes = [node for node in program.graph.nodes if program.handle_of(node) in handles]
-    return Untranslatable([(node, reason) for node in nodes])
+    reason = f"its translation does not run: {str(error).splitlines()[0].rstrip('.')}"
+    nodes = [node for node in all_nodes(program.graph) if program.handle_of(node) in handles]
+    return Untranslatable([(node, f"{reason}. {_mend(node)}") for node in nodes])
 
 
 class _SourceValues:
@@ -139,7 +149,7 @@ class _SourceValues:
             made = {value: np.zeros_like(array) for value, array in made.items()}
             for value, array in made.items():
                 self._run.substitute(value, array)
-        self._values |= made
+        self._values |= {value: made[value] for value in node.outputs if value in made}
 
 
 def _fused_into(program: Program, value: Value, measured: set[Value]) -> list[Node]:

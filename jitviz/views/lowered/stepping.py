@@ -5,7 +5,7 @@ import numpy as np
 from jitviz.errors import UsageError
 from jitviz.ir import Array
 from jitviz.lowering.core.accuracy import distance
-from jitviz.lowering.core.handles import stack_at
+from jitviz.lowering.core.handles import named, stack_at
 from jitviz.lowering.debug.debugger import Debugger, DebugSession
 from jitviz.lowering.debug.rounds import Round
 from jitviz.views.base.source_table import clean
@@ -49,6 +49,7 @@ def _breakpoint(session: DebugSession, target: int | str, rounds: list[Round]) -
     handles = sorted(handle for each in rounds for handle in each)
     node = session.lowering.table.node(handles[0])
     is_line = isinstance(target, str) and not node.scope.matches(target)
+    is_line = is_line and not named(str(target), {handles[0]: node})
     stack = stack_at(str(target), node.stack) if is_line else None
     line = stack and (clean(stack.frame.file), stack.frame.line)
     return {"target": target, "handles": handles, "line": line}

@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 
 from jitviz.errors import JitvizError
+from jitviz.lite import values
 from jitviz.lite.engine import session_options
 from jitviz.lowering.core.accuracy import distance
 from jitviz.lowering.core.backend import Inputs
@@ -83,11 +84,13 @@ def _run(
     inputs: Inputs,
 ) -> dict[str, Any]:
     feeds = {
-        entry.name: np.asarray(data, port.dtype, order="C") if hasattr(data, "dtype") else data
+        entry.name: values.converted(data, port.dtype)
         for entry, port, data in zip(interface.net.inputs, executable.inputs, inputs, strict=True)
     }
     names = [item.name for item in session.get_outputs()]
-    return dict(zip(names, session.run(None, feeds), strict=True))
+    return dict(
+        zip(names, values.run(session, names, feeds, values.small_outputs(session)), strict=True)
+    )
 
 
 def _departure(
@@ -98,7 +101,7 @@ def _departure(
     least, most = _EXPLAINED[precision]
     if (gap := _gap(found, lowered)) <= least:
         return None
-    if _gap(executable.run(inputs)[position], lowered) > least:
+    if executable.program.random_handles and _gap(executable.run(inputs)[position], lowered):
         return "is random, and so was not checked."
     try:
         own = _gap(lowered, Interpreted(executable.program).run(inputs)[position])

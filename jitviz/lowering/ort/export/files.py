@@ -13,6 +13,7 @@ import xxhash
 from jitviz import container
 from jitviz.errors import JitvizWarning
 from jitviz.lite import manifest
+from jitviz.lite.values import packed
 from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.ort.export import checking, convention
@@ -60,6 +61,7 @@ def _stored(method: CompiledMethod, parts: dict[str, container.Part]) -> manifes
         convention.parameters_of(source.graph),
         convention.result_of(source),
         convention.limits_of(source),
+        source.is_onnx,
     )
 
 
@@ -96,7 +98,7 @@ def _external_data(
     offset = 0
     for tensor in model.graph.initializer:
         if tensor.name in large:
-            padding, data = bytes(-offset % _PAGE), large[tensor.name].reshape(-1).view(np.uint8)
+            padding, data = bytes(-offset % _PAGE), packed(large[tensor.name])
             pieces += [padding, data.data]
             offset += len(padding)
             del tensor.external_data[:]

@@ -10,8 +10,9 @@ import onnx
 from jitviz.ir import Graph, Node, Value
 from jitviz.ir.tree import Attribute, Branch, Leaf, Same, Tree, child_path, tree_values
 from jitviz.lite.manifest import Port
+from jitviz.lite.values import SMALL_TYPES
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.ort.graph.net import Op, described, element_type
+from jitviz.lowering.ort.graph.net import Net, Op, described, element_type
 from jitviz.lowering.ort.routes import ROUTES
 from jitviz.lowering.ort.running.executable import OrtExecutable
 
@@ -55,12 +56,16 @@ class Interface:
             self.outputs.append(_described(name, port, item))
             if name not in unchanged:
                 after.append(_conversion(port.name, name, port, port.dtype))
-        ops, ports = [*before, *net.ops, *after], list(inputs.values())
+        ops, ports = _joined(before, net, after), list(inputs.values())
         self.net = replace(net, ops=ops, weights=weights, inputs=ports, outputs=names).pruned()
         read = {*names, *(name for op in self.net.ops for name in op.reads)}
         for node, entry in zip(graph.inputs, ports, strict=True):
             if entry.name not in read:
-                why = _why_unread(graph, node)
+                why = (
+                    "no output of the model depends on them."
+                    if source.is_onnx
+                    else _why_unread(graph, node)
+                )
                 self.caveats.append(f"takes the input {entry.name}, and ignores its values: {why}")
 
     def _names(self, results: list[_Result], inputs: dict[str, Value]) -> list[str]:
@@ -80,6 +85,18 @@ class Interface:
             wanted += "_"
         self._taken.add(wanted)
         return wanted
+
+
+def _joined(before: list[Op], net: Net, after: list[Op]) -> list[Op]:
+    """`Identity` may not take containers and small types, so those get their outer names inside."""
+    fixed = {*net.containers, *(name for name, kind in net.types.items() if kind in SMALL_TYPES)}
+    names = {op.outputs[0]: op.inputs[0] for op in before if op.outputs[0] in fixed}
+    made = fixed & net.producers().keys()
+    names |= {op.inputs[0]: op.outputs[0] for op in after if op.inputs[0] in made}
+    ops = [*before, *net.ops, *after]
+    if names:
+        ops = [op.changed(lambda inner: inner.renamed(names)) for op in ops]
+    return [op for op in ops if op.inputs != op.outputs]
 
 
 def _dropped_guards(source: FrozenMethod) -> Iterator[str]:

@@ -5,21 +5,26 @@ they are nets, for two reasons. A fit tries hundreds of variants, and cloning an
 onnx_ir graph takes several times as long as it does for frozen ops that variants share. And each
 rewrite must say which handles its new ops stand for, which library passes do not: they would
 merge or fold an op and lose the line that it came from.
+
+The bodies of an imported `If`, `Loop` or `Scan` are open: their ops have handles of their own, and
+their weights are the net's. No name occurs twice in a net, at any depth. A pass sees one graph at
+a time, and `bodies.py` takes it into the others.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from numpy.typing import DTypeLike
 from onnx import TensorProto, helper, numpy_helper
-from onnx.defs import OpSchema
 
+from jitviz.dialects.onnx.model import type_proto
 from jitviz.ir import Value
 
 # Shape inference and the session's rewrites read only weights that lie inside the model.
@@ -30,6 +35,9 @@ MOVERS = frozenset(
     {"Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Expand", "Slice", "Split"}
     | {"Identity", "Tile"}
 )
+
+
+_CONTROL = ("If", "Loop", "Scan")
 
 
 class Role(Enum):
@@ -50,6 +58,7 @@ class Op:
     domain: str = ""
     precision: str = "fp32"
     role: Role = Role.WORK
+    bodies: tuple[Body, ...] = ()  # once it is opened, these take the place of their attributes
 
     @classmethod
     def of(cls, node: onnx.NodeProto) -> Op:
@@ -59,7 +68,38 @@ class Op:
     @property
     def reads(self) -> list[str]:
         """Its inputs, and what its subgraphs take from outside."""
-        return [name for name in self.inputs if name] + _captured(self.attributes)
+        inner = [name for body in self.bodies for name in body.captured]
+        return [name for name in self.inputs if name] + _captured(self.attributes) + inner
+
+    @property
+    def holds_graphs(self) -> bool:
+        return bool(self.bodies) or any(item.HasField("g") for item in self.attributes)
+
+    def opened(self) -> Op:
+        """With its `bodies`, if it is control flow."""
+        if self.domain or self.op_type not in _CONTROL:
+            return self
+        graphs = [item for item in self.attributes if item.HasField("g")]
+        # As they run: `then_branch` comes before `else_branch`.
+        bodies = tuple(map(Body.of, sorted(graphs, key=lambda item: item.name, reverse=True)))
+        others = tuple(item for item in self.attributes if not item.HasField("g"))
+        return replace(self, attributes=others, bodies=bodies)
+
+    def holding(self, bodies: Sequence[Body]) -> Op:
+        """It computes nothing itself, and so goes by the precision of what these hold."""
+        held = {op.precision for body in bodies for op in body.ops} - {"fp32"}
+        return replace(self, bodies=tuple(bodies), precision=min(held, default="fp32"))
+
+    def renamed(self, names: Mapping[str, str]) -> Op:
+        inputs, outputs = (
+            tuple(names.get(n, n) for n in side) for side in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=inputs, outputs=outputs)
+
+    def changed(self, change: Callable[[Op], Op]) -> Op:
+        """With `change` applied to the ops in its bodies, and then to itself."""
+        bodies = (replace(b, ops=[op.changed(change) for op in b.ops]) for b in self.bodies)
+        return change(replace(self, bodies=tuple(bodies)) if self.bodies else self)
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -77,7 +117,49 @@ class Op:
         node = helper.make_node(self.op_type, self.inputs, self.outputs, domain=self.domain)
         node.name = self.name
         node.attribute.extend(self.attributes)
+        node.attribute.extend(
+            helper.make_attribute(body.name, body.proto()) for body in self.bodies
+        )
         return node
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A subgraph. Only a session's optimised graph has weights in one."""
+
+    name: str  # of its attribute
+    ops: list[Op]
+    inputs: list[onnx.ValueInfoProto]
+    outputs: list[onnx.ValueInfoProto]
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, attribute: onnx.AttributeProto) -> Body:
+        graph = attribute.g
+        ops = list(map(Op.of, graph.node))
+        weights = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        return cls(attribute.name, ops, list(graph.input), list(graph.output), weights)
+
+    @cached_property
+    def captured(self) -> list[str]:
+        """What it reads from the graphs around it."""
+        own = {*self.weights, *(item.name for item in self.inputs)}
+        own.update(name for op in self.ops for name in op.outputs)
+        read = [name for op in self.ops for name in op.reads] + [v.name for v in self.outputs]
+        return [name for name in dict.fromkeys(read) if name not in own]
+
+    def proto(self) -> onnx.GraphProto:
+        weights = [numpy_helper.from_array(array, name) for name, array in self.weights.items()]
+        nodes = [op.proto() for op in self.ops]
+        return helper.make_graph(nodes, "graph", self.inputs, self.outputs, weights)
+
+
+def all_ops(ops: Iterable[Op]) -> Iterator[Op]:
+    """Each of them, after those in its bodies."""
+    for op in ops:
+        for body in op.bodies:
+            yield from all_ops(body.ops)
+        yield op
 
 
 def _captured(attributes: Sequence[onnx.AttributeProto]) -> list[str]:
@@ -115,12 +197,36 @@ class Net:
     types: dict[str, int] = field(default_factory=dict)  # element types, where they are known
     sources: dict[str, list[Value]] = field(default_factory=dict)  # the program's values
     encodings: dict[str, Encoding] = field(default_factory=dict)
+    containers: dict[str, str] = field(default_factory=dict)  # such as "sequence(float32)"
+    folded: frozenset[int] = frozenset()  # the handles of ops whose results have become weights
+    shares_opsets: bool = False  # with its bodies, or with the graph around it
+
+    def inside(self, body: Body) -> Net:
+        """A body as a net by itself, whose last inputs are what it reads from outside."""
+        weights = {name: self.weights[name] for name in body.captured if name in self.weights}
+        given = [self.described(name) for name in body.captured if name not in weights]
+        names = [name for op in all_ops(body.ops) for name in (*op.reads, *op.outputs)]
+        names += [v.name for op in all_ops(body.ops) for inner in op.bodies for v in inner.inputs]
+        names += [item.name for item in body.inputs]
+        return replace(
+            self,
+            ops=body.ops,
+            weights=weights | body.weights,
+            inputs=[*body.inputs, *given],
+            outputs=[item.name for item in body.outputs],
+            sources={name: self.sources[name] for name in names if name in self.sources},
+        )
+
+    def described(self, name: str) -> onnx.ValueInfoProto:
+        if name in self.containers:
+            return described(name, self.containers[name])
+        return helper.make_tensor_value_info(name, self.types.get(name, 0), None)
 
     def producers(self) -> dict[str, Op]:
         return {name: op for op in self.ops for name in op.outputs if name}
 
     def handles_by_name(self) -> dict[str, list[int]]:
-        return {op.name: list(op.handles) for op in self.ops}
+        return {op.name: list(op.handles) for op in all_ops(self.ops)}
 
     def sole_readers(self) -> dict[str, Op]:
         """The reader of each value that has only one, and is no output."""
@@ -144,12 +250,15 @@ class Net:
         weights = {name: array for name, array in self.weights.items() if name in wanted}
         return replace(self, ops=ops[::-1], weights=weights)
 
+    def giving(self, outputs: list[str]) -> Net:
+        return replace(self, outputs=outputs).pruned()
+
     def part(self, ops: list[Op], inputs: list[onnx.ValueInfoProto], outputs: list[str]) -> Net:
         names = [name for op in ops for name in op.reads if name in self.weights]
         return Net(ops, {name: self.weights[name] for name in names}, inputs, outputs, self.opsets)
 
     def large_weights(self) -> dict[str, np.ndarray]:
-        return {name: array for name, array in self.weights.items() if array.nbytes > _INLINE_BYTES}
+        return {name: array for name, array in self.weights.items() if _is_large(array)}
 
     def skeleton(self) -> onnx.ModelProto:
         """The model with only references to its large weights."""
@@ -178,8 +287,13 @@ class Net:
         return model
 
 
+def _is_large(array: np.ndarray) -> bool:
+    """Text has no plain memory to hand to a session."""
+    return array.nbytes > _INLINE_BYTES and not array.dtype.hasobject
+
+
 def _initializer(name: str, array: np.ndarray) -> TensorProto:
-    if array.nbytes <= _INLINE_BYTES:
+    if not _is_large(array):
         return numpy_helper.from_array(array, name)
     tensor = TensorProto(name=name, dims=array.shape, data_type=element_type(array.dtype))
     tensor.data_location = TensorProto.EXTERNAL
@@ -194,13 +308,12 @@ def element_type(dtype: DTypeLike) -> int:
 def described(
     name: str, dtype: DTypeLike, shape: Sequence[int | str | None] | None = None
 ) -> onnx.ValueInfoProto:
+    """`dtype` may also be that of any `ArrayType`, such as "string" or "sequence(int64)"."""
+    if isinstance(dtype, str):
+        return helper.make_value_info(name, type_proto(dtype, shape))
     return helper.make_tensor_value_info(name, element_type(dtype), shape)
 
 
 def dtype_name(element: int) -> str:
-    return helper.tensor_dtype_to_np_dtype(element).name
-
-
-def formal_at(formals: Sequence[OpSchema.FormalParameter], at: int) -> OpSchema.FormalParameter:
-    """The last of a schema's parameters may stand for many."""
-    return formals[min(at, len(formals) - 1)]
+    is_text = element == TensorProto.STRING
+    return "string" if is_text else helper.tensor_dtype_to_np_dtype(element).name

@@ -8,8 +8,10 @@ import onnx_ir
 from onnx_ir.passes import common as passes
 from onnxscript import optimizer
 
+from jitviz.dialects.onnx.model import element_from
 from jitviz.ir import Value
-from jitviz.lowering.core.program import Program, is_portable, numpy_dtype
+from jitviz.lite.values import is_container
+from jitviz.lowering.core.program import Program, is_native, is_portable, numpy_dtype
 from jitviz.lowering.ort.graph.net import Net, Op, described, element_type
 from jitviz.lowering.ort.quiet import quietly
 from jitviz.lowering.ort.translation import Translation
@@ -40,7 +42,8 @@ def tagged_net(program: Program, translation: Translation) -> Net:
         sources.setdefault(name, []).append(source)
     owners = sorted((node, name) for (node, _), name in zip(marks, names, strict=True))
     net = replace(net, outputs=outputs, sources=sources).pruned()
-    return _typed(_with_handles(program, net, owners))
+    inner = {str(made.name): value for value, made in translation.inner.items()}
+    return _typed(program, _with_inner_handles(program, _with_handles(program, net, owners), inner))
 
 
 def _remove_unused(model: onnx_ir.Model) -> None:
@@ -83,12 +86,17 @@ def _read(program: Program, model: onnx_ir.Model) -> Net:
     inputs = [described(str(made.name), numpy_dtype(v), v.type.shape) for made, v in pairs]
     ops = [Op.of(onnx_ir.serde.serialize_node(node)) for node in graph]
     given = {name: value.const_value for name, value in graph.initializers.items()}
-    weights = {name: np.asarray(t.numpy(), order="C") for name, t in given.items() if t is not None}
+    weights = {name: _array_of(tensor) for name, tensor in given.items() if tensor is not None}
     domains = {node.domain for node in graph.all_nodes()} | {""}
     opsets = {name: version for name, version in graph.opset_imports.items() if name in domains}
-    kinds = {str(value.name): value.type for node in graph for value in node.outputs}
+    kinds = {str(value.name): value.type for node in graph.all_nodes() for value in node.outputs}
     types = {name: int(t.dtype) for name, t in kinds.items() if isinstance(t, onnx_ir.TensorType)}
     return Net(ops, weights, inputs, [str(value.name) for value in graph.outputs], opsets, types)
+
+
+def _array_of(tensor: onnx_ir.TensorProtocol) -> np.ndarray:
+    array = np.asarray(tensor.numpy(), order="C")
+    return np.char.decode(array).astype(object) if array.dtype.kind == "S" else array
 
 
 def _without_identities(net: Net) -> Net:
@@ -97,7 +105,8 @@ def _without_identities(net: Net) -> Net:
     ops = []
     for op in net.ops:
         inputs = tuple(same.get(name, name) for name in op.inputs)
-        if op.op_type == "Identity" and op.outputs[0] not in captured:
+        is_idle = op.op_type == "Dropout" and not any((*op.inputs[2:], *op.outputs[1:]))
+        if (op.op_type == "Identity" or is_idle) and op.outputs[0] not in captured:
             same[op.outputs[0]] = inputs[0]
         else:
             ops.append(replace(op, inputs=inputs))
@@ -133,9 +142,37 @@ def _with_handles(program: Program, net: Net, owners: list[tuple[int, str]]) -> 
     return replace(net, ops=ops, outputs=outputs, sources=sources)
 
 
-def _typed(net: Net) -> Net:
+def _with_inner_handles(program: Program, net: Net, values: dict[str, Value]) -> Net:
+    """An op in a body has its own handle. One that only hands a value out has its holder's."""
+    if not values:
+        return net
+    numbers = count(len(net.ops))
+
+    def tagged(op: Op) -> Op:
+        op = op.opened()
+        bodies = [replace(b, ops=[tagged(own(inner, op)) for inner in b.ops]) for b in op.bodies]
+        return replace(op, bodies=tuple(bodies))
+
+    def own(op: Op, holder: Op) -> Op:
+        found = [program.handle_of(values[name]) for name in op.outputs if name in values]
+        handles = tuple(found[:1]) or holder.handles
+        return replace(op, name=f"h{handles[0]}_{next(numbers)}", handles=handles)
+
+    sources = net.sources | {name: [value] for name, value in values.items()}
+    return replace(net, ops=list(map(tagged, net.ops)), sources=sources)
+
+
+def _typed(program: Program, net: Net) -> Net:
     inferred = {name: t.elem_type for name, t in net.inferred_types().items() if t.elem_type}
     traced = {name: values[0] for name, values in net.sources.items()}
     seen = {n: element_type(numpy_dtype(v)) for n, v in traced.items() if is_portable(v)}
     weights = {name: element_type(array.dtype) for name, array in net.weights.items()}
-    return replace(net, types=seen | net.types | inferred | weights)
+    given = (node.outputs[0] for node in program.graph.inputs)
+    traced |= zip((item.name for item in net.inputs), given, strict=True)
+    traced |= zip(net.outputs, program.graph.outputs, strict=True)
+    dtypes = {name: value.type.dtype for name, value in traced.items() if is_native(value)}
+    containers = {
+        name: dtype for name, dtype in dtypes.items() if is_container(dtype) and "?" not in dtype
+    }
+    seen |= {n: element_from(t) for n, t in dtypes.items() if t != "?" and not is_container(t)}
+    return replace(net, types=seen | net.types | inferred | weights, containers=containers)

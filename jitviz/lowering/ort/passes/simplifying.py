@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, numpy_helper, version_converter
 
+from jitviz.dialects.onnx import may_draw
+from jitviz.errors import BackendError
 from jitviz.ir import Value
 from jitviz.lite.engine import Provider
-from jitviz.lowering.ort.graph.net import MOVERS, Net, Op, element_type
+from jitviz.lowering.ort.graph.bodies import everywhere
+from jitviz.lowering.ort.graph.net import MOVERS, Net, Op, all_ops, element_type
 from jitviz.lowering.ort.graph.sessions import kernel_engine
 
 # A session looks for the first to find int8 weights, and the others may give sequences.
@@ -20,7 +23,8 @@ def fold_weights(net: Net, providers: list[Provider]) -> Net:
     known, folded, ops = set(net.weights), [], []
     for op in net.ops:
         foldable = known.issuperset(op.reads) and not any(n in op.op_type for n in _NEVER_FOLDED)
-        if foldable and not any(name in net.outputs for name in op.outputs):
+        foldable = foldable and not may_draw(op.op_type, op.inputs)
+        if foldable and not any(n in net.outputs or n in net.containers for n in op.outputs):
             known.update(op.outputs)
             folded.append(op)
         else:
@@ -28,7 +32,11 @@ def fold_weights(net: Net, providers: list[Provider]) -> Net:
     names = sorted({name for op in ops for name in op.reads} & known - net.weights.keys())
     if not names:
         return net
-    arrays = kernel_engine(net.part(folded, [], names), providers).run(names, {})
+    try:
+        arrays = kernel_engine(net.part(folded, [], names), providers).run(names, {})
+    except BackendError:
+        return net  # it may be in a branch that is never taken, and otherwise a run names it
+    net = replace(net, folded=net.folded.union(*(op.handles for op in folded)))
     return _with_weights(net, ops, dict(zip(names, arrays, strict=True)))
 
 
@@ -94,8 +102,22 @@ def _folded(conv: Op, norm: Op, weights: dict[str, np.ndarray]) -> Op:
 
 def upgraded(net: Net, opset: int) -> Net:
     """The net in at least this opset, or as it is if ONNX's converter cannot do that."""
-    if net.opsets[""] >= opset:
+    has_old_scan = net.opsets[""] < 9 and any(op.op_type == "Scan" for op in all_ops(net.ops))
+    if net.opsets[""] >= opset or net.shares_opsets or has_old_scan:
         return net
+    versions = set()
+
+    def upgrade(part: Net) -> Net:
+        part = _converted(part, opset)
+        versions.add(part.opsets[""])
+        return part
+
+    new = everywhere(net, upgrade)
+    return new if versions == {opset} else net
+
+
+def _converted(net: Net, opset: int) -> Net:
+    """Its own ops. Those in its bodies are left as they are."""
     try:
         graph = version_converter.convert_version(net.skeleton(), opset).graph
     except (RuntimeError, version_converter.ConvertError):
@@ -103,7 +125,7 @@ def upgraded(net: Net, opset: int) -> Net:
     added = [tensor for tensor in graph.initializer if tensor.name not in net.weights]
     weights = net.weights | {tensor.name: numpy_helper.to_array(tensor) for tensor in added}
     known = {op.name: op.handles for op in net.ops}
-    made = net.producers()
+    made, holders = net.producers(), {op.name: op for op in net.ops if op.bodies}
     wanted: dict[str, tuple[int, ...]] = {}  # a new op serves the one that reads it
     ops = []
     for index, op in reversed(list(enumerate(map(Op.of, graph.node)))):
@@ -113,14 +135,23 @@ def upgraded(net: Net, opset: int) -> Net:
             continue
         handles = known.get(op.name) or (made[output].handles if output in made else wanted[output])
         wanted.update(dict.fromkeys(op.inputs, handles))
-        ops.append(replace(op, name=f"h{handles[0]}_{index}", handles=handles))
+        ops.append(
+            replace(holders.get(op.name, op), name=f"h{handles[0]}_{index}", handles=handles)
+        )
     return replace(net, ops=ops[::-1], weights=weights, opsets={**net.opsets, "": opset})
 
 
 def narrowed(net: Net) -> Net:
-    """With float32 wherever there was float64."""
+    """With float32 wherever there was float64, unless it is held in a sequence or read as bits."""
+    reads_bits = any(op.op_type == "BitCast" for op in all_ops(net.ops))
+    if reads_bits or any("float64" in dtype for dtype in net.containers.values()):
+        return net
+    return everywhere(net, _narrowed)
+
+
+def _narrowed(net: Net) -> Net:
     inputs = deepcopy(net.inputs)
-    for item in inputs:
+    for item in (item for item in inputs if item.type.HasField("tensor_type")):
         item.type.tensor_type.elem_type = _narrow_type(item.type.tensor_type.elem_type)
     ops = [_narrow_op(op) for op in net.ops]
     weights = {name: _narrow_array(array) for name, array in net.weights.items()}

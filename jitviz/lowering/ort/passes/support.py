@@ -1,13 +1,14 @@
 """Ops for which the providers have no kernel, and running those in another type."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-import onnx
 from onnx import TensorProto, helper
 
 from jitviz.errors import BackendError
 from jitviz.lite.engine import Provider
-from jitviz.lowering.ort.graph.net import Net, Op, Role, element_type, formal_at
+from jitviz.lowering.ort.graph.net import Net, Op, Role, all_ops, element_type
+from jitviz.lowering.ort.graph.schemas import signature_of
 from jitviz.lowering.ort.graph.sessions import kernel_engine
 from jitviz.lowering.ort.passes.rewriter import Rewriter
 
@@ -28,7 +29,12 @@ class Support:
         self._runs: dict[tuple[object, ...], bool] = {}
 
     def lacking(self, net: Net) -> list[Op]:
-        return [op for op in net.ops if not self._has_kernel(net, op, net.types)]
+        """An op alone has no shapes, for which a session may write it out in other ops."""
+        found = [op for op in all_ops(net.ops) if not self._has_kernel(net, op, net.types)]
+        with suppress(BackendError):
+            if found and kernel_engine(net, self._providers):
+                return []
+        return found
 
     def recast(self, net: Net) -> Net:
         """With casts around each op that runs only on wider integers, or not on float64."""
@@ -39,14 +45,14 @@ class Support:
         return new.net()
 
     def _add_recast(self, net: Net, op: Op, new: Rewriter) -> bool:
-        if op.domain or not op.inputs or op.op_type == "Cast":
+        schema, types = signature_of(op, net.opsets), new.types
+        if op.domain or not op.inputs or op.op_type in ("Cast", "BitCast") or schema is None:
             return False
-        schema, types = onnx.defs.get_schema(op.op_type, net.opsets[""]), new.types
         # The type of the data: that of the first output, if an input shares it.
-        given = [formal.type_str for formal in schema.inputs]
-        data = schema.outputs[0].type_str if schema.outputs[0].type_str in given else given[0]
+        given = [formal.constraint for formal in schema.inputs]
+        data = schema.outputs[0].constraint if schema.outputs[0].constraint in given else given[0]
         inputs, outputs = (
-            {at: n for at, n in enumerate(names) if n and formal_at(formals, at).type_str == data}
+            {at: n for at, n in enumerate(names) if n and formals[at].constraint == data}
             for names, formals in ((op.inputs, schema.inputs), (op.outputs, schema.outputs))
         )
         own = next((types[name] for name in inputs.values()), 0)
@@ -69,7 +75,7 @@ class Support:
         """Where a type is unknown, the real session has the last word."""
         known = {name: types[name] for name in op.reads if name in types}
         kind = (op.domain, op.op_type, *map(types.get, op.inputs), op.attribute("to"))
-        if len(known) < len(set(op.reads)):
+        if len(known) < len(set(op.reads)) or op.bodies:
             return True
         if kind not in self._runs:
             inputs = [helper.make_tensor_value_info(*item, None) for item in known.items()]

@@ -5,14 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
-from onnx import helper
 from onnxruntime import SessionOptions
 
 from jitviz.container import FileError
@@ -22,10 +21,12 @@ from jitviz.lite.engine import Engine, Provider, checked_providers, feeds_for, s
 from jitviz.lite.manifest import Port
 from jitviz.lowering.core.backend import Executable, Inputs, Kernel, Run
 from jitviz.lowering.core.program import Program, numpy_dtype
-from jitviz.lowering.ort.graph.net import Net, described, dtype_name, element_type
-from jitviz.lowering.ort.graph.sessions import engine_of, kernel_engine, verbatim_options
+from jitviz.lowering.ort.graph.net import Net, Op, dtype_name
+from jitviz.lowering.ort.graph.seeding import seeded
+from jitviz.lowering.ort.graph.sessions import engine_of, verbatim_options
 from jitviz.lowering.ort.passes.sharing import stored_once
 from jitviz.lowering.ort.running.fusion import Stage, read_optimised, stages_of
+from jitviz.lowering.ort.running.stepping import OrtRun
 
 _PROFILED_RUNS = 4  # the first warms up
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
@@ -95,7 +96,11 @@ class OrtExecutable(Executable):
                 engine_of(self.net, options, checked_providers(None))
             optimised = read_optimised(path, self.net)
         self.engine.handles |= optimised.handles_by_name()
-        ops = [replace(op, name=f"kernel{index}") for index, op in enumerate(optimised.ops)]
+        numbers = count()
+        ops = [
+            op.changed(lambda op: replace(op, name=f"kernel{next(numbers)}"))
+            for op in optimised.ops
+        ]
         return replace(optimised, ops=ops)
 
     @cached_property
@@ -109,8 +114,20 @@ class OrtExecutable(Executable):
     def run(self, inputs: Inputs) -> list[np.ndarray]:
         return self.engine.call(self.inputs, self.outputs, inputs)
 
+    def run_seeded(self, inputs: Inputs) -> list[np.ndarray]:
+        if not self.program.random_handles:
+            return self.run(inputs)
+        net = seeded(self.net, self.program.random_handles)
+        engine = engine_of(net, session_options(self.threads), self.providers)
+        return engine.call(self.inputs, self.outputs, inputs)
+
+    @property
+    def folded(self) -> frozenset[int]:
+        return self.net.folded
+
     def start(self, inputs: Inputs) -> Run:
-        return _OrtRun(self, feeds_for(self.inputs, inputs))
+        feeds = feeds_for(self.inputs, inputs)
+        return OrtRun(self.program, self.stages, self._stage_engines, self.providers, feeds)
 
     def file_size(self) -> int:
         net = stored_once(self.deployed() if self.deployed else self.net)
@@ -118,13 +135,6 @@ class OrtExecutable(Executable):
 
     def release(self) -> None:
         self._stage_engines.clear()
-
-    def run_stage(self, stage: Stage, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-        if stage not in self._stage_engines:
-            inputs = [_described(name, array) for name, array in feeds.items()]
-            part = self.optimised.part(stage.ops, inputs, stage.outputs)
-            self._stage_engines[stage] = kernel_engine(part, self.providers)
-        return self._stage_engines[stage].run(stage.outputs, feeds)
 
     def profile(self, inputs: Inputs) -> list[float]:
         if self.stages and self.caveat:
@@ -145,7 +155,7 @@ class OrtExecutable(Executable):
             if event["name"].endswith(_TIME_SUFFIX):
                 times.setdefault(event["name"].removesuffix(_TIME_SUFFIX), []).append(event["dur"])
         # The casts that simulate fp16 would not run on a device.
-        return [float(median(times.get(stage.main.name, [])[1:] or [0])) for stage in self.stages]
+        return [_own_time(stage.main, times) for stage in self.stages]
 
 
 def _writing(options: SessionOptions, path: Path) -> SessionOptions:
@@ -154,44 +164,11 @@ def _writing(options: SessionOptions, path: Path) -> SessionOptions:
     return options
 
 
-def _described(name: str, array: np.ndarray | list[np.ndarray]) -> onnx.ValueInfoProto:
-    if isinstance(array, list):  # an ONNX sequence
-        element = element_type(array[0].dtype) if array else onnx.TensorProto.FLOAT
-        return helper.make_tensor_sequence_value_info(name, element, None)
-    return described(name, array.dtype)
+def _own_time(op: Op, times: dict[str, list[float]]) -> float:
+    """For all its rounds in one run, without the time of the ops in its bodies."""
 
+    def total(op: Op) -> float:
+        runs = np.array_split(times.get(op.name, []), _PROFILED_RUNS)
+        return float(median(sum(run) for run in runs[1:]))
 
-class _OrtRun(Run):
-    def __init__(self, executable: OrtExecutable, feeds: dict[str, np.ndarray]) -> None:
-        self._executable = executable
-        self._arrays = feeds
-        self._position = 0
-        self._last_readers = {name: stage for stage in executable.stages for name in stage.inputs}
-        self._names: dict[Value, list[str]] = {}
-
-    def step(self) -> dict[Value, np.ndarray]:
-        net, stage = self._executable.optimised, self._executable.stages[self._position]
-        feeds = {name: self._arrays[name] for name in stage.inputs}
-        results = self._executable.run_stage(stage, feeds)
-        self._position += 1
-        for name in stage.inputs:
-            if self._last_readers[name] is stage:
-                del self._arrays[name]
-        made, self._names = {}, {}
-        for name, array in zip(stage.outputs, results, strict=True):
-            self._arrays[name] = array
-            if encoding := net.encodings.get(name):
-                array = (array.astype(np.float32) - encoding.zero_point) * encoding.scale
-            for value in net.sources.get(encoding.name if encoding else name, ()):
-                made[value] = array
-                self._names.setdefault(value, []).append(name)
-        return made
-
-    def substitute(self, value: Value, array: np.ndarray) -> None:
-        for name in self._names[value]:
-            old, new = self._arrays[name], array
-            if encoding := self._executable.net.encodings.get(name):
-                new = (np.rint(array / encoding.scale) + encoding.zero_point).clip(0, 255)
-            with np.errstate(all="ignore"):
-                new = np.asarray(new, old.dtype, order="C")
-            self._arrays[name] = new.reshape(old.shape) if new.size == old.size else new
+    return max(total(op) - sum(total(inner) for body in op.bodies for inner in body.ops), 0.0)

@@ -5,6 +5,7 @@ between the names that it makes and the names that survive before it.
 """
 
 import heapq
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from graphlib import TopologicalSorter
@@ -17,8 +18,9 @@ from onnx import helper, numpy_helper
 
 from jitviz.ir import Value
 from jitviz.lite.engine import NODE_NAME
+from jitviz.lite.values import unpacked
 from jitviz.lowering.core.backend import Kernel
-from jitviz.lowering.ort.graph.net import MOVERS, Net, Op, Role
+from jitviz.lowering.ort.graph.net import MOVERS, Body, Net, Op, Role
 from jitviz.lowering.ort.running.precisions import arithmetic_of, as_they_run
 
 
@@ -31,26 +33,51 @@ class Stage:
     inputs: list[str]
     outputs: list[str]
     kernel: Kernel
+    net: Net  # the graph that it lies in
+    body: Body | None = None  # that graph, unless it is the main one
 
 
 def read_optimised(path: Path, net: Net) -> Net:
     model = onnx.load(path, load_external_data=False)
     mapped = cache(lambda location: _take_mapped(path.parent / location))
-    weights = {}
-    for tensor in model.graph.initializer:
+
+    def array_of(tensor: onnx.TensorProto) -> np.ndarray:
         place = {entry.key: entry.value for entry in tensor.external_data}
         if "location" not in place:
-            weights[tensor.name] = numpy_helper.to_array(tensor)
-            continue
+            return numpy_helper.to_array(tensor)
         data = mapped(place["location"])[int(place.get("offset", 0)) :][: int(place["length"])]
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        weights[tensor.name] = np.frombuffer(data, dtype).reshape(tensor.dims)
+        return unpacked(data, helper.tensor_dtype_to_np_dtype(tensor.data_type), tuple(tensor.dims))
+
+    for tensor in _inner_weights(model.graph):
+        tensor.CopyFrom(numpy_helper.from_array(array_of(tensor), tensor.name))
+    weights = {tensor.name: array_of(tensor) for tensor in model.graph.initializer}
     opsets = {item.domain: item.version for item in model.opset_import}
     ops = [Op.of(node) for node in model.graph.node]
-    optimised = replace(net, ops=ops, weights=weights, opsets=opsets)
-    twins = _twins(ops, net)
-    ops = _with_handles(optimised, net.producers(), twins)
-    return replace(optimised, ops=ops, sources=_sources(net, twins))
+    return _traced_back(replace(net, ops=ops, weights=weights, opsets=opsets), net)
+
+
+def _inner_weights(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for body in (item.g for node in graph.node for item in node.attribute if item.HasField("g")):
+        yield from body.initializer
+        yield from _inner_weights(body)
+
+
+def _traced_back(optimised: Net, net: Net) -> Net:
+    """One graph of the session's, with the handles of that graph of `net`, and then its bodies."""
+    twins = _twins(optimised.ops, net)
+    sources, ops = _sources(net, twins), []
+    with_handles = _with_handles(optimised, net.producers(), twins)
+    for op, tagged in zip(optimised.ops, with_handles, strict=True):
+        if op in twins and twins[op].bodies:
+            opened, bodies = op.opened(), []
+            for body, own in zip(opened.bodies, twins[op].bodies, strict=True):
+                part = _traced_back(optimised.inside(body), net.inside(own))
+                sources = part.sources | sources
+                inner = [replace(each, handles=each.handles or tagged.handles) for each in part.ops]
+                bodies.append(replace(body, ops=inner))
+            tagged = replace(tagged, attributes=opened.attributes).holding(bodies)
+        ops.append(tagged)
+    return replace(optimised, ops=ops, sources=sources)
 
 
 def _take_mapped(path: Path) -> np.ndarray:
@@ -136,7 +163,16 @@ def _covering(op: Op, parts: list[Op]) -> Op:
 
 
 def stages_of(optimised: Net) -> list[Stage]:
-    """The kernels, as near to the source's order as their inputs allow."""
+    """The kernels, as near to the source's order as can be. A body's come before its holder."""
+    stages: list[Stage] = []
+    _add_stages(optimised, None, {}, stages)
+    return stages
+
+
+def _add_stages(
+    optimised: Net, body: Body | None, outer: Mapping[str, int], stages: list[Stage]
+) -> dict[str, int]:
+    """Returns `outer`, the position of the kernel that makes each value, with this graph's."""
     groups = _groups(optimised)
     makers = {name: main for main, ops in groups.items() for op in ops for name in op.outputs}
     inputs = {
@@ -145,17 +181,21 @@ def stages_of(optimised: Net) -> list[Stage]:
     }
     needs = {main: {makers[name] for name in inputs[main] if name in makers} for main in groups}
     wanted = {name for names in inputs.values() for name in names} | set(optimised.outputs)
-    positions = {main: position for position, main in enumerate(_in_source_order(needs))}
-    stages = []
-    for main in positions:
+    positions = dict(outer)
+    for main in _in_source_order(needs):
         ops = groups[main]
-        reads = tuple(sorted(positions[earlier] for earlier in needs[main]))
+        earlier = {positions[name] for name in inputs[main] if name in positions}
+        for inner in main.bodies:
+            made = _add_stages(optimised.inside(inner), inner, positions, stages)
+            earlier.update(made[item.name] for item in inner.outputs if item.name in made)
+        reads = tuple(sorted(earlier))
         fed = [name for name in inputs[main] if name not in optimised.weights]
         outputs = [name for op in ops for name in op.outputs if name in wanted]
         handles, dtype = tuple(sorted(set(main.handles))), arithmetic_of(main, optimised)
         kernel = Kernel(main.op_type, handles, main.precision, reads, dtype)
-        stages.append(Stage(main, ops, fed, outputs, kernel))
-    return stages
+        positions.update(dict.fromkeys(outputs, len(stages)))
+        stages.append(Stage(main, ops, fed, outputs, kernel, optimised, body))
+    return positions
 
 
 def _groups(optimised: Net) -> dict[Op, list[Op]]:
@@ -168,6 +208,8 @@ def _groups(optimised: Net) -> dict[Op, list[Op]]:
             main = makers[main.inputs[0]]
         while op.role is main.role is Role.BEFORE and main.outputs[0] in first_readers:
             main = first_readers[main.outputs[0]]
+        if main.bodies:  # its bodies' kernels come first, and read what this op makes
+            main = op
         groups.setdefault(main, []).append(replace(op, handles=main.handles))
     return groups
 

@@ -48,7 +48,7 @@ def _element_of(op: Op, net: Net) -> int:
             return element_type(net.weights[name].dtype)
         return net.types.get(name, TensorProto.FLOAT)
 
-    if any(item.HasField("g") for item in op.attributes):
+    if op.holds_graphs:
         return TensorProto.FLOAT  # whatever passes its border, its body may hold floats
     found = [element(name) for name in (*op.inputs, *op.outputs) if name]
     return next((kind for kind in _WIDEST_FIRST if kind in found), found[0])
