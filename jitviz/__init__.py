@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from jitviz.lowering.debug.symbolicate import symbolicate as symbolicate
     from jitviz.lowering.lower import lower as lower
     from jitviz.lowering.module import LoweredModule as LoweredModule
+    from jitviz.lowering.torch_compile.function import CompiledFunction as CompiledFunction
     from jitviz.lowering.torch_compile.function import inspect_compiled as inspect_compiled
     from jitviz.rpc.script_call import ScriptCall as ScriptCall
     from jitviz.runtime.module import Method as Method
@@ -83,6 +84,7 @@ _HOMES = {
     "BackendDebugInfo": "lowering.debug.info",
     "LoweredModule": "lowering.module",
     "lower": "lowering.lower",
+    "CompiledFunction": "lowering.torch_compile.function",
     "inspect_compiled": "lowering.torch_compile.function",
     "symbolicate": "lowering.debug.symbolicate",
     "show": "display",

@@ -14,7 +14,7 @@ PROMISED = {
     "jitviz": """
         Args BackendDebugInfo BackendError FormatError FunctionTracingState Graph JitvizError
         JitvizWarning LoweredModule LoweringError Method Module Node ReplayError ScriptCall Trace
-        NonFiniteError TracingState TrieCache TrieNode Value Watch
+        CompiledFunction NonFiniteError TracingState TrieCache TrieNode Value Watch
         declare_packages fork inspect_compiled last_trace lazy load
         lower mark_step rpc scope show symbolicate testing trace trace_module tracing wait watch
     """,

@@ -171,8 +171,9 @@ export class VerdictBar {
 
   private link(kernel: Kernel): Child {
     const onclick = () => this.context.pick(Focus.onKernels([kernel]));
+    const title = this.context.lowering.compiled ? kernel.name : kernel.title;
     const scope = kernel.scope.split(/(?<=\.)/).map((step) => [step, h("wbr")]);
-    return h("button.jv-link", { onclick }, kernel.title, kernel.scope && [" in ", scope]);
+    return h("button.jv-link", { onclick }, title, kernel.scope && [" in ", scope]);
   }
 
   private finding(): Child {

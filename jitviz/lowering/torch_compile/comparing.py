@@ -20,7 +20,7 @@ from jitviz.ir import Array, Kind, Node, Value, map_leaves
 from jitviz.ir.passes import last_writers
 from jitviz.lowering.core.findings import Remark, Row
 from jitviz.lowering.torch_compile.blaming import Interior, blame, error_between
-from jitviz.lowering.torch_compile.linking import computes
+from jitviz.lowering.torch_compile.linking import computes, is_only_view
 from jitviz.lowering.torch_compile.running import ProgramRun
 from jitviz.lowering.torch_compile.subject import Observation
 from jitviz.runtime.interpreter import Arrays, Evaluate, Execution, Hooks, Step
@@ -146,7 +146,7 @@ class Comparison:
                 yield self._found[handle][1:]
             elif handle in self._drawing:
                 yield Row(handle, _NAN, _NAN, False), Remark(None, _NAN, _NAN, True, DRAWS)
-            elif computes(self._graph.nodes[handle]):
+            elif not is_only_view(self._graph.nodes[handle]):
                 yield Row(handle, _NAN, _NAN, False), Remark(None, _NAN, _NAN, False, _UNSEEN)
 
     def _visit(

@@ -174,7 +174,8 @@ class CompiledFunction(Displayable):
 
     def __repr__(self) -> str:
         inspection, fates = self._inspection, self._table.fates.items()
-        eager = sum(fate == "eager" and not self._table.node(h).is_view for h, fate in fates)
+        nodes = [self._table.node(handle) for handle, fate in fates if fate == "eager"]
+        eager = sum(not (node.is_view and node.outputs) for node in nodes)
         counts = {
             "graph": inspection.graph_count,
             "graph break": len(inspection.compiled.breaks),

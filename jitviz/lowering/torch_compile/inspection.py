@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 import sys
 import warnings
 from collections import defaultdict
@@ -33,7 +32,7 @@ from jitviz.traces.trace import data_of
 
 METHOD = "forward"
 SAMPLE = "sample"  # the key of the only one that it keeps
-# A profile takes the median of the most runs that fit in these seconds, within these counts.
+# A profile takes the least time of the most runs that fit in these seconds, within these counts.
 PROFILE_SECONDS, FEWEST_RUNS, MOST_RUNS = 1.0, 3, 15
 _EAGER_NOTICE = "Code under torch.compile ran eagerly"
 
@@ -145,10 +144,10 @@ class Inspection:
                 launches = run.launches if is_alike else first.launches
                 return {at: launches[own].time_us for at, own in enumerate(placement.positions)}
 
-            times = _medians(time_kernels)
+            times = _least(time_kernels)
             eager.rewind()
             replaced = defaultdict[int, float](float)
-            op_times = _medians(lambda: _time_ops(eager))
+            op_times = _least(lambda: _time_ops(eager))
             for handle, positions in placement.shares().items():
                 for position in positions:
                     replaced[position] += op_times.get(handle, 0) / len(positions)
@@ -216,13 +215,13 @@ def _holds_numbers(array: Array) -> bool:
     return dialect is not None and dialect.type_of(array).form is not Form.GENERATOR
 
 
-def _medians(measure: Callable[[], Mapping[int, float]]) -> dict[int, float]:
+def _least(measure: Callable[[], Mapping[int, float]]) -> dict[int, float]:
     runs, start = [measure()], perf_counter()
     while len(runs) < FEWEST_RUNS or (
         len(runs) < MOST_RUNS and perf_counter() - start < PROFILE_SECONDS
     ):
         runs.append(measure())
-    return {key: statistics.median(run[key] for run in runs) for key in runs[0]}
+    return {key: min(run[key] for run in runs) for key in runs[0]}
 
 
 def _time_ops(eager: EagerRun) -> dict[int, float]:

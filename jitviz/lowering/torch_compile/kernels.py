@@ -10,7 +10,7 @@ from torch import fx
 from jitviz.dialects.torch.compiled import Launch, Program, Step
 from jitviz.ir import Graph, Kind, Node
 from jitviz.lowering.core.handles import GeneratedCode, NamedKernel
-from jitviz.lowering.torch_compile.linking import Links, computes
+from jitviz.lowering.torch_compile.linking import Links, computes, is_only_view
 from jitviz.lowering.torch_compile.matching import BY_LINE, EXACT
 from jitviz.lowering.torch_compile.running import GraphCall, Launched, Run
 
@@ -109,7 +109,7 @@ class Placement:
     def _add(self, launched: Launched, own: set[int]) -> None:
         handles = tuple(sorted(own or self._nearest(launched)))
         nodes = [self._graph.nodes[handle] for handle in handles]
-        ways = {self._links.matches.get(node.id) for node in nodes if not node.is_view}
+        ways = {self._links.matches.get(node.id) for node in nodes if not is_only_view(node)}
         match = "nearest" if not own else EXACT if ways <= {EXACT} else BY_LINE
         graph, launch = launched.graph_call.graph, launched.launch
         number = self._numbers[graph]

@@ -232,6 +232,11 @@ def _position(op: AtenOp) -> int:
     return op.steps[-1].position
 
 
+def is_only_view(node: Node) -> bool:
+    """`is_view` also holds of a guard or an escape, which has no outputs."""
+    return node.is_view and bool(node.outputs)
+
+
 def computes(node: Node) -> bool:
     return node.kind is Kind.OP and not node.is_view and _does_work(node.op)
 

@@ -43,4 +43,5 @@ def _stack_of(item: GraphBreak) -> Stack:
 def _reason_of(item: GraphBreak) -> str:
     """Dynamo goes on with what its own developers need."""
     reason = item.reason.partition("Developer debug context")[0].strip()
+    reason = "\n".join(line for line in reason.splitlines() if line.strip())
     return clean(reason[:LONGEST_REASON] + "…" * (len(reason) > LONGEST_REASON))
