@@ -22,7 +22,7 @@ lab: .venv/.front-end
 quick: .venv/.dev
 	$(PYTEST) --quick $(PYTEST_ARGS)
 
-test: setup chromium firefox iproute2 compiler .venv/cdn/.fetched
+test: setup chromium firefox iproute2 compiler .venv/cdn/.fetched .venv/colab/.installed
 	$(if $(NO_NAMESPACES),@echo "Leaving out $(NETWORK_TEST): you may not make network namespaces.")
 	$(PYTEST) --firefox=main $(if $(NO_NAMESPACES),--ignore $(NETWORK_TEST)) $(PYTEST_ARGS)
 
@@ -104,4 +104,11 @@ compiler: | iproute2
 		folder=$(@D)/$$(basename $${package%@*}); mkdir -p $$folder; \
 		(cd $$folder && tar -xzf $$(npm pack --silent $$package) --strip-components 1) || exit; \
 	done
+	touch $@
+
+# The releases in Colab's kernel, which one test puts ahead of the environment's own.
+.venv/colab/.installed: | .venv/.dev
+	$(BIN)/pip install --quiet --upgrade --no-deps --target $(@D) ipython==7.34.0 ipykernel==6.17.1 \
+		traitlets==5.7.1 anywidget==0.9.21 jupyter_client==7.4.9 \
+		backcall decorator entrypoints nest-asyncio pickleshare
 	touch $@

@@ -9,7 +9,6 @@ from keyword import iskeyword
 from types import TracebackType
 from typing import Any, NoReturn
 
-from IPython.core.displayhook import DisplayHook
 from IPython.core.error import UsageError as MagicError
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -32,6 +31,15 @@ class MagicParser(ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise MagicError(f"{message} ({self.format_usage().strip()})")
+
+
+def _ends_in_semicolon(source: str, tree: ast.Module) -> bool:
+    """IPython's own test for this is not in release 7, which Colab has."""
+    if not tree.body:
+        return False
+    last = tree.body[-1]
+    line = source.encode().splitlines()[(last.end_lineno or last.lineno) - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")
 
 
 class Cell:
@@ -64,9 +72,10 @@ class Cell:
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if may_await and shell.autoawait else 0
         try:
             parsed = shell.compile.ast_parse(self.source, self.filename)
+            is_silenced = _ends_in_semicolon(self.source, parsed)
             tree: Any = rewrite(shell.transform_ast(parsed))
             ends_in_value = tree.body and isinstance(tree.body[-1], ast.Expr)
-            shows_value = ends_in_value and not DisplayHook.semicolon_at_end_of_expression(shown)
+            shows_value = ends_in_value and not is_silenced
             last = ast.Expression(tree.body.pop().value if shows_value else ast.Constant(None))
             with shell.compile.extra_flags(flags):
                 self._codes = (

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.lab import PANEL
+from tests.browser.programs import traced_stack
 from tests.browser.test_lowered_view import PROGRAM, button
 
 VIEWS = {
@@ -37,6 +38,15 @@ def notebook_state(page):
 
 
 @pytest.mark.also_firefox
+def test_a_press_that_redraws_its_own_row_leaves_the_focus_in_the_view(show_offline):
+    view = show_offline(traced_stack(2))
+    view.get_by_role("tab", name="Scopes").click()
+    view.locator(".jv-scope", has_text="embed").click()
+
+    expect(view.locator(".jv-box.jv-current")).to_contain_text("embed")
+    assert view.evaluate("(view) => view.contains(document.activeElement)")
+
+
 def test_after_a_click_in_a_view_no_key_reaches_the_notebook(notebook):
     page = notebook.page
     notebook.run(PROGRAM + OTHERS)

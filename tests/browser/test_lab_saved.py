@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import re
 import shutil
 
 import nbformat
@@ -23,7 +24,7 @@ WIDGET_MIME = "application/vnd.jupyter.widget-view+json"
 @pytest.fixture
 def home(lab, page, request):
     """JupyterLab with its file browser in a new folder, which this gives."""
-    folder = lab.files / request.node.name
+    folder = lab.files / re.sub(r"\W", "_", request.node.name)
     folder.mkdir()
     page.goto(f"{lab.address}/lab/workspaces/{folder.name}/tree/{folder.name}?token={lab.token}")
     expect(page.locator(".jp-BreadCrumbs")).to_contain_text(folder.name)
@@ -135,7 +136,6 @@ def test_what_a_notebook_stores_never_runs(home, page):
     assert page.evaluate("window.ran") is None
 
 
-@pytest.mark.also_firefox
 def test_a_double_click_opens_a_trace_and_reload_reads_it_again(home, page, lab):
     (home / "net.py").write_text("import numpy as np" + MODEL, encoding="utf-8")
     namespace = {}

@@ -1,13 +1,11 @@
 """The `%%watch` magic."""
 
 from IPython.core.error import UsageError as MagicError
-from IPython.core.magic import output_can_be_silenced
 
 from jitviz.errors import UsageError
 from jitviz.views.cell import Cell, MagicParser
 
 
-@output_can_be_silenced
 def watch(line: str, body: str) -> object:
     """Put the cell's loop through a trie, and show it while the loop runs.
 
