@@ -19,6 +19,7 @@ from jitviz.lowering.debug import file as debug_file
 from jitviz.lowering.debug import frames
 from jitviz.lowering.debug.debugger import Debugger, DebugSession
 from jitviz.lowering.debug.info import BackendDebugInfo, info_of
+from jitviz.lowering.interpreter.backend import Interpreted
 from jitviz.lowering.precision.measuring import Measurer
 
 if TYPE_CHECKING:
@@ -131,7 +132,7 @@ class MethodOperations:
         method = self._lowering.method(self._name)
         exporter = exporter_of(self._lowering, "write ONNX")
         inputs = Measurer(self._lowering, self._name).checking_inputs(samples) if check else None
-        exporter.write_onnx(path, method, inputs)
+        exporter.write_onnx(path, method, Interpreted(method.source.program), inputs)
 
     def _comparison(self) -> pd.DataFrame:
         return frames.comparison(self._lowering.table, self._lowering.method(self._name).name)

@@ -10,8 +10,7 @@ from jitviz.errors import JitvizError
 from jitviz.lite import values
 from jitviz.lite.engine import session_options
 from jitviz.lowering.core.accuracy import distance
-from jitviz.lowering.core.backend import Inputs
-from jitviz.lowering.interpreter.backend import Interpreted
+from jitviz.lowering.core.backend import Executable, Inputs
 from jitviz.lowering.ort.export.interface import Interface
 from jitviz.lowering.ort.running.executable import OrtExecutable
 
@@ -39,6 +38,7 @@ def complaint(
     beside: Mapping[str, np.ndarray],
     interface: Interface,
     executable: OrtExecutable,
+    source: Executable,
     samples: Sequence[Inputs],
 ) -> str | None:
     """A warning that starts after the file's name, or None if the file agrees on every sample.
@@ -68,7 +68,8 @@ def complaint(
         except Exception as error:
             return f"fails in a default session of ONNX Runtime, where low(x) runs: {error}"
         for name, position in interface.positions.items():
-            if fault := _departure(executable, inputs, position, found[name], lowered[position]):
+            pair = found[name], lowered[position]
+            if fault := _departure(executable, source, inputs, position, *pair):
                 return f"gives an output, {name}, that {fault}"
     if len(skipped) < len(tried):
         return None
@@ -94,7 +95,12 @@ def _run(
 
 
 def _departure(
-    executable: OrtExecutable, inputs: Inputs, position: int, found: object, lowered: object
+    executable: OrtExecutable,
+    source: Executable,
+    inputs: Inputs,
+    position: int,
+    found: object,
+    lowered: object,
 ) -> str | None:
     kinds = {kernel.precision.partition("-")[0] for kernel in executable.kernels} - {"fp32"}
     precision = "fp32" if not kinds else "fp16" if kinds == {"fp16"} else "int8"
@@ -104,7 +110,7 @@ def _departure(
     if executable.program.random_handles and _gap(executable.run(inputs)[position], lowered):
         return "is random, and so was not checked."
     try:
-        own = _gap(lowered, Interpreted(executable.program).run(inputs)[position])
+        own = _gap(lowered, source.run(inputs)[position])
     except JitvizError:
         own = 0
     if gap <= (explained := min(max(2 * own, least), most)):

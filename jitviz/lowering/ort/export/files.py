@@ -14,11 +14,11 @@ from jitviz import container
 from jitviz.errors import JitvizWarning
 from jitviz.lite import manifest
 from jitviz.lite.values import packed
-from jitviz.lowering.core.backend import Inputs
+from jitviz.lowering.core.backend import Executable, Inputs
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.ort.export import checking, convention
 from jitviz.lowering.ort.export.interface import Interface
-from jitviz.lowering.ort.passes.sharing import stored_once
+from jitviz.lowering.ort.graph.sharing import stored_once
 from jitviz.lowering.ort.running.executable import OrtExecutable
 
 # Protobuf holds at most 2 GiB, so larger weights go into a file beside the model.
@@ -66,7 +66,10 @@ def _stored(method: CompiledMethod, parts: dict[str, container.Part]) -> manifes
 
 
 def write_onnx(
-    path: container.FilePath, method: CompiledMethod, samples: Sequence[Inputs] | None
+    path: container.FilePath,
+    method: CompiledMethod,
+    source: Executable,
+    samples: Sequence[Inputs] | None,
 ) -> None:
     """Unless `samples` is None, the file's bytes are run before they replace an old file."""
     data_path = Path(f"{container.expanded(path)}.data")
@@ -85,7 +88,7 @@ def write_onnx(
     del model  # a session is about to hold the weights once more
     if samples is not None:
         beside, executable = {} if inline else large, _executable(method)
-        if complaint := checking.complaint(content, beside, interface, executable, samples):
+        if complaint := checking.complaint(content, beside, interface, executable, source, samples):
             warnings.warn(f"{os.fspath(path)} {complaint}", JitvizWarning, stacklevel=3)
     container.write_together({**files, path: content})
 

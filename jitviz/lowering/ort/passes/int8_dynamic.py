@@ -7,6 +7,7 @@ from onnx import TensorProto, helper
 
 from jitviz.errors import LoweringError
 from jitviz.lowering.ort.graph.net import Net, Op, Role
+from jitviz.lowering.ort.graph.sharing import repeated_weights
 from jitviz.lowering.ort.passes.int8_weights import (
     Rounded,
     SmallWeights,
@@ -16,7 +17,6 @@ from jitviz.lowering.ort.passes.int8_weights import (
     stored,
 )
 from jitviz.lowering.ort.passes.rewriter import Rewriter
-from jitviz.lowering.ort.passes.sharing import repeated_weights
 from jitviz.lowering.ort.passes.simplifying import upgraded
 
 _FIRST_OPSET = 11  # that has DynamicQuantizeLinear

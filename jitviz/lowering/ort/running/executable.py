@@ -24,7 +24,7 @@ from jitviz.lowering.core.program import Program, numpy_dtype
 from jitviz.lowering.ort.graph.net import Net, Op, dtype_name
 from jitviz.lowering.ort.graph.seeding import seeded
 from jitviz.lowering.ort.graph.sessions import engine_of, verbatim_options
-from jitviz.lowering.ort.passes.sharing import stored_once
+from jitviz.lowering.ort.graph.sharing import stored_once
 from jitviz.lowering.ort.running.fusion import Stage, read_optimised, stages_of
 from jitviz.lowering.ort.running.stepping import OrtRun
 
