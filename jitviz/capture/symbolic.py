@@ -4,10 +4,10 @@ import sys
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 from jitviz.capture.flatten import Flattener
 from jitviz.capture.function import Target, record_call
@@ -16,7 +16,7 @@ from jitviz.capture.recorder import Recorder
 from jitviz.capture.sample import Args
 from jitviz.capture.session import Session
 from jitviz.dialects import Dialect
-from jitviz.ir import Scope, Stack, Value
+from jitviz.ir import Graph, Scope, Stack, Value
 from jitviz.ir.log import LoggedGraph
 from jitviz.ir.node import Dimension
 from jitviz.ir.tree import Attribute, Tree
@@ -42,17 +42,33 @@ class Assumption:
     excludes_only_ones: bool  # it holds wherever all sizes are at least 2
 
 
+class Request(NamedTuple):
+    """The inputs have `sizes`, which decide each branch. The names in `fixed` get no symbol."""
+
+    traced: Graph
+    shapes: Shapes
+    sizes: Sizes
+    fixed: Sizes
+
+
 class SymbolicCapture(LibraryCapture):
     """Records a graph that holds for all sizes that meet `assumptions`.
 
-    The inputs have `sizes`, which decide each branch. The names in `fixed` get no symbol.
+    While it runs, the user's code finds `builtins` in the place of Python's own.
     """
 
-    def __init__(self, recorder: Recorder, shapes: Shapes, sizes: Sizes, fixed: Sizes) -> None:
+    builtins: ClassVar[Mapping[str, Callable[..., Any]]] = {}
+
+    def __init__(self, recorder: Recorder, request: Request) -> None:
         self.recorder, self.graph = recorder, recorder.graph
-        self.shapes, self.sizes, self.fixed = shapes, sizes, fixed
+        self.traced, self.shapes, self.sizes, self.fixed = request
         self.assumptions: list[Assumption] = []
         self.op_error: BaseException | None = None  # the last that an op raised
+
+    @staticmethod
+    @abstractmethod
+    def settings_of(traced: Graph) -> AbstractContextManager[object]:
+        """Those under which the code, run on real arrays, goes the way that it went."""
 
     @abstractmethod
     def size_value(self, item: object) -> Value | None:
@@ -82,14 +98,32 @@ class _SizeFlattener(Flattener):
         return self.size_value(obj) or super().result(obj, depth)
 
 
+class _QuietSession(Session):
+    """No view hears of it, since it is never started."""
+
+    builtins: Mapping[str, Callable[..., Any]]
+
+    def intercept_names(self, *namespaces: dict[str, object]) -> None:
+        self.scanner.scan_code()
+        for namespace in self.scanner.namespaces:
+            for name in self.builtins.keys() - namespace.keys():
+                self.recorder.cleanup.callback(namespace.pop, name, None)
+                namespace[name] = self.builtins[name]
+
+
+def capture_class(dialect: Dialect) -> type[SymbolicCapture]:
+    return resolve_name(dialect.symbolic_capture)
+
+
 def record_symbolically(
-    fn: Callable[..., Any], call: Args, dialect: Dialect, shapes: Shapes, sizes: Sizes, fixed: Sizes
+    fn: Callable[..., Any], call: Args, dialect: Dialect, request: Request
 ) -> SymbolicCapture:
     """Only the ops of `dialect` are recorded. Whatever else the code computes is a constant."""
     target = Target(fn)
     with _changing_nothing(target) as session:
         recorder = session.recorder
-        capture = resolve_name(dialect.symbolic_capture)(recorder, shapes, sizes, fixed)
+        capture = capture_class(dialect)(recorder, request)
+        session.builtins = capture.builtins
         session.captures[dialect.name] = capture
         session.flattener = _SizeFlattener(recorder, session.scanner.has_seen)
         session.flattener.size_value = capture.size_value
@@ -117,10 +151,10 @@ def changes_undone(fn: Callable[..., Any], call: Args) -> Iterator[None]:
 
 
 @contextmanager
-def _changing_nothing(target: Target) -> Iterator[Session]:
-    """A session that no view hears of. A cache in the model must not keep a symbolic array."""
-    # Its frame is that of the function with the `with`.
-    session = Session(Trace(RunData(LoggedGraph(target.name))), sys._getframe(2), (), Inputs())
+def _changing_nothing(target: Target) -> Iterator[_QuietSession]:
+    """A cache in the model must not keep a symbolic array, nor one of another size."""
+    caller = sys._getframe(2)  # the function with the `with`
+    session = _QuietSession(Trace(RunData(LoggedGraph(target.name))), caller, (), Inputs())
     found = session.scanner.found
     try:
         yield session

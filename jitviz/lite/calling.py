@@ -10,7 +10,15 @@ import numpy as np
 
 from jitviz.errors import ReplayError, UsageError
 from jitviz.lite import values
-from jitviz.lite.manifest import ArrayAt, CallTree, Constant, Input, Items, StoredMethod
+from jitviz.lite.manifest import (
+    ArrayAt,
+    CallTree,
+    Constant,
+    Input,
+    Items,
+    StoredMethod,
+    positions_in,
+)
 
 OTHER_SHAPES = (
     "A lowered module takes only what it was traced with. For other inputs, trace and lower "
@@ -76,14 +84,16 @@ def _match(tree: CallTree | None, given: Any, path: str, arrays: dict[int | None
     elif isinstance(tree, Items):
         keys = [key for key, _ in tree.items]
         if tree.kind == "dict":
-            fits = isinstance(given, Mapping) and set(given) == set(keys)
+            needed = {k for k, child in tree.items if not tree.is_object or positions_in(child)}
+            fits = isinstance(given, Mapping) and needed <= set(given) <= set(keys)
         else:
             fits = isinstance(given, tuple | list) and list(range(len(given))) == keys
         if not fits:
             was = f"keys {keys}" if tree.kind == "dict" else f"{len(keys)} items"
             raise _differs(path, f"a {tree.kind} with {was}", reprlib.repr(given))
         for key, child in tree.items:
-            _match(child, given[key], f"{path}[{key!r}]", arrays)
+            if tree.kind != "dict" or key in given:
+                _match(child, given[key], f"{path}[{key!r}]", arrays)
 
 
 def check_inputs(inputs: Sequence[Input], arrays: Sequence[Any], is_onnx: bool = False) -> None:

@@ -76,6 +76,7 @@ class Omitted(Struct, tag="opaque"):
 class Items(Struct, tag="items"):
     kind: Literal["tuple", "list", "dict"]
     items: list[tuple[int | str, "CallTree"]]
+    is_object: bool = False  # a dict of its attributes, which may lack those that hold no array
 
 
 CallTree = ArrayAt | Constant | Omitted | Items

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from jitviz.errors import ReplayError
-from jitviz.ir import Array, ArrayType, Form, Node
-from jitviz.lite.formulas import evaluate
+from jitviz.ir import Array, ArrayType, Form, Kind, Node
+from jitviz.lite.formulas import evaluate, holds
 from jitviz.runtime.interpreter import RUNTIME_OPS
 
 CHECK_LENGTHS = "export.check_lengths"
@@ -47,8 +47,15 @@ def _size(*operands: Array, formula: str, axes: Sequence[tuple[str, int | None]]
     return evaluate(formula, named_sizes(operands, axes))
 
 
+def _check_sizes(*operands: Array, formula: str, axes: Sequence[tuple[str, int | None]]) -> bool:
+    if not holds(formula, sizes := named_sizes(operands, axes)):
+        found = " and ".join(f"{name} is {size}" for name, size in sizes.items())
+        raise ReplayError(f"{found}, and the program holds only where {formula}.")
+    return True
+
+
 EXPORTED_OPS: dict[str, Callable[[Node], Callable[..., Any]]] = {
     CHECK_LENGTHS: lambda node: _check_lengths,
-    SIZE: lambda node: _size,
+    SIZE: lambda node: _check_sizes if node.kind is Kind.GUARD else _size,
 }
 RUNTIME_OPS.update(EXPORTED_OPS)

@@ -134,6 +134,9 @@ class TorchDialect(Dialect):
         overload = ops.overload_named(node.op)
         if overload is None:
             return node.op in GENERATOR_STATES
+        if info.stem in ("lstm", "gru", "rnn_tanh", "rnn_relu"):  # whole, as export has them
+            named = dict(zip(self.parameter_names(node), node.args, strict=False))
+            return bool(named.get("train", True) and named.get("dropout", 1))
         return ops.facts_of(overload).draws(node.args)
 
     def attention(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:

@@ -19,9 +19,10 @@ from jitviz.importers.imported import ProgramRunner
 from jitviz.importers.torch import read_by, stored
 from jitviz.importers.torch.fx import FxConverter, type_of
 from jitviz.importers.torch.moved_archive import devices_in, move_autocasts, moved
+from jitviz.importers.torch.size_guards import add_size_guards
 from jitviz.importers.torch.stand_ins import stand_ins
 from jitviz.ir import INPUT, Graph, Kind, Value
-from jitviz.ir.tree import Branch, Leaf, Tree, parameter_named
+from jitviz.ir.tree import Branch, Leaf, Tree, parameter_named, tree_values
 from jitviz.runtime.exported_ops import CHECK_LENGTHS
 from jitviz.runtime.state.objects import branch_kind, children_of
 from jitviz.traces.data import RunData
@@ -85,6 +86,9 @@ def _trace_of(
     if move and move.targets:
         note_origins(data.graph, move, {to: at for at, to in move.targets.items()})
     trace = runner.trace(data, converter.random_nodes, sample)
+    data.notices += [
+        f"no call is checked for {guard}, which export assumed" for guard in converter.unchecked
+    ]
     if sample is None and program.example_inputs is not None:
         runner.assume(data, *program.example_inputs)
     return trace
@@ -107,6 +111,8 @@ def convert(program: ExportedProgram, name: str, path: FilePath | None) -> FxCon
         inputs += [operand] * (spec.kind is InputKind.USER_INPUT)
         by_target[spec.target or node.name] = operand
     _guard_lengths(converter, program)
+    guards = getattr(program, "_guards_code", ())  # older releases keep none
+    converter.unchecked = add_size_guards(converter, guards, _by_path(program, inputs))
     results = []
     given = converter.run(program.graph_module, operands)
     for output, result in zip(program.graph_signature.output_specs, given, strict=True):
@@ -154,10 +160,25 @@ def _range_of(bounds: Any) -> tuple[int, int | None]:
     return lower, int(bounds.upper) if bounds.upper.is_Integer else None
 
 
-def _describe_call(graph: Graph, program: Any, inputs: list[object], results: list[object]) -> None:
+def _call_of(
+    program: Any, inputs: list[object]
+) -> tuple[list[str], tuple[Any, ...], dict[str, Any]]:
+    """The names of the positional arguments, those arguments, and the rest."""
     args, kwargs = program.call_spec.in_spec.unflatten(inputs)
     known = program.module_call_graph[0].signature.forward_arg_names or []
-    names = [known[at] if at < len(known) else f"arg{at}" for at in range(len(args))]
+    return [known[at] if at < len(known) else f"arg{at}" for at in range(len(args))], args, kwargs
+
+
+def _by_path(program: Any, inputs: list[object]) -> dict[str, Value]:
+    """The inputs under each name that a program's guards may have for them."""
+    names, args, kwargs = _call_of(program, inputs)
+    named = dict(zip(names, args, strict=True)) | kwargs
+    arguments = {"flat_args": inputs, "args": args, "kwargs": kwargs} | named
+    return dict(tree_values(_tree_of(arguments, count()), "L"))
+
+
+def _describe_call(graph: Graph, program: Any, inputs: list[object], results: list[object]) -> None:
+    names, args, kwargs = _call_of(program, inputs)
     keywords = [parameter_named(name, Parameter.KEYWORD_ONLY) for name in kwargs]
     graph.signature = Signature([*map(parameter_named, names), *keywords])
     indices = count()

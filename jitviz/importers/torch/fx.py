@@ -59,6 +59,7 @@ class FxConverter(ImportBuilder):
         super().__init__(name, stacks)
         self.made: dict[fx.Node, Node] = {}
         self.random_nodes: set[int] = set()
+        self.unchecked: list[str] = []  # guards that could not be read
         self._is_body = stacks is not None
 
     def run(self, module: fx.GraphModule, operands: Sequence[object]) -> Any:

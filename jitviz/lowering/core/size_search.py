@@ -1,5 +1,6 @@
 """Finding sizes that meet conditions, or that break one."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import combinations
 
@@ -29,8 +30,10 @@ def meet(sizes: Sizes, conditions: Sequence[str]) -> bool:
 
 def breaking(condition: str, sizes: Sizes, others: Sequence[str]) -> Sizes | None:
     """Sizes that meet the `others` and not `condition`, if a search near `sizes` finds any."""
+    numbers = map(int, re.findall(r"\b\d+\b", " ".join([condition, *others])))
+    edges = sorted({edge for n in numbers for edge in (n - 1, n, n + 1) if edge > 0})
     for name in names_in(condition):
-        for size in [*_near(sizes[name]), *_FAR]:
+        for size in [*_near(sizes[name]), *edges, *_FAR]:
             option = changed(sizes, {name: size}, others)
             if not holds(condition, option) and meet(option, others):
                 return option

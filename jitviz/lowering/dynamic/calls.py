@@ -1,6 +1,7 @@
 """The traced call, at other sizes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from inspect import BoundArguments
 from typing import Any
@@ -8,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from jitviz.capture.sample import Args
-from jitviz.capture.symbolic import Shapes
+from jitviz.capture.symbolic import Shapes, capture_class, changes_undone
+from jitviz.dialects import Dialect, dialect_named
 from jitviz.ir import Graph
 from jitviz.lite.formulas import evaluate
 from jitviz.lite.sizes import Sizes
@@ -38,6 +40,17 @@ class TracedCode:
     graph: Graph
     function: Callable[..., Any]
     positional: int
+
+    @property
+    def dialect(self) -> Dialect:
+        return dialect_named(self.graph.inputs[0].outputs[0].type.library)
+
+    @contextmanager
+    def on_real_arrays(self, call: Args) -> Iterator[None]:
+        """For a call or a replay that must leave the model as it is."""
+        settings = capture_class(self.dialect).settings_of(self.graph)
+        with changes_undone(self.function, call), settings:
+            yield
 
     def call_with(self, inputs: Inputs) -> Args:
         """In new containers, which the code may change as it did the traced ones."""

@@ -11,12 +11,12 @@ from math import prod
 
 from jitviz.capture.symbolic import (
     Assumption,
+    Request,
     Shapes,
     SymbolicCapture,
     SymbolicFailure,
     record_symbolically,
 )
-from jitviz.dialects import Dialect
 from jitviz.ir import Frame, Origin, Stack
 from jitviz.ir.files import source_file
 from jitviz.lite.formulas import holds, names_in
@@ -43,10 +43,8 @@ class Cases:
 
 
 class Explorer:
-    def __init__(
-        self, code: TracedCode, dialect: Dialect, inputs: Inputs, shapes: Shapes, sample: Sizes
-    ) -> None:
-        self._code, self._dialect = code, dialect
+    def __init__(self, code: TracedCode, inputs: Inputs, shapes: Shapes, sample: Sizes) -> None:
+        self._code = code
         self._inputs, self._shapes, self._sample = inputs, shapes, sample
         self._runs: dict[object, SymbolicCapture | SymbolicFailure] = {}
 
@@ -104,12 +102,12 @@ class Explorer:
         return (option for option in distinct.values() if option == plain or plain != sample)
 
     def _record(self, sizes: Sizes, fixed: Sizes) -> SymbolicCapture | SymbolicFailure:
-        key = (*sizes.values(), frozenset(fixed))
+        code, key = self._code, (*sizes.values(), frozenset(fixed))
         if key not in self._runs:
-            call = self._code.call_with(resized(self._inputs, self._shapes, sizes))
-            settings = (self._dialect, self._shapes, sizes, fixed)
+            call = code.call_with(resized(self._inputs, self._shapes, sizes))
+            request = Request(code.graph, self._shapes, sizes, fixed)
             try:
-                self._runs[key] = record_symbolically(self._code.function, call, *settings)
+                self._runs[key] = record_symbolically(code.function, call, code.dialect, request)
             except SymbolicFailure as failure:
                 self._runs[key] = failure
         return self._runs[key]

@@ -93,7 +93,9 @@ class _Converter:
         if node.op == CHECK_LENGTHS:
             self._add_conditions(node, self._ranges(node))
         elif node.op == SIZE:
-            self._add_conditions(node, [self._renamed(node.kwargs["formula"])])
+            pairs = zip(node.operands, node.kwargs["axes"], strict=True)
+            sizes = {n: str(self._renamed((v.type.shape or ())[axis])) for v, (n, axis) in pairs}
+            self._add_conditions(node, [rewritten(node.kwargs["formula"], sizes)])
         elif node.op == "aten._assert_scalar.default" and (formula := self._of_inputs(node)):
             self._add_conditions(node, [formula])
         elif formula := self._formula(node):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from jitviz.capture.symbolic import Shapes, SymbolicFailure
+from jitviz.capture.symbolic import Assumption, Shapes, SymbolicFailure
 from jitviz.dialects import dialect_named
 from jitviz.errors import LoweringError, ReplayError, UsageError
 from jitviz.ir import Graph, GraphBuilder, Kind, Value
@@ -23,7 +23,7 @@ from jitviz.runtime.replay import Replay
 from jitviz.traces.trace import Trace, data_of
 
 _BRANCH = "The code branches on a size here, or fixes it:"
-_OP = "This op needs that:"
+_OP = "The op on this line needs that:"
 
 
 @dataclass(eq=False)
@@ -62,19 +62,19 @@ def _of_code(
     if reasons := obstacles.changes_of_state(graph, state):
         raise LoweringError(obstacles.refusal(graph.name, reasons))
     shapes = shapes_with(graph, declared)
-    dialect = dialect_named(graph.inputs[0].outputs[0].type.library)
-    explorer = Explorer(code, dialect, inputs, shapes, _sample_sizes(graph, shapes, inputs))
+    explorer = Explorer(code, inputs, shapes, _sample_sizes(graph, shapes, inputs))
     try:
         cases = explorer.widest()
     except SymbolicFailure as failure:
         fault = f"{graph.name} cannot be lowered for any size: {str(failure).rstrip('.')}."
         raise LoweringError(f"{fault}\n{stack_of(failure) or ''}".rstrip()) from failure.__cause__
-    general, guards = _with_conditions(cases, shapes)
-    conditions = []
-    for item, handle in zip(cases.assumptions, guards, strict=True):
-        is_enforced = explorer.is_enforced(item, cases)
-        cause = _OP if is_enforced or item.is_required else _BRANCH
-        conditions.append(Condition(item.formula, handle, cause, is_enforced=is_enforced))
+    enforced = [explorer.is_enforced(item, cases) for item in cases.assumptions]
+    general, places = _with_guards(cases, shapes)
+    conditions = [
+        Condition(item.formula, handle, _OP if item.is_in_op else _BRANCH, is_enforced=is_enforced)
+        for item, handle, is_enforced in zip(cases.assumptions, places, enforced, strict=True)
+    ]
+    conditions.sort(key=lambda item: (item.handle, len(item.formula)))  # a refusal gives the first
     limits = SizeLimits(conditions, cases.may_be_empty, dict(cases.run.sizes))
     return General(Replay(general), limits, traced, code)
 
@@ -114,33 +114,37 @@ def _sample_sizes(graph: Graph, shapes: Shapes, inputs: Inputs) -> Sizes:
         raise UsageError(f"dynamic does not fit the traced sample: {error}") from None
 
 
-def _with_conditions(cases: Cases, shapes: Shapes) -> tuple[Graph, list[int]]:
-    """The run's graph with a guard for each assumption, and the ids of those guards."""
+def _with_guards(cases: Cases, shapes: Shapes) -> tuple[Graph, list[int]]:
+    """The run's graph, and for each assumption a node: the op that made it, or else a new guard."""
     source = cases.run.graph
-    builder, guards = GraphBuilder(source), {}
+    builder, places = GraphBuilder(source), {}
     declared = dict(zip(source.inputs, shapes, strict=True))
     homes: dict[str, tuple[Value, int]] = {}
     first = max(node.id for node in declared) + 1
+    due: dict[int, list[tuple[int, Assumption]]] = {}  # by the id of the node that follows
+    for index, item in enumerate(cases.assumptions):
+        if item.scope not in source.scopes[item.scope.id : item.scope.id + 1]:  # another run's
+            item = replace(item, position=len(source), scope=source.root)
+        due.setdefault(max(item.position, first), []).append((index, item))
 
-    def add_guards(position: int) -> None:
-        for index, item in enumerate(cases.assumptions):
-            is_own = item.scope in source.scopes[item.scope.id : item.scope.id + 1]
-            if (max(item.position, first) if is_own else len(source)) == position:
-                builder.scope, builder.stack = item.scope if is_own else source.root, item.stack
-                names = names_in(item.formula)
-                operands = tuple(homes[name][0] for name in names)
-                settings = {"formula": item.formula, "axes": [(n, homes[n][1]) for n in names]}
-                guards[index] = builder.add(
-                    SIZE, operands, settings, kind=Kind.GUARD, expected=True
-                )
+    def add_guard(item: Assumption) -> int:
+        builder.scope, builder.stack = item.scope, item.stack
+        names = names_in(item.formula)
+        operands = tuple(homes[name][0] for name in names)
+        settings = {"formula": item.formula, "axes": [(name, homes[name][1]) for name in names]}
+        return builder.add(SIZE, operands, settings, kind=Kind.GUARD, expected=True).id
 
     for node in source:
-        add_guards(node.id)
-        made = builder.copy(node).outputs
+        pending = due.get(node.id, [])
+        own = [index for index, item in pending if item.is_in_op and item.stack is node.stack]
+        places |= {index: add_guard(item) for index, item in pending if index not in own}
+        made = builder.copy(node)
+        places |= dict.fromkeys(own, made.id)
         if node in declared:  # a size that had to be fixed keeps its name here
-            made[0].type = made[0].type._replace(shape=declared[node])
-            homes = {str(n): (made[0], axis) for axis, n in enumerate(declared[node])} | homes
-    add_guards(len(source))
+            (value,) = made.outputs
+            value.type = value.type._replace(shape=declared[node])
+            homes = {str(size): (value, axis) for axis, size in enumerate(declared[node])} | homes
+    places |= {index: add_guard(item) for index, item in due.get(len(source), [])}
     new = builder.values.__getitem__
     graph = replace(
         builder.finish(),
@@ -151,4 +155,4 @@ def _with_conditions(cases: Cases, shapes: Shapes) -> tuple[Graph, list[int]]:
         updates=[map_tree(tree, new) for tree in source.updates],
         obstacles=source.obstacles,
     )
-    return graph, [guards[index].id for index in range(len(cases.assumptions))]
+    return graph, [places[index] for index in range(len(cases.assumptions))]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from jitviz.capture.symbolic import changes_undone
+from jitviz.capture.sample import Args
 from jitviz.dialects import dialect_of
 from jitviz.errors import BackendError, JitvizError, LoweringError, ReplayError
 from jitviz.ir.tree import child_path
@@ -124,11 +124,8 @@ class Prober:
         assert traced is not None
         call = code.call_with([array.copy() for array in inputs])
         try:
-            if is_sample:
-                wanted = traced(*call.args, **call.kwargs)
-            else:
-                with changes_undone(code.function, call):
-                    wanted = code.function(*call.args, **call.kwargs)
+            with code.on_real_arrays(call):
+                wanted = (traced if is_sample else code.function)(*call.args, **call.kwargs)
         except Exception:  # repeated data need not be valid, and a replay may want other strides
             return self._parting(inputs, is_sample=False) if is_sample else None
         own = code.call_with([array.copy() for array in inputs])
@@ -138,7 +135,7 @@ class Prober:
         except JitvizError as error:
             return str(error).partition("\n")[0].rstrip(".")
         with suppress(ReplayError):  # a guard refuses this data
-            return _difference((finish(outputs), own.args), (wanted, call.args))
+            return _difference((finish(outputs), _given(own)), (wanted, _given(call)))
         return None
 
 
@@ -150,12 +147,15 @@ def _check_translation(program: Program, executable: Executable, inputs: Inputs)
     try:
         pairs = list(zip(executable.run(inputs), wanted, strict=True))
     except BackendError as error:
-        verify(program, executable, inputs)
         reason = f"its translation does not run: {str(error).splitlines()[0]}"
         nodes = [node for node in program.graph if program.handle_of(node) in error.handles]
         raise Untranslatable([((nodes or program.graph.nodes)[-1], reason)]) from error
     if not all(a.shape == b.shape and distance(a, b).error <= _CLOSE for a, b in pairs):
         verify(program, executable, inputs)
+
+
+def _given(call: Args) -> dict[object, object]:
+    return {**dict(enumerate(call.args)), **call.kwargs}
 
 
 def _difference(found: tuple[object, ...], wanted: tuple[object, ...]) -> str | None:

@@ -26,18 +26,22 @@ _Source = _need("torch._dynamo.source:ConstantSource")
 _FakeTensorMode = _need("torch._subclasses.fake_tensor:FakeTensorMode")
 _ValueRanges = _need("torch.utils._sympy.value_ranges:ValueRanges")
 _INFINITY = _need("torch.utils._sympy.numbers:int_oo")
+_DECOMPOSITIONS = _need("torch._decomp:decomposition_table")
 _configured = _need("torch.fx.experimental._config:patch")
+_dynamo_configured = _need("torch._dynamo.config:patch")
 _without_backends = _need("torch.export._trace:_ignore_backend_decomps")
 _exporting = _need("torch._export.utils:_compiling_state_context")
 _SymbolicIndexing = _need("torch._export.non_strict_utils:_NonStrictTorchFunctionHandler")
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _aten = torch.ops.aten
-_RECURRENT_OPS = (_aten.lstm.input, _aten.gru.input, _aten.rnn_tanh.input, _aten.rnn_relu.input)
+_RECURRENT_OPS = (_aten.lstm.input, _aten.gru.input)  # ONNX has these, so none is taken apart
 
 
 def fake_mode_of(environment: Any) -> Any:
-    return _FakeTensorMode(shape_env=environment, allow_fallback_kernels=False)
+    mode = _FakeTensorMode(shape_env=environment, allow_fallback_kernels=False)
+    mode.cache_enabled = False  # for the reason in `general_sizes`
+    return mode
 
 
 def new_size(environment: Any, name: str, example: int) -> torch.SymInt:
@@ -76,12 +80,15 @@ def general_sizes() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(_configured(backed_size_oblivious=True))
         stack.enter_context(_without_backends())
+        # A cached view is rebuilt with questions about strides, which would pass for conditions.
+        stack.enter_context(_dynamo_configured(fake_tensor_cache_enabled=False))
         for op in _RECURRENT_OPS:
             # An op's kernels are cached by key, and no other export may find ours.
             stack.callback(op._dispatch_cache.clear)
             stack.callback(op.py_kernels.update, dict(op.py_kernels))
             stack.callback(op.py_kernels.clear)
-            op.py_kernels[_COMPOSITE] = _recurrent_shapes
+            stack.callback(_DECOMPOSITIONS.__setitem__, op, _DECOMPOSITIONS[op])
+            op.py_kernels[_COMPOSITE] = _DECOMPOSITIONS[op] = _recurrent_shapes
             op._dispatch_cache.clear()
         yield
 

@@ -143,8 +143,7 @@ def _why_unread(graph: Graph, node: Node) -> str:
 def _results(source: FrozenMethod) -> list[_Result]:
     """What is returned, in order; then the changed containers and the written arguments."""
     graph, result = source.graph, source.graph.result
-    trees = (*graph.arguments.values(), *graph.updates, result)
-    branches = {branch.index: branch for tree in trees for branch in _branches(tree)}
+    branches = final_branches(graph)
     own_names = {}
     if isinstance(result, Same):
         result = branches[result.index]
@@ -160,10 +159,25 @@ def _results(source: FrozenMethod) -> list[_Result]:
         if isinstance(item, np.ndarray) or item in source.positions
     ]
     returned = {item for _, item, _ in results if isinstance(item, Value)}
-    changes = [pair for tree in graph.updates for pair in tree_values(tree)]
+    # Many inner containers may be alike, as the layers of a cache are, so those go by their paths.
+    inner = {i: p for name, tree in graph.arguments.items() for p, i in _inner_paths(tree, name)}
+    changes = [pair for t in graph.updates for pair in tree_values(t, inner.get(t.index, ""))]
     results += [_Result(_name_of(path), value) for path, value in changes if value not in returned]
     written = [_Result(f"{graph.nodes[v.node].label}_after", v) for v in source.written]
     return results + written
+
+
+def final_branches(graph: Graph) -> dict[int, Branch]:
+    """Each container of a call by its index, as the call leaves it."""
+    trees = (*graph.arguments.values(), *graph.updates, graph.result)
+    return {branch.index: branch for tree in trees for branch in _branches(tree)}
+
+
+def _inner_paths(tree: Tree, path: str) -> Iterator[tuple[str, int]]:
+    for key, child in tree.children.items() if isinstance(tree, Branch) else ():
+        if isinstance(child, Branch):
+            yield child_path(path, key), child.index
+            yield from _inner_paths(child, child_path(path, key))
 
 
 def _branches(tree: Tree | None) -> Iterator[Branch]:

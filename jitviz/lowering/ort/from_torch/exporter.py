@@ -39,6 +39,7 @@ def to_onnx(
     """
     shapes = (tuple(axes),) if any(axes) else None
     program = torch.export.export(module, examples, dynamic_shapes=shapes, strict=False)
+    program._guards_code = []  # the exporter would run them on symbols, and branch in their `min`
     # Older releases never optimise here, and leave the change of opset to their caller.
     options = {"optimize": False} if "optimize" in signature(_export).parameters else {}
     with closing(Cleanup()) as cleanup:

@@ -14,9 +14,11 @@ import torch
 from torch import Tensor
 
 from jitviz.capture.recorder import Recorder
-from jitviz.capture.symbolic import Shapes, Sizes, SymbolicCapture
+from jitviz.capture.symbolic import Request, Sizes, SymbolicCapture
 from jitviz.dialects import arrays_in, op_info
 from jitviz.dialects.torch import private
+from jitviz.dialects.torch.capture.symbolic import nested
+from jitviz.dialects.torch.capture.symbolic.builtins import BUILTINS
 from jitviz.dialects.torch.capture.symbolic.sizes import SymbolicSizes
 from jitviz.dialects.torch.dialect import DIALECT, is_dense
 from jitviz.dialects.torch.formulas import SYMBOLIC_NUMBERS, on_symbols
@@ -30,7 +32,7 @@ _WHOLE = frozenset(
     for name in (
         *("reshape", "flatten", "unflatten", "contiguous", "linear", "matmul", "einsum"),
         *("scaled_dot_product_attention", "layer_norm", "group_norm", "instance_norm"),
-        *("lstm", "gru", "rnn_tanh", "rnn_relu", "chunk", "adaptive_avg_pool2d"),
+        *("lstm", "gru", "chunk", "adaptive_avg_pool2d"),
         *("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "upsample_linear1d"),
         *("upsample_bilinear2d", "upsample_bicubic2d", "upsample_trilinear3d"),
     )
@@ -66,12 +68,15 @@ class _Mode(private.TorchDispatchMode):
 
 
 class TorchSymbolicCapture(SymbolicCapture):
-    def __init__(self, recorder: Recorder, shapes: Shapes, sizes: Sizes, fixed: Sizes) -> None:
-        super().__init__(recorder, shapes, sizes, fixed)
+    builtins = BUILTINS
+    settings_of = staticmethod(nested.packing_as_in)
+
+    def __init__(self, recorder: Recorder, request: Request) -> None:
+        super().__init__(recorder, request)
         self._sizes = SymbolicSizes(self)
         self._faking = symbolic.fake_mode_of(self._sizes.environment)
         self._mode = _Mode(self)
-        self._pending_shapes = iter(shapes)
+        self._pending_shapes = iter(self.shapes)
         # By id: each tensor, which this keeps alive, the fake one that it runs as, and its value.
         self._tensors: dict[int, tuple[Tensor, Tensor, Value]] = {}
         self._buffers: dict[int, Value] = {}
@@ -85,6 +90,7 @@ class TorchSymbolicCapture(SymbolicCapture):
         cleanup.callback(stack.close)
         settings: tuple[Callable[[], Any], ...] = (
             *(partial(torch.compiler.set_stance, "force_eager"), torch.no_grad),
+            partial(nested.zeroed_padding, self.traced, self.recorder.locator),
             symbolic.below_autograd,
             *(symbolic.general_sizes, symbolic.as_in_export),
         )

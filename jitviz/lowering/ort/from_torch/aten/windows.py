@@ -20,12 +20,39 @@ def _adaptive_windows(length: int, size: int) -> list[range]:
 def _adaptive_pool(reduce: Callable[[Tensor, int], Tensor], x: Tensor, sizes: Sizes) -> Tensor:
     """The windows are boxes, so one axis can be pooled at a time."""
     for axis, size in enumerate(sizes, x.dim() - len(sizes)):
+        if not isinstance(x.shape[axis], int):
+            x = _pool_any_length(reduce, x, axis, size)
+            continue
         if x.shape[axis] % size == 0:
             x = reduce(x.unflatten(axis, (size, -1)), axis + 1)
             continue
         windows = _adaptive_windows(x.shape[axis], size)
         x = torch.stack([reduce(x.narrow(axis, w.start, len(w)), axis) for w in windows], axis)
     return x
+
+
+def _pool_any_length(reduce: Callable[..., Tensor], x: Tensor, axis: int, size: int) -> Tensor:
+    """Each window looks at the whole of a dynamic axis, through a mask."""
+    if size == 1:
+        return reduce(x, axis, True)
+    length, steps, rows = x.shape[axis], torch.arange(size)[:, None], x.movedim(axis, -1)
+    # `place` is in window `step` if [place, place + 1) meets [step, step + 1) * length / size.
+    places = torch.arange(length) * size
+    outside = (places + size <= steps * length) | (places >= (steps + 1) * length)
+    if reduce is torch.amax:
+        return torch.where(outside, -torch.inf, rows[..., None, :]).amax(-1).movedim(-1, axis)
+    totals = torch.where(outside, 0.0, rows[..., None, :]).sum(-1)
+    return (totals / (~outside).sum(-1)).movedim(-1, axis)
+
+
+def _adaptive_mean(x: Tensor, sizes: Sizes) -> Tensor:
+    """The exporter's own would fix a dynamic axis."""
+    is_fixed = all(isinstance(length, int) for length in x.shape[-2:])
+    return (
+        NotImplemented
+        if is_fixed or list(sizes) == [1, 1]
+        else _adaptive_pool(torch.mean, x, sizes)
+    )
 
 
 def _largest_in(x: Tensor, windows: Sequence[Sequence[Sizes]]) -> tuple[Tensor, Tensor]:
@@ -104,6 +131,7 @@ def _average_pool(
     return means * (math.prod(kernel) / divisor_override)
 
 
+rule("adaptive_avg_pool2d", "_adaptive_avg_pool2d")(_adaptive_mean)
 rule("_adaptive_avg_pool3d")(partial(_adaptive_pool, torch.mean))
 rule("max_pool2d_with_indices", outputs=1)(torch.max_pool2d)
 rule("max_pool3d_with_indices", outputs=1)(torch.max_pool3d)
