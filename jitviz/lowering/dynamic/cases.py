@@ -4,6 +4,7 @@ A run at sizes of 2 or more gives the graph. Much code asks whether a size is 1 
 same, so each such case is recorded too, and is allowed if it gives that graph again.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations, permutations
@@ -17,14 +18,17 @@ from jitviz.capture.symbolic import (
     SymbolicFailure,
     record_symbolically,
 )
-from jitviz.ir import Frame, Origin, Stack
+from jitviz.errors import ReplayError, refusing_node
+from jitviz.ir import Frame, Kind, Node, Origin, Stack
 from jitviz.ir.files import source_file
 from jitviz.lite.formulas import holds, names_in
 from jitviz.lite.sizes import Sizes
 from jitviz.lowering.core.backend import Inputs
+from jitviz.lowering.core.program import in_library
 from jitviz.lowering.core.size_search import breaking, changed
 from jitviz.lowering.dynamic.calls import TracedCode, resized
 from jitviz.lowering.dynamic.equivalence import is_special_case
+from jitviz.runtime.interpreter import Interpreter
 
 _WIDENED = 2
 _MOST_GROWTH = 256
@@ -64,7 +68,8 @@ class Explorer:
                     stack = stack_of(run)
                 else:
                     cases = self._cases(run, with_zeros=True)
-                    broken = cases.first_broken(sample)
+                    broken: Assumption | Node | None = cases.first_broken(sample)
+                    broken = broken or (self._refusing_guard(run) if sizes != sample else None)
                     empty = {name for name in small if not sample[name]}
                     if not broken and empty <= {*cases.may_be_empty, *fixed}:
                         return _with_fixed(cases, causes)
@@ -87,6 +92,20 @@ class Explorer:
         ones = {name: size for name, size in outside.items() if size < _WIDENED}
         run = self._record(outside, ones) if _is_modest(outside, sizes) else None
         return isinstance(run, SymbolicFailure) and run.is_in_op
+
+    def _refusing_guard(self, run: SymbolicCapture) -> Node | None:
+        """Python may have read a number, such as a count, that a wider sample changes."""
+        graph = run.graph
+        if not any(node.kind is Kind.GUARD for node in graph):
+            return None
+        arrays = {node.outputs[0]: graph.arrays[node.id] for node in graph.parameters}
+        for node, data in zip(graph.inputs, self._inputs, strict=True):
+            arrays[node.outputs[0]] = in_library(node.outputs[0], data.copy())
+        try:
+            Interpreter(graph).run(arrays)
+        except ReplayError as error:
+            return graph.nodes[refusing_node(error) or 0]
+        return None
 
     def _widenings(self, fixed: Sizes) -> Iterator[Sizes]:
         """First those that keep a size the sum of two others, as a mask's is after a cache."""
@@ -182,7 +201,12 @@ def _with_fixed(cases: Cases, causes: dict[str, Stack | None]) -> Cases:
 
 
 def _fixes_a_size(formula: str, sizes: Sizes) -> bool:
-    return not names_in(formula)[1:] and breaking(f"not ({formula})", sizes, []) is None
+    """Whether it has a size, or a product of sizes, be one number."""
+    if re.fullmatch(r"[\w *+-]+ == \d+", formula):
+        return True
+    name, *others = names_in(formula)
+    unlike = [f"{name} != {sizes[name]}"]
+    return not others and breaking(f"not ({formula})", sizes, unlike) is None
 
 
 def _is_modest(sizes: Sizes, example: Sizes) -> bool:

@@ -23,11 +23,11 @@ class Environment(symbolic.ShapeEnv):
         )
         self._assume = assume
         self.examples: dict[Expression, Expression] = {}
-        self._unclamped: dict[Expression, Expression] = {}
+        self._equals: dict[Expression, Expression] = {}
         self._settled: dict[Expression, bool] = {}
 
     def replace(self, expression: Expression) -> Expression:
-        return super().replace(expression).xreplace(self._unclamped)
+        return super().replace(expression).xreplace(self._equals)
 
     def evaluate_expr(self, expression: Expression, *args: Any, **kwargs: Any) -> Expression:
         answer = expression.xreplace(self.examples)
@@ -37,6 +37,8 @@ class Environment(symbolic.ShapeEnv):
             self._note(expression if answer else sympy.Not(expression), is_required=False)
         else:
             self._note(sympy.Eq(expression, answer), is_required=False)
+            if expression.is_Symbol:
+                self._learn({expression: answer})
         return answer
 
     def guard_or_defer_runtime_assert(self, condition: Expression, *args: Any, **kw: Any) -> bool:
@@ -48,10 +50,14 @@ class Environment(symbolic.ShapeEnv):
             return False
         condition, plain = unclamped(self.replace(condition))
         self._note(condition, is_required=True)
-        if plain:
-            self._unclamped |= plain
-            symbolic.note_replacement(self)
+        self._learn(plain)
         return True
+
+    def _learn(self, equals: dict[Expression, Expression]) -> None:
+        """Only from a condition that every call is checked for."""
+        if equals:
+            self._equals |= equals
+            symbolic.note_replacement(self)
 
     def _note(self, condition: Expression, *, is_required: bool) -> None:
         if condition not in self._settled:
