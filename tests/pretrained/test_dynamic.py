@@ -1,5 +1,7 @@
 """From one sample to a file for other batches, lengths and image sizes."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -9,6 +11,7 @@ from benchmarks import models
 from tests.lowering.dynamic import models as small
 from tests.lowering.dynamic.models import AXES, run_file
 from tests.lowering.models import error_of, randn
+from tests.manual.examples import BLOCK
 
 pytestmark = pytest.mark.filterwarnings("error::jitviz.JitvizWarning")
 
@@ -45,3 +48,14 @@ def test_gpt2_decodes_with_its_cache(tmp_path):
     found = small.decode_with_file(tmp_path / "m.onnx", model, ids, mask, 4)
     with torch.no_grad():
         assert error_of(found, small.decode_without_cache(model, ids, mask, 4)) < 1e-4
+
+
+def test_the_readme_ships_a_small_file_for_any_batch(tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    (code,) = [block["code"] for block in BLOCK.finditer(readme) if "dynamic=" in block["code"]]
+    monkeypatch.chdir(tmp_path)
+    exec(code, names := {"torch": torch, "jv": jv, "__name__": "readme"})
+    ids, mask = names["encode"](["Not among the samples.", "Nor is this longer one, by any means."])
+    (found,) = run_file("encoder.onnx", ids=ids, mask=mask)
+    assert (torch.from_numpy(found) * names["embed"](ids, mask)).sum(1).min() > 0.99
+    assert Path("encoder.onnx").stat().st_size < 30e6

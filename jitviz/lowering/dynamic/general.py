@@ -84,7 +84,7 @@ def _code_and_inputs(graph: Graph, trace: Trace | None) -> tuple[TracedCode, Inp
     fault = f"{graph.name} cannot be lowered for any size"
     libraries = {node.outputs[0].type.library for node in graph.inputs}
     called = trace and data_of(trace).called
-    if any(node.imported for node in graph) and not called:
+    if any("outputs" in (node.imported or {}) for node in graph):
         mend = "Its file says which axes are dynamic, and lowering keeps those: leave dynamic out."
         raise LoweringError(f"{fault}: another tool made it. {mend}")
     for dialect in map(dialect_named, sorted(libraries)):
