@@ -29,6 +29,8 @@ ROUNDING = 1e-5  # float32's own noise stays below this
 DRAWS = "random: it draws other numbers when compiled"
 FOLLOWS = "follows a random op, which draws other numbers when compiled"
 _UNSEEN = "no kernel stores a value from it that eager has too"
+_NOISE = "both sides are only rounding noise: in float64 it is all but zero"
+_NOISE_FROM = 100  # times the size of the float64 value
 _NAN = math.nan
 
 
@@ -269,9 +271,10 @@ def _judged(handle: int, compiled: Array, sides: _Sides, own_error: float) -> tu
         return row, Remark(None, _NAN, _NAN, note="the trace does not run this far in float64")
     ours, eager = (error_between(side, sides.wide).error for side in (compiled, sides.plain))
     is_tie = ours == eager or math.isclose(ours, eager, rel_tol=0.01)
-    return row, Remark(
-        "neither" if is_tie else "compiled" if ours < eager else "eager", ours, eager
-    )
+    nearer = "neither" if is_tie else "compiled" if ours < eager else "eager"
+    # As for the gradient of a bias before a batch norm.
+    is_noise = _NOISE_FROM < min(ours, eager) < math.inf
+    return row, Remark(nearer, ours, eager, note=_NOISE if is_noise else "")
 
 
 def _advanced(run: Execution | None, last: int) -> Execution | None:

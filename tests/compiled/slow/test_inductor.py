@@ -61,7 +61,9 @@ def test_a_training_step_with_a_graph_break():
     assert {"gelu_backward", "native_batch_norm_backward", "mse_loss_backward"} <= set(backward)
     assert "aten.mse_loss.default" in ops.op[ops.fate.isin(["kernel", "recomputed"])].tolist()
     frame = c.compare(x, y)
-    assert frame.attrs["output_error"] < 1e-5 and frame.own_error.median() < 1e-6
+    assert frame.attrs["output_error"] < 1e-5 and frame.own_error.max() < 1e-5
+    # The first bias is cancelled by the batch norm, so its gradient is zero.
+    assert frame.note[frame.error > 1e-5].str.contains("rounding noise").all()
 
 
 def test_bfloat16_rounding_is_traced_to_its_line_and_compiled_is_nearer():
