@@ -172,6 +172,7 @@ def test_a_double_click_opens_an_onnx_model_without_its_weights(home, page):
     expect(view.locator(".jv-side")).to_contain_text("batch")
 
 
+@pytest.mark.also_firefox
 def test_the_palette_opens_a_file_of_any_name(home, page):
     shutil.copy(ROOT / "tests/importers/lazy/steady.dot", home / "dump.txt")
 
