@@ -11,8 +11,8 @@ const [LEFT, RIGHT, TOP, BOTTOM] = [56, 24, 10, 24];
 const INSET = 14;
 /** A point this near to the pointer is meant. */
 const REACH = 24;
-/** The plot opens by itself if sizes differ by this factor. Else there is little to choose. */
-const WORTH_SHOWING = 1.02;
+/** Files that differ by less than this share, or these bytes, leave little to choose. */
+const [TELLING_SHARE, TELLING_BYTES] = [0.02, 10_000];
 
 interface Axis {
   at(amount: number): number;
@@ -116,7 +116,9 @@ export class ChoicesPlot {
   draw(): void {
     const { choices } = this.context.verdict;
     const sizes = choices?.tried.map(({ bytes }) => bytes) ?? [];
-    const isOpen = this.isWanted ?? Math.max(...sizes) > WORTH_SHOWING * Math.min(...sizes);
+    const [least, most] = [Math.min(...sizes), Math.max(...sizes)];
+    const isTelling = most - least > Math.max(TELLING_SHARE * least, TELLING_BYTES);
+    const isOpen = this.isWanted ?? (isTelling || !!choices?.metric);
     this.switcher.hidden = sizes.length < 2;
     this.plot.hidden = this.switcher.hidden || !isOpen;
     this.tabs.forEach((tab, index) => (tab.ariaPressed = String(isOpen === !index)));
