@@ -5,6 +5,7 @@ picks cases, and `--lf` those that failed last.
 """
 
 import contextlib
+import re
 import warnings
 from functools import cache
 
@@ -13,6 +14,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import jitviz as jv
 from jitviz import lite
@@ -22,6 +24,8 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 # We round after each op, as a device does, where ONNX Runtime stays in fp32 between them.
 TWO_ROUNDINGS = {"float16": 2**-9, "bfloat16": 2**-6}
+# In fp16 their log(1 + 9e-5) is 0. ONNX's reference evaluator rounds after each op, as we do.
+NEEDS_HIDDEN_FP32 = re.compile(r"logsoftmax_small_log_probability_float16.*expanded")
 PRODUCTS = ("Conv", "Gemm", "MatMul", "If", "Loop", "Scan")
 
 
@@ -85,6 +89,9 @@ def test_case(name, tmp_path, record_property):
             jv.lower(jv.load(model))(feed)
         return
     record_property("plain", "right")
+    exported = wanted
+    if NEEDS_HIDDEN_FP32.match(name):
+        wanted = ReferenceEvaluator(model).run(None, feed)
     trace = jv.load(model, sample=feed)
     assert_equal(outputs_of(trace.result, model), wanted, case)
     low = jv.lower(trace)
@@ -93,7 +100,7 @@ def test_case(name, tmp_path, record_property):
     low.save(tmp_path / "case.jvm")
     assert_equal(outputs_of(lite.load(tmp_path / "case.jvm")(feed), model), wanted, case)
     low.to_onnx(tmp_path / "case.onnx")
-    assert_equal(run_plainly(tmp_path / "case.onnx", feed), wanted, case)
+    assert_equal(run_plainly(tmp_path / "case.onnx", feed), exported, case)
     for precision in ("fp16", "int8", "int8-dynamic"):
         has_products = any(node.op_type in PRODUCTS for node in model.graph.node)
         if "int8" in precision and (not has_products or name == "scan_sum"):  # in opset 8
