@@ -51,6 +51,11 @@ ALL_RULES = [
         ("test_torch_idioms.py::test_is_right_or_refuses[line0]",),
     ),
     Rule(
+        RELEASE < (2, 13),
+        "these features refuse, as test_torch_releases.py asserts",
+        ("tests/compiled/",),
+    ),
+    Rule(
         RELEASE >= (2, 16),
         "TorchScript is gone",
         (

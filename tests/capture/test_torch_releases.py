@@ -1,6 +1,7 @@
 """What a user is told where their PyTorch lacks something, simulated by taking it away."""
 
 import re
+import sys
 import zipfile
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import torch._dynamo
 
 import jitviz as jv
 from jitviz.dialects.torch import releases
-from tests.releases import ALL_RULES
+from tests.releases import ALL_RULES, RELEASE
 from tools import versions
 
 ROOT = Path(__file__).parents[2]
@@ -36,6 +37,27 @@ def test_a_name_is_refused_only_when_it_is_used():
     fly = releases.needed_when_called("torch:_fly", "Flying")
     with pytest.raises(jv.JitvizError, match=r"Flying needs torch\._fly"):
         fly(1, high=True)
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        lambda x: jv.inspect_compiled(torch.sin, (x,)),
+        lambda x: jv.lower(jv.trace(lambda x: x.sin(), x), dynamic={"x": {0: "length"}}),
+    ],
+)
+def test_a_newer_feature_names_the_release_that_it_needs(feature, monkeypatch):
+    x = torch.ones(3)
+    if RELEASE >= (2, 13):
+        jv.trace(torch.sin, x)
+        monkeypatch.setattr(releases, "release", lambda: "2.12.1")
+        for name in [*filter(re.compile(r"jitviz\.dialects\..*symbolic").match, sys.modules)]:
+            package, _, module = name.rpartition(".")
+            if package in sys.modules:
+                monkeypatch.delattr(sys.modules[package], module)
+            monkeypatch.delitem(sys.modules, name)
+    with pytest.raises(jv.JitvizError, match=r"^.* needs PyTorch 2\.13 or later, and this is \S+$"):
+        feature(x)
 
 
 def test_a_watch_that_cannot_hear_the_compiler_says_so_and_goes_on(monkeypatch):

@@ -19,6 +19,7 @@ UNDISPATCHED = (
     *("torch.manual_seed", "torch.get_rng_state", "torch.set_rng_state", "torch.set_generator"),
     *("torch.set_data", "torch.set_storage", "torch.assign"),
     *("torch.set_grad", "torch.accumulate_grad", "torch.has_grad", "torch.random_state"),
+    "torch.step_count",
 )
 GENERATOR_STATES = ("torch.random_state", "torch.get_rng_state", "torch.set_rng_state")
 

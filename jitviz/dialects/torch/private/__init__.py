@@ -350,8 +350,9 @@ def graph_break_of(call: Mapping[str, Any]) -> tuple[str, int, str, str]:
 
 def optimiser_number_readers() -> list[tuple[Any, str]]:
     """The module and name of the function through which each optimiser reads its step count."""
-    names = ("adam", "adamax", "adagrad", "nadam", "radam")
-    return [(sys.modules[f"torch.optim.{name}"], "_get_value") for name in names]
+    names = ("adam", "adamw", "adamax", "adagrad", "nadam", "radam")  # AdamW later became Adam's
+    modules = (sys.modules[f"torch.optim.{name}"] for name in names)
+    return [(module, "_get_value") for module in modules if hasattr(module, "_get_value")]
 
 
 def script_class_name(script_object: Any) -> str:
