@@ -53,7 +53,7 @@ ALL_RULES = [
     Rule(
         RELEASE < (2, 13),
         "these features refuse, as test_torch_releases.py asserts",
-        ("tests/compiled/",),
+        ("tests/compiled/", "tests/lowering/dynamic/"),
     ),
     Rule(
         RELEASE >= (2, 16),

@@ -67,9 +67,10 @@ def floors() -> list[str]:
 
 
 def _at_floor(requirement: str) -> str:
-    if not re.fullmatch(r"[\w-]+>=[\d.]+", requirement):
-        raise ValueError(f"{requirement} needs a floor in pyproject.toml, and nothing else")
-    return requirement.replace(">=", "==")
+    found = re.fullmatch(r"([\w-]+)>=([\d.]+)(,<[\d.]+)?", requirement)
+    if found is None:
+        raise ValueError(f"{requirement} needs a floor in pyproject.toml")
+    return f"{found[1]}=={found[2]}"
 
 
 def run(*command: object) -> None:
