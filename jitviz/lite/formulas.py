@@ -28,7 +28,9 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     **{ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Pow: _power},
     **{ast.FloorDiv: operator.floordiv, ast.Div: operator.truediv, ast.Mod: operator.mod},
     **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.USub: operator.neg, ast.Not: operator.not_},
+    **{ast.Gt: operator.gt, ast.GtE: operator.ge},
+    ast.USub: operator.neg,
+    ast.Not: operator.not_,
 }
 FUNCTIONS: Functions = {
     function.__name__: function

@@ -14,7 +14,7 @@ Expression = Any  # sympy's
 Names = Mapping[Expression, str]
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
-_SYMBOLIC_FUNCTIONS = {
+_SYMBOLIC_FUNCTIONS: dict[str, Any] = {
     **formulas.FUNCTIONS,
     **{"min": torch.sym_min, "max": torch.sym_max, "int": torch.sym_int, "float": torch.sym_float},
 }

@@ -44,7 +44,9 @@ def _arguments(graph: Graph) -> dict[str, list[tuple[str, Tree]]]:
     by_key: dict[str, list[tuple[str, Tree]]] = {}
     for path, key, tree in parts:
         by_key.setdefault(key, []).append((path, tree))
-    labels = {str(node.label): [(str(node.label), node.outputs[0])] for node in graph.inputs}
+    labels: dict[str, Any] = {
+        str(node.label): [(str(node.label), node.outputs[0])] for node in graph.inputs
+    }
     return {**by_key, **{path: [(path, tree)] for path, _, tree in parts}, **labels}
 
 
@@ -85,7 +87,7 @@ def _declare(tree: Tree, spec: Any, path: str, declared: Declared) -> None:
         return
     if not isinstance(spec, Mapping | list | tuple):
         raise UsageError(f"dynamic gives {path} {spec!r}. It takes its axes, as in {_EXAMPLE}")
-    entries = dict(spec if isinstance(spec, Mapping) else enumerate(spec))
+    entries: dict[Any, Any] = dict(spec if isinstance(spec, Mapping) else enumerate(spec))
     if isinstance(tree, Value) or not _is_by_key(spec):
         for inner_path, value in tree_values(tree, path):
             _name_axes(value, entries, inner_path, declared.setdefault(value, {}))

@@ -23,7 +23,7 @@ def resized(inputs: Inputs, shapes: Shapes, sizes: Sizes) -> list[np.ndarray]:
     """Copies whose dynamic axes are cut short or repeated, so that indices stay valid."""
     arrays = []
     for array, shape in zip(inputs, shapes, strict=True):
-        lengths = [evaluate(size, sizes) if type(size) is str else size for size in shape]
+        lengths: Any = [evaluate(size, sizes) if type(size) is str else size for size in shape]
         if not array.size:
             array = np.zeros(lengths, array.dtype)
         for axis, length in enumerate(lengths):
@@ -58,7 +58,7 @@ class TracedCode:
         values = [node.outputs[0] for node in graph.inputs]
         arrays = {v: in_library(v, data) for v, data in zip(values, inputs, strict=True)}
         given = {name: binding.build(tree, arrays) for name, tree in graph.arguments.items()}
-        bound = BoundArguments(graph.signature, given)  # type: ignore[arg-type]
+        bound = BoundArguments(graph.signature, given)
         args, names = bound.args, list(graph.signature.parameters)
         by_name = dict(zip(names[self.positional :], args[self.positional :], strict=False))
         return Args(*args[: self.positional], **by_name, **bound.kwargs)

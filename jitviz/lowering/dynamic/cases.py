@@ -73,7 +73,7 @@ class Explorer:
                     empty = {name for name in small if not sample[name]}
                     if not broken and empty <= {*cases.may_be_empty, *fixed}:
                         return _with_fixed(cases, causes)
-                    stack = broken and broken.stack
+                    stack = broken.stack if broken else None
                 causes |= {name: stack for name in small if name not in fixed}
         assert isinstance(run, SymbolicFailure)
         raise run

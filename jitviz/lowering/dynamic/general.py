@@ -117,7 +117,7 @@ def _sample_sizes(graph: Graph, shapes: Shapes, inputs: Inputs) -> Sizes:
 def _with_guards(cases: Cases, shapes: Shapes) -> tuple[Graph, list[int]]:
     """The run's graph, and for each assumption a node: the op that made it, or else a new guard."""
     source = cases.run.graph
-    builder, places = GraphBuilder(source), {}
+    builder, places = GraphBuilder(source), dict[int, int]()
     declared = dict(zip(source.inputs, shapes, strict=True))
     homes: dict[str, tuple[Value, int]] = {}
     first = max(node.id for node in declared) + 1

@@ -155,7 +155,7 @@ def _check_translation(program: Program, executable: Executable, inputs: Inputs)
 
 
 def _given(call: Args) -> dict[object, object]:
-    return {**dict(enumerate(call.args)), **call.kwargs}
+    return dict([*enumerate(call.args), *call.kwargs.items()])
 
 
 def _difference(found: tuple[object, ...], wanted: tuple[object, ...]) -> str | None:

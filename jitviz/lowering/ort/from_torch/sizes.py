@@ -54,7 +54,7 @@ class ExportedSizes:
 
     def enter(self, values: Sequence[Value], tensors: Sequence[torch.Tensor]) -> None:
         """The exporter gives each axis a symbol of its own, so tell it which are alike."""
-        axes = [
+        axes: list[tuple[Any, Any]] = [
             (formula, size)
             for value, tensor in zip(values, tensors, strict=True)
             for formula, size in zip(value.type.shape or (), tensor.shape, strict=False)

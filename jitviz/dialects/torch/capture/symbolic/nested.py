@@ -23,7 +23,7 @@ def packed_layers(traced: Graph) -> set[str]:
 
 @contextmanager
 def zeroed_padding(traced: Graph, locator: Locator) -> Iterator[None]:
-    def zero(layer: nn.Module, args: Any, kwargs: dict[str, Any], result: Tensor) -> Tensor | None:
+    def zero(layer: nn.Module, args: Any, kwargs: dict[str, Any], result: Tensor) -> Any:
         mask = kwargs.get("src_key_padding_mask")
         is_layer = isinstance(layer, nn.TransformerEncoderLayer)
         if mask is None or not is_layer or locator.locate()[0].path not in paths:
