@@ -56,7 +56,7 @@ r = F.one_hot(i, 4), F.one_hot(a.argmax(1), num_classes=5), torch.cdist(a, a), t
 r = torch.zeros(4); r[i] = v[:3]; s = torch.empty(0); torch.mul(a, 2, out=s); r = r + s
 r = F.dropout(a, 0.5), torch.randn(4) + v, torch.multinomial(v.softmax(0), 2), v.clone().normal_()
 torch.manual_seed(5); r = v + torch.rand(4)
-r = v + torch.rand(4, generator=torch.Generator().manual_seed(1))
+r = v + torch.rand(4, generator=torch.Generator(v.device).manual_seed(1))
 r = a.double().half().bfloat16(), a.to(torch.complex64).conj().imag, a.view(torch.int32)
 r = nn.Parameter(a * 2).detach() + 1, (a * 2).as_subclass(Tagged).as_subclass(torch.Tensor), a.data + 1
 r = copy.deepcopy(a) + 1

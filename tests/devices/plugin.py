@@ -1,7 +1,5 @@
 """`pytest --device NAME` runs tests with that device as PyTorch's default."""
 
-from fnmatch import fnmatch
-
 from tests.devices.suite import CPU_ONLY, STANDIN
 
 
@@ -18,4 +16,4 @@ def use(device):
 def applies(item, device):
     if item.get_closest_marker("standin"):
         return device == STANDIN
-    return not any(fnmatch(item.nodeid, f"tests/{pattern}*") for pattern in CPU_ONLY)
+    return not any(part in item.nodeid for part in CPU_ONLY)

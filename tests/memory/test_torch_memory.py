@@ -17,6 +17,12 @@ MB = 10**6
 
 def profiled_peak(run):
     gc.collect()
+    if (device := torch.get_default_device()).type != "cpu":
+        allocator = torch.get_device_module(device)
+        allocator.reset_peak_memory_stats()
+        before = allocator.memory_allocated()
+        run()
+        return allocator.max_memory_allocated() - before
     with torch.profiler.profile(profile_memory=True) as profile:
         run()
     events = [event for event in profile.profiler.kineto_results.events() if event.nbytes()]

@@ -46,7 +46,9 @@ def refuses_by_release(trace, *args):
 
 
 def batches(count):
-    return torch.randn(count, 5, 3, generator=torch.Generator().manual_seed(1))
+    return torch.randn(
+        count, 5, 3, generator=torch.Generator(torch.get_default_device()).manual_seed(1)
+    )
 
 
 @pytest.mark.parametrize("options", [{}, {"foreach": True}])

@@ -293,7 +293,10 @@ def test_the_users_generators_draw_afresh():
 
     check(lambda: np.random.default_rng(0), lambda generator: generator.normal(size=2))
     check(lambda: np.random.RandomState(0), lambda generator: generator.randn(2))
-    check(lambda: torch.Generator().manual_seed(0), lambda g: torch.rand(2, generator=g))
+    check(
+        lambda: torch.Generator(torch.get_default_device()).manual_seed(0),
+        lambda g: torch.rand(2, generator=g),
+    )
 
 
 def test_draws_from_pythons_random_are_not_baked_in():

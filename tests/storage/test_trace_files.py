@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 import jitviz as jv
+from jitviz.dialects import op_info
 from jitviz.ir import Form
 from jitviz.traces.trace import data_of
 from tests.capture.test_programs import build, inputs_of
@@ -45,6 +46,7 @@ def test_a_loaded_program_shows_and_replays_the_same(name, reload):
         regular = all(value.type.form is not Form.IRREGULAR for value in node.outputs)
         makers = [trace.graph.nodes[value.buffer.node].op for value in node.outputs]
         # These leave memory uninitialised.
+        regular &= not any(map(op_info(node.op).is_opaque, node.outputs))
         if regular and not any("empty" in op or "rnn" in op for op in makers):
             assert_same(loaded.value(node.id), trace.value(node.id))
     for number in (1, 2):
@@ -95,7 +97,7 @@ def test_first_nonfinite_works_after_loading(reload):
 def test_random_values_are_those_of_the_traced_run(reload):
     def fn(x, rng):
         noise = np.random.randn(300, 300)[0, :4] + np.random.rand(4) + rng.normal(size=4)
-        return torch.dropout(x, 0.5, True) + torch.from_numpy(noise)
+        return torch.dropout(x, 0.5, True) + torch.from_numpy(noise).to(x)
 
     trace = jv.trace(fn, (torch.ones(4), np.random.default_rng(0)))
     assert_same(reload(trace).value(len(trace.graph) - 1), trace.result)

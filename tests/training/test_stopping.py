@@ -49,7 +49,9 @@ class Net(nn.Module):
 
 
 def batches(fault=None, count=12, seed=0):
-    data = torch.rand(count, 6, 4, generator=torch.Generator().manual_seed(seed))
+    data = torch.rand(
+        count, 6, 4, generator=torch.Generator(torch.get_default_device()).manual_seed(seed)
+    )
     at = random.Random(seed).randrange(3, count - 2)
     if fault:
         data[at, 1, 0] = FAULTS[fault][0]

@@ -35,7 +35,10 @@ def line_of(frame: Frame) -> str:
 
 def runs_in(op: TrieOp, package: str) -> bool:
     """Whether code in this package of PyTorch's called the op."""
-    return op.stack is not None and f"/torch/{package}/" in op.stack.frame.file.replace("\\", "/")
+    # A function mode, such as `torch.set_default_device`, only passes the call on.
+    callers = (item for item in op.stack or () if not item.function.endswith("__torch_function__"))
+    caller = next(callers, None)
+    return caller is not None and f"/torch/{package}/" in caller.file.replace("\\", "/")
 
 
 class _Enclosing(NamedTuple):

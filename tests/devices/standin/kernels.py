@@ -24,6 +24,8 @@ def register():
     LIBRARIES.append(library)
     for name, kernel in KERNELS.items():
         library.impl(name, partial(on_host, kernel), "PrivateUse1")
+    # The CPU's has no memory to copy.
+    library.impl("_efficientzerotensor", torch.zeros, "PrivateUse1")
 
 
 def on_host(kernel, *args, **kwargs):

@@ -2,8 +2,10 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from operator import eq
 from types import FrameType
 
 from jitviz.capture.frames import outwards
@@ -33,7 +35,7 @@ class Recomputation:
     def original_of(self, op: str, frame: FrameType) -> Node | None:
         code_of = self._recorder.locator.code_of
         shown = (f for f in outwards(frame) if not (code_of(f).hidden or code_of(f).calls_module))
-        lines = [(frame.f_code.co_filename, frame.f_lineno) for frame in shown]
+        lines = list(_lines((f.f_code.co_filename, f.f_lineno, f.f_code.co_name) for f in shown))
         candidates = self._lines.ops_from(lines[0], self._next) if lines else []
         last = self.last
         depth = max((_shared(node.stack, lines) for node in candidates), default=0)
@@ -60,8 +62,9 @@ class ForwardLines:
     def ops_from(self, line: _Line, first: int) -> list[Node]:
         nodes = self._graph.nodes
         for node in nodes[self._listed :]:
-            if node.stack and not node.stage and node.kind is Kind.OP:
-                self._ids[node.stack.frame.file, node.stack.frame.line].append(node.id)
+            is_forward = not node.stage and node.kind is Kind.OP
+            if is_forward and (innermost := next(_lines_in(node.stack), None)):
+                self._ids[innermost].append(node.id)
             self._listed += 1
         start = bisect_left(self._ids[line], first)
         return [nodes[index] for index in self._ids[line][start : start + _LOOK_AHEAD]]
@@ -81,7 +84,23 @@ class ForwardLines:
         return around[-1].first_node if around else node.id
 
 
+def _lines(frames: Iterable[tuple[str, int, str]]) -> Iterator[_Line]:
+    """From each frame's file, line and function, without the detours through function modes.
+
+    A mode such as `torch.set_default_device` is on in the forward pass, and off in a repeat.
+    """
+    has_handed_over = False
+    for file, line, function in frames:
+        hands_over = function == "handle_torch_function"
+        if not (hands_over or has_handed_over or function.endswith("__torch_function__")):
+            yield file, line
+        has_handed_over = hands_over
+
+
+def _lines_in(stack: Stack | None) -> Iterator[_Line]:
+    return _lines((frame.file, frame.line, frame.function) for frame in stack or ())
+
+
 def _shared(stack: Stack | None, lines: list[_Line]) -> int:
     """How many of the innermost frames are at the same lines."""
-    pairs = zip(stack or (), lines, strict=False)
-    return sum(takewhile(bool, ((frame.file, frame.line) == line for frame, line in pairs)))
+    return sum(takewhile(bool, map(eq, _lines_in(stack), lines)))
