@@ -323,11 +323,12 @@ def pending_stats(tensor: torch.Tensor) -> Callable[[], Stats]:
     high = tensor.nan_to_num(-math.inf, -math.inf, -math.inf).amax()
     results = (low, high, tensor.isnan().sum(), tensor.isinf().sum())
 
-    device = tensor.device
+    is_queued = not tensor.is_cpu and tensor.device.type == devices.accelerator()
+    stream = torch.accelerator.current_stream(tensor.device.index) if is_queued else None
 
     def fetch() -> Stats:
-        if device.type != "cpu":  # they may be in another stream than the current one
-            torch.accelerator.synchronize(device)
+        if stream is not None and stream != torch.accelerator.current_stream(stream.device_index):
+            stream.synchronize()  # to read them waits only for the current one
         low, high, nan, inf = map(TensorBase.tolist, results)
         return Stats(low, high, nan, inf) if low <= high else Stats(math.nan, math.nan, nan, inf)
 
