@@ -8,7 +8,7 @@ from functools import cache
 
 from jitviz.dialects import LIBRARIES, Dialect, dialect_named, op_info
 from jitviz.errors import JitvizWarning, MissingExtraError, UsageError
-from jitviz.ir import ArrayType, Form, Graph, Node, Obstacle, map_leaves
+from jitviz.ir import ArrayType, Form, Graph, Node, Obstacle, Value, map_leaves
 from jitviz.ir.devices import HOST, held_on, is_accelerator, kind_of, ran_on
 from jitviz.ir.passes import last_writers
 
@@ -117,6 +117,6 @@ def note_origins(graph: Graph, move: Move, origins: Mapping[str, str] | None = N
         node.imported = (node.imported or {}) | note
 
 
-def _may_copy(node: Node, written: Mapping[object, Node]) -> bool:
+def _may_copy(node: Node, written: Mapping[Value, Node]) -> bool:
     """Whether nothing later could tell a view from a copy."""
     return all(written.get(value.buffer, node).id <= node.id for value in node.outputs)

@@ -68,9 +68,9 @@ def find(name: Device) -> str | None:
     )
 
 
-def checked_name(device: object) -> str:
+def checked_name(device: Any) -> str:
     try:
-        return str(torch.device(device))  # type: ignore[arg-type]
+        return str(torch.device(device))
     except (RuntimeError, TypeError) as error:
         examples = "such as 'cpu', 'cuda', 'cuda:1' or 'mps'"
         raise UsageError(f"device takes a PyTorch device, {examples}, not {device!r}") from error
@@ -125,7 +125,7 @@ def address_of(tensor: Tensor) -> int:
     """Of its first element, such that tensors whose ranges overlap share memory."""
     if tensor.is_cpu or tensor.is_cuda:
         return private.address_of(tensor)
-    return start_of(tensor.untyped_storage()) + tensor.storage_offset() * tensor.itemsize
+    return start_of(tensor.untyped_storage()) + int(tensor.storage_offset()) * tensor.itemsize
 
 
 def start_of(storage: torch.UntypedStorage) -> int:

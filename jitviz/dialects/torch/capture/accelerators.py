@@ -73,8 +73,9 @@ def _if_traced(original: Function, version: Function) -> Function:
 
 
 def _record(name: str, args: tuple[Any, ...], run: Function, device: torch.device | None) -> Any:
-    for mode in recording_modes() if device else ():
-        mode.generators.stream_of(device)
+    if device is not None:
+        for mode in recording_modes():
+            mode.generators.stream_of(device)
     return record_unseen(f"torch.{name}", args, run, moves_generators=True)
 
 
