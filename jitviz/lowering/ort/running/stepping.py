@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from jitviz.errors import BackendError
 from jitviz.ir import Value
@@ -16,7 +17,7 @@ from jitviz.lite.engine import Engine, Provider
 from jitviz.lowering.core.accuracy import over_rounds
 from jitviz.lowering.core.backend import Run
 from jitviz.lowering.core.program import Program
-from jitviz.lowering.ort.graph.net import Body, Net, all_ops, described
+from jitviz.lowering.ort.graph.net import Body, Net, all_ops, described, dtype_name
 from jitviz.lowering.ort.graph.seeding import seeded
 from jitviz.lowering.ort.graph.sessions import kernel_engine
 from jitviz.lowering.ort.running.control import Control, Frame
@@ -139,7 +140,9 @@ def _described(net: Net, name: str, item: Any) -> Any:
     if name in net.containers:
         return net.described(name)
     if isinstance(item, list):
-        return described(name, f"sequence({item[0].dtype if item else 'float32'})")
+        maker = net.producers().get(name)  # only the op that made an empty one knows its type
+        declared = maker.attribute("dtype", TensorProto.FLOAT) if maker else TensorProto.FLOAT
+        return described(name, f"sequence({item[0].dtype if item else dtype_name(declared)})")
     return described(name, item.dtype)
 
 
