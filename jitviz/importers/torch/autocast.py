@@ -14,7 +14,7 @@ def with_casts(block: fx.Node, args: Sequence[Any]) -> fx.GraphModule | None:
     None if only a real run can tell its ops, or if its device's autocast is not available here.
     """
     device, dtype, is_on, _, body = args[:5]
-    examples = [
+    examples: list[Any] = [
         item.meta.get("val") if isinstance(item, fx.Node) else item for item in block.args[5:]
     ]
     modes = [item.fake_mode for item in examples if hasattr(item, "fake_mode")]
