@@ -48,10 +48,10 @@ export class Scopes {
     };
   }
 
-  draw(run: Run | null): void {
+  draw(run: Run | null, connected: boolean): void {
     this.timeTitle.textContent = clockOf(run).column;
     this.timeTitle.title = clockOf(run).why;
-    this.drawStack(run);
+    this.drawStack(connected ? run : null);
     this.icicle.draw();
     this.drawTree();
   }

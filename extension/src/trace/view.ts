@@ -159,7 +159,7 @@ export class TraceView implements View<TraceData> {
     const magnitude = this.colour.options[Object.keys(MEASURES).indexOf("magnitude")];
     magnitude.disabled = !run?.stats;
     magnitude.title = run?.stats ? "" : "Trace with --stats or stats=True";
-    if (!this.side.hidden && this.tab === "Scopes") this.scopes.draw(connected ? run : null);
+    if (!this.side.hidden && this.tab === "Scopes") this.scopes.draw(run, connected);
     if (!this.side.hidden && this.tab === "Details") this.details.draw(run, connected);
     this.search.refresh();
   }
