@@ -58,6 +58,10 @@ class Flattener:
             return branch, rebuilt
         return branch, obj
 
+    def parts(self) -> list[tuple[object, str]]:
+        """The mutable objects among the arguments, with their paths."""
+        return [(obj, self.paths[id(obj)]) for obj, _, _ in self._arguments]
+
     def _seal(self, obj: object, path: str) -> Leaf:
         if isinstance(obj, Iterator):
             self._recorder.obstruct(f"argument {path} is an iterator, whose items are not traced")

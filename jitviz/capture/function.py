@@ -13,7 +13,7 @@ from jitviz.capture.interface import Inputs
 from jitviz.capture.libraries import can_be_followed, package_of
 from jitviz.capture.sample import Args, as_call
 from jitviz.capture.session import Session, globs_of
-from jitviz.dialects import arrays_in
+from jitviz.dialects import arrays_in, dialect_of
 from jitviz.errors import UsageError
 from jitviz.ir.devices import Clock
 from jitviz.ir.log import LoggedGraph
@@ -150,6 +150,9 @@ def record_call(session: Session, target: Target, call: Args, results: list[obje
         session.scanner.scan(function, "")
         if can_be_followed(function.__code__, function.__globals__):
             recorder.stand_ins.followed.add(package_of(function.__globals__))
+    for capture in session.captures.values():
+        for name, held in capture.see_callable(target.fn):
+            (session.scanner.name if dialect_of(held) else session.scanner.scan)(held, name)
     session.intercept_names()
     result = target.fn(*args, **kwargs)
     results.append(result)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import NamedTuple
 
-from jitviz.ir import Array, Kind, Value
+from jitviz.ir import Array, Frame, Kind, Value
 
 # What messages call some state that a replay must find unchanged, and a function that reads it.
 Settings = Iterable[tuple[str, Callable[[], object]]]
@@ -66,6 +66,14 @@ class LibraryCapture(ABC):
         for array, label in zip(arrays, labels, strict=True):
             self.name(array, label)
 
+    def see_callable(self, function: object) -> Labelled:
+        """Hear what `jv.trace` calls. Returns what the library's wrappers hold, to be scanned."""
+        return ()
+
+    def named_scope(self, name: str) -> AbstractContextManager[object]:
+        """Entered with `jv.scope`, for a library whose compiled calls keep names of their own."""
+        return nullcontext()
+
     def intercepted(self) -> Iterable[Callable[..., object]]:
         """Recording versions of functions that users import by name, each with `__wrapped__`."""
         return ()
@@ -99,6 +107,16 @@ class LibraryCapture(ABC):
 
         `error` is what the traced code raised.
         """
+
+
+class Retrace(NamedTuple):
+    """A library has traced a compiled function. `Dialect.retraces` reports these to a watch."""
+
+    function: str
+    cause: str  # a word or two; empty the first time
+    reason: str
+    site: Frame
+    caller: Frame | None
 
 
 class Inputs(NamedTuple):

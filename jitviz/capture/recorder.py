@@ -23,7 +23,7 @@ from jitviz.capture.patches import Cleanup
 from jitviz.capture.shared_memory import SharedMemory
 from jitviz.capture.stand_ins import StandIns
 from jitviz.dialects import arrays_in, dialect_named, dialect_of, plain
-from jitviz.ir import Array, ArrayType, Kind, Layout, Node, Obstacle, Scope, Stack, Value
+from jitviz.ir import Array, ArrayType, Graph, Kind, Layout, Node, Obstacle, Scope, Stack, Value
 from jitviz.ir.log import WIDTH, LoggedGraph
 from jitviz.ir.node import CONSTANT, INPUT, NO_KWARGS, PARAMETER, map_leaves, values_in
 from jitviz.runtime.value_store import copy_all
@@ -85,6 +85,9 @@ class Recorder:
         self.inputs = inputs
         self.screens = sys.stdout, sys.stderr  # before the traced code can redirect them
         self.environment: dict[str, str | None] = {}  # the variables that the user's code has read
+        # The ids of arrays that compiled code has taken in, so that a replay must find the same.
+        self.baked: set[int] = set()
+        self.parts: Callable[[], Iterable[tuple[object, str]]] = tuple  # around the call, by path
         self.weak = weakref.ref(self)
         self.stand_ins = StandIns(self.weak, record.value_store.originals)
         self.shared_memory = SharedMemory(weakref.proxy(self))
@@ -204,6 +207,30 @@ class Recorder:
         if value.node >= MAX_NODES:
             self._stop_at_limit()
         return value
+
+    def record_unseen(
+        self,
+        call: tuple[str, tuple[Any, ...], Mapping[str, Any]],
+        types: Sequence[ArrayType],
+        where: tuple[Scope, Stack | None, int, int | None],
+        subgraphs: tuple[Graph, ...] = (),
+    ) -> tuple[int, tuple[Value, ...]]:
+        """Log an op of a compiled call, whose arrays are not at hand. Returns its id and outputs.
+
+        `where` is its scope, stack, stage and forward op. The caller shows it to the `observer`.
+        """
+        scope, stack, stage, forward = where
+        with self._lock:
+            node_id = len(self._log) // WIDTH
+            values = tuple([Value(node_id, at, kind) for at, kind in enumerate(types)])
+            if subgraphs:
+                self.graph.bodies[node_id] = subgraphs
+            self._log += (
+                _OP, *call, values, scope, stack, stage, 0, (), (), None, None, forward, None,
+            )  # fmt: skip
+        if node_id >= MAX_NODES:
+            self._stop_at_limit()
+        return node_id, values
 
     def _stop_at_limit(self) -> None:
         self.recording = False

@@ -28,6 +28,9 @@ def _scope(name: str) -> Iterator[None]:
         for state in states:
             # Not `pop_scope`: generators and tasks may leave their scopes in any order.
             opened.callback(discard, state.named_scopes, state.push_scope(name))
+        for recorder in recording()[-1:]:
+            for capture in recorder.captures.values():
+                opened.enter_context(capture.named_scope(name))
         try:
             yield
         except Exception as error:

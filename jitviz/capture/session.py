@@ -62,6 +62,10 @@ class Session:
     def path_of(self, part: object) -> str | None:
         return self.flattener.paths.get(id(part)) or self.scanner.path_of(part)
 
+    def _parts(self) -> Iterable[tuple[object, str]]:
+        yield from self.flattener.parts()
+        yield from ((holder.obj, holder.path) for holder in self.scanner.found.holders.values())
+
     def start(self, unwrap: Callable[[], None]) -> None:
         """At the end, `unwrap` puts real arrays back wherever the caller knows of some."""
         trace, recorder, cleanup = self.trace, self.recorder, self.recorder.cleanup
@@ -69,6 +73,8 @@ class Session:
         closing = (self._close_captures, self._publish, unwrap, self._restore, self._close_ledger)
         for step in (*packing, *closing):
             cleanup.callback(step)
+        cleanup.callback(setattr, recorder, "parts", tuple)
+        recorder.parts = self._parts
         note_newest(trace)
         self.data.progress.thread = threading.get_ident()
         self.data.progress.locator = recorder.locator

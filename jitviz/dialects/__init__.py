@@ -4,7 +4,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from jitviz.dialects import numpy, onnx, torch
+from jitviz.dialects import jax, numpy, onnx, torch
 from jitviz.dialects.base import Dialect, Wrapper, per_class, plain
 from jitviz.dialects.flow import Flow, Port
 from jitviz.dialects.registry import (
@@ -23,6 +23,7 @@ from jitviz.ir import Array, ArrayType, Graph, Kind, Node, Stats, Value
 register(numpy.LIBRARY)
 register(onnx.LIBRARY)
 register(torch.LIBRARY)
+register(jax.LIBRARY)
 
 
 def draws(graph: Graph, node: Node) -> bool:

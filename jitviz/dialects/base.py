@@ -79,8 +79,11 @@ class Dialect(ABC):
     capture: str | None = None  # its `LibraryCapture` as "module:Class", loaded by the first trace
     step_capture = ""  # in the same way, what records a training step for a watch
     symbolic_capture = ""  # and what records code again with symbols for its sizes, if anything can
+    retraces = ""  # and a function that reports each `Retrace` to a watch, if it has compiled ones
     codec: str | None = None  # its subclass of `Codec`, in the same way
     array_name: str  # of its array class, whose methods a failed call is named after
+    array_module = ""  # where its `zeros_like` is, if not where that class is
+    is_immutable = False  # if so, a patch takes an array's place and is never written to it
     public_modules: tuple[str, ...] = ()  # where users find functions that others define
     needs_stand_ins = False  # whether a trace follows only the arrays that it has replaced
     copy_op: str  # the op that copies an array

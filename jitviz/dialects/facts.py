@@ -42,6 +42,7 @@ class OpInfo:
     # Memory
     is_uninitialised = named("empty", "empty_like")
     rearranges = named()  # its output has the elements of its first operand, if it has as many
+    stands_for_operand = named()  # it is no view, and yet its output is drawn as that weight
     may_be_skipped = named()  # it changes nothing where its result has its operand's shape
     may_alias = named()  # the operand's strides decide whether it gives a view or a copy
     addresses_storage = named()  # it can read the memory around its operand

@@ -1,8 +1,8 @@
 """The registered array libraries, and which of them an op or an array belongs to."""
 
 import sys
-from collections.abc import Callable, Container
-from dataclasses import dataclass
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from importlib import import_module
 
@@ -30,6 +30,8 @@ class Library:
     is_lowerable: bool = False  # whether the back ends take its arrays
     has_devices: bool = False  # whether a file's arrays can go to other ones
     borrows_arrays: str | None = None  # the library whose arrays it uses, if it has none
+    # For `jv.load`: by a class of its programs, what makes a graph of one. Both as "module:name".
+    programs: Mapping[str, str] = field(default_factory=dict)
     # How the ops that a remote call may name start: as ops, and in a message.
     remote_prefixes: tuple[str, str] | None = None
 

@@ -6,8 +6,10 @@ from inspect import signature
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
+from jitviz.dialects import LIBRARIES
 from jitviz.errors import FormatError, UsageError, require
 from jitviz.importers.detect import FileKind, kind_of_file
+from jitviz.ir.tree import class_name
 
 
 class _Loader(NamedTuple):
@@ -58,6 +60,11 @@ def load(path: object, *, trust: bool = False, **options: object) -> Any:
         for (module, name), converter in _CONVERTERS.items():
             if isinstance(path, getattr(sys.modules.get(module), name, ())):
                 return _call(converter, path, what, options)
+        for library in LIBRARIES.values():
+            if converter := library.programs.get(class_name(type(path)), ""):
+                return _call(
+                    "jitviz.importers.imported:from_graph", (converter, path), what, options
+                )
         raise UsageError(
             f"jv.load takes a path, an ExportedProgram, TorchScript or an ONNX model, not {what}. "
             "To see a model or function, trace it: jv.trace(model, sample)."

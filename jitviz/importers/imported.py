@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pkgutil import resolve_name
 
 from jitviz.analysis.bodies.course import Course
 from jitviz.capture.sample import as_call
@@ -88,6 +89,12 @@ class ProgramRunner:
         nodes, written = data.graph.nodes, data.replay().interpreter.written
         held = (v for v in arrays if nodes[v.node].kind is Kind.INPUT or v.buffer in written)
         return copy_all({value: arrays[value] for value in held})
+
+
+def from_graph(source: tuple[str, object], sample: object = None) -> Trace:
+    """`source` is the name of what makes a graph of a library's program, and that program."""
+    converter, program = source
+    return ProgramRunner().trace(RunData(resolve_name(converter)(program)), (), sample)
 
 
 def _keep(data: RunData, copies: Arrays) -> None:

@@ -31,6 +31,9 @@ class LoggedGraph(Graph):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.log: list[Any] = []
+        # Few nodes have subgraphs, so they are no column. A node's go here before its row.
+        self.bodies: dict[int, tuple[Graph, ...]] = {}
+        self.is_revised = False  # whether a scope was renamed after a view may have read it
         self._packed: tuple[list[Packed], list[Packed]] | None = None  # scopes and nodes
         self._closed_at = -1  # the number of nodes, once no more can come
         self._building = threading.RLock()
@@ -74,6 +77,8 @@ class LoggedGraph(Graph):
 
     def peek(self, node_id: int) -> Node:
         row = self.log[node_id * WIDTH : (node_id + 1) * WIDTH]
+        if row and node_id in self.bodies:
+            return Node(node_id, *row, subgraphs=self.bodies[node_id])
         return Node(node_id, *row) if row else self.nodes[node_id]
 
     def column(self, name: str) -> list[Any]:
@@ -103,6 +108,11 @@ class LoggedGraph(Graph):
                 self._arrays, self._layouts = pack_dict(self.arrays), pack_dict(self.layouts)
                 del self.arrays, self.layouts
 
+    def _with_bodies(self, nodes: list[Node]) -> list[Node]:
+        for node in nodes if self.bodies else ():
+            node.subgraphs = self.bodies.get(node.id, ())
+        return nodes
+
     def _build(self, stop: int) -> None:
         """An interrupt loses nothing: each list grows in one step, before its source is dropped."""
         with self._building:
@@ -113,9 +123,9 @@ class LoggedGraph(Graph):
                 for parent, *rest in zip(*described, strict=True):
                     scopes.append(Scope(len(scopes), scopes[parent], *rest))
                 columns[_SCOPE] = map(scopes.__getitem__, columns[_SCOPE])
-                self._nodes += list(map(Node, count(), *columns))
+                self._nodes += self._with_bodies(list(map(Node, count(), *columns)))
             elif start < stop:
                 rows = iter(self.log[start * WIDTH : stop * WIDTH])
-                self._nodes += list(map(Node, count(start), *[rows] * WIDTH))
+                self._nodes += self._with_bodies(list(map(Node, count(start), *[rows] * WIDTH)))
             if len(self._nodes) == self._closed_at:
                 self._packed, self.log = None, []

@@ -20,8 +20,9 @@ class Holder(NamedTuple):
 
 
 def has_bodies(graph: Graph) -> bool:
-    # The log has no column for them, and asking its nodes would build them all.
-    return not isinstance(graph, LoggedGraph) and any(node.subgraphs for node in graph.nodes)
+    if isinstance(graph, LoggedGraph):  # asking its nodes would build them all
+        return bool(graph.bodies)
+    return any(node.subgraphs for node in graph.nodes)
 
 
 def all_nodes(graph: Graph) -> list[Node]:

@@ -54,6 +54,7 @@ class ArrayType(NamedTuple):
     device: str = "cpu"
     form: Form = Form.ARRAY
     dynamic: bool = False
+    weak: bool = False  # its dtype gives way to that of another operand, as a Python number's does
 
     @property
     def size(self) -> int:

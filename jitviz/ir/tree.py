@@ -17,6 +17,7 @@ class BranchKind(StrEnum):
     TUPLE = "tuple"  # named tuples too
     LIST = "list"  # deques too
     DICT = "dict"
+    MAPPING = "mapping"  # a dict among the arguments, whose order the call cannot see
     OBJECT = "object"  # nothing but attributes
 
 

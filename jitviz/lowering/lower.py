@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from jitviz.dialects import LIBRARIES
 from jitviz.errors import BackendError, JitvizWarning, LoweringError, ReplayError, UsageError
+from jitviz.ir import Graph
 from jitviz.ir.nesting import all_nodes
 from jitviz.lite.engine import Providers
 from jitviz.lowering.backends import backend_named
@@ -60,6 +61,7 @@ def lower(
         fault = f"the {chosen.name} back end has no precision {precision!r}"
         raise UsageError(f"{fault}: it has {', '.join(chosen.precisions)}")
     title, main, replays, traces = _traced(source)
+    _require_lowerable(replay.graph for replay in replays.values())
     targets = as_targets(keep_fp32)
     general = generalised(dynamic, replays, traces)
     replays |= {name: item.replay for name, item in general.items()}
@@ -165,14 +167,17 @@ def _traced(source: object) -> tuple[str, str | None, dict[str, Replay], dict[st
     return parts_of(module).type_name, main, replays, traces
 
 
-def _frozen(
-    replays: Mapping[str, Replay], general: Mapping[str, General]
-) -> dict[str, FrozenMethod]:
-    graphs = [replay.graph for replay in replays.values()]
+def _require_lowerable(graphs: Iterable[Graph]) -> None:
     for graph in graphs:
         names = {value.type.library for node in graph.nodes for value in node.outputs}
         for name in sorted(names - {key for key, item in LIBRARIES.items() if item.is_lowerable}):
             raise LoweringError(f"{graph.name} cannot be lowered: no back end takes {name} arrays")
+
+
+def _frozen(
+    replays: Mapping[str, Replay], general: Mapping[str, General]
+) -> dict[str, FrozenMethod]:
+    graphs = [replay.graph for replay in replays.values()]
     state = obstacles.state_names(graphs)
     sources, first = {}, 0
     for name, replay in replays.items():

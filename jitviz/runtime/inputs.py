@@ -19,6 +19,9 @@ def check_array(graph: Graph, node: Node, array: Array, *, offsets_matter: bool 
             if getattr(found, aspect) != getattr(expected, aspect):
                 was, now = getattr(expected, aspect), getattr(found, aspect)
                 raise _differs(graph, node, aspect, was, now)
+        if found.weak != expected.weak:
+            was, now = ("weak" if kind.weak else "strong" for kind in (expected, found))
+            raise _differs(graph, node, "type", was, now)
         if not _fits(found, expected):
             raise _differs(graph, node, "shape", expected.shape, found.shape)
     traced = graph.layouts.get(node.id)

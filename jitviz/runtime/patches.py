@@ -55,6 +55,9 @@ class Patch:
         fitted = self._fitted(new, dialect, wanted)
         if wanted.form is not Form.ARRAY:
             return own_copy(fitted)
+        if dialect.is_immutable:
+            is_alike = dialect.type_of(fitted) == wanted
+            return fitted if is_alike else dialect.from_numpy(dialect.escape(fitted), wanted)
         # Later views were chosen for the order of the old one's axes in memory.
         placed = old if value in self.in_place else own_copy(old)
         try:
@@ -179,7 +182,7 @@ def settled(patch: Patch, arrays: Mapping[Value, Array]) -> Patch:
 def own_copy(array: Array) -> Array:
     """A copy in which no two elements share memory. A running trace sees it made."""
     dialect = dialect_of(array)
-    if dialect is None:
+    if dialect is None or dialect.is_immutable:
         return array
     if dialect.type_of(array).form is Form.ARRAY:
         return dialect.operator(dialect.copy_op).function(array)

@@ -42,7 +42,7 @@ class StackRecord(Record):
     caller: Index | None
 
 
-class TypeRecord(Record):
+class TypeRecord(Record, omit_defaults=True):
     library: str
     dtype: str
     shape: tuple[Index | str | None, ...] | None
@@ -50,6 +50,7 @@ class TypeRecord(Record):
     device: str
     form: Form
     dynamic: bool
+    weak: bool = False
 
 
 class ScopeRecord(Record):

@@ -49,7 +49,8 @@ def zero(data: RunData, name: int | str) -> Zeroing:
 def python_for(graph: Graph, name: int | str, variable: str) -> str:
     """The code that makes the same patch of the trace in `variable`."""
     values = Targets(graph).resolve(name).values
-    module = dialect_named(values[0].type.library).array_name.partition(".")[0]
+    dialect = dialect_named(values[0].type.library)
+    module = dialect.array_module or dialect.array_name.partition(".")[0]
     function = f"{module}.zeros_like"
     if len(values) > 1:
         main = main_outputs(graph, values)

@@ -43,6 +43,10 @@ class Feed(ABC):
         A feed that always returns the cursor `None` sends nothing but snapshots.
         """
 
+    def has_restarted(self, cursor: Cursor) -> bool:
+        """Whether what was sent up to `cursor` no longer holds, so that a snapshot is due."""
+        return False
+
     def behind(self, cursor: Cursor) -> bool:
         """Whether the `read` that gave `cursor` left something for the next one."""
         return False

@@ -196,7 +196,7 @@ class GraphTable:
 
     def _add_call(self, node: Node, numbers: int) -> int:
         operands, info = node.operands, op_info(node.op)
-        if len(operands) == len(node.outputs) == 1 and node.is_view:
+        if len(operands) == len(node.outputs) == 1 and (node.is_view or info.stands_for_operand):
             self._views.add(len(self.columns["calls"]))
         if info.saves_output and not node.stage:
             self._saving.add(len(self.columns["calls"]))

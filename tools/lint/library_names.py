@@ -13,6 +13,7 @@ _LIBRARY_BY_PREFIX = {
     "aten": "torch",
     "prims": "torch",
     "onnx": "onnx",
+    "jax": "jax",
 }
 # A library's package has the library in its name, as `importers/torch` does. These serve one
 # library under another name, and may compare the names of that one alone.

@@ -112,7 +112,7 @@ function describeLayer(face: Face, graph: Graph, item: Item, summary: Summary, s
   face.category = categoryOfClass(type) ?? byOps;
   // The settings stand for its own weights, but not for an array from elsewhere.
   const isForeign = (node: number) =>
-    !graph.titleOf(node).includes(".") && graph.typeOf(node)?.size;
+    !/\.|'\]\['/.test(graph.titleOf(node)) && graph.typeOf(node)?.size;
   face.rows = weightRows(graph, settings ? summary.weights.filter(isForeign) : summary.weights);
 }
 

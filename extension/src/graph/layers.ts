@@ -91,9 +91,23 @@ export function settingsOfOp(graph: Graph, node: number): string {
   return isKnown && given.output.length ? describe(given).filter(Boolean).join(", ") : "";
 }
 
+/** `16→2×8`: the axes of a weight that JAX's product sums over, and its others. */
+function settingsOfContraction(graph: Graph, node: number): string {
+  const { operands } = graph.callOf(node);
+  const at = graph.inputsOf(node).findIndex((input) => graph.weights.has(input));
+  const [, text = ""] = graph.argumentsOf(node).find(([key]) => key === "dimension_numbers") ?? [];
+  const summed = numbersIn(text.match(/\([^()]*\)/g)?.[at]);
+  if (operands.length !== 2 || !summed.length) return "";
+  const shape = shapeOf(graph, operands[at][1]);
+  const sizes = (isSummed: boolean) =>
+    shape.filter((_, axis) => summed.includes(axis) === isSummed).join("×") || "1";
+  return `${sizes(true)}→${sizes(false)}`;
+}
+
 /** `768→3072`, if the op multiplies by a weight. */
 function settingsOfProduct(graph: Graph, node: number): string {
   const { name, operands } = graph.callOf(node);
+  if (name === "dot_general") return settingsOfContraction(graph, node);
   if (!/^(addmm|mm|bmm|matmul|linear)$/.test(name)) return "";
   const at = name === "addmm" ? 2 : 1;
   // The weights of a layer that was made while tracing come from ops.

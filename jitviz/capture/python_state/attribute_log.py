@@ -107,8 +107,11 @@ class AttributeLog:
                 is_open = cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
                 self._classes[cls] = is_open and _looks_up_plainly(cls)
                 self._open()
-                if self._classes[cls]:
-                    type.__setattr__(cls, "__getattribute__", _logging_lookup)
+                try:
+                    if self._classes[cls]:
+                        type.__setattr__(cls, "__getattribute__", _logging_lookup)
+                except TypeError:  # its metaclass is compiled, as nanobind's is
+                    self._classes[cls] = False
         return self._classes[cls]
 
     def watch_misses(self, cls: type) -> bool:

@@ -59,6 +59,9 @@ class _StateBuilder:
                     self._changes.note(holder)
         self._changes.expect_hooks()
         self._expect_aliases()
+        for key in self._recorder.baked:
+            for slot in self._checked_places(key):
+                slot.holder.expected[slot.key] = slot.old
         self.state.probes += self._hidden_state_probes()
         self._check_generators()
         self._check_code()

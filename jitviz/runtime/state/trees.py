@@ -55,7 +55,8 @@ class Binding:
             raise _differs(path, f"of type {was}", f"of type {type(obj).__qualname__}")
         traced = branch.children
         # The program may have looped over the items, so their order counts.
-        in_order = branch.kind is BranchKind.OBJECT or _item_keys(children) == _item_keys(traced)
+        is_unordered = branch.kind in (BranchKind.OBJECT, BranchKind.MAPPING)
+        in_order = is_unordered or _item_keys(children) == _item_keys(traced)
         if not in_order or children.keys() != traced.keys():
             raise _differs(path, _describe(branch.kind, traced), _describe(branch.kind, children))
         if branch.kind is not BranchKind.TUPLE and self._paths.setdefault(id(obj), path) != path:

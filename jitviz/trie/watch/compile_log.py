@@ -17,6 +17,7 @@ class CompileEvent(NamedTuple):
     site: Frame
     caller: Frame | None = None  # the user's line that called the function, if not `site`
     in_step: bool = True  # if not, `step` is the one that came next
+    cause: str | None = None  # a word or two, where the library's reason is ours to word
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter_ns
 from types import FrameType
 
+from jitviz.capture.interface import Retrace
 from jitviz.capture.locator import Locator
 from jitviz.ir import Frame, Stack, leaves_in
 from jitviz.ir.log import LoggedGraph
@@ -13,7 +14,7 @@ from jitviz.trie.cache import TrieCache, TrieNode
 from jitviz.trie.op import Key, ScalarInput, TrieOp
 from jitviz.trie.walker import Walker, stack_from
 from jitviz.trie.watch.branches import Read
-from jitviz.trie.watch.compile_log import CompileLog
+from jitviz.trie.watch.compile_log import CompileEvent, CompileLog
 from jitviz.trie.watch.differences import argument_named, named_arguments, short_name
 from jitviz.trie.watch.divergence import Divergence, explain, name_and_line
 from jitviz.trie.watch.training import TrainingLog
@@ -100,6 +101,13 @@ class Stepper(Walker):
             training.has_marks = True
             if training.listener:
                 training.listener.note_mark()
+
+    def note_retrace(self, retrace: Retrace) -> None:
+        log, (function, cause, reason, site, caller) = self.compiles, retrace
+        if not self.paused:
+            event = CompileEvent(len(self.log), function, reason, site, caller, cause=cause)
+            (log.recompiles if cause else log.first_compiles).append(event)
+            log.is_step_busy = True
 
     def end_step(self) -> None:
         time_ns, cache, number = perf_counter_ns() - self._started, self.cache, len(self.log)

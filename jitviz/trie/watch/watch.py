@@ -6,7 +6,9 @@ import sys
 import warnings
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from operator import attrgetter
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 from jitviz.analysis.frames import frame_of
 from jitviz.capture.frames import in_contextlib
 from jitviz.capture.patches import Cleanup, discard, when_imported
+from jitviz.dialects import LIBRARIES, dialect_named
 from jitviz.display import Displayable
 from jitviz.errors import JitvizError, JitvizWarning, UsageError
 from jitviz.ir import Stack
@@ -203,7 +206,7 @@ class Watch(Displayable):
         return frame_of(rows, ("step", "parameter", "norm"), step="int64", norm="float64")
 
     def recompiles(self) -> pd.DataFrame:
-        """What `torch.compile` really recompiled, with PyTorch's reasons.
+        """What `torch.compile` recompiled, with PyTorch's reasons, and what `jax.jit` retraced.
 
         >>> import torch
         >>> double = torch.compile(lambda x: x * 2, backend="eager")
@@ -212,7 +215,8 @@ class Watch(Displayable):
         >>> w.recompiles().step.tolist()
         [1]
         """
-        return _events_frame(self._stepper.compiles.recompiles)
+        events = list(self._stepper.compiles.recompiles)
+        return _events_frame(events).assign(cause=[event.cause for event in events])
 
     def graph_breaks(self) -> pd.DataFrame:
         """Where `torch.compile` broke a graph while it compiled, with PyTorch's reasons.
@@ -270,6 +274,9 @@ class Watch(Displayable):
         THREAD.steppers.append(stepper)
         THREAD.cache = self.cache
         when_imported("torch", self._start_torch, cleanup)
+        for library in LIBRARIES.values():
+            if library.module:
+                when_imported(library.module, partial(self._hear_retraces, library.name), cleanup)
         if self._step is not None:
             from jitviz.trie.watch.torch.hooks import call_at_each_step
 
@@ -282,6 +289,10 @@ class Watch(Displayable):
 
         skips_loaders = self._step is not None or self._stepper.training is not None
         WatchMode(self._stepper, skips_loaders).start(self._cleanup, self._end_at_update)
+
+    def _hear_retraces(self, library: str) -> None:
+        if listen := dialect_named(library).retraces:
+            resolve_name(listen)(self._stepper.note_retrace, self._cleanup)
 
     def _release(self, thread: dict[str, Any]) -> None:
         steppers = thread["steppers"]

@@ -25,6 +25,8 @@ class Subscription:
         """Call `send` with what is new, and whether it is a snapshot. True if more may come."""
         running, _ = state = state_of(self.feed)
         if state != self._state or self._is_behind():
+            if self._cursor is not None and self.feed.has_restarted(self._cursor):
+                self._cursor = None
             fresh = self._cursor is None
             data, cursor = self.feed.read(self._cursor)
             self.restart()  # in case an interrupt lands before the update is sent

@@ -1,5 +1,6 @@
 """The feeds of graphs and traces."""
 
+import threading
 from traceback import format_exception_only
 
 from jitviz.analysis.attention import AttentionFinder
@@ -8,6 +9,7 @@ from jitviz.analysis.targets import Targets
 from jitviz.errors import UsageError
 from jitviz.ir import Array, Graph, Kind, Stats, Value
 from jitviz.ir.devices import Clock, times_an_accelerator
+from jitviz.ir.log import LoggedGraph
 from jitviz.ir.nesting import Rounds
 from jitviz.traces.interior import Interior
 from jitviz.traces.trace import Trace, data_of
@@ -106,6 +108,8 @@ class TraceFeed(GraphFeed):
         self._progress = data_of(trace).progress
         self.held = False  # whether it counts as running: `%%trace` opens its view beforehand
         self._findings: Data | None = None
+        self._table_of = None if trace.running else len(trace.graph)  # that many nodes, if final
+        self._tables, self._renewing = [self.table], threading.Lock()
         self._has_early_times = False
         self._inspected: tuple[object, Array, Data] | None = None
         self._attention: tuple[int, Array, str] | None = None
@@ -118,11 +122,40 @@ class TraceFeed(GraphFeed):
         return len(self.graph), self._progress.running_scope(), len(self.trace.notices)
 
     def behind(self, cursor: TableCursor) -> bool:
-        return cursor["call"] < len(self.graph)
+        return cursor["call"] < len(self.graph) or self.has_restarted(cursor)
+
+    def has_restarted(self, cursor: TableCursor) -> bool:
+        self._renew()
+        return self._tables[cursor["table"]] is not self.table
+
+    def _is_stale(self) -> bool:
+        """A table that grew with the run has no bodies in place, and a scope's first name."""
+        graph = data_of(self.trace).graph
+        if self.running or not isinstance(graph, LoggedGraph) or self._table_of == len(graph):
+            return False
+        return graph.is_revised or bool(graph.bodies)
+
+    def _renew(self) -> None:
+        with self._renewing:
+            if self._is_stale():
+                GraphFeed.__init__(self, self.trace.graph, table_of_trace(self.trace))
+                self._tables.append(self.table)
+                self._table_of = len(self.trace.graph)
+
+    def picture(self) -> str | None:
+        self._renew()
+        return super().picture()
 
     def read(self, cursor: TableCursor | None = None) -> tuple[Data, TableCursor]:
-        running, scope = self.running, self._progress.running_scope()
-        rows, cursor = self.table.read(cursor, MOST_NODES_AT_ONCE if running else None)
+        if cursor is None:
+            self._renew()
+        table, scope = (
+            self._tables[cursor["table"] if cursor else -1],
+            self._progress.running_scope(),
+        )
+        running = self.running or self._is_stale() or table is not self.table
+        rows, cursor = table.read(cursor, MOST_NODES_AT_ONCE if running else None)
+        cursor["table"] = self._tables.index(table)
         run: Data = {
             "running": running,
             "nodes": len(self.graph),

@@ -1,0 +1,1 @@
+"""Recording what JAX runs, and turning jaxprs into nodes."""
