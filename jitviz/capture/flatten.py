@@ -23,6 +23,7 @@ class Flattener:
         self._is_scanned = is_scanned
         self._branches: dict[int, tuple[object, int]] = {}  # by id: a mutable one, and its index
         self.paths: dict[int, str] = {}  # of the mutable objects among the arguments, by id
+        self.parts: list[tuple[object, str]] = []  # all that hold others, with their paths
         self._indices = count()
         self._arguments: list[tuple[object, Branch, dict[object, object]]] = []
         self._sealed: list[tuple[str, Leaf]] = []
@@ -39,6 +40,7 @@ class Flattener:
         if children is None:
             return self._seal(obj, path), obj
         branch = self.new_branch(obj)
+        self.parts.append((obj, path))
         changed = {}
         for key, child in children.items():
             # People index a `UserDict`, such as a tokenizer's output, and never its `data`.
@@ -57,10 +59,6 @@ class Flattener:
             self._recorder.stand_ins.note_rebuilt(obj, rebuilt)
             return branch, rebuilt
         return branch, obj
-
-    def parts(self) -> list[tuple[object, str]]:
-        """The mutable objects among the arguments, with their paths."""
-        return [(obj, self.paths[id(obj)]) for obj, _, _ in self._arguments]
 
     def _seal(self, obj: object, path: str) -> Leaf:
         if isinstance(obj, Iterator):
@@ -141,4 +139,5 @@ class Flattener:
 
     def clear(self) -> None:
         self._arguments.clear()
+        self.parts.clear()
         self._branches.clear()

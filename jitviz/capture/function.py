@@ -144,15 +144,15 @@ def record_call(session: Session, target: Target, call: Args, results: list[obje
     args, kwargs = _enter_arguments(session, call)
     session.note_aliasing()
     recorder.locator.enter_function([item.__code__ for item in target.functions], target.owner)
+    for capture in session.captures.values():
+        for name, held in capture.see_callable(target.fn):
+            (session.scanner.name if dialect_of(held) else session.scanner.scan)(held, name)
     if target.owner is not None:
         session.scanner.scan(target.owner, "", own=True)
     for function in target.functions:
         session.scanner.scan(function, "")
         if can_be_followed(function.__code__, function.__globals__):
             recorder.stand_ins.followed.add(package_of(function.__globals__))
-    for capture in session.captures.values():
-        for name, held in capture.see_callable(target.fn):
-            (session.scanner.name if dialect_of(held) else session.scanner.scan)(held, name)
     session.intercept_names()
     result = target.fn(*args, **kwargs)
     results.append(result)

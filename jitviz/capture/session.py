@@ -63,7 +63,7 @@ class Session:
         return self.flattener.paths.get(id(part)) or self.scanner.path_of(part)
 
     def _parts(self) -> Iterable[tuple[object, str]]:
-        yield from self.flattener.parts()
+        yield from self.flattener.parts
         yield from ((holder.obj, holder.path) for holder in self.scanner.found.holders.values())
 
     def start(self, unwrap: Callable[[], None]) -> None:

@@ -77,8 +77,8 @@ class LoggedGraph(Graph):
 
     def peek(self, node_id: int) -> Node:
         row = self.log[node_id * WIDTH : (node_id + 1) * WIDTH]
-        if row and node_id in self.bodies:
-            return Node(node_id, *row, subgraphs=self.bodies[node_id])
+        if self.bodies and row:
+            return self._with_bodies([Node(node_id, *row)])[0]
         return Node(node_id, *row) if row else self.nodes[node_id]
 
     def column(self, name: str) -> list[Any]:

@@ -89,7 +89,7 @@ OTHERS = {
     "weak": lambda x: (jnp.full(2, 2.0) + 1, jnp.asarray(3), x),
     "sorting": lambda x: (jnp.argsort(x), lax.top_k(x, 2), jnp.fft.fft(x), jnp.linalg.svd(x)[1]),
 }
-QUICK = ("plain", "scan", "cond", "custom", "while")
+QUICK = ("scan", "cond", "custom")
 
 
 def cases(programs):
@@ -200,6 +200,18 @@ def test_patches_apply_outside_and_inside_a_loop():
     doubled = t.patched({"x": 2 * np.asarray(x)})
     assert_alike(doubled.result, recurrent(2 * x))
     assert t.first_divergence(doubled) is not None
+
+
+@pytest.mark.slow
+def test_keys_are_inputs_through_their_own_methods():
+    def draw(keys):
+        _, second = keys
+        return jax.random.bits(second)
+
+    ours, others = (jax.random.split(jax.random.key(seed)) for seed in (0, 1))
+    t = jv.trace(draw, ours)
+    assert not t.notices
+    assert_alike(t(others), draw(others), tolerance=0)
 
 
 def test_a_jaxpr_loads_with_its_lines():

@@ -204,6 +204,11 @@ def test_a_mesh_can_be_set_in_a_trace():
     assert np.array_equal(jv.trace(sharded, X).result, X + 1)
 
 
+@pytest.mark.slow
+def test_pmap_replays_as_one_node():
+    assert np.allclose(jv.trace(jax.pmap(jnp.sin), X[None])(OTHER[None]), np.sin(OTHER))
+
+
 def test_a_file_runs_only_listed_primitives(tmp_path):
     own = Primitive("sin_twice")
     own.def_impl(lambda x: jnp.sin(jnp.sin(x)))

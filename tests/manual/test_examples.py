@@ -38,9 +38,11 @@ def differences(page, folder):
     ]
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples_of(page)], ids=lambda p: p.name
-)
+def marked(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "jax.md"))
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples_of(page)])
 def test_the_examples_print_what_the_page_shows(page, tmp_path):
     found = differences(page, tmp_path)
     assert not found, "\n\n".join(found)

@@ -67,7 +67,8 @@ class JaxOpInfo(OpInfo):
 
     def flow(self, node: Node) -> Flow | None:
         """`closed` counts, for each body, the last arguments that are arrays baked into it."""
-        args, settings, closed = list(node.args), node.kwargs, []
+        args, settings = list(node.args), node.kwargs
+        closed: list[list[Port]] = []
         for count in reversed(settings.get("closed", [0] * len(node.subgraphs))):
             closed.insert(0, plain_ports(args[len(args) - count :]))
             del args[len(args) - count :]

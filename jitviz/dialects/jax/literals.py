@@ -63,7 +63,7 @@ def decode(item: Any) -> Any:
 
 def written(number: Any, dtype: np.dtype) -> Any:
     """A literal operand as a node holds it."""
-    scalar = np.asarray(number, dtype)[()]
+    scalar: Any = np.asarray(number, dtype)[()]
     if type(scalar) is np.float32:
         return float(str(scalar))  # the shortest digits that give it back
     return scalar.item() if type(scalar) in _USUAL.values() else scalar

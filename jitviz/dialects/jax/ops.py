@@ -50,7 +50,7 @@ def _primitive_of(name: str, kwargs: dict[str, Any]) -> Callable[..., Any]:
     if name in names.UNREPEATABLE:
         return partial(_refuse, name)
     if isinstance(live := kwargs.pop(LIVE, None), Primitive):
-        return lambda *args: live.bind(*args, **live.get_bind_params(kwargs))
+        return partial(_bind, live, kwargs)
     if name in names.IDENTITIES:
         return lambda *args: args
     parameters = {key: literals.decode(item) for key, item in kwargs.items()}
@@ -59,6 +59,11 @@ def _primitive_of(name: str, kwargs: dict[str, Any]) -> Callable[..., Any]:
     if name not in private.primitives():
         raise ReplayError(f"jax.{name} is not an array op of JAX {jax.__version__}")
     return partial(private.primitives()[name].bind, **parameters)
+
+
+def _bind(primitive: Primitive, params: dict[str, Any], *args: Any) -> list[Any]:
+    found = primitive.bind(*args, **primitive.get_bind_params(params))
+    return list(found) if primitive.multiple_results else [found]
 
 
 def _refuse(name: str, *_: object) -> None:

@@ -216,7 +216,7 @@ class Watch(Displayable):
         [1]
         """
         events = list(self._stepper.compiles.recompiles)
-        return _events_frame(events).assign(cause=[event.cause for event in events])
+        return _events_frame(events).assign(cause=np.array([e.cause for e in events], object))
 
     def graph_breaks(self) -> pd.DataFrame:
         """Where `torch.compile` broke a graph while it compiled, with PyTorch's reasons.

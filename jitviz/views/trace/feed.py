@@ -149,10 +149,8 @@ class TraceFeed(GraphFeed):
     def read(self, cursor: TableCursor | None = None) -> tuple[Data, TableCursor]:
         if cursor is None:
             self._renew()
-        table, scope = (
-            self._tables[cursor["table"] if cursor else -1],
-            self._progress.running_scope(),
-        )
+        table = self._tables[cursor["table"] if cursor else -1]
+        scope = self._progress.running_scope()
         running = self.running or self._is_stale() or table is not self.table
         rows, cursor = table.read(cursor, MOST_NODES_AT_ONCE if running else None)
         cursor["table"] = self._tables.index(table)

@@ -191,7 +191,7 @@ class JaxCapture(LibraryCapture):
             if what[0].name in _CACHING:
                 self._recorder.baked.update(id(item) for item in args if id(item) in values.names)
             avals = ([*map(jax.typeof, part)] for part in (args, results))
-            atoms = emitter.apply(Application(*what, operands, *avals), context)
+            atoms = emitter.apply(Application(what[0], what[1], operands, *avals), context)
         known: Arrays = {}
         for at, atom in enumerate(atoms):
             if atom is None or dialect_of(results[at]) is not DIALECT:
@@ -283,6 +283,8 @@ def _held_by(function: Any) -> Iterator[tuple[str, object]]:
                 given = bound(*function.args, **function.keywords).arguments
                 yield from (pair for pair in given.items() if _has_arrays(pair[1]))
             function = function.func
+        elif type(function).__module__.startswith("equinox.") and hasattr(function, "__wrapped__"):
+            function, is_jitted = function.__wrapped__, True  # it holds a model's weights unnamed
         elif not inspect.ismethod(function) and "__wrapped__" in getattr(function, "__dict__", ()):
             is_jitted |= type(function) is private.JITTED
             function = function.__wrapped__

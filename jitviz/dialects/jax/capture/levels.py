@@ -11,6 +11,7 @@ from jitviz.ir import Frame, Origin, ScopeKind, Stack
 
 _MODULE_BASES = ("flax.nnx", "equinox")  # each has a class `Module`
 _WRAPPERS = ("equinox._",)  # where Equinox's transformations, which are modules too, are defined
+_LIFTS = ("flax/linen/transforms", "flax/nnx/transforms/")  # such as `nn.scan`
 
 
 class Level(NamedTuple):
@@ -82,8 +83,8 @@ class Levels:
                 if code.is_scope and not (module or awaits_root or awaits_body):
                     level = Level(key, ScopeKind.FUNCTION, code.name, "", stack, step)
                 awaits_root = awaits_body = False
-            elif _is_users(caller) and (name := self._library_call(steps[index:])):
-                level = Level(key, ScopeKind.FUNCTION, name, "", stack, step)
+            elif _is_users(caller) and (called := self._library_call(steps[index:])):
+                level = Level(key, ScopeKind.FUNCTION, called, "", stack, step)
             if level and level.kind is ScopeKind.MODULE:
                 module = level = level._replace(kind=ScopeKind.ROOT) if awaits_root else level
                 awaits_root = awaits_body = False
@@ -108,7 +109,7 @@ class Levels:
         codes = [step.code for step in steps if step.role is Role.FRAME and step.code]
         if any(step.role is Role.MODULE or _is_users(step) for step in steps):
             return None
-        if any(map(self._class_of, codes)):
+        if any(self._class_of(code) or code.source.title.startswith(_LIFTS) for code in codes):
             return None
         names = [code.name for code in codes if code.name[0].isalpha()]
         return next((name for name in names if "wrap" not in name), None)

@@ -1,5 +1,6 @@
 """Hearing that JAX traces a jitted function, and working out why it had to do so again."""
 
+import inspect
 import reprlib
 import sys
 import threading
@@ -184,6 +185,6 @@ def _static_change(what: str, was: Any, now: Any) -> _Change:
     if code is not None and code is getattr(now, "__code__", None):
         return _Change(NEW_FUNCTION, f"{what} holds a new function object, {now.__name__}")
     before, after = reprlib.repr(was), reprlib.repr(now)
-    if before == after or type(now).__eq__ is object.__eq__:
+    if before == after or inspect.getattr_static(now, "__eq__") is vars(object)["__eq__"]:
         return _Change(STATIC, f"{what} is a new {type(now).__name__}, which equals no earlier one")
     return _Change(STATIC, f"{what} was {before}, and is {after} now")

@@ -16,11 +16,8 @@ from jitviz.ir import Array, ArrayType, Graph, Kind, Value
 
 # Attributes in which Flax's containers keep their contents, and which no pytree path has.
 _INSIDES = re.compile(r"\.(_dict|_mapping|_?raw_value)\b")
+_INDEX = re.compile(r"\[(\d+)\]")
 _ENDS = re.compile(r"[.\[]|$")
-
-
-def as_in_a_pytree(path: str) -> str:
-    return _INSIDES.sub("", path)
 
 
 class Values(Sink):
@@ -35,6 +32,7 @@ class Values(Sink):
         self._keys: dict[int, tuple[Callable[[], Array], Array | Value]] = {}  # by their bits
         self._labels: dict[Value, str] = {}
         self._classes: dict[str, type] = {}
+        self._fields: dict[str, tuple[str, ...]] = {}  # of the named tuple at each path
         self._parts_seen = 0
 
     def known(self, array: Array) -> Value | None:
@@ -71,7 +69,7 @@ class Values(Sink):
 
     def enter(self, array: Array, kind: Kind, label: str | None) -> Value:
         held, recorder = self.spares.get(id(array), array), self._recorder
-        label = label and as_in_a_pytree(label)
+        label = label and self._as_in_a_pytree(label)
         output = (held, DIALECT.type_of(array), None)
         value = recorder.external(output, DIALECT.layout(array), kind, label)
         if kind is Kind.CONSTANT:
@@ -141,7 +139,7 @@ class Values(Sink):
             return self._labels.get(item)
         if value := self.known(item):
             return self._labels.get(value)
-        return as_in_a_pytree(self.names[id(item)][1]) if id(item) in self.names else None
+        return self._as_in_a_pytree(self.names[id(item)][1]) if id(item) in self.names else None
 
     def arrays_of(self, wanted: Collection[Value]) -> dict[Value, Array]:
         """Of values whose arrays are still alive, as are those that a jaxpr closes over."""
@@ -152,11 +150,26 @@ class Values(Sink):
             if value in wanted and reference() is not None
         }
 
+    def _as_in_a_pytree(self, path: str) -> str:
+        """Such as `state[0].mu`, where Python's own path is `state[0][1]`."""
+
+        def field(index: re.Match[str]) -> str:
+            holder = path[: index.start()]
+            if holder not in self._fields:
+                for part, at in self._recorder.parts():
+                    self._fields[at] = (
+                        getattr(type(part), "_fields", ()) if isinstance(part, tuple) else ()
+                    )
+            fields = self._fields.setdefault(holder, ())
+            return f".{fields[int(index[1])]}" if int(index[1]) < len(fields) else index[0]
+
+        return _INSIDES.sub("", _INDEX.sub(field, path)).removeprefix(".")
+
     def owners(self, label: str) -> Owners:
         if self._parts_seen != (count := len(self.names) + len(self._recorder.graph.arguments) + 1):
             self._parts_seen, self._classes = count, {}
-            for part, path in self._recorder.parts():
+            for part, path in list(self._recorder.parts()):
                 if callable(part) and not hasattr(part, "__code__"):
-                    self._classes.setdefault(as_in_a_pytree(path), type(part))
+                    self._classes.setdefault(self._as_in_a_pytree(path), type(part))
         paths = ["", *(label[: end.start()] for end in _ENDS.finditer(label))]
         return [(path, self._classes[path]) for path in paths if path in self._classes]

@@ -113,7 +113,6 @@ def nnx_step(model, optimiser, x):
     return loss
 
 
-@pytest.mark.slow
 def test_an_nnx_module_is_followed_through_training():
     model = Nnx(nnx.Rngs(0))
     t = jv.trace(model, X)
@@ -123,7 +122,6 @@ def test_an_nnx_module_is_followed_through_training():
     assert_alike(t(X), model(X))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("transform", [lambda f: f, nnx.jit], ids=["eager", "jit"])
 def test_an_nnx_step_changes_its_arguments_as_it_does_untraced(transform):
     step, models = transform(nnx_step), [Nnx(nnx.Rngs(0)) for _ in range(2)]
@@ -136,7 +134,6 @@ def test_an_nnx_step_changes_its_arguments_as_it_does_untraced(transform):
     assert_alike(*map(nnx.state, models))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("transform", [lambda f: f, eqx.filter_jit], ids=["eager", "jit"])
 def test_equinox_modules(transform):
     model = eqx.nn.MLP(3, 2, 4, 2, key=jax.random.key(0))

@@ -8,7 +8,7 @@ import jitviz as jv
 from jitviz.capture.cell import CellTracing
 from jitviz.views.hosts.subscription import Subscription
 from jitviz.views.trace.feed import TraceFeed
-from tests.jax import models
+from tests.jax.slow import models
 from tests.jax.support import assert_alike, numbers, scopes
 
 APPLY = jax.jit(models.MODEL.apply)
@@ -19,7 +19,6 @@ def forward():
     return jv.trace(APPLY, models.sample())
 
 
-@pytest.mark.slow
 def test_the_model_has_flaxs_own_results_and_values(forward):
     variables, ids = models.sample()
     assert_alike(forward.result, APPLY(variables, ids), tolerance=0)
@@ -34,7 +33,6 @@ def test_the_model_has_flaxs_own_results_and_values(forward):
     assert flops == 2 * 3 * 6 * 16 * 20
 
 
-@pytest.mark.slow
 def test_the_training_step_has_jaxs_own_results():
     variables, ids = models.sample()
     arguments = variables, models.OPTIMISER.init(variables), ids
@@ -42,12 +40,12 @@ def test_the_training_step_has_jaxs_own_results():
     want = models.train_step(*arguments)
     assert_alike(t.result, want, tolerance=0)
     assert_alike(t(*want[:2], ids)[1:], models.train_step(*want[:2], ids)[1:], 1e-4)
+    assert "state[0].mu['params']['head']['bias']" in {node.label for node in t.graph.inputs}
     assert {"loss_of.Transformer.Block_1.up", "apply_updates"} <= {*scopes(t)}
     backward = t.to_frame().query("stage == 1 and op == 'jax.dot_general'")
     assert backward.forward.notna().all() and "loss_of.Transformer.head" in {*backward.scope}
 
 
-@pytest.mark.slow
 def test_a_fault_in_a_port_to_pytorch_is_found(forward):
     import torch
 
@@ -73,4 +71,4 @@ def test_a_live_view_starts_again_with_the_loops_in_place():
         pass
     data, is_snapshot = sent[-1]
     assert is_snapshot and not data["run"]["running"]
-    assert [flow["runs"] for _, flow in data["graph"]["flows"]] == [3]
+    assert [flow["role"] for _, flow in data["graph"]["flows"]] == ["loop"]
