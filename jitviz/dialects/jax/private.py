@@ -1,7 +1,7 @@
 """Every name that we use of JAX's outside `jax.extend` and its public modules."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -37,10 +37,10 @@ def reference_to(trace: Any) -> object:
     return trace._weakref
 
 
-def live_arrays() -> Iterator[Array]:
+def live_arrays() -> list[Array]:
     """It starts no back end, which would take a GPU's memory."""
-    for backend in xla_bridge.backends().values() if xla_bridge.backends_are_initialized() else ():
-        yield from backend.live_arrays()
+    backends = xla_bridge.backends().values() if xla_bridge.backends_are_initialized() else ()
+    return [array for backend in backends for array in backend.live_arrays()]
 
 
 def data_of(array: Array) -> Array:
