@@ -43,8 +43,8 @@ _CONVERTERS = {
 def load(path: object, *, trust: bool = False, **options: object) -> Any:
     """Open a file of jitviz or of another tool, or such a tool's live object.
 
-    A .jvt, ONNX or torch.export file gives a `Trace`, TorchScript a `Module`, a trie dump a
-    `TrieCache`, and debug info (.jvdebug, a lite-interpreter archive, an ETRecord) a
+    A .jvt, ONNX or torch.export file or a jaxpr gives a `Trace`, TorchScript a `Module`, a trie
+    dump a `TrieCache`, and debug info (.jvdebug, a lite-interpreter archive, an ETRecord) a
     `BackendDebugInfo`. A format that holds pickles, which can run any code, needs `trust`.
 
     ONNX and torch.export take `sample=`, an input to run for values and statistics. ONNX takes
@@ -66,8 +66,8 @@ def load(path: object, *, trust: bool = False, **options: object) -> Any:
                     "jitviz.importers.imported:from_graph", (converter, path), what, options
                 )
         raise UsageError(
-            f"jv.load takes a path, an ExportedProgram, TorchScript or an ONNX model, not {what}. "
-            "To see a model or function, trace it: jv.trace(model, sample)."
+            "jv.load takes a path, an ExportedProgram, TorchScript, an ONNX model or a jaxpr, "
+            f"not {what}. To see a model or function, trace it: jv.trace(model, sample)."
         )
     kind = kind_of_file(path)
     loader = _LOADERS[kind]

@@ -175,8 +175,13 @@ class JaxCapture(LibraryCapture):
             if any(isinstance(item, jax.core.Tracer) for item in results):
                 recorder.obstruct(_TRANSFORMED, notice=True)
                 return results
-            with unseen():
-                return self._record(what, args, results)
+            try:
+                with unseen():
+                    return self._record(what, args, results)
+            except Exception as error:  # a package's primitive may hold anything
+                reason = f"a JAX call could not be recorded ({recorder.describe(error)})"
+                recorder.obstruct(reason, notice=True)
+                return results
         finally:
             values.spares.clear()
 
