@@ -24,17 +24,24 @@ ALL_RULES = [
         ("importers/test_executorch.py", "test_the_parts_of_a_tensor_subclass_are_named"),
     ),
     Rule(
+        RELEASE != (2, 13),
+        "JAX is installed only in the main environment",
+        ("tests/jax/", "jax.md]"),
+    ),
+    Rule(
         (_TORCH.read_text("INSTALLER") or "").strip() == "conda",
         "conda-forge's build has no demo back end",
         ("test_a_lowered_modules_handles_lead_where_pytorchs_own_error_does",),
     ),
     Rule(
         RELEASE < (2, 8),
-        "dynamic sizes get other guards and graphs",
-        (
-            "test_symbolic_arithmetic_replays",
-            "test_a_newer_graph_that_takes_over_an_old_size_is_no_control_flow",
-        ),
+        "export guards on the outcome of `sym_max`",
+        ("test_symbolic_arithmetic_replays",),
+    ),
+    Rule(
+        RELEASE < (2, 13),
+        "a graph for any size runs the same ops as one for a fixed size",
+        ("test_a_newer_graph_that_takes_over_an_old_size_is_no_control_flow",),
     ),
     Rule(
         RELEASE < (2, 9),
@@ -53,7 +60,10 @@ ALL_RULES = [
     Rule(
         RELEASE < (2, 13),
         "these features refuse, as test_torch_releases.py asserts",
-        ("tests/compiled/", "tests/lowering/dynamic/"),
+        (
+            *("tests/compiled/", "compiled.md]", "inspect_compiled]", "CompiledFunction"),
+            *("tests/lowering/dynamic/", "dynamic-shapes.md]", "README.md]"),
+        ),
     ),
     Rule(
         RELEASE >= (2, 16),

@@ -7,13 +7,14 @@ import random
 import ssl
 from contextlib import ExitStack
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 import dask.config
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, __version__
 
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
-from jitviz.errors import UsageError
+from jitviz.errors import UsageError, VersionError
 from jitviz.rpc.errors import ClusterError
 
 _LOOPBACK = "127.0.0.1"
@@ -59,6 +60,8 @@ _SLOW_RESTARTS = SharedPatch(_wait_for_restarts)
 def open_client(
     target: object, workers: int | None, threads: int | None, timeout: float, cleanup: ExitStack
 ) -> Client:
+    if "n_workers" not in signature(Client.scheduler_info).parameters:
+        raise VersionError(f"jv.rpc needs distributed 2025.4 or later, and this is {__version__}")
     unpatch = Cleanup()
     cleanup.callback(unpatch.close)
     _OWN_GENERATOR.use(unpatch)

@@ -43,7 +43,7 @@ def test_each_call_is_linked_to_its_function_and_arguments(module):
             call = calls.get(ends[step.offset])
             name = step.op == "CALL" and dotted_name(step.operands[0])
             # `with f():` and `@f()` make a second call at the same place, of something nameless.
-            if call and name and "__" not in name:
+            if call and isinstance(name, str) and "__" not in name:
                 assert name == ast.unparse(call.func)
                 assert len(step.operands) == 1 + len(call.args) + len(call.keywords)
                 assert step.keywords == tuple(keyword.arg for keyword in call.keywords)

@@ -69,7 +69,7 @@ def test_an_exported_model_has_its_ops_weights_scopes_and_lines(exported):
     )
     assert {"blocks.0.linear", "blocks.1.linear", "head"} <= set(ops.scope)
     batch = model.graph.input[0].type.tensor_type.shape.dim[0].dim_param
-    assert batch and frame["shape"][0] == ops["shape"].iloc[0] == (batch, 32)
+    assert batch and frame["shape"][0] == ops[ops.op == "onnx.Gemm"]["shape"].iloc[0] == (batch, 32)
     if exporter == "dynamo":
         site = trace.graph.nodes[ops.node.iloc[0]].user_site
         assert (site.source.title, site.function) == ("models.py", "forward")

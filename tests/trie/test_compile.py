@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import sys
 
 import pytest
 import torch
@@ -220,7 +221,11 @@ def test_a_recompile_of_pytorchs_own_module_has_the_users_line_and_is_told_once(
 def test_a_branch_in_compiled_code_is_named_and_its_late_compile_is_unstable():
     compiled = torch.compile(branching, backend="eager")
     w = watch_each(compiled, [torch.zeros(2)] * 3 + [torch.full((2,), 3.0)])
-    assert not SEES_EAGER_OPS or w.divergences().after[0].endswith("`if y.sum() > 0:`")
+    (row,) = w.divergences().itertuples()
+    assert linecache.getline(row.file, row.line).strip() == "if y.sum() > 0:"
+    # Elsewhere, Dynamo's code may read the condition on the line of the `def`.
+    if RELEASE == (2, 13) and sys.version_info < (3, 13):
+        assert row.after.endswith("`if y.sum() > 0:`")
     with pytest.raises(AssertionError, match="step 3, compile: branching"):
         w.assert_stable()
 

@@ -66,6 +66,11 @@ def _note_helper(cell: FrameType) -> None:
             state.plain_array_source = f"{function.__qualname__}()"
 
 
+def _references_of(argument: object) -> int:
+    """One more while a frame hook, such as Dynamo's, has callers hold on to their arguments."""
+    return sys.getrefcount(argument)
+
+
 def _offer(item: Array, name: str, is_stored: bool) -> Array:
     """What a rewritten cell calls. `is_stored` says that one of its variables holds `item`."""
     if HOOK.in_library:
@@ -76,7 +81,7 @@ def _offer(item: Array, name: str, is_stored: bool) -> Array:
         return item
     # The trace must hear of writes to memory that anything else refers to.
     unshared = object()
-    is_shared = sys.getrefcount(item) > sys.getrefcount(unshared) + is_stored
+    is_shared = sys.getrefcount(item) > _references_of(object()) + is_stored
     base = item.base
     if base is not None and not is_shared:
         is_owner = type(base) is ndarray and base.base is None
