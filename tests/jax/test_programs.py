@@ -143,6 +143,7 @@ def test_backward_reaches_weights_and_keeps_rules_under_jit():
     assert_alike(found["W"], 3 * jnp.tanh(x @ params["w"]).T @ jnp.ones((4, 3)))
 
 
+@pytest.mark.slow
 def test_backward_refuses_what_it_cannot_do():
     x = numbers(3)
     with pytest.raises(jv.JitvizError, match=r"cannot differentiate jax\.while"):

@@ -167,6 +167,7 @@ def test_effects_are_not_repeated():
     assert calls == [1]
 
 
+@pytest.mark.slow
 def test_mutable_references_run_and_refuse_a_replay():
     def accumulated(x):
         total = jax.new_ref(jnp.zeros(3))

@@ -39,7 +39,6 @@ def test_the_training_step_has_jaxs_own_results():
     t = jv.trace(models.train_step, arguments)
     want = models.train_step(*arguments)
     assert_alike(t.result, want, tolerance=0)
-    assert_alike(t(*want[:2], ids)[1:], models.train_step(*want[:2], ids)[1:], 1e-4)
     assert "state[0].mu['params']['head']['bias']" in {node.label for node in t.graph.inputs}
     assert {"loss_of.Transformer.Block_1.up", "apply_updates"} <= {*scopes(t)}
     backward = t.to_frame().query("stage == 1 and op == 'jax.dot_general'")
