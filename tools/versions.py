@@ -104,7 +104,7 @@ def install(environment: Environment, wheel: Path) -> Path:
 
 
 def passes(python: Path, is_core: bool, arguments: list[str]) -> bool:
-    pytest = [python, "-m", "pytest", "-o", "cache_dir=" + str(python.parents[1] / "pytest")]
+    pytest = [str(python), "-m", "pytest", "-o", "cache_dir=" + str(python.parents[1] / "pytest")]
     chosen = [f"tests/{name}" for name in CORE] if is_core else []
     workers = ["-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
     commands = [*pytest, *workers, "--quick", *chosen, *arguments], [*pytest, *FIRST_NOTEBOOK]
