@@ -34,6 +34,11 @@ ALL_RULES = [
         ("test_a_lowered_modules_handles_lead_where_pytorchs_own_error_does",),
     ),
     Rule(
+        RELEASE < (2, 7),
+        "the file that its exporter writes gives the first op no line of the user's",
+        ("test_an_exported_model_has_its_ops_weights_scopes_and_lines[dynamo]",),
+    ),
+    Rule(
         RELEASE < (2, 8),
         "export guards on the outcome of `sym_max`",
         ("test_symbolic_arithmetic_replays",),

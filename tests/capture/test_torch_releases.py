@@ -60,6 +60,15 @@ def test_a_newer_feature_names_the_release_that_it_needs(feature, monkeypatch):
         feature(x)
 
 
+def test_our_formulas_replace_the_exporters_on_every_release():
+    def tiny(x):
+        return x.log1p(), x.diagonal()
+
+    x = torch.tensor([[1e-10, torch.nan], [1e-20, 1e-30]])
+    lowered = jv.lower(jv.trace(tiny, torch.ones(2, 2)))
+    torch.testing.assert_close(lowered(x), tiny(x), rtol=1e-5, atol=0, equal_nan=True)
+
+
 def test_a_watch_that_cannot_hear_the_compiler_says_so_and_goes_on(monkeypatch):
     monkeypatch.setattr(torch._dynamo.convert_frame, "_compile", lambda request: None)
     warning = pytest.warns(jv.JitvizWarning, match="recompiles and graph breaks needs .* sees none")

@@ -71,7 +71,11 @@ def _counting_outputs(undo: Cleanup) -> None:
 def _registry() -> Any:
     registry = _from_torchlib(OPSET) if signature(_from_torchlib).parameters else _from_torchlib()
     for name, formula in _FORMULAS.items():
-        registry.register_op(getattr(torch.ops.aten, name).default, formula)
+        overload = getattr(torch.ops.aten, name).default
+        # Older releases choose among several by their parameters' names, and would pass ours over.
+        others = registry.functions.get(overload.name(), [])
+        others[:] = [item for item in others if item.is_complex]
+        registry.register_op(overload, formula)
     return registry
 
 
