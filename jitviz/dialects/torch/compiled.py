@@ -70,6 +70,7 @@ class DynamoGraph:
     graph: fx.Graph  # a copy, since a back end may change the module's own
     backend: str
     code: str
+    identity: object  # equal where the same lines were compiled again for the same types
     ops: dict[Call, list[AtenOp]] = field(default_factory=dict)  # in order
     outputs: list[Call | None] = field(default_factory=list)
 

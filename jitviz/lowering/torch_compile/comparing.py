@@ -31,6 +31,7 @@ FOLLOWS = "follows a random op, which draws other numbers when compiled"
 _UNSEEN = "no kernel stores a value from it that eager has too"
 _NOISE = "both sides are only rounding noise: in float64 it is all but zero"
 _NOISE_FROM = 100  # times the size of the float64 value
+_NOISE_WITHIN = 100  # times the size of eager's own noise
 _NAN = math.nan
 
 
@@ -75,6 +76,7 @@ class Comparison:
         self._measured: set[Value] = set()
         self._drawing = self._draws_that_differ()
         self._after_draws: set[Value] = set()
+        self._noise: list[torch.Tensor] = []
         self._found: dict[int, tuple[tuple[bool, bool, float], Row, Remark]] = {}
 
     def _take_values(self, observation: Observation) -> None:
@@ -151,6 +153,14 @@ class Comparison:
             elif not is_only_view(self._graph.nodes[handle]):
                 yield Row(handle, _NAN, _NAN, False), Remark(None, _NAN, _NAN, False, _UNSEEN)
 
+    def is_noise(self, array: Array) -> bool:
+        """Whether `rows` has found this value of the compiled run to be only rounding noise."""
+        return is_dense(array) and any(
+            (item.dtype, item.device) == (array.dtype, array.device)
+            and torch.equal(item.flatten(), array.flatten())
+            for item in self._noise
+        )
+
     def _visit(
         self,
         node: Node,
@@ -186,11 +196,14 @@ class Comparison:
     def _measure(self, last: _Pending, value: Value, stored: _Stored, sides: _Sides) -> None:
         own_error = _NAN if sides.fed is None else error_between(stored.tensor, sides.fed).error
         row, remark = _judged(value.node, stored.tensor, sides, own_error)
+        if remark.note == _NOISE:  # its distance from other noise is no op's fault
+            self._noise.append(stored.tensor)
+            row = row._replace(own_error=_NAN)
         if row.error <= ROUNDING:  # as with `fallback_random`, which draws what eager does
             self._after_draws.discard(value)
         elif value in self._after_draws:
             is_own = last.is_random and not own_error <= ROUNDING
-            row = Row(value.node, _NAN, _NAN if is_own else own_error, row.nonfinite)
+            row = Row(value.node, _NAN, _NAN if is_own else row.own_error, row.nonfinite)
             remark = Remark(None, _NAN, _NAN, True, FOLLOWS)
         fused = _behind(last)
         shares = None
@@ -273,7 +286,7 @@ def _judged(handle: int, compiled: Array, sides: _Sides, own_error: float) -> tu
     is_tie = ours == eager or math.isclose(ours, eager, rel_tol=0.01)
     nearer = "neither" if is_tie else "compiled" if ours < eager else "eager"
     # As for the gradient of a bias before a batch norm.
-    is_noise = _NOISE_FROM < min(ours, eager) < math.inf
+    is_noise = min(ours, eager) > _NOISE_FROM and ours <= _NOISE_WITHIN * eager < math.inf
     return row, Remark(nearer, ours, eager, note=_NOISE if is_noise else "")
 
 

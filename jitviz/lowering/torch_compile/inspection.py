@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter, perf_counter_ns
@@ -19,14 +19,16 @@ from jitviz.capture.sample import Args
 from jitviz.dialects import dialect_of
 from jitviz.dialects.torch.compiled import Place
 from jitviz.errors import JitvizWarning
-from jitviz.ir import Array, Form, Frame, Graph, Kind, Origin
+from jitviz.ir import Array, Form, Frame, Kind, Node, Origin
 from jitviz.ir.files import OWN_FOLDER, source_file
 from jitviz.lowering.core.handles import Compiled, GraphBreak, HandleTable, numbered
 from jitviz.lowering.torch_compile.blaming import error_between
 from jitviz.lowering.torch_compile.comparing import ROUNDING, Comparison
 from jitviz.lowering.torch_compile.failures import message_of
+from jitviz.lowering.torch_compile.linking import computes
+from jitviz.lowering.torch_compile.matching import places_of
 from jitviz.lowering.torch_compile.running import Run
-from jitviz.lowering.torch_compile.subject import EagerRun, Observation, Subject
+from jitviz.lowering.torch_compile.subject import EagerRun, Observation, Outcome, Subject
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Step
 from jitviz.traces.trace import data_of
 
@@ -46,14 +48,15 @@ class Inspection:
         self.cautions: list[str] = []  # about the latest measurement
         eager, run = subject.run_eagerly(call, undoes_failure=False), Run()
         eager.rewind()
-        subject.run_compiled(eager, run)
+        subject.run_compiled(eager, run, is_trial=False)
         self.trace, graph = eager.trace, eager.trace.graph
+        self._callers = eager.callers
         notices = data_of(self.trace).notices
         notices[:] = [notice for notice in notices if not notice.startswith(_EAGER_NOTICE)]
         observation = Observation(eager, run)
         placement = observation.placement
         built = [graph_call.graph for graph_call in run.graph_calls]
-        self._texts = {item.code for item in built}
+        self._built = {item.identity for item in built}
         self.backend = ", ".join(dict.fromkeys(item.backend for item in built))
         self.graph_count = len(set(built))
         facts = placement.code, placement.fates(), observation.links.matches
@@ -103,12 +106,14 @@ class Inspection:
             run = Run(keeps_values=True)
             got = eager.outcome(*self._run_compiled(eager, run))
             eager.rewind()
-            handles, found = self._handles_of(eager.trace.graph), findings.reset(METHOD)
-            for row, remark in Comparison(Observation(eager, run)).rows():
+            observation = Observation(eager, run)
+            handles, found = self._handles_of(observation), findings.reset(METHOD)
+            comparison = Comparison(observation)
+            for row, remark in comparison.rows():
                 if (handle := handles.get(row.handle)) is not None:
                     found.remarks[handle] = remark
                     findings.note(METHOD, row._replace(handle=handle))
-            error = _worst_error(got, wanted)
+            error = _worst_error(got, wanted, comparison.is_noise)
             if error > ROUNDING and any(remark.random for remark in found.remarks.values()):
                 return
             found.errors[SAMPLE], found.judged = error, frozenset([SAMPLE])
@@ -133,7 +138,8 @@ class Inspection:
             eager.rewind()
             first = Run()
             self._run_compiled(eager, first)
-            placement = Observation(eager, first).placement
+            observation = Observation(eager, first)
+            placement = observation.placement
 
             def time_kernels() -> Mapping[int, float]:
                 eager.rewind()
@@ -151,7 +157,7 @@ class Inspection:
             for handle, positions in placement.shares().items():
                 for position in positions:
                     replaced[position] += op_times.get(handle, 0) / len(positions)
-            handles = self._handles_of(eager.trace.graph)
+            handles = self._handles_of(observation)
             keys = [(k.op_type, tuple(map(handles.get, k.handles))) for k in placement.kernels]
             own = [(kernel.op_type, kernel.handles) for kernel in self.table.kernels]
             pairs = align_sequences([(own, keys)], lambda at, other: own[at] == keys[other])
@@ -176,7 +182,7 @@ class Inspection:
         graphs = self.trace.graph, eager.trace.graph
         ours, theirs = ([node.outputs[0].type for node in graph.inputs] for graph in graphs)
         outcome = self.subject.run_compiled(eager, run, may_compile=ours == theirs)
-        if not self._texts.issuperset(graph_call.graph.code for graph_call in run.graph_calls):
+        if not self._built.issuperset(call.graph.identity for call in run.graph_calls):
             self._caution(
                 "torch.compile has built other graphs for this call than those that were "
                 "inspected, and these figures are theirs. Inspect it again to see their kernels."
@@ -187,14 +193,25 @@ class Inspection:
         self.cautions.append(text)
         _warn(text)
 
-    def _handles_of(self, graph: Graph) -> dict[int, int]:
+    def _handles_of(self, observation: Observation) -> dict[int, int]:
         """From the ids of another trace of the function to the handles of the same ops."""
-        ours, theirs = (
-            [(node.op, node.stage, node.scope.path) for node in side.nodes]
-            for side in (self.trace.graph, graph)
-        )
+        graph = observation.eager.trace.graph
+        callers = self._callers | observation.eager.callers
+
+        def key_of(node: Node) -> object:
+            line = next((place for place in places_of(node) if place not in callers), None)
+            return node.op, node.stage, node.scope.path, line
+
+        ours, theirs = (list(map(key_of, side.nodes)) for side in (self.trace.graph, graph))
         pairs = align_sequences([(ours, theirs)], lambda at, other: ours[at] == theirs[other])
-        return {other: at for at, other in pairs}
+        handles = {other: at for at, other in pairs}
+        strangers = [at for at in observation.placement.shares() if at not in handles]
+        if not self.cautions and (count := sum(computes(graph.nodes[at]) for at in strangers)):
+            self._caution(
+                f"This call took another path than the one that was inspected, so no row has "
+                f"{count:,} of its compiled ops. Inspect it on this sample to see them."
+            )
+        return handles
 
 
 def _warn(text: str) -> None:
@@ -203,11 +220,19 @@ def _warn(text: str) -> None:
     warnings.warn(text, JitvizWarning, stacklevel=level)
 
 
-def _worst_error(got: Sequence[Array], wanted: Sequence[Array]) -> float:
+def _worst_error(
+    got: Outcome, wanted: Outcome, is_noise: Callable[[Array], bool] = lambda _: False
+) -> float:
     if len(got) != len(wanted):
         return math.inf
-    pairs = [pair for pair in zip(got, wanted, strict=True) if _holds_numbers(pair[0])]
-    return max((error_between(*pair).error for pair in pairs), default=0.0)
+    worst = 0.0
+    for ours, theirs in zip(got, wanted, strict=True):
+        if ours is None or theirs is None:  # a compiled graph may give zeros for no gradient
+            only = theirs if ours is None else ours
+            worst = math.inf if only is not None and only.any() else worst
+        elif _holds_numbers(ours) and not is_noise(ours):
+            worst = max(worst, error_between(ours, theirs).error)
+    return worst
 
 
 def _holds_numbers(array: Array) -> bool:

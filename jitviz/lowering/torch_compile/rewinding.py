@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,9 +17,11 @@ from jitviz.dialects import dialect_named, dialect_of
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.dialect import bytes_of, is_dense
 from jitviz.ir import Array, Value
+from jitviz.lowering.torch_compile.history import History, UsesHistory
 from jitviz.runtime.state.contents import contents_of, is_namespace
 from jitviz.runtime.state.objects import (
     PRIMITIVES,
+    branch_kind,
     children_of,
     holds_data,
     is_module,
@@ -27,10 +29,40 @@ from jitviz.runtime.state.objects import (
 )
 
 MOST_OBJECTS = 200_000
+MOST_NUMPY_BYTES = 64 << 20  # in all, since a data set may be in reach
 # A library's object that holds something of theirs is in step with the world, and is left alone.
 _OUTSIDE = frozenset(
     ("threading", "_thread", "io", "_io", "queue", "multiprocessing", "socket", "asyncio")
 )
+
+
+class _Leaf(NamedTuple):
+    """A tensor as it was, but for its numbers."""
+
+    tensor: torch.Tensor
+    data: torch.Tensor
+    requires_grad: bool
+    grad: torch.Tensor | None
+
+    def has_moved(self) -> bool:
+        """As after `p.data = p.data - step`, or `x.unsqueeze_(0)`."""
+        now, before = (
+            (private.address_of(item), item.shape, item.stride(), item.dtype)
+            for item in (self.tensor, self.data)
+        )
+        return now != before
+
+    def restore(self) -> None:
+        tensor = self.tensor
+        if not tensor.is_leaf:  # as after `total += loss`
+            with suppress(RuntimeError):  # a view cannot be detached
+                tensor.detach_()
+        if self.has_moved():
+            tensor.data = self.data
+        if tensor.is_leaf and tensor.requires_grad != self.requires_grad:
+            tensor.requires_grad_(self.requires_grad)
+        if private.grad_of(tensor) is not self.grad:
+            tensor.grad = self.grad
 
 
 class Rewind:
@@ -43,6 +75,9 @@ class Rewind:
     def __init__(self, *roots: object) -> None:
         self.written: dict[Value, Array] = {}  # the inputs and weights
         self.finds_trainable = False
+        self.computed: dict[int, torch.Tensor] = {}  # those with a history, by their ids
+        self._leaves: list[_Leaf] = []
+        self._numpy_bytes = 0
         self._undo: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
             partial(np.random.set_state, np.random.get_state()),
@@ -68,11 +103,23 @@ class Rewind:
             for undo in self._undo:
                 undo()
 
+    def replaced(self) -> list[torch.Tensor | None]:
+        """Each leaf's new data and new `.grad`. None where it still has its own."""
+        found: list[torch.Tensor | None] = []
+        for leaf in self._leaves:
+            grad = private.grad_of(leaf.tensor)
+            found.append(leaf.tensor if leaf.has_moved() else None)
+            found.append(grad if grad is not leaf.grad and is_dense(grad) else None)
+        return found
+
     def follow(self, session: Session) -> None:
         originals = session.data.value_store.originals
 
         def save(writes: Sequence[Value]) -> None:
             for buffer in (value.buffer for value in writes):
+                computed = self.computed.get(id(originals.get(buffer)))
+                if computed is not None and private.is_view(computed) and torch.is_grad_enabled():
+                    raise UsesHistory("writes in place to a view of")
                 if buffer in originals and buffer not in self.written:
                     self.written[buffer] = originals[buffer]
                     self._save(originals[buffer])
@@ -91,7 +138,15 @@ class Rewind:
         kind = type(obj)
         if isinstance(obj, torch.Tensor):
             return self._note_tensor(obj)
-        if isinstance(obj, random.Random) and kind is not random.SystemRandom:
+        if kind is np.ndarray:
+            self._note_numpy(obj)
+        elif kind is bytearray:
+            self._undo.append(partial(obj.__setitem__, slice(None), bytes(obj)))
+        elif isinstance(obj, dict | deque | list) and _is_taken_whole(obj):
+            items = dict(obj) if isinstance(obj, dict) else list(obj)
+            self._undo.append(partial(_refill, obj, items))
+            return ()
+        elif isinstance(obj, random.Random) and kind is not random.SystemRandom:
             self._undo.append(partial(obj.setstate, obj.getstate()))
         elif kind in (list, set):
             self._undo.append(partial(_refill, obj, list(obj)))
@@ -119,10 +174,22 @@ class Rewind:
     def _note_tensor(self, tensor: torch.Tensor) -> Sequence[object]:
         self._devices.add(str(tensor.device))
         self.finds_trainable |= tensor.requires_grad
-        if tensor.is_leaf and tensor.requires_grad and is_dense(tensor):
-            state = private.unlinked(tensor), private.grad_of(tensor)
-            self._undo.append(partial(_restore_leaf, tensor, *state))
+        if not tensor.is_leaf:
+            self.computed[id(tensor)] = tensor
+            if is_dense(tensor) and not private.is_view(tensor):
+                self._undo.append(History(tensor).restore)
+        elif is_dense(tensor):
+            grad = private.grad_of(tensor)
+            self._leaves.append(_Leaf(tensor, private.unlinked(tensor), tensor.requires_grad, grad))
+            self._undo.append(self._leaves[-1].restore)
         return ()
+
+    def _note_numpy(self, array: np.ndarray) -> None:
+        """A trace does not see every write to an array that is no argument."""
+        is_plain = array.flags.writeable and not array.dtype.hasobject
+        if is_plain and self._numpy_bytes + array.nbytes <= MOST_NUMPY_BYTES:
+            self._numpy_bytes += array.nbytes
+            self._undo.append(partial(_restore_numpy, array, array.copy()))
 
 
 def _assign(target: Array, source: Array) -> None:
@@ -132,16 +199,23 @@ def _assign(target: Array, source: Array) -> None:
         dialect.assign(target, source)
 
 
-def _restore_leaf(tensor: torch.Tensor, data: torch.Tensor, grad: torch.Tensor | None) -> None:
-    if private.address_of(tensor) != private.address_of(data):  # as after `p.data = p.data - step`
-        tensor.data = data
-    tensor.grad = grad
+def _restore_numpy(array: np.ndarray, before: np.ndarray) -> None:
+    if array.flags.writeable and array.shape == before.shape:
+        np.copyto(array, before)
 
 
-def _refill(container: Any, items: list[object]) -> None:
-    if list(map(id, container)) != list(map(id, items)):
+def _is_taken_whole(container: Any) -> bool:
+    """A long run of numbers and text, which `children_of` does not list."""
+    return branch_kind(type(container)) is not None and children_of(container) is None
+
+
+def _refill(container: Any, items: Any) -> None:
+    def ids(obj: Any) -> list[int]:
+        return [*map(id, obj), *map(id, obj.values() if isinstance(obj, dict) else ())]
+
+    if ids(container) != ids(items):
         container.clear()
-        (container.extend if isinstance(container, list) else container.update)(items)
+        (container.extend if isinstance(container, list | deque) else container.update)(items)
 
 
 def _changes(before: dict[Any, Any], now: dict[Any, Any] | None) -> dict[Any, Any]:

@@ -1,30 +1,41 @@
 """The function that is inspected, and its runs: eager and compiled, from the same state."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
+from jitviz.capture.frames import outwards
 from jitviz.capture.function import trace_call
 from jitviz.capture.gradients import float_arrays_of
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.capture.sample import Args
 from jitviz.dialects import dialect_of
-from jitviz.dialects.torch.compiled import ACTIVE, Hook, Refused
+from jitviz.dialects.torch.compiled import ACTIVE, Hook, Place, Refused
 from jitviz.dialects.torch.private import dynamo, inductor, steps
 from jitviz.errors import ReplayError, UsageError
 from jitviz.ir import Array, map_leaves
+from jitviz.ir.timed import path_of
 from jitviz.lowering.torch_compile.failures import explaining_failures
+from jitviz.lowering.torch_compile.history import (
+    UsesHistory,
+    refusing_backward_into,
+    without_history,
+)
 from jitviz.lowering.torch_compile.kernels import Placement
 from jitviz.lowering.torch_compile.linking import Links, link
 from jitviz.lowering.torch_compile.rewinding import Rewind
 from jitviz.lowering.torch_compile.running import Run
-from jitviz.runtime.state.objects import replace_leaves
+from jitviz.runtime.state.objects import MAX_DEPTH, children_of, holds_data
 from jitviz.runtime.value_store import ValueStore
 from jitviz.traces.trace import Trace, data_of
+
+Outcome = list[Array | None]
 
 
 def hooks() -> list[Hook]:
@@ -37,6 +48,10 @@ def _hooks(undo: Cleanup) -> None:
         set_attribute(undo, owner, name, replacement_for(getattr(owner, name)))
 
 
+def _callers() -> set[Place]:
+    return {(path_of(frame.f_code), frame.f_lineno or 0) for frame in outwards(sys._getframe())}
+
+
 @dataclass(eq=False)
 class EagerRun:
     """A traced call, whose effects are still there until `rewind` is called."""
@@ -45,6 +60,7 @@ class EagerRun:
     call: Args  # as both sides are given it
     rewind: Rewind
     leaves: dict[str, torch.Tensor] | None  # with `backward`: those whose gradients are taken
+    callers: set[Place] = field(default_factory=_callers)  # the lines that asked for it
 
     def values(self) -> ValueStore:
         """Call it once the call is rewound."""
@@ -54,21 +70,14 @@ class EagerRun:
                 store.remember(value, store.originals[value])
         return store
 
-    def own_outcome(self) -> list[Array]:
+    def own_outcome(self) -> Outcome:
         return self.outcome(self.trace.result, data_of(self.trace).gradients)
 
-    def outcome(self, result: object, gradients: Mapping[str, Any] | None) -> list[Array]:
+    def outcome(self, result: object, gradients: Mapping[str, Any] | None) -> Outcome:
         """Copies of all that a run leaves: its result, its gradients and what it wrote."""
-        found: list[Array] = []
-
-        def take(item: object) -> object:
-            if dialect := dialect_of(item):
-                found.append(dialect.copy(item))
-            return item
-
         taken = [(gradients or {}).get(name) for name in self.leaves or ()]
-        replace_leaves([result, taken, [*self.rewind.written.values()]], take, {})
-        return found
+        left = [*taken, *self.rewind.written.values(), *self.rewind.replaced()]
+        return [*_numbers_in(result, set()), *map(_copy_of, left)]
 
 
 @dataclass(eq=False)
@@ -135,18 +144,25 @@ class Subject:
             args, kwargs = map_leaves((call.args, call.kwargs), _differentiable)
             call = Args(*args, **kwargs)
         try:
-            trace = trace_call(self.fn, call, backward=self.backward, prepare=rewind.follow)
-        except BaseException:
-            if undoes_failure:
+            with refusing_backward_into(() if self.backward else rewind.computed.values()):
+                trace = trace_call(
+                    self.fn, self._for_trial(call), backward=self.backward, prepare=rewind.follow
+                )
+        except BaseException as error:
+            if undoes_failure or isinstance(error, UsesHistory):
                 rewind()
             raise
         return EagerRun(trace, call, rewind, _leaves_of(trace) if self.backward else None)
 
+    def _for_trial(self, call: Args) -> Args:
+        """With `backward`, the gradients are taken at the arguments, and go no further."""
+        return call if self.backward else without_history(call)
+
     def run_compiled(
-        self, eager: EagerRun, run: Run, *, may_compile: bool = True
+        self, eager: EagerRun, run: Run, *, may_compile: bool = True, is_trial: bool = True
     ) -> tuple[Any, dict[str, Any] | None]:
         """Returns the result, and with `backward` the gradients."""
-        call, outer = eager.call, ACTIVE.listener
+        call, outer = self._for_trial(eager.call) if is_trial else eager.call, ACTIVE.listener
         try:
             ACTIVE.listener, self.build.may_compile = run, may_compile
             # A device's backward pass would run on a thread of its own, which nobody hears.
@@ -163,7 +179,8 @@ class Subject:
         except Refused:
             raise ReplayError(
                 "torch.compile needs other graphs for this sample than those that were inspected. "
-                "Inspect it on this sample, or with dynamic=True."
+                "Inspect it on this sample. With dynamic=True a graph takes other sizes, but a "
+                "size of 1 stays 1, and sizes that were equal must stay equal."
             ) from None
         finally:
             ACTIVE.listener, self.build.may_compile = outer, True
@@ -177,6 +194,26 @@ class Subject:
                 yield
         finally:
             cleanup.close()
+
+
+def _copy_of(item: Any) -> Array | None:
+    dialect = dialect_of(item)
+    return dialect.copy(item) if dialect else None
+
+
+def _numbers_in(obj: Any, seen: set[int], depth: int = 0) -> Iterator[Array]:
+    """Copies of its arrays, and Python's own numbers, as `item` and `tolist` give them."""
+    if type(obj) in (bool, int, float, complex):
+        if type(obj) is not int or obj.bit_length() < 64:
+            yield np.array(obj)
+    elif dialect := dialect_of(obj):
+        yield dialect.copy(obj)
+    elif type(obj) in (list, tuple) and obj and {float, int, bool}.issuperset(map(type, obj)):
+        yield np.array(obj, float)
+    elif id(obj) not in seen and depth < MAX_DEPTH and holds_data(type(obj)):
+        seen.add(id(obj))
+        for child in (children_of(obj) or {}).values():
+            yield from _numbers_in(child, seen, depth + 1)
 
 
 def _differentiable(item: object) -> object:

@@ -226,3 +226,63 @@ def test_a_watch_and_a_trace_lead_here():
     assert "jv.inspect_compiled" in jv.trace(compiled, args).notices[0]
     ours = jv.inspect_compiled(compiled, args).graph_breaks()
     assert ours[watch.graph_breaks().columns].equals(watch.graph_breaks())
+
+
+def test_a_function_under_another_decorator_keeps_its_options():
+    function = torch.no_grad()(torch.compile(lambda x: x.sin(), backend="eager"))
+    assert jv.inspect_compiled(function, randn(3)).kernels().kernel.tolist() == ["eager_0"]
+
+
+@pytest.mark.parametrize("leaves", ["a number", "a list", "a gradient"])
+@pytest.mark.filterwarnings("ignore:The results differ")
+def test_the_output_error_covers_all_that_a_call_leaves(leaves):
+    weight = torch.ones(3, requires_grad=True)
+
+    def faulty(graph, examples):
+        return lambda *args: [result * 1.5 for result in graph(*args)]
+
+    def function(x):
+        weight.grad = None
+        loss = (x * weight).sum()
+        torch._dynamo.graph_break()
+        return finish(loss)
+
+    ends = {"a number": lambda loss: loss.item(), "a list": lambda loss: [loss.tolist()] * 300}
+    finish = torch.compiler.disable(ends.get(leaves, torch.Tensor.backward))
+    c = jv.inspect_compiled(function, randn(3), backend=faulty)
+    assert c.compare(randn(3)).attrs["output_error"] == pytest.approx(0.5)
+
+
+def test_figures_of_other_graphs_and_paths_are_not_passed_off():
+    def branching(x):
+        if x.sum() > 0:
+            return x * 2
+        return x * 3
+
+    c = jv.inspect_compiled(branching, torch.ones(3), backend="eager")
+    with pytest.warns(jv.JitvizWarning, match="other graphs"):
+        assert line_of(branching, "* 2") not in c.compare(-torch.ones(3)).line.tolist()
+    c(torch.ones(3).half())
+    with pytest.warns(jv.JitvizWarning, match="other graphs"):
+        c.profile(torch.ones(3).half())
+
+    def double(x):
+        return x * 2
+
+    def growing(x):
+        while x.sum() < 10:
+            x = double(x)
+        return x
+
+    c = jv.inspect_compiled(growing, torch.ones(3), backend="eager")
+    with pytest.warns(jv.JitvizWarning, match="another path"):
+        c.compare(torch.ones(3) / 8)
+
+
+def test_ops_without_a_line_of_their_own_are_measured_from_any_line():
+    c = jv.inspect_compiled(torch.sin, randn(3), backward=True, backend="aot_eager")
+    assert c.compare(randn(3)).op.tolist() == [
+        "aten.sin.default",
+        "aten.cos.default",
+        "aten.mul.Tensor",
+    ]

@@ -203,3 +203,12 @@ def test_a_custom_function_and_a_weight_that_two_graphs_share():
     assert set(c.kernels().match) == {"exact"}
     # Eager sums the weight's three gradients in another order, which must not show as an error.
     assert not (c.compare(x, weight).error > 1e-6).any()
+
+
+def test_a_gradient_that_is_only_noise_is_blamed_on_no_op():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.Tanh())
+    x = randn(2, 2, 2, 2)
+    frame = jv.inspect_compiled(model, x, backward=True).compare(x)
+
+    assert frame.own_error.max() < 1e-4 and frame.attrs["output_error"] < 1e-4

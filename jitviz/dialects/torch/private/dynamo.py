@@ -130,12 +130,23 @@ def _noting_graph(compile_graph: Callable[..., Any]) -> Callable[..., Any]:
 
 def _tagged(build: Build, module: fx.GraphModule, backend: str) -> DynamoGraph:
     code = module.graph.python_code("self").src.strip()
+    identity = code, *map(_facts_of, module.graph.nodes)
     _tag(build, module)
     copied = copy.deepcopy(module.graph)
     for node in copied.nodes:
         node.meta = {"custom": node.meta.get("custom", {})}
     outputs = [call_of(build, node.meta) if node else None for node in copied.output_node().args[0]]  # type: ignore[union-attr]
-    return DynamoGraph(module, copied, backend, code, outputs=outputs)
+    return DynamoGraph(module, copied, backend, code, identity, outputs=outputs)
+
+
+def _facts_of(node: fx.Node) -> object:
+    """What a graph's code does not tell: a call's line, and the type of an input."""
+    if node.op != "placeholder":
+        return _places_of(node)[:1]
+    item = node.meta.get("example_value")
+    if not isinstance(item, torch.Tensor) or item.is_nested or item.layout is not torch.strided:
+        return None
+    return str((item.dtype, item.device, item.shape, item.stride()))
 
 
 def _tag(build: Build, module: fx.GraphModule, shared: int | None = None) -> None:
@@ -200,13 +211,17 @@ def failure_of(error: Exception, otherwise: tuple[Place, ...] = ()) -> Failure:
 
 
 def is_compiled(fn: Any) -> bool:
-    """Whether a call of it goes straight into what `torch.compile` gave."""
+    """Whether a call of it goes into what `torch.compile` gave."""
     while isinstance(fn, partial):
         fn = fn.func
     if isinstance(fn, torch.nn.Module):
         is_wrapped = isinstance(fn, eval_frame.OptimizedModule)
         return is_wrapped or fn._compiled_call_impl is not None or is_compiled(fn.forward)
-    return _is_wrapper(getattr(fn, "__func__", fn))
+    # Another decorator may stand over it, such as `torch.no_grad`.
+    function = getattr(fn, "__func__", fn)
+    if type(function) is FunctionType:
+        function = inspect.unwrap(function, stop=_is_wrapper)
+    return _is_wrapper(function)
 
 
 def _is_wrapper(fn: Any) -> bool:
