@@ -110,7 +110,7 @@ def _evaluate(program: Program, nodes: Sequence[fx.Node], values: dict[fx.Node, 
         args, kwargs = fx.map_arg((node.args, node.kwargs), values.__getitem__)
         args, kwargs = map_leaves((tuple(args), dict(kwargs)), _widened)
         if inductor.writes_operand(target):
-            args = [item.clone() if isinstance(item, torch.Tensor) else item for item in args]
+            args = tuple(item.clone() if isinstance(item, torch.Tensor) else item for item in args)
         values[node] = target(*args, **kwargs)
 
 

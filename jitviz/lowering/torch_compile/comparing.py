@@ -36,7 +36,7 @@ _NAN = math.nan
 
 
 class _Stored(NamedTuple):
-    tensor: torch.Tensor
+    tensor: Any  # `_offer` keeps only tensors
     run: ProgramRun | None = None
     node: fx.Node | None = None
 

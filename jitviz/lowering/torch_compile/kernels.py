@@ -113,6 +113,7 @@ class Placement:
         match = "nearest" if not own else EXACT if ways <= {EXACT} else BY_LINE
         graph, launch = launched.graph_call.graph, launched.launch
         number = self._numbers[graph]
+        texts: tuple[str, str, dict[str, tuple[int, ...]]]
         if launch is None:
             op_type = graph.backend + "_backward" * launched.stage
             name, texts = f"{op_type}_{number}", ("" if launched.stage else graph.code, "", {})

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jitviz.analysis.sequences import align_sequences, gaps_between
 from jitviz.dialects.torch.compiled import Place
@@ -26,7 +26,7 @@ def match_ops(graph: Graph, entries: Sequence[Entry]) -> dict[int, Match]:
     known = {entry.places[0] for entry in entries if entry.call and entry.places}
     loose = [(n.op, shapes_of(n)) for n in ops], [(e.op, e.shapes) for e in entries]
     lines = [_line(stack, known) for stack in stacks], [_line(e.places, known) for e in entries]
-    strict = [list(zip(keys, own, strict=True)) for keys, own in zip(loose, lines, strict=True)]
+    strict = [list(zip(loose[side], lines[side], strict=True)) for side in (0, 1)]
 
     def is_on_its_line(at: int, other: int) -> bool:
         return lines[1][other] is None or lines[1][other] in stacks[at]
@@ -71,7 +71,7 @@ def places_of(node: Node) -> list[Place]:
     return [(frame.file, frame.line) for frame in node.stack or ()]
 
 
-def shapes_of(node: Node) -> tuple[object, ...]:
+def shapes_of(node: Node) -> tuple[Any, ...]:
     return tuple(value.type.shape for value in node.outputs[:1])
 
 

@@ -227,7 +227,7 @@ def _leaves_of(trace: Trace) -> dict[str, torch.Tensor]:
     originals = data_of(trace).value_store.originals
     arrays = [(node, originals.get(node.outputs[0])) for node in graph.inputs]
     arrays += [(node, graph.arrays.get(node.id)) for node in graph.parameters]
-    named = {node.label or f"node {node.id}": array for node, array in arrays}
+    named: dict[str, Any] = {node.label or f"node {node.id}": array for node, array in arrays}
     found = {name: array for name, array in named.items() if getattr(array, "requires_grad", False)}
     if not found:
         raise UsageError("backward=True found no weight or input that requires gradients")

@@ -280,7 +280,7 @@ def rehearse(graph: DynamoGraph, args: Sequence[Any], mode: Any) -> Iterator[tup
                 result = faked(result) if n.op == "get_attr" else result
             except Exception as error:  # go on, so that each context that was entered is left
                 result = error
-            if call := call_of(build, n.meta):
+            if build and (call := call_of(build, n.meta)):
                 results.append((call, result))
             return result
 
