@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto, helper
 
 from jitviz.errors import BackendError
 from jitviz.ir import Value
@@ -129,7 +129,12 @@ class OrtRun(Run):
         engines = self._drawing_engines if draws else self._shared_engines
         if stage not in engines:
             inputs = [_described(stage.net, name, item) for name, item in feeds.items()]
-            engines[stage] = self._engine_of(stage.net.part(stage.ops, inputs, stage.outputs))
+            try:
+                engines[stage] = self._engine_of(stage.net.part(stage.ops, inputs, stage.outputs))
+            except BackendError:  # some fused ops load only with their operands' shapes
+                inputs = list(map(_with_shape, inputs, feeds.values()))
+                engine = self._engine_of(stage.net.part(stage.ops, inputs, stage.outputs))
+                return engine.run(stage.outputs, feeds)
         return engines[stage].run(stage.outputs, feeds)
 
     def _engine_of(self, net: Net) -> Engine:
@@ -144,6 +149,12 @@ def _described(net: Net, name: str, item: Any) -> Any:
         declared = maker.attribute("dtype", TensorProto.FLOAT) if maker else TensorProto.FLOAT
         return described(name, f"sequence({item[0].dtype if item else dtype_name(declared)})")
     return described(name, item.dtype)
+
+
+def _with_shape(info: ValueInfoProto, item: Any) -> ValueInfoProto:
+    if not (isinstance(item, np.ndarray) and info.type.HasField("tensor_type")):
+        return info
+    return helper.make_tensor_value_info(info.name, info.type.tensor_type.elem_type, item.shape)
 
 
 def _replace(frames: list[Frame], name: str, new: Any) -> None:
