@@ -206,6 +206,10 @@ class Dialect(ABC):
         """Of a native op that draws: the same op, drawing what a back end does for this seed."""
         return node
 
+    def widened(self, node: Node) -> Node:
+        """Of a native op: the same op, computing in float32 what it declares in float16."""
+        return node
+
     def attention(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Array:
         """The weights of an op that `attends`, given its arguments, before any dropout.
 

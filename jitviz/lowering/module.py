@@ -132,7 +132,7 @@ class MethodOperations:
         method = self._lowering.method(self._name)
         exporter = exporter_of(self._lowering, "write ONNX")
         inputs = Measurer(self._lowering, self._name).checking_inputs(samples) if check else None
-        exporter.write_onnx(path, method, Interpreted(method.source.program), inputs)
+        exporter.write_onnx(path, method, Interpreted(method.source.program.widened), inputs)
 
     def _comparison(self) -> pd.DataFrame:
         return frames.comparison(self._lowering.table, self._lowering.method(self._name).name)

@@ -100,6 +100,39 @@ def test_a_file_in_fp16_shows_its_overflow_and_can_be_mended(kind, dtype, precis
     assert [v.type.tensor_type.elem_type for v in written.value_info if v.name == square] == [1]
 
 
+IN_A_BRANCH = """(float16[2] x) => (float16[2] y) {
+    top = ReduceMax<keepdims = 0>(x)  c = Cast<to = 9>(top)
+    y = If(c) <then_branch = a () => (float16[2] r) { s = Mul(x, x) r = Sqrt(s) },
+               else_branch = b () => (float16[2] n) { n = Neg(x) }> }"""
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "precision"),
+    [(HALVED["casts"], "f4", "fp16"), (HALVED["ports"], "f2", "fp32"), (IN_A_BRANCH, "f2", "fp32")],
+    ids=["casts", "ports", "branch"],
+)
+def test_a_file_in_fp16_is_measured_against_itself_in_fp32(text, dtype, precision):
+    low, x = (
+        jv.lower(jv.load(model_of(f"net {text}")), precision=precision),
+        np.array([300, 2], dtype),
+    )
+    assert low.compare(x).query("nonfinite and op != 'onnx.If'").op.iloc[0] == "onnx.Mul"
+    debugger = low.debug(x)
+    debugger.break_on_nonfinite()
+    debugger.resume()
+    assert debugger.reason == "nonfinite"
+    assert debugger.source_value("s").tolist() == [90_000, 4]
+    fitted = low.fit_precision([x], progress=False)
+    np.testing.assert_array_equal(fitted(x), x, strict=True)
+    assert fitted.compare(x).error.max() < 1e-3
+
+
+def test_a_result_that_fp16_cannot_hold_fails_a_fit():
+    low = jv.lower(jv.load(model_of("net (float16[1] x) => (float16[1] y) { y = Mul(x, x) }")))
+    with pytest.raises(jv.LoweringError, match="no keep_fp32 meets"):
+        low.fit_precision([np.float16([300])], progress=False)
+
+
 def test_the_default_leaves_a_files_fp32_parts_alone():
     text = """net (float16[2] x) => (float16[2] y) {
         w = Cast<to = 1>(x) s = Mul(w, w) r = Sqrt(s) y = Cast<to = 10>(r) }"""

@@ -8,7 +8,8 @@ as `kwargs`. The rest is in `node.imported`, a dict of:
 - `inputs`: how many of `args` are inputs. The others are what its subgraphs read from outside;
 - `graphs`: for each subgraph, its attribute's name and the positions in `args` of what it reads
   from outside, which are its last inputs;
-- `raw`: serialised attributes that no literal describes, such as an empty list.
+- `raw`: serialised attributes that no literal describes, such as an empty list;
+- `is_widened`: only on a variant that computes in float32 what it declares in float16.
 """
 
 import copy
@@ -55,11 +56,16 @@ class Kernel:
         # Each session would start from the process's one seed, and so all would draw alike.
         self._node = OnnxDialect.seeded(node, secrets.randbelow(_SEEDS)) if self._draws else node
         self._needs_shapes = node.op in _ops_defined_by_shapes()
+        self._half = "float32" if node.imported.get("is_widened") else "float16"
+        self._halves = [at for at, v in enumerate(node.args) if v and v.type.dtype == "float16"]
         self._session: _Session | None = None
         self._shapes: object = None
 
     def __call__(self, /, *args: Any, **attributes: Any) -> Any:
         operands = [plain(item) for item in args]
+        for place in self._halves:  # each may come from an op that was widened, or was not
+            with np.errstate(over="ignore"):
+                operands[place] = np.asarray(operands[place], self._half)
         shapes = self._needs_shapes and [getattr(item, "shape", None) for item in operands]
         if (session := self._session) is None or shapes != self._shapes:
             model = self._model(operands)
@@ -99,7 +105,8 @@ class Kernel:
         return model.SerializeToString()
 
     def _operand(self, name: str, value: Value, item: Any) -> onnx_ir.Value:
-        kind = type_from(value.type.dtype) or type_from(_dtype_of(item))
+        declared = self._half if value.type.dtype == "float16" else value.type.dtype
+        kind = type_from(declared) or type_from(_dtype_of(item))
         is_shaped = self._needs_shapes and isinstance(item, np.ndarray)
         return onnx_ir.Value(
             name=name, type=kind, shape=onnx_ir.Shape(item.shape) if is_shaped else None
@@ -164,6 +171,16 @@ class OnnxDialect(NumpyDialect):
             return node
         number = seed if node.op == "onnx.Dropout" else float(seed)
         return variant_of(node, kwargs={"seed": number, **node.kwargs})
+
+    def widened(self, node: Node) -> Node:
+        dtypes = {value.type.dtype for value in (*node.operands, *node.outputs)}
+        # These tie a tensor's type to that of a container, to its bits, or to an attribute.
+        is_tied = any("(float16" in dtype for dtype in dtypes) or node.op == "onnx.BitCast"
+        if "float16" not in dtypes or is_tied or "output_dtype" in node.kwargs:
+            return node
+        is_cast = node.op == "onnx.Cast" and node.kwargs["to"] == onnx.TensorProto.FLOAT16
+        kwargs = {**node.kwargs, "to": onnx.TensorProto.FLOAT} if is_cast else node.kwargs
+        return variant_of(node, kwargs=kwargs, imported={**node.imported, "is_widened": True})
 
     def to_numpy(self, array: Array) -> np.ndarray:
         """The arrays of a sequence are stacked, or joined end to end if their shapes differ."""

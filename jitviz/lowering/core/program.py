@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jitviz.dialects import dialect_named, draws, library_of_op, plain
+from jitviz.dialects import dialect_named, draws, flow_of, library_of_op, plain
 from jitviz.ir import Array, Form, Graph, Kind, Node, Value
 from jitviz.ir.builder import variant_of
 from jitviz.ir.nesting import all_nodes
@@ -66,6 +66,16 @@ class Program:
             nodes.append(node)
         return replace(graph, nodes=nodes)
 
+    @cached_property
+    def widened(self) -> "Program":
+        """What errors are measured against. Its values are the same, and may hold wider arrays.
+
+        A file in fp16 was lowered by somebody already, and would agree with its own overflow.
+        """
+        values = (value for node in all_nodes(self.graph) for value in node.outputs)
+        has_halves = any(value.type.dtype == "float16" and is_native(value) for value in values)
+        return replace(self, graph=_widened(self.graph)) if has_halves else self
+
     def enter(self, inputs: Sequence[np.ndarray]) -> Arrays:
         """Copies of `inputs` for the interpreter, laid out as they were when traced."""
         arrays = {}
@@ -76,6 +86,17 @@ class Program:
                 array = dialect_named(value.type.library).with_strides(array, layout.strides)
             arrays[value] = array
         return arrays
+
+
+def _widened(graph: Graph) -> Graph:
+    nodes = []
+    for node in graph.nodes:
+        if node.subgraphs and flow_of(node).is_interpreted:
+            node = variant_of(node, subgraphs=tuple(map(_widened, node.subgraphs)))
+        elif node.kind is Kind.OP and not node.subgraphs:
+            node = dialect_named(library_of_op(node.op)).widened(node)
+        nodes.append(node)
+    return replace(graph, nodes=nodes)
 
 
 def is_portable(value: Value) -> bool:

@@ -18,7 +18,7 @@ CheckGuards = Callable[[Outputs], None]
 
 def source_run(program: Program, inputs: Inputs, check: CheckGuards) -> tuple[Values, Outputs]:
     """Each op's values in the source, and the program's outputs, which `check` has passed."""
-    source = Interpreted(program)
+    source = Interpreted(program.widened)
     run = source.start(inputs)
     values: dict[Value, np.ndarray] = {}
     for _ in source.kernels:

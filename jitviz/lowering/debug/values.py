@@ -7,10 +7,11 @@ import numpy as np
 
 from jitviz.dialects import dialect_named, op_info, plain
 from jitviz.errors import UsageError
-from jitviz.ir import Kind, Node, Value
+from jitviz.ir import Array, Kind, Node, Value
+from jitviz.lowering.core.accuracy import distance, to_half
 from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.core.frozen import FrozenMethod
-from jitviz.lowering.core.program import copied, in_library
+from jitviz.lowering.core.program import copied, in_library, is_native
 from jitviz.lowering.debug.comparison import Values, source_run
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Interpreter, Step
 
@@ -41,7 +42,7 @@ class CallValues:
         made, inner = self.lowered if lowered else self.source, self.method.program.inner
         if handle - self.method.first < len(self.method.graph):
             arrays = self._arrays(node, {v: array for v, array in made.items() if v not in inner})
-        elif not (arrays := {v: in_library(v, made[v]) for v in node.outputs if v in made}):
+        elif not (arrays := {v: _shown(v, made[v]) for v in node.outputs if v in made}):
             raise UsageError(
                 f"handle {handle} lies in a subgraph, and has no value in this call: its body did "
                 "not run, or no kernel gives it"
@@ -58,7 +59,7 @@ class CallValues:
         known = method.weights | {v: given[new] for v, new in method.values.items() if new in given}
         seen = {v: made[new] for v, new in method.values.items() if new in made}
         reached = max(map(program.handle_of, made), default=-1)  # how far the call has come
-        exact = {v: in_library(v, copied(seen[v])) for v in target.outputs if v in seen}
+        exact = {v: _shown(v, copied(seen[v])) for v in target.outputs if v in seen}
         # Memory that is written is followed from its making, so that its views are views again.
         writers: dict[Value, list[Node]] = {}
         for node in graph.nodes[: target.id + 1]:
@@ -86,6 +87,12 @@ class CallValues:
         in_order = [nodes[node_id] for node_id in sorted(nodes)]
         hooks = Hooks(around=partial(_with_any_strides, written))
         return Interpreter(graph, target.outputs, in_order).run(arrays, hooks) | exact
+
+
+def _shown(value: Value, data: np.ndarray) -> Array:
+    """What a file declares in fp16 may have been computed in fp32, and be too large for fp16."""
+    is_half = value.type.dtype == "float16" and is_native(value)
+    return data if is_half and distance(to_half(data), data).nonfinite else in_library(value, data)
 
 
 def _with_any_strides(written: set[Value], step: Step, arrays: Arrays, evaluate: Evaluate) -> None:

@@ -95,7 +95,7 @@ class Examiner:
     def _reference(self, inputs: Inputs) -> list[np.ndarray]:
         digest = digest_of(inputs)
         if (outputs := self._references.get(digest)) is None:
-            outputs = Interpreted(self.program).run_seeded(inputs)
+            outputs = Interpreted(self.program.widened).run_seeded(inputs)
             self.check_guards(outputs)
             self._cached_bytes += sum(elements(item).nbytes for item in outputs)
             if self._cached_bytes <= _CACHED_BYTES:

@@ -100,12 +100,13 @@ class Fit:
                 worst[row.handle] = worst_row(row.handle, [row, worst.get(row.handle, row)])
                 self.findings.note(method.name, worst[row.handle])
         harm = {handle: row.own_error for handle, row in worst.items()}
-        if method.precision == "fp16":
+        is_int8 = method.precision.startswith("int8")
+        if not is_int8 and any(k.precision == "fp16" for k in method.executable.kernels):
             # An op that is harmless alone must still be kept if it reads what fp16 cannot hold.
             for losses in self.judge.measure("rounding", method.keep, samples):
                 for handle, loss in losses:
                     harm[handle] = max(harm.get(handle, 0), loss)
-        elif method.precision.startswith("int8"):
+        elif is_int8:
             # Few kernels are reduced, so each can have a run of the source to itself.
             harm = {handle: _OWN_SHARE * error for handle, error in harm.items()}
             for errors in self.judge.measure(

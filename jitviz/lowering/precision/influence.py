@@ -24,7 +24,7 @@ def influences(
     error_of: Callable[[Outputs], float],
 ) -> Iterator[tuple[int, float]]:
     """Handles, with the error of a source run that takes only their kernel's values instead."""
-    lowered, exact = stepped(program, lowered), Interpreted(program)
+    lowered, exact = stepped(program, lowered), Interpreted(program.widened)
     run, seen = lowered.start(inputs), set[Value]()
     unseen: list[set[int]] = []  # for each kernel, the reduced handles that wait for a value
     for kernel in lowered.kernels:
