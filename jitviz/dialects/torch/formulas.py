@@ -14,6 +14,8 @@ Expression = Any  # sympy's
 Names = Mapping[Expression, str]
 
 SYMBOLIC_NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+# It asks whether its target's elements overlap, and copies alike whatever the answer.
+COPY = "aten.copy_.default"
 _SYMBOLIC_FUNCTIONS: dict[str, Any] = {
     **formulas.FUNCTIONS,
     **{"min": torch.sym_min, "max": torch.sym_max, "int": torch.sym_int, "float": torch.sym_float},

@@ -24,6 +24,10 @@ def _steps(run: SymbolicCapture, fixed: Sizes) -> Iterator[object]:
     def meaning(item: Any) -> object:
         return meanings[item] if type(item) is Value else item
 
+    def is_as_good(made: Value, operand: Value) -> bool:
+        """A write tells a copy from its original, and no view from its base."""
+        return made.buffer is operand.buffer or not {made.buffer, operand.buffer} & written.keys()
+
     def shape_of(value: Value) -> list[object]:
         return [run.given(n, fixed) if type(n) is str else n for n in value.type.shape or ()]
 
@@ -35,7 +39,7 @@ def _steps(run: SymbolicCapture, fixed: Sizes) -> Iterator[object]:
             meanings[made[0]] = run.given(node.kwargs["formula"], fixed)
         elif (
             op_info(node.op).may_be_skipped
-            and not {made[0].buffer, node.operands[0].buffer} & written.keys()
+            and is_as_good(made[0], node.operands[0])
             and None not in shape_of(made[0])
             and shape_of(made[0]) == shape_of(node.operands[0])
         ):

@@ -1,5 +1,6 @@
 """The private PyTorch names behind symbolic sizes. Importing this loads Dynamo."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -34,6 +35,7 @@ _exporting = _need("torch._export.utils:_compiling_state_context")
 _SymbolicIndexing = _need("torch._export.non_strict_utils:_NonStrictTorchFunctionHandler")
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_FAKE_LOG = logging.getLogger(_FakeTensorMode.__module__)
 _aten = torch.ops.aten
 _RECURRENT_OPS = (_aten.lstm.input, _aten.gru.input)  # ONNX has these, so none is taken apart
 
@@ -80,6 +82,9 @@ def general_sizes() -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(_configured(backed_size_oblivious=True))
         stack.enter_context(_without_backends())
+        # It would log each op that fails at a size that is only being tried.
+        stack.callback(setattr, _FAKE_LOG, "disabled", _FAKE_LOG.disabled)
+        _FAKE_LOG.disabled = True
         # A cached view is rebuilt with questions about strides, which would pass for conditions.
         stack.enter_context(_dynamo_configured(fake_tensor_cache_enabled=False))
         for op in _RECURRENT_OPS:

@@ -21,6 +21,7 @@ from onnxscript.function_libs.torch_lib.tensor_typing import TFloat, TTensor
 
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch.releases import is_before, need
+from jitviz.lowering.ort.from_torch import numbers
 from jitviz.lowering.ort.translation import OPSET
 
 op: Any = opset18  # its annotations are for scripts, and refuse plain numbers
@@ -76,6 +77,9 @@ def _registry() -> Any:
         others = registry.functions.get(overload.name(), [])
         others[:] = [item for item in others if item.is_complex]
         registry.register_op(overload, formula)
+    if not is_before("2.13"):  # before it, no axis is dynamic
+        for function, formula in numbers.FORMULAS.items():
+            registry.register_op(function, formula)
     return registry
 
 

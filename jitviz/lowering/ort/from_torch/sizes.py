@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from jitviz.dialects.torch.formulas import (
+    COPY,
     Expression,
     excludes_only_ones,
     formula_of,
@@ -82,7 +83,7 @@ class ExportedSizes:
             symbols = condition.free_symbols
             # Sizes of 1 are checked by running them.
             is_idle = is_shortcut(condition) or excludes_only_ones(condition)
-            if node and symbols <= self._names.keys() and not is_idle:
+            if node and node.op != COPY and symbols <= self._names.keys() and not is_idle:
                 found.setdefault(
                     formula_of(condition, self._names) or self._fixing(symbols), node.id
                 )

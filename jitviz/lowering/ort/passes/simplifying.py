@@ -1,5 +1,6 @@
 """Rewrites that come before a choice of precision."""
 
+from collections.abc import Collection
 from copy import deepcopy
 from dataclasses import replace
 
@@ -16,6 +17,10 @@ from jitviz.lowering.ort.graph.sessions import kernel_engine
 
 # A session looks for the first to find int8 weights, and the others may give sequences.
 _NEVER_FOLDED = ("DequantizeLinear", "Sequence", "Optional", "If", "Loop", "Scan")
+_ON_NUMBERS = frozenset(
+    {"Add", "Sub", "Mul", "Div", "Mod", "Pow", "Neg", "Abs", "Min", "Max", "Floor", "Ceil", "Round"}
+    | {"Cast", "Squeeze", "Gather"}
+)
 
 
 def fold_weights(net: Net, providers: list[Provider]) -> Net:
@@ -146,16 +151,40 @@ def narrowed(net: Net) -> Net:
     reads_bits = any(op.op_type == "BitCast" for op in all_ops(net.ops))
     if reads_bits or any("float64" in dtype for dtype in net.containers.values()):
         return net
-    return everywhere(net, _narrowed)
+    if any(op.bodies for op in net.ops):
+        return everywhere(net, _narrowed)
+    return _narrowed(net, _on_sizes(net))
 
 
-def _narrowed(net: Net) -> Net:
+def _on_sizes(net: Net) -> set[Op]:
+    """The ops that compute numbers from sizes, and share no float64 with the rest.
+
+    Such a number often becomes a size again, and then must not be off by one.
+    """
+    small = {name for name, array in net.weights.items() if array.size <= 1}
+    sizes, found = set[str](), set[Op]()
+    for op in net.ops:
+        reads = set(op.reads) - small
+        if op.op_type == "Shape" or (reads and reads <= sizes and op.op_type in _ON_NUMBERS):
+            sizes.update(op.outputs)
+            found.update([op] if op.op_type != "Shape" else [])
+    doubles = {name for name, element in net.types.items() if element == TensorProto.DOUBLE}
+    used = {op: doubles.intersection((*op.reads, *op.outputs)) for op in net.ops}
+    shared = set(net.outputs).union(*(used[op] for op in net.ops if op not in found))
+    while leaving := {op for op in found if used[op] & shared}:
+        found -= leaving
+        shared.update(*(used[op] for op in leaving))
+    return found
+
+
+def _narrowed(net: Net, exact: Collection[Op] = ()) -> Net:
+    kept = {name for op in exact for name in (*op.reads, *op.outputs)}
     inputs = deepcopy(net.inputs)
     for item in (item for item in inputs if item.type.HasField("tensor_type")):
         item.type.tensor_type.elem_type = _narrow_type(item.type.tensor_type.elem_type)
-    ops = [_narrow_op(op) for op in net.ops]
-    weights = {name: _narrow_array(array) for name, array in net.weights.items()}
-    types = {name: _narrow_type(element) for name, element in net.types.items()}
+    ops = [op if op in exact else _narrow_op(op) for op in net.ops]
+    weights = {name: a if name in kept else _narrow_array(a) for name, a in net.weights.items()}
+    types = {name: t if name in kept else _narrow_type(t) for name, t in net.types.items()}
     return replace(net, ops=ops, weights=weights, inputs=inputs, types=types)
 
 

@@ -18,10 +18,11 @@ from jitviz.capture.symbolic import Request, Sizes, SymbolicCapture
 from jitviz.dialects import arrays_in, op_info
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.capture.symbolic import nested
-from jitviz.dialects.torch.capture.symbolic.builtins import BUILTINS
+from jitviz.dialects.torch.capture.symbolic.builtins import BUILTINS, fixed_by_text
+from jitviz.dialects.torch.capture.symbolic.parts import PARTS
 from jitviz.dialects.torch.capture.symbolic.sizes import SymbolicSizes
 from jitviz.dialects.torch.dialect import DIALECT, is_dense
-from jitviz.dialects.torch.formulas import SYMBOLIC_NUMBERS, on_symbols
+from jitviz.dialects.torch.formulas import COPY, SYMBOLIC_NUMBERS, on_symbols
 from jitviz.dialects.torch.ops import LIFT, facts_of
 from jitviz.dialects.torch.private import symbolic
 from jitviz.ir import PARAMETER, Array, ArrayType, Kind, Value, map_leaves
@@ -96,6 +97,7 @@ class TorchSymbolicCapture(SymbolicCapture):
         )
         for setting in settings:
             stack.enter_context(setting())
+        fixed_by_text.use(cleanup)
         cleanup.callback(private.remove_mode, self._mode)
         private.push_mode(self._mode)
 
@@ -163,7 +165,7 @@ class TorchSymbolicCapture(SymbolicCapture):
             private.push_mode(self._mode)
             try:
                 with self._sizes.in_op():
-                    return op.decompose(*args, **kwargs)
+                    return PARTS.get(name, op.decompose)(*args, **kwargs)
             finally:
                 private.remove_mode(self._mode)
         recorded, named = map_leaves((tuple(args), dict(kwargs)), self._operand)
@@ -173,7 +175,8 @@ class TorchSymbolicCapture(SymbolicCapture):
             if owner.op == PARAMETER:
                 raise _StateIsWritten(owner.label or "that it was given")
         fakes, named_fakes = map_leaves((tuple(args), dict(kwargs)), self._fake_of)
-        with self._sizes.in_op(), self._faking, symbolic.python_dispatcher():
+        sizing = self._sizes.in_op(asks_idly=name == COPY)
+        with sizing, self._faking, symbolic.python_dispatcher():
             result = op(*fakes, **named_fakes)
         tensors = arrays_in(result)
         tensors += [item for item in written if not any(item is other for other in tensors)]

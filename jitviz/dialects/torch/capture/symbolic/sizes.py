@@ -17,7 +17,7 @@ from jitviz.ir.node import Dimension
 from jitviz.lite.formulas import names_in
 from jitviz.runtime.exported_ops import SIZE, size_type
 
-_KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
 
 
 class SymbolicSizes:
@@ -25,7 +25,7 @@ class SymbolicSizes:
         self._recorder, self._assumptions = capture.recorder, capture.assumptions
         self.environment = Environment(self._assume)
         self.by_name: dict[str, Any] = dict(capture.fixed)
-        self.is_in_op = False
+        self.is_in_op = self._asks_idly = False
         self._names: dict[Expression, str] = {}
         for name, example in capture.sizes.items():
             if name not in capture.fixed:
@@ -39,12 +39,13 @@ class SymbolicSizes:
         self._assumed: set[tuple[Expression, bool, bool]] = set()
 
     @contextmanager
-    def in_op(self) -> Iterator[None]:
-        before, self.is_in_op = self.is_in_op, True
+    def in_op(self, *, asks_idly: bool = False) -> Iterator[None]:
+        """With `asks_idly`, only what the op requires is assumed."""
+        before, self.is_in_op, self._asks_idly = self.is_in_op, True, asks_idly
         try:
             yield
         finally:
-            self.is_in_op = before
+            self.is_in_op, self._asks_idly = before, False
 
     def dimension(self, size: int | torch.SymInt) -> Dimension:
         """For a value's type. A size that depends on the data is unknown."""
@@ -64,7 +65,7 @@ class SymbolicSizes:
 
     def operand(self, number: Any) -> Value | int | float:
         """What stands for a symbolic number among an op's arguments."""
-        expression, kind = number.node.expr, _KINDS[type(number)]
+        expression, kind = number.node.expr, KINDS[type(number)]
         formula = self._formula(expression) if expression.free_symbols else None
         if formula is None:
             return kind(number)  # which is assumed from here on
@@ -98,7 +99,7 @@ class SymbolicSizes:
 
     def _assume(self, condition: Expression, is_required: bool) -> None:
         key = (condition, self.is_in_op, is_required)
-        if key in self._assumed:
+        if key in self._assumed or (self._asks_idly and not is_required):
             return
         self._assumed.add(key)
         if self.is_in_op and not is_required and is_shortcut(condition):

@@ -29,6 +29,41 @@ def _squeeze(x: Tensor, dims: list[int]) -> Tensor:
     return x.reshape([n for axis, n in enumerate(x.shape) if n != 1 or axis not in axes])
 
 
+@rule("split.Tensor")
+def _split(x: Tensor, size: int, dim: int = 0) -> list[Tensor]:
+    """The exporter's own breaks on a size that is computed."""
+    if isinstance(size, int):
+        return NotImplemented
+    count = int((x.shape[dim] + size - 1) // size)
+    return [torch.ops.aten.slice(x, dim, at * size, (at + 1) * size) for at in range(count)]
+
+
+@rule("chunk")
+def _chunk(x: Tensor, chunks: int, dim: int = 0) -> list[Tensor]:
+    return _split(x, (x.shape[dim] + chunks - 1) // chunks, dim)
+
+
+@rule("diagonal")
+def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
+    if all(isinstance(length, int) for length in x.shape):
+        return NotImplemented
+    steps = torch.arange(x.diagonal(offset, dim1, dim2).shape[-1])
+    return x.movedim((dim1, dim2), (-2, -1))[..., steps - min(offset, 0), steps + max(offset, 0)]
+
+
+@rule("roll")
+def _roll(x: Tensor, shifts: Sizes, dims: Sizes = ()) -> Tensor:
+    """The exporter's own takes no computed shift, and none that is longer than a dynamic axis."""
+    if all(isinstance(size, int) for size in (*shifts, *x.shape)):
+        return NotImplemented
+    if not dims:
+        return _roll(x.flatten(), shifts, [0]).view(x.shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        length = x.shape[dim]
+        x = x.index_select(dim, (torch.arange(length) - shift) % torch.full((), length))
+    return x
+
+
 @rule("take")
 def take(x: Tensor, index: Tensor) -> Tensor:
     return x.flatten().index_select(0, index.flatten()).view(index.shape)

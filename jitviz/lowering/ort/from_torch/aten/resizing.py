@@ -40,6 +40,25 @@ def _nearest(shift: float, x: Tensor, sizes: Sizes, *scales: float | None) -> Te
     return x
 
 
+def _nearest_at_any_size(x: Tensor, sizes: Sizes | None, scales: Sequence[float] | None) -> Tensor:
+    """The kernel divides where PyTorch multiplies, and so picks a neighbour at some sizes."""
+    if scales and all(scale == int(scale) for scale in scales):
+        return NotImplemented
+    olds = x.shape[2:]
+    sizes = sizes or [torch.sym_int(old * s) for old, s in zip(olds, scales or (), strict=True)]
+    if all(isinstance(size, int) for size in (*olds, *sizes)):
+        return _nearest(0, x, sizes, *scales or ())
+    is_small = torch.scalar_tensor(sum(sizes), dtype=torch.int64) <= _SMALL_IMAGE
+    for axis, pair in enumerate(zip(olds, sizes, strict=True)):
+        old, new = (torch.scalar_tensor(size, dtype=torch.float32) for size in pair)
+        step = torch.tensor(1 / scales[axis], dtype=torch.float32) if scales else old / new
+        if scales and len(sizes) == 2:
+            step = torch.where(is_small & ((new == old) | (new == 2 * old)), old / new, step)
+        places = torch.minimum(torch.arange(pair[1]).float() * step, old - 1)
+        x = x.index_select(2 + axis, places.long())
+    return x
+
+
 def _triangle(distance: np.ndarray) -> np.ndarray:
     return np.maximum(1 - distance, 0)
 
@@ -112,6 +131,7 @@ def _filtered(
 
 for _rank, _name in enumerate(("linear", "bilinear", "trilinear"), 1):
     rule(f"upsample_nearest{_rank}d.default")(partial(_nearest, 0))
+    rule(f"upsample_nearest{_rank}d.vec")(_nearest_at_any_size)
     rule(f"_upsample_nearest_exact{_rank}d.default")(partial(_nearest, 0.5))
     rule(f"upsample_{_name}{_rank}d.default")(partial(_filtered, _triangle, 1, False))
 rule("upsample_bicubic2d.default")(partial(_filtered, partial(_cubic, -0.75), 2, False))
