@@ -4,7 +4,7 @@ import inspect
 import math
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
@@ -201,6 +201,10 @@ class Dialect(ABC):
     def draws(self, graph: Graph, node: Node, info: OpInfo) -> bool:
         """Whether this call reads a generator that the program did not seed itself."""
         return info.is_random
+
+    def generators_set_by(self, node: Node, devices: Collection[str]) -> set[str]:
+        """Those of `devices` whose global generator this call seeds or restores."""
+        return set()
 
     def seeded(self, node: Node, seed: int) -> Node:
         """Of a native op that draws: the same op, drawing what a back end does for this seed."""

@@ -29,7 +29,7 @@ from jitviz.traces.file_format import (
     ValuesRecord,
 )
 from jitviz.traces.file_state import FileState
-from jitviz.traces.moving import Move, move_graph, plan_moves
+from jitviz.traces.moving import Move, bar_shared_generators, move_graph, plan_moves
 from jitviz.traces.progress import OutputEdge, VariableFlags
 from jitviz.traces.trace import Trace
 
@@ -59,8 +59,10 @@ def from_container(source: container.Container) -> Trace:
 
 def _move(data: RunData, unpacker: Unpacker, move: Move) -> None:
     """No array has been built yet, so their records can still be changed."""
-    move_graph(data.graph, move)
     states = cast(dict[int, Any], undisturbed(data.value_store.random_states))
+    own = {node: state[1] for node, state in states.items() if state[0] == move.dialect.name}
+    bar_shared_generators(data.graph, move, own)
+    move_graph(data.graph, move)
     for node, (library, device, state) in states.items():
         if library == move.dialect.name and device in move.targets:
             kept = None if move.changes_kind(device) else state

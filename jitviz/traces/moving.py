@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 
 from jitviz.dialects import LIBRARIES, Dialect, dialect_named, op_info
 from jitviz.errors import JitvizWarning, MissingExtraError, UsageError
@@ -101,6 +102,30 @@ def move_graph(graph: Graph, move: Move) -> None:
             graph.obstacles.append(Obstacle(reason, node.id))
         for subgraph in node.subgraphs:
             move_graph(subgraph, move)
+
+
+def bar_shared_generators(graph: Graph, move: Move, drew_on: Mapping[int, str]) -> None:
+    """Devices that go to one place share its generator, so the program must set them together.
+
+    `drew_on` has the device of each node that draws. Call this before the graph is moved.
+    """
+    places = {name: move.targets.get(name, name) for name in (HOST, *move.targets)}
+    places |= {name: name for name in (*places.values(), *drew_on.values()) if name not in places}
+    drawing = set(drew_on.values())
+    for is_draw, nodes in groupby(graph.nodes, lambda node: node.id in drew_on):
+        setters = {
+            name: node
+            for node in (() if is_draw else nodes)
+            for name in move.dialect.generators_set_by(node, places)
+        }
+        for name, node in setters.items():
+            if others := [at for at in drawing - setters.keys() if places[at] == places[name]]:
+                reason = (
+                    f"it sets the random state of {_listed([name])} but not of {_listed(others)}, "
+                    f"and they now share one generator on {_listed([places[name]])}"
+                )
+                graph.obstacles.append(Obstacle(reason, node.id))
+                return
 
 
 def note_origins(graph: Graph, move: Move, origins: Mapping[str, str] | None = None) -> None:

@@ -96,9 +96,10 @@ def test_an_exported_program_gives_values_and_lowers(tmp_path, monkeypatch):
     assert_close(jv.lower(trace)(2 * x), net(2 * x))
 
 
-def test_a_cuda_graph_is_not_taken_for_nothing(monkeypatch):
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: None)
-    trace = jv.trace(lambda x: torch.cuda.CUDAGraph.replay(None) or x + 1, torch.ones(2))
+@pytest.mark.parametrize("method", ["replay", "capture_begin"])
+def test_a_cuda_graph_is_not_taken_for_nothing(monkeypatch, method):
+    monkeypatch.setattr(torch.cuda.CUDAGraph, method, lambda graph: None)
+    trace = jv.trace(lambda x: getattr(torch.cuda.CUDAGraph, method)(None) or x + 1, torch.ones(2))
     assert "CUDA graph" in trace.notices[0]
     with pytest.raises(jv.ReplayError, match="CUDA graph"):
         trace(torch.ones(2))

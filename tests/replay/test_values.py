@@ -152,3 +152,11 @@ def test_a_devices_fingerprint_shows_one_changed_element(dtype):
     weight[17, 23] = 3
     assert before != DeviceFingerprint(weight)
     DeviceFingerprint(weight.to("meta"))  # reading it would raise
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.bool])
+@pytest.mark.parametrize("other", [6, 5 + 1021])  # in the same row of its table, and column
+def test_a_devices_fingerprint_shows_two_elements_that_changed_places(dtype, other):
+    before, after = torch.zeros(4000, dtype=dtype), torch.zeros(4000, dtype=dtype)
+    before[5] = after[other] = 1
+    assert DeviceFingerprint(before) != DeviceFingerprint(after)

@@ -13,6 +13,7 @@ from jitviz.analysis.memory.wording import place_text, requested_bytes, size_tex
 from jitviz.dialects import op_info
 from jitviz.errors import UsageError
 from jitviz.ir import Graph, Kind, Node
+from jitviz.ir.devices import held_on, kind_of
 from jitviz.ir.lifetimes import Lifetimes, Role
 
 if TYPE_CHECKING:
@@ -54,10 +55,12 @@ class Memory(display.Displayable):
     """
 
     def __init__(self, measured: Measured, device: str | None = None) -> None:
-        self._measured, self._device = measured, device
+        self._measured = measured
         totals: dict[str, int] = {}
         for buffer in measured.buffers:
             totals[buffer.device] = totals.get(buffer.device, 0) + buffer.bytes
+        of_its_kind = [name for name in totals if kind_of(name) == device]
+        device = self._device = of_its_kind[0] if len(of_its_kind) == 1 else device
         if device is not None and device not in totals:
             used = ", ".join(totals) or "no device"
             raise UsageError(f"this run has no buffer on {device!r}: it used {used}")
@@ -105,13 +108,14 @@ class Memory(display.Displayable):
     def _workspace_text(self) -> str | None:
         """Name the op whose own temporaries may well set the true peak."""
         highest, text = self.peak * _NOTABLE_EXCESS, None
-        for node in self._measured.graph.nodes:
+        nodes = self._measured.graph.nodes
+        for node in nodes:
             if not (op_info(node.op).has_workspace and node.operands):
                 continue
             operand = node.operands[0]
             size = bytes_of(operand)
             total = int(self._live[node.id]) + size
-            if total > highest and operand.type.device in self.devices:
+            if total > highest and held_on(nodes[operand.node], operand) in self.devices:
                 highest = total
                 text = (
                     f"The true peak may be {size_text(total)} or more: {_op_text(node)} can make "

@@ -1,7 +1,7 @@
 """The PyTorch dialect."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache, partial
 from typing import Any
@@ -138,6 +138,13 @@ class TorchDialect(Dialect):
             named = dict(zip(self.parameter_names(node), node.args, strict=False))
             return bool(named.get("train", True) and named.get("dropout", 1))
         return ops.facts_of(overload).draws(node.args)
+
+    def generators_set_by(self, node: Node, devices: Collection[str]) -> set[str]:
+        if node.op not in ("torch.manual_seed", "torch.set_rng_state"):
+            return set()
+        name = str(node.args[1]).removeprefix("torch.device:") if node.args[1:] else "cpu"
+        is_all = node.op == "torch.manual_seed" and name == "cpu"
+        return {device for device in devices if is_all or name in (device, kind_of(device))}
 
     def attention(self, node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
         named = dict(zip(self.parameter_names(node), args, strict=False))

@@ -30,10 +30,10 @@ def memory_of(tensor: Tensor) -> memoryview:
 
 
 class DeviceFingerprint:
-    """All words, which a device is quick enough for, summed into a prime number of columns.
+    """All words, which a device is quick enough for, in a table with a prime number of columns.
 
-    So elements that change places show too. The sums stay on the device until they are compared,
-    so that a trace does not wait for it.
+    It sums the rows and the columns, so two changes that cancel in one sum show in another. The
+    sums stay on the device until they are compared, so that a trace does not wait for it.
     """
 
     __hash__ = None  # type: ignore[assignment]
@@ -45,7 +45,8 @@ class DeviceFingerprint:
         whole = (len(words) - 1) // _LONGEST_STEP * _LONGEST_STEP
         self._parts = [words[whole:].clone()]
         if whole:
-            self._parts.append(words[:whole].view(-1, _LONGEST_STEP).sum(0, dtype=words.dtype))
+            table = words[:whole].view(-1, _LONGEST_STEP)
+            self._parts += [table.sum(axis, dtype=words.dtype) for axis in (0, 1)]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceFingerprint) and all(

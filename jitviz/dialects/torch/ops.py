@@ -171,12 +171,12 @@ def function_of(node: Node) -> Callable[..., Any]:
     function = _UNDISPATCHED.get(node.op) or overload_named(node.op)
     if function is None:
         raise ReplayError(f"{node.op} is not an array op of PyTorch {torch.__version__}")
+    is_early = node.kwargs.get("non_blocking") or any(item is True for item in node.args)
+    if is_early and isinstance(function, private.OpOverload) and facts_of(function).may_not_block:
+        function = blocking(function)
     recorded = recorded_devices(node)
     if recorded and kind_of(recorded[0]) != kind_of(device_of(node)):
         return function_elsewhere(node, function)
-    is_early = node.kwargs.get("non_blocking") or any(item is True for item in node.args)
-    if is_early and isinstance(function, private.OpOverload) and facts_of(function).may_not_block:
-        return blocking(function)
     # This kernel returns the workspace of its backward pass only while gradients are on.
     if node.op == "aten.mkldnn_rnn_layer.default" and len(node.outputs) == 4:
         return _with_workspace(function)

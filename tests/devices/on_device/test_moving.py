@@ -39,6 +39,7 @@ def test_what_was_on_the_host_stays_there_and_memory_is_told_as_it_was(reloaded,
     loaded = reloaded(trace, device="cpu")
     assert_same(loaded(torch.ones(2, 3, device="cpu")), trace.result)
     assert str(loaded.memory()) == str(trace.memory())
+    assert str(loaded.memory(device.type)) == str(trace.memory(device))
     again = reloaded(loaded)
     assert again.to_frame().clock.equals(trace.to_frame().clock)
     assert again.notices == loaded.notices != []
@@ -82,6 +83,35 @@ def test_a_checkpoint_from_the_cpu_is_refused_on_a_device(reloaded, device):
         reloaded(trace, device=device)(torch.ones(64))
 
 
+def forks_only_the_hosts(x):
+    with torch.random.fork_rng(devices=[]):
+        first = torch.rand_like(x)
+    return first - torch.rand_like(x)
+
+
+def seeds_only_the_devices(x):
+    torch.get_device_module(x.device).manual_seed(1)
+    return x.cpu() + torch.rand(4, device="cpu")
+
+
+@pytest.mark.parametrize("fn", [forks_only_the_hosts, seeds_only_the_devices])
+def test_generators_that_were_set_apart_cannot_become_one(reloaded, fn):
+    trace = jv.trace(fn, torch.ones(4))
+    loaded = reloaded(trace, device="cpu")
+    assert_close(last_value(loaded), trace.result.cpu())
+    with pytest.raises(jv.ReplayError, match="share one generator on the CPU"):
+        loaded(torch.ones(4, device="cpu"))
+
+
+def test_generators_that_were_seeded_together_can(reloaded):
+    def seeded(x):
+        torch.manual_seed(1)
+        return torch.rand_like(x).cpu() + torch.rand(4, device="cpu")
+
+    loaded, x = reloaded(jv.trace(seeded, torch.ones(4)), device="cpu"), torch.ones(4, device="cpu")
+    assert_same(loaded(x), seeded(x))
+
+
 def test_a_trace_from_the_cpu_runs_on_a_device(reloaded, device):
     with torch.device("cpu"):
         lstm, x = nn.LSTM(8, 8, bidirectional=True), torch.randn(3, 2, 8)
@@ -106,7 +136,7 @@ def test_another_device_of_the_same_kind_draws_the_same(reloaded, monkeypatch):
     assert_same(last_value(reloaded(trace, device="standin:1")), trace.result.to("standin:1"))
 
 
-def test_a_copy_that_did_not_block_has_arrived_when_it_is_read_again():
+def test_a_copy_that_did_not_block_has_arrived_when_it_is_read_again(reloaded):
     class Copies(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
             waits.extend([not kwargs.get("non_blocking")] * ("_to_copy" in str(op)))
@@ -122,7 +152,8 @@ def test_a_copy_that_did_not_block_has_arrived_when_it_is_read_again():
     with Copies():
         fetch(x)
         trace(x)
-    assert waits == [False, True]
+        reloaded(trace, device="cpu")(torch.ones(4, device="cpu"))
+    assert waits == [False, True, True]
 
 
 def test_an_exported_program_moves_both_ways(tmp_path, device):

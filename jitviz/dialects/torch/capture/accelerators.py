@@ -15,7 +15,10 @@ from jitviz.dialects.torch.capture.mode import record_unseen, recording_modes
 
 Function = Callable[..., Any]
 
-_CUDA_GRAPH = "a CUDA graph was replayed, and its kernels are not recorded"
+_CUDA_GRAPHS = {
+    "capture_begin": "a CUDA graph was captured, so some ops were recorded that did not run",
+    "replay": "a CUDA graph was replayed, and its kernels are not recorded",
+}
 
 
 @cache
@@ -80,12 +83,16 @@ def _record(name: str, args: tuple[Any, ...], run: Function, device: torch.devic
 
 
 def refuse_cuda_graphs(undo: Cleanup) -> None:
-    original = torch.cuda.CUDAGraph.replay
+    for name, reason in _CUDA_GRAPHS.items():
+        original = getattr(torch.cuda.CUDAGraph, name)
+        set_attribute(undo, torch.cuda.CUDAGraph, name, _obstructing(original, reason))
 
+
+def _obstructing(original: Function, reason: str) -> Function:
     @wraps(original)
-    def replay(self: Any) -> None:
+    def method(*args: Any, **kwargs: Any) -> Any:
         for mode in recording_modes():
-            mode.recorder.obstruct(_CUDA_GRAPH, notice=True)
-        original(self)
+            mode.recorder.obstruct(reason, notice=True)
+        return original(*args, **kwargs)
 
-    set_attribute(undo, torch.cuda.CUDAGraph, "replay", replay)
+    return method

@@ -26,7 +26,8 @@ from jitviz.traces.state import FunctionTracingState
 
 _THREADED = (
     "The code switched autograd's threads back on, so ops on a device may have the wrong stage, "
-    "scope or line. Leave out torch.autograd.set_multithreading_enabled(True) while tracing."
+    "scope or line. While tracing, leave out torch.autograd.set_multithreading_enabled(True) and "
+    "torch.inference_mode(False), which both do that."
 )
 
 
