@@ -44,6 +44,11 @@ class _Level(NamedTuple):
     def origin(self) -> Origin:
         return self.code.source.origin
 
+    @property
+    def is_override(self) -> bool:
+        """Whether it only took over a call of compiled code, as a default device's mode does."""
+        return self.code.code.co_name == "__torch_function__"
+
 
 class _FailedCall(NamedTuple):
     op: str
@@ -120,6 +125,9 @@ class _Traceback:
                 continue
             elif level.origin is Origin.USER:
                 yield self._call(_RAISE, *_arguments_of(level.entry.tb_frame))
+            elif caller and caller.origin < level.origin and level.is_override:
+                if call := self._instruction(caller):
+                    yield call
             elif caller is None or caller.origin < level.origin:
                 frames = (inner.entry.tb_frame for inner in levels[index:])
                 # A decorator's wrapper has no name that the user would know.

@@ -248,3 +248,9 @@ def test_a_parameter_that_the_library_has_reassigned_is_not_the_argument():
 
     assert set(shapes_of(failure_of(attend, torch.ones(3, 4)))) <= {(3, 4)}
     assert set(shapes_of(failure_of(attend_by_name, torch.ones(3, 4)))) == {(3, 4)}
+
+
+def test_a_default_device_does_not_take_the_failed_calls_name():
+    with torch.device("cpu"), pytest.raises(IndexError):
+        jv.trace(lambda x: x.flatten(5), torch.ones(2))
+    assert jv.last_trace().graph.nodes[-1].op == "torch.Tensor.flatten"

@@ -308,6 +308,14 @@ def test_it_nests_with_traces_and_itself():
     assert private.active_modes() == []
 
 
+@pytest.mark.filterwarnings("error::jitviz.JitvizWarning")
+def test_a_second_watch_finds_the_compiler_as_the_first_did():
+    import torch._dynamo  # noqa: F401
+
+    with jv.watch(), jv.watch():
+        jv.mark_step()
+
+
 def test_threads_watch_apart():
     def loop(size):
         return watch_each(lambda _: [torch.ones(1) for _ in range(size)], range(50))

@@ -5,6 +5,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from functools import wraps
 from types import CodeType, FrameType
 from typing import Any
 
@@ -169,6 +170,7 @@ def _listen(undo: Cleanup) -> None:
     compile_frame = getattr(owner, name)
     signature = inspect.signature(compile_frame)
 
+    @wraps(compile_frame)  # another watch checks its arguments
     def report_compile(*args: Any, **kwargs: Any) -> Any:
         call = signature.bind(*args, **kwargs).arguments
         listeners = [_note_compile(stepper, call) for stepper in THREAD.steppers]
