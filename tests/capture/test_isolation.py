@@ -249,8 +249,9 @@ def test_traces_in_tasks_that_take_turns_do_not_mix():
 
 
 def test_a_data_loader_with_workers():
-    loader = DataLoader(TensorDataset(torch.arange(8.0)), batch_size=4, num_workers=1)
-    trace = jv.trace(lambda x: sum((batch * x).sum() for (batch,) in loader), torch.ones(4))
+    data = TensorDataset(torch.arange(8.0, device="cpu"))  # a worker cannot send a device's
+    loader = DataLoader(data, batch_size=4, num_workers=1, timeout=60)
+    trace = jv.trace(lambda x: sum(batch.to(x) @ x for (batch,) in loader), torch.ones(4))
     assert trace.result == 28
 
 

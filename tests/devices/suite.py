@@ -9,13 +9,8 @@ SUITE = [
     *("replay/test_unrecorded_draws.py", "replay/test_values.py"),
     *("analysis/test_cost.py", "analysis/test_diff.py", "analysis/test_nonfinite.py"),
     *("storage/test_trace_files.py", "memory/test_memory_files.py", "trie/test_watch.py"),
-    "training/test_healthy.py",
-    "training/test_stopping.py::test_it_stops_with_the_state_of_an_unwatched_run",
-    "training/test_stopping.py::test_values_come_back_as_they_were_through_dropout_and_batch_norm",
-    "memory/test_torch_memory.py::test_the_peak_of_a_training_step_is_the_profilers[{}-True]",
-    "memory/test_torch_memory.py::test_roles_in_a_training_step",
-    "memory/test_torch_memory.py::test_what_is_saved_is_what_autograds_hooks_see",
-    "memory/test_torch_memory.py::test_advice_names_the_scopes_that_save_most",
+    *("capture/test_failures.py", "capture/test_isolation.py", "capture/test_torch_idioms.py"),
+    *("training/test_healthy.py", "training/test_stopping.py", "memory/test_torch_memory.py"),
 ]
 
 # Parts of tests' ids.
@@ -26,10 +21,16 @@ CPU_ONLY = [
     *("an_unseeded_generator_refuses[reseeded]", "replay_from_any_state[<lambda>3]"),
     *("without_weights_no_data_is_stored", "viewed_and_saved_again_without_pytorch"),
     *("test_memory_files.py::test_each_versions_sample_opens", "leaves_the_loader_out"),
+    *("np.asarray(a).sum()", "v.numpy()", "WEIGHT.numpy()", "torch.from_numpy(np.arange(4))"),
+    *("v.apply_(", "tensor_split(", "test_is_right_or_refuses[line19]", "[lent_to_numpy]"),
+    "a_batch_made_from_numpy_or_a_list",
     # They expect the CPU's name or ops.
     *("a_wider_layer_changes", "new_random_weights[options4", "new_random_weights[options5"),
     *("adams_floats_are_pointed_out", "device-cpu-meta", "the_branch_that_is_most_like_it"),
-    "a_layer_keeps_its_fast_path",
-    # The stand-in has no sparse tensors.
-    "a_changed_sparse_weight",
+    *("a_layer_keeps_its_fast_path", "test_devices_are_told_apart"),
+    # The stand-in has no sparse tensors, and no views in inference mode.
+    *("a_changed_sparse_weight", "a.to_sparse()", "test_sparse_gradients", "sparse_and_quantised"),
+    "[with torch.inference_mode():",
+    # They take long, and a device changes little in them.
+    *("a_model_of_over_64_mib", "test_closures[LBFGS]", "a_llama_step", "imports_are_lazy"),
 ]

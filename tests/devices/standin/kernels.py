@@ -16,6 +16,7 @@ from jitviz.dialects.torch.equivalents import EQUIVALENTS, call_of
 from jitviz.ir import map_leaves
 
 aten = torch.ops.aten
+AUTOCAST = torch._C.DispatchKey.AutocastPrivateUse1
 LIBRARIES = []  # a kernel lasts as long as its library
 
 
@@ -26,6 +27,22 @@ def register():
         library.impl(name, partial(on_host, kernel), "PrivateUse1")
     # The CPU's has no memory to copy.
     library.impl("_efficientzerotensor", torch.zeros, "PrivateUse1")
+    for key in ("Conjugate", "Negative"):  # to resolve these bits is itself a copy
+        library.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    others = torch.library.Library("_", "IMPL")
+    LIBRARIES.append(others)
+    others.fallback(torch.library.fallthrough_kernel, AUTOCAST.name)
+    for name in ("linear", "matmul", "scaled_dot_product_attention"):
+        library.impl(name, partial(autocast, getattr(aten, name).default), AUTOCAST.name)
+
+
+def autocast(op, *args, **kwargs):
+    def cast(item):
+        is_single = torch.is_tensor(item) and item.dtype is torch.float32
+        return item.to(torch.get_autocast_dtype(item.device.type)) if is_single else item
+
+    with torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(AUTOCAST)):
+        return op(*map(cast, args), **kwargs)
 
 
 def on_host(kernel, *args, **kwargs):
