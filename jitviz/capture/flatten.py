@@ -3,6 +3,7 @@
 from collections import UserDict
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
+from functools import partial
 from itertools import count
 from types import FunctionType
 from typing import Any
@@ -122,6 +123,8 @@ class Flattener:
         """The tree of what the traced function returned."""
         for item in result if type(result) in (tuple, list) else [result]:
             lazy = isinstance(item, Iterator | Awaitable)
+            if isinstance(item, partial):
+                lazy = any(map(dialect_of, (*item.args, *item.keywords.values())))
             if lazy or (type(item) is FunctionType and item.__closure__):
                 kind = type(item).__name__
                 self._recorder.obstruct(f"the result is a {kind}, which runs after the trace ends")

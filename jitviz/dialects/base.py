@@ -240,6 +240,10 @@ class Dialect(ABC):
         """Like `to_numpy`, but a running trace sees the data leave."""
         return np.asarray(array)
 
+    def unchecked_use(self) -> Callable[[], str | None]:
+        """For a watch that is to stop at NaN: what to say if the library has run unchecked."""
+        return lambda: None
+
     def is_intercepted(self) -> bool:
         """Whether a trace or another tool is watching this thread's ops."""
         return False

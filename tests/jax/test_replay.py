@@ -1,7 +1,9 @@
 """A replay is right or refuses, and looking changes nothing."""
 
+import hashlib
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +24,11 @@ X, OTHER = numbers(3), numbers(3, seed=1)
 def refuses(trace, *args, match):
     with pytest.raises(jv.ReplayError, match=match):
         trace(*args)
+
+
+def in_a_thread(function):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
 
 
 def test_other_types_are_refused():
@@ -83,13 +90,75 @@ def test_a_closed_over_numpy_array_that_changed_is_refused():
     refuses(t, X, match="table")
 
 
-def test_only_jit_makes_the_order_of_keys_irrelevant():
+def test_the_order_of_keys_counts_where_python_may_see_it():
     def first(params):
         return next(iter(params.values())) * 2
 
     swapped = {"a": OTHER, "b": X}
     assert_alike(jv.trace(jax.jit(first), {"b": X + 1, "a": X})(swapped), OTHER * 2)
     refuses(jv.trace(first, {"b": X + 1, "a": X}), swapped, match="made of")
+    for function in (
+        lambda p: first(p),
+        lambda p: first([p][0]),
+        lambda p: (lambda: first(p))(),
+        lambda p: first((lambda q: q)(p)),
+        lambda p: jax.grad(lambda q, x: (first(q) * x).sum(), argnums=1)(p, X),
+    ):
+        refuses(jv.trace(function, {"b": X + 1, "a": X}), swapped, match="made of")
+    inner = jv.trace(lambda p: first(p["in"]), {"in": {"b": X + 1, "a": X}})
+    refuses(inner, {"in": swapped}, match="made of")
+
+
+def test_an_unjitted_step_takes_the_sorted_dict_that_it_gave():
+    def loss(params, x):
+        return (params["w"] * x * params["b"]).sum()
+
+    def step(params, x):
+        grads = jax.grad(loss)(params, x)
+        params = jax.tree.map(lambda p, g: p - g * 0.5, params, grads)
+        return params, loss(params, x)
+
+    t = jv.trace(step, ({"w": X + 1, "b": X + 2}, X))
+    assert_alike(t(t.result[0], OTHER), step(t.result[0], OTHER))
+
+
+def called_back(function, x):
+    return jax.pure_callback(function, jax.ShapeDtypeStruct(x.shape, x.dtype), x)
+
+
+def test_a_callback_replays_only_with_what_it_read():
+    def looped(x):
+        for n in range(2):
+            x = called_back(lambda y: np.asarray(y) + n, x).block_until_ready()  # noqa: B023
+        return x
+
+    refuses(jv.trace(looped, X), X, match="callback reads has changed")
+    t = jv.trace(lambda x: called_back(lambda _: np.asarray(x), x), X)
+    refuses(t, OTHER, match="closes over an array")
+    table = np.ones(3, np.float32)
+    t = jv.trace(jax.jit(lambda x: called_back(lambda y: table * np.asarray(y), x) * 2), X)
+    assert_alike(t(OTHER), OTHER * 2)
+    assert not t.notices
+    table[0] = 5
+    refuses(t, X, match="table")
+    with pytest.raises(jv.ReplayError, match="callback reads has changed"):
+        t.value(1)
+
+
+def test_a_result_that_hides_arrays_is_refused():
+    for make in (jax.tree_util.Partial, partial, lambda f, x: lambda y: f(x, y)):
+        t = jv.trace(lambda x, make=make: {"f": make(jnp.multiply, x * 2)}, X)
+        refuses(t, OTHER, match="arrays of the traced call")
+    t = jv.trace(lambda x: jax.vjp(jnp.sin, x), X)
+    assert_alike(t(OTHER)[1](X)[0], jnp.cos(OTHER) * X)
+
+
+def test_state_behind_a_pytree_partial_is_checked():
+    state = {"scale": 2}
+    scaled = jax.tree_util.Partial(lambda x: x * state["scale"])
+    t = jv.trace(lambda x: scaled(x), X)
+    state["scale"] = 3
+    refuses(t, X, match="scale")
 
 
 @pytest.mark.parametrize(
@@ -103,13 +172,23 @@ def test_only_jit_makes_the_order_of_keys_irrelevant():
         lambda x: float(np.asarray(x).max()),
         lambda x: np.from_dlpack(x),
         lambda x: jax.device_get(x),
+        lambda x: memoryview(x).tobytes()[1],
+        lambda x: bytes(x)[1],
+        lambda x: hashlib.md5(x).digest()[0],
+        lambda x: np.frombuffer(x, np.float32),
+        lambda x: np.asarray(x.astype(jnp.bfloat16)).astype(np.float32),  # it has no buffer
+        lambda x: x.addressable_data(0),
+        lambda x: x.addressable_shards[0].data,
+        lambda x: in_a_thread(lambda: memoryview(x).tobytes()[1]),
+        lambda x: in_a_thread(lambda: float(x.sum())),
         lambda x: float(f"{x[0]:.3f}"),
         lambda x: jax.jit(lambda y: y * np.asarray(x))(x),
     ],
 )
 def test_data_that_python_has_read_must_be_the_same(read):
+    want = X * read(X)  # first, since JAX caches some of these on the array
     t = jv.trace(lambda x: x * read(x), X)
-    assert_alike(t(X), X * read(X))
+    assert_alike(t(X), want)
     refuses(t, OTHER, match="when traced")
 
 

@@ -67,3 +67,28 @@ def test_a_function_that_was_traced_before_the_watch():
             negated(x)
             jv.mark_step()
     assert w.recompiles()[["step", "cause"]].values.tolist() == [[1, "shape"]]
+
+
+def test_the_nearest_call_gives_the_cause():
+    scaled = jax.jit(lambda x, n=1: x * n, static_argnames="n")
+    with jv.watch() as w:
+        for args in w.each([(np.float32(1),), (np.int32(1),), (1.0,)]):
+            scaled(*args)
+        scaled(1.0, n=2)
+    assert w.recompiles().cause.tolist() == ["dtype", "weak type", "static argument"]
+
+
+def test_jaxs_own_functions_count_where_the_program_jits_them():
+    first, second = jax.jit(lambda x: -x), jax.jit(lambda x: x + x)
+    with jv.watch() as w:
+        for _ in w.each(range(2)):
+            first(second(jax.jit(jax.vmap(jnp.sin))(ONES)))
+    assert w.recompiles()[["step", "cause"]].values.tolist() == [[1, "new function"]]
+
+
+def test_a_watch_for_nan_says_that_it_does_not_check_jax():
+    with pytest.warns(jv.JitvizWarning) as told, jv.watch(nonfinite="raise") as w:
+        for _ in w.each(range(2)):
+            weights = jnp.sin(ONES)
+        assert weights.size and "JAX ran in this watch" in str(told[0].message)
+    assert "not checked for NaN" in repr(w)

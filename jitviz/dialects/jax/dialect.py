@@ -1,5 +1,6 @@
 """The JAX dialect. A node has a primitive's operands as `args`, and its parameters as `kwargs`."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,11 @@ from jitviz.dialects.base import Dialect
 from jitviz.dialects.jax import ops, private
 from jitviz.dialects.jax.arrays import allowing, array_type, duplicate, from_numpy, to_numpy
 from jitviz.ir import Array, ArrayType, Node
+
+_UNCHECKED = (
+    "JAX ran in this watch, and is not checked for NaN. Use jax_debug_nans, or "
+    "jv.trace(step, args).first_nonfinite()."
+)
 
 
 class JaxDialect(Dialect):
@@ -56,6 +62,14 @@ class JaxDialect(Dialect):
 
     def is_trainable(self, array: Array) -> bool:
         return jnp.issubdtype(array.dtype, jnp.inexact)
+
+    def unchecked_use(self) -> Callable[[], str | None]:
+        older = {id(array): weakref.ref(array) for array in private.live_arrays()}
+
+        def is_new(array: Array) -> bool:
+            return id(array) not in older or older[id(array)]() is not array
+
+        return lambda: _UNCHECKED if any(map(is_new, private.live_arrays())) else None
 
     def is_intercepted(self) -> bool:
         return find_top_trace(()) is not private.EVALUATION

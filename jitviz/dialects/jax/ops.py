@@ -16,6 +16,8 @@ from jitviz.ir import ArrayType, Node
 
 # Keywords of ours. A primitive outside the list is held itself, which no file can do.
 LIVE = "primitive"
+CHECK = "check"  # raises if the callbacks in it would not do what they did
+REFUSED = "effect"  # the primitive in it that must not run again
 PARTITIONABLE = "threefry_partitionable"  # a setting that decides which bits a key gives
 
 
@@ -47,10 +49,10 @@ def function_of(node: Node) -> Callable[..., Any]:
 
 def _primitive_of(name: str, kwargs: dict[str, Any]) -> Callable[..., Any]:
     kwargs.pop(PARTITIONABLE, None)
-    if name in names.UNREPEATABLE:
-        return partial(_refuse, name)
+    if effect := kwargs.get(REFUSED):
+        return partial(_refuse, effect)
     if isinstance(live := kwargs.pop(LIVE, None), Primitive):
-        return partial(_bind, live, kwargs)
+        return partial(_bind, live, kwargs.pop(CHECK, None), kwargs)
     if name in names.IDENTITIES:
         return lambda *args: args
     parameters = {key: literals.decode(item) for key, item in kwargs.items()}
@@ -61,7 +63,11 @@ def _primitive_of(name: str, kwargs: dict[str, Any]) -> Callable[..., Any]:
     return partial(private.primitives()[name].bind, **parameters)
 
 
-def _bind(primitive: Primitive, params: dict[str, Any], *args: Any) -> list[Any]:
+def _bind(
+    primitive: Primitive, check: Callable[[], None] | None, params: dict[str, Any], *args: Any
+) -> list[Any]:
+    if check:
+        check()
     found = primitive.bind(*args, **primitive.get_bind_params(params))
     return list(found) if primitive.multiple_results else [found]
 

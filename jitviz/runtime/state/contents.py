@@ -29,6 +29,8 @@ from jitviz.runtime.state.objects import attribute, is_module, is_primitive
 ABSENT: Any = object()
 _NUMPY_CAPTURE = "jitviz.dialects.numpy.capture."
 _VALUES = (frozenset, range, CodeType, PurePath, np.number, np.bool_, np.dtype)
+# By module and name, classes of a library's bookkeeping, of which one instance is as good as any.
+INTERCHANGEABLE: set[tuple[str, str]] = set()
 
 CODE = attribute("<code>")  # a function's, which reloading its module may replace
 # The keys under which a module holds its hooks, as a tuple.
@@ -278,5 +280,7 @@ def same_state(was: Any, now: Any) -> bool:
         return len(was) == len(now) and all(map(same_state, was, now))
     if is_primitive(was):
         return objects.same_primitive(was, now)
+    if (kind.__module__, kind.__name__) in INTERCHANGEABLE:
+        return True
     is_device = (kind.__module__, kind.__name__) == ("torch", "device")
     return (is_device or issubclass(kind, _VALUES)) and bool(was == now)

@@ -99,6 +99,8 @@ class Stepper(Walker):
         """Call once the loop itself has ended or opened a step."""
         if training := self.training:
             training.has_marks = True
+            if len(self.log).bit_count() == 1:  # asking costs a pass over a library's arrays
+                training.warn_of_blind_spots()
             if training.listener:
                 training.listener.note_mark()
 

@@ -1,9 +1,10 @@
 """What a watch with `nonfinite="raise"` has checked and found."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from jitviz.errors import NonFiniteError
+from jitviz.errors import JitvizWarning, NonFiniteError
 from jitviz.traces.trace import Trace
 from jitviz.trie.watch.norms import Growth, NormHistory
 
@@ -45,9 +46,21 @@ class TrainingLog:
         self.newest: NewestStep | None = None
         self.has_marks = False  # whether the loop ends its own steps, or else updates do
         self.listener: StepListener | None = None  # while the watch runs
+        self.blind_spots: list[Callable[[], str | None]] = []  # each library's `unchecked_use`
+        self._caveats: list[str] = []
+
+    def warn_of_blind_spots(self) -> None:
+        for ask in list(self.blind_spots):
+            if caveat := ask():
+                self.blind_spots.remove(ask)
+                self._caveats.append(caveat)
+                warnings.warn(f"jitviz: {caveat}", JitvizWarning, stacklevel=2)
 
     def summary(self) -> str:
-        """A sentence for a loop that was not stopped."""
+        """For a loop that was not stopped."""
+        return " ".join([self._outcome(), *self._caveats])
+
+    def _outcome(self) -> str:
         skipped = f" GradScaler skipped {self.skipped:,}." if self.skipped else ""
         if not self.checked:
             return f"No update was applied.{skipped}" if skipped else UNCHECKED

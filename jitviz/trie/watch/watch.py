@@ -129,6 +129,8 @@ class Watch(Displayable):
         except BaseException:
             self._cleanup.close()
             raise
+        if error is None and training:
+            training.warn_of_blind_spots()
         if error is None and training and not (training.checked or training.failure):
             warnings.warn(f"jitviz: {training.summary()}", JitvizWarning, stacklevel=2)
         if error is None and not marked and (self._stepper.log or not self._counts_rest):
@@ -276,7 +278,7 @@ class Watch(Displayable):
         when_imported("torch", self._start_torch, cleanup)
         for library in LIBRARIES.values():
             if library.module:
-                when_imported(library.module, partial(self._hear_retraces, library.name), cleanup)
+                when_imported(library.module, partial(self._hear_library, library.name), cleanup)
         if self._step is not None:
             from jitviz.trie.watch.torch.hooks import call_at_each_step
 
@@ -290,7 +292,9 @@ class Watch(Displayable):
         skips_loaders = self._step is not None or self._stepper.training is not None
         WatchMode(self._stepper, skips_loaders).start(self._cleanup, self._end_at_update)
 
-    def _hear_retraces(self, library: str) -> None:
+    def _hear_library(self, library: str) -> None:
+        if training := self._stepper.training:
+            training.blind_spots.append(dialect_named(library).unchecked_use())
         if listen := dialect_named(library).retraces:
             resolve_name(listen)(self._stepper.note_retrace, self._cleanup)
 

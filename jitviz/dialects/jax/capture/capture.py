@@ -1,9 +1,8 @@
 """JAX's part in a trace."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,7 @@ from jitviz.capture.stand_ins import StandIn
 from jitviz.dialects import dialect_of, plain
 from jitviz.dialects.jax import names, private
 from jitviz.dialects.jax.arrays import duplicate, unseen
-from jitviz.dialects.jax.capture import hooks
+from jitviz.dialects.jax.capture import hooks, key_order
 from jitviz.dialects.jax.capture.calls import Place
 from jitviz.dialects.jax.capture.emitter import (
     Application,
@@ -30,13 +29,14 @@ from jitviz.dialects.jax.capture.emitter import (
     atom_of,
 )
 from jitviz.dialects.jax.capture.gradients import JaxGradients
+from jitviz.dialects.jax.capture.holdings import held_by, is_traceable
 from jitviz.dialects.jax.capture.interceptor import Interceptor
 from jitviz.dialects.jax.capture.steps import is_backward
 from jitviz.dialects.jax.capture.values import Values
 from jitviz.dialects.jax.dialect import DIALECT
 from jitviz.errors import ReplayError
 from jitviz.ir import Array, Kind, Node, Value
-from jitviz.ir.tree import Branch, BranchKind, Tree
+from jitviz.ir.tree import Branch, Leaf, Tree
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Interpreter, Step
 
 # Code that is traced under another value of one of these runs other ops.
@@ -47,9 +47,9 @@ _SETTINGS = (
 # JAX caches their functions' jaxprs, with what those close over, and passes that as operands.
 _CACHING = names.FLOWS | {"remat2", "checkpoint"}
 _UNSEEN = (
-    "Some JAX arrays came from code that the trace could not see, such as a function that was "
-    "compiled ahead of time, shard_map outside jit, or another thread. They are constants here, "
-    "and the trace replays only on the same inputs."
+    "Some JAX arrays met code that the trace could not see, such as a function that was "
+    "compiled ahead of time, shard_map outside jit, or another thread. Its results are constants "
+    "here, and the trace replays only on the same inputs."
 )
 _TRANSFORMED = (
     "this code ran under a JAX transformation such as jit, whose ops were not recorded. "
@@ -63,14 +63,16 @@ class JaxCapture(LibraryCapture):
         self._values = Values(recorder)
         self._emitter = Emitter(self._values.owners, has_root=False)
         self._outer = [frame.f_code for frame in outwards(recorder.locator.root)]
-        self._is_used = self._is_jitted = False
+        self._is_used = False
+        self._function: object = None
         self.trace = Interceptor(self, find_top_trace(()))
 
     def start(self) -> None:
         cleanup = self._recorder.cleanup
         hooks.patch.use(cleanup)
-        cleanup.callback(discard, hooks.THREAD.listeners, self)
-        hooks.THREAD.listeners.append(self)
+        for listeners in (hooks.THREAD.listeners, hooks.LISTENERS):
+            cleanup.callback(discard, listeners, self)
+            listeners.append(self)
         cleanup.callback(self._leave)
         set_current_trace(self.trace).__enter__()
 
@@ -93,7 +95,7 @@ class JaxCapture(LibraryCapture):
 
     def see_callable(self, function: object) -> Labelled:
         self._emitter.levels.has_root = True
-        self._is_jitted = type(function) is private.JITTED
+        self._function = function
         return list(_held_by(function))
 
     def enter(self, array: Array, kind: Kind, label: str | None) -> tuple[Value, Array]:
@@ -132,12 +134,27 @@ class JaxCapture(LibraryCapture):
 
     def conclude(self, inputs: Mapping[Value, Array], unplaced: Sequence[Value]) -> None:
         recorder, graph = self._recorder, self._recorder.graph
-        if self._is_jitted:
-            graph.arguments = {name: _unordered(tree) for name, tree in graph.arguments.items()}
+        if self._is_used:
+            graph.arguments = key_order.loosened(self._function, graph.arguments)
+            self._check_result()
         if self._values.met_unseen_code:
             recorder.notice(_UNSEEN)
             for value, array in inputs.items():
                 recorder.escape("jax.unseen_code", value, self._held(value, array))
+
+    def _check_result(self) -> None:
+        """A replay updates an object around the call, and hands any other back as it is."""
+        recorder, graph = self._recorder, self._recorder.graph
+        around = {id(part) for part, _ in recorder.parts()}
+        for whole in _opaque_in([graph.result, *graph.updates]):
+            held = () if id(whole) in around else filter(is_traceable, held_by(whole))
+            if any(map(self._follows_inputs, held)):
+                kind = type(whole).__name__
+                recorder.obstruct(f"the result holds a {kind}, with arrays of the traced call")
+
+    def _follows_inputs(self, array: Array) -> bool:
+        value = self._recorder.known(array)
+        return bool(value and self._recorder.graph.peek(value.node).kind is not Kind.CONSTANT)
 
     def _held(self, value: Value, array: Array) -> Array:
         is_ours = value.type.library == DIALECT.name
@@ -154,6 +171,14 @@ class JaxCapture(LibraryCapture):
         value = self.value_of(array)
         with self._values.located(self._here()):
             self._recorder.escape(op, value, array)
+
+    def note_read_elsewhere(self, array: Array) -> None:
+        """It is called in the other thread, so it records no node."""
+        values = self._values
+        if self._follows_inputs(array) or (self._is_used and values.is_stray(array)):
+            values.met_unseen_code = True
+        elif id(array) in values.names:
+            self._recorder.baked.add(id(array))
 
     def convert(self, stand_in: StandIn, array: Array) -> None:
         recorder, self._is_used = self._recorder, True
@@ -306,11 +331,9 @@ def _has_arrays(tree: object) -> bool:
     return False
 
 
-def _unordered(tree: Tree) -> Tree:
-    """`jit` sorts the keys of its arguments' dicts before any code sees them."""
-    if not isinstance(tree, Branch):
-        return tree
-    children = {key: _unordered(child) for key, child in tree.children.items()}
-    return replace(
-        tree, kind=BranchKind.MAPPING if tree.cls is dict else tree.kind, children=children
-    )
+def _opaque_in(trees: Iterable[Tree | None]) -> Iterator[object]:
+    for tree in trees:
+        if isinstance(tree, Branch):
+            yield from _opaque_in(tree.children.values())
+        elif isinstance(tree, Leaf):
+            yield tree.value

@@ -1,6 +1,6 @@
 """Turning primitives and jaxprs into nodes. Calls are written out, and loops become subgraphs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jitviz.dialects import dialect_of, op_info
 from jitviz.dialects.jax import literals, names, ops
 from jitviz.dialects.jax.arrays import array_type, from_numpy, is_array_type
 from jitviz.dialects.jax.capture.calls import Owners, Place
+from jitviz.dialects.jax.capture.holdings import Unchanged
 from jitviz.dialects.jax.capture.levels import Levels
 from jitviz.dialects.jax.capture.sinks import BodySink, Sink
 from jitviz.dialects.jax.capture.steps import Role, Step, StepReader, Steps, is_backward
@@ -330,8 +331,6 @@ def _keywords(call: Application, context: Context, is_plain: bool) -> dict[str, 
         return {"fmt": params["fmt"]} if "fmt" in params else {}
     if not is_plain:
         sink.obstruct(f"jax.{name} takes or gives what is no array, such as a mutable reference")
-    elif name in names.UNREPEATABLE:
-        sink.obstruct(f"running jax.{name} again would repeat its effect")
     elif name in names.IDENTITIES:
         return {}
     elif name in names.SCATTERS:
@@ -340,9 +339,23 @@ def _keywords(call: Application, context: Context, is_plain: bool) -> dict[str, 
         kwargs = {key: literals.encode(item) for key, item in params.items()}
         is_drawn = name in _DRAWS
         return kwargs | ({ops.PARTITIONABLE: context.threefry_partitionable} if is_drawn else {})
-    if any(map(_closes_over_arrays, params.values())):
+    inside = list(_with_inner(name, params))
+    if effect := next((inner for inner, _ in inside if inner in names.UNREPEATABLE), None):
+        sink.obstruct(f"running jax.{effect} again would repeat its effect")
+        return params | {ops.REFUSED: effect}
+    callbacks = [own["callback"] for _, own in inside if "callback" in own]
+    check = Unchanged(callbacks) if callbacks else None
+    if any(map(_closes_over_arrays, params.values())) or (check and check.has_arrays):
         sink.obstruct(f"the function that jax.{name} calls closes over an array")
-    return params | {ops.LIVE: call.primitive}
+    return params | {ops.LIVE: call.primitive} | ({ops.CHECK: check} if check else {})
+
+
+def _with_inner(name: str, params: Mapping[str, Any]) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """A primitive's name and parameters, and those of each in its jaxprs."""
+    yield name, params
+    for jaxpr in (jaxpr for item in params.values() for jaxpr in _jaxprs_in(item)):
+        for equation in jaxpr.eqns:
+            yield from _with_inner(equation.primitive.name, equation.params)
 
 
 def _jaxprs_in(item: Any) -> list[Any]:

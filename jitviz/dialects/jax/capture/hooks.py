@@ -1,30 +1,32 @@
 """What is patched while a trace runs: reads of an array's data, and JAX's idea of its top level."""
 
-import ctypes
 import sys
 import threading
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import partial, wraps
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 from jax.extend.core import find_top_trace
 
+from jitviz.capture.frames import outwards
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.capture.stand_ins import StandIn
 from jitviz.capture.text import is_showing
 from jitviz.dialects import plain
 from jitviz.dialects.jax import arrays, names, private
+from jitviz.dialects.jax.capture.buffers import wrap_reads
 from jitviz.ir import Array
-from jitviz.runtime.state.contents import WRAPPERS
+from jitviz.runtime.state.contents import INTERCHANGEABLE, WRAPPERS
 
 Function = Callable[..., Any]
 _GUARDS = {
     **{f"__{name}__": f"python.{name}" for name in ("bool", "int", "float", "complex", "index")},
     "item": f"jax.{names.ITEM}",
 }
-_GET_BUFFER = 1  # `Py_bf_getbuffer`
+# They give other objects with the same memory, or its address.
+_EXPORTS = ("__dlpack__", "addressable_data", "unsafe_buffer_pointer")
 
 
 class Listener(Protocol):
@@ -36,6 +38,8 @@ class Listener(Protocol):
 
     def escape(self, op: str, array: Array) -> None: ...
 
+    def note_read_elsewhere(self, array: Array) -> None: ...
+
     def convert(self, stand_in: StandIn, array: Array) -> None: ...
 
 
@@ -46,12 +50,23 @@ class _Thread(threading.local):
 
 
 THREAD = _Thread()
+LISTENERS: list[Listener] = []  # of all threads
 
 
 def _listeners() -> list[Listener]:
     if THREAD.is_reading or arrays.THREAD.is_unseen:
         return []
     return [listener for listener in THREAD.listeners if listener.sees()]
+
+
+def _tell_other_threads(array: Array) -> None:
+    """A traced program may hand an array to a worker, and go on with what that has read."""
+    if THREAD.listeners or THREAD.is_reading or arrays.THREAD.is_unseen:
+        return
+    *_, outermost = outwards(sys._getframe())
+    if not outermost.f_globals.get("__name__", "").startswith("jax."):  # as for a callback
+        for listener in list(LISTENERS):
+            listener.note_read_elsewhere(array)
 
 
 def unheard(function: Function, *args: Any, **kwargs: Any) -> Any:
@@ -70,6 +85,7 @@ def _guarded(op: str, original: Function) -> Function:
         result = unheard(original, array)
         for listener in _listeners():
             listener.guard(op, array, result)
+        _tell_other_threads(array)
         return result
 
     return read
@@ -80,9 +96,14 @@ def _escaping(op: str, original: Function) -> Function:
         result = unheard(original, array, *args, **kwargs)
         for listener in _listeners():
             listener.escape(op, array)
+        _tell_other_threads(array)
         return result
 
     return read
+
+
+def _as_numpy(original: Function) -> Function:
+    return _escaping("numpy.asarray", original)
 
 
 def _text(original: Function) -> Function:
@@ -120,17 +141,6 @@ def _as_evaluation(original: Function) -> Function:
     return make
 
 
-@cache
-def _buffer_slot() -> ctypes.c_void_p | None:
-    """Where the class keeps the function by which NumPy reads an array with no call in Python."""
-    cls = private.ArrayImpl
-    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_int)
-    function = signature(("PyType_GetSlot", ctypes.pythonapi))(cls, _GET_BUFFER)
-    offsets = range(0, type.__basicsize__, ctypes.sizeof(ctypes.c_void_p))
-    words = (ctypes.c_void_p.from_address(id(cls) + offset) for offset in offsets)
-    return next((word for word in words if function and word.value == function), None)
-
-
 @SharedPatch
 def patch(undo: Cleanup) -> None:
     cls, key = private.ArrayImpl, private.KeyArray
@@ -139,13 +149,13 @@ def patch(undo: Cleanup) -> None:
     for owner in (cls, key):
         for name in {"__repr__", "__str__", "__format__"} & vars(owner).keys():
             set_attribute(undo, owner, name, _text(getattr(owner, name)))
-    set_attribute(undo, cls, "__dlpack__", _escaping("jax.Array.__dlpack__", cls.__dlpack__))
-    data = _escaping("numpy.asarray", getattr(cls, private.DATA_PROPERTY).fget)
+    for name in _EXPORTS:
+        set_attribute(undo, cls, name, _escaping(f"jax.Array.{name}", getattr(cls, name)))
+    shards = _escaping("jax.Array.addressable_shards", cls.addressable_shards.__get__)
+    set_attribute(undo, cls, "addressable_shards", property(shards))
+    data = _as_numpy(getattr(cls, private.DATA_PROPERTY).fget)
     set_attribute(undo, cls, private.DATA_PROPERTY, property(data))
-    # Without it NumPy calls `__array__`, as for an array on a GPU, and gets the same memory.
-    if (slot := _buffer_slot()) is not None:
-        undo.callback(setattr, slot, "value", slot.value)
-        slot.value = None
+    wrap_reads(undo, _as_numpy)
     state = private.TRACE_STATE
     set_attribute(undo, state, "__init__", _as_evaluation(state.__init__))
     set_attribute(undo, jax.set_mesh, "__init__", _at_top_level(jax.set_mesh.__init__))
@@ -164,6 +174,8 @@ def _converted(stand_in: StandIn) -> Any:
     return array
 
 
-# Neither touches what a program does outside a trace, so both stay.
+# None of these touches what a program does outside a trace, so they stay.
 private.accept_class(StandIn, plain, _converted)
 WRAPPERS[private.JITTED] = ("__wrapped__",)
+WRAPPERS[jax.tree_util.Partial] = WRAPPERS[partial]
+INTERCHANGEABLE.add(("flax.nnx.pytreelib", "PytreeState"))  # `nnx.jit` gives a module a new one

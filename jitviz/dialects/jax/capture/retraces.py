@@ -6,7 +6,10 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
+
+import jax
 
 from jitviz.capture.frames import outwards
 from jitviz.capture.interface import Retrace
@@ -77,7 +80,16 @@ def _is_programs(function: Any, described: Any) -> bool:
     if private.runs_one_primitive(function):
         return function.__name__ in names.FLOWS and not _THREAD.depth
     origin = origin_of(described.func_filename) if described.func_filename else Origin.PACKAGE
-    return origin is Origin.USER or (origin is Origin.PACKAGE and not _THREAD.depth)
+    is_outermost = not _THREAD.depth and (origin is Origin.PACKAGE or _is_composed(function))
+    return origin is Origin.USER or is_outermost
+
+
+def _is_composed(function: Any) -> bool:
+    """Whether the program has jitted a function of JAX's, as in `jit(vmap(jnp.dot))`."""
+    code = getattr(function, "__code__", None)
+    is_transformed = code is not None and code.co_filename == jax.grad.__code__.co_filename
+    is_public = vars(jax.numpy).get(getattr(function, "__name__", "")) is function
+    return is_transformed or is_public or isinstance(function, partial | private.JITTED)
 
 
 def _report(function: Any, described: Any, candidates: list[list[_Change]]) -> None:
@@ -87,8 +99,9 @@ def _report(function: Any, described: Any, candidates: list[list[_Change]]) -> N
         site = Frame(source_file(path), described.func_lineno or 0, name)
     if site is None:
         return
-    key = described.func_src_info, caller and (caller.file, caller.line)
-    changes = min(reversed(candidates), key=len, default=[])
+    code = getattr(inspect.unwrap(function), "__code__", None)  # a line may have two lambdas
+    key = described.func_src_info, code, caller and (caller.file, caller.line)
+    changes = min(reversed(candidates), key=_distance, default=[])
     for report, seen in _THREAD.listeners:
         found = changes
         if not candidates and key in seen:
@@ -98,6 +111,11 @@ def _report(function: Any, described: Any, candidates: list[list[_Change]]) -> N
         reason = "; ".join(change.text for change in found[:_MOST_TOLD]) + more
         elsewhere = caller if caller and caller[:2] != site[:2] else None
         report(Retrace(name, found[0].cause if found else "", reason, site, elsewhere))
+
+
+def _distance(changes: list[_Change]) -> tuple[int, bool]:
+    """No change is smaller than that of a weak type."""
+    return len(changes), changes[0].cause != "weak type"
 
 
 def _new_function(function: Any, name: str) -> _Change:
@@ -147,19 +165,33 @@ def _type_changes(label: str, was: Any, now: Any) -> Iterator[_Change]:
 def _tree_changes(old: Any, new: Any, parameters: list[str]) -> Iterator[_Change]:
     (old_args, old_kwargs), (args, kwargs) = old.children(), new.children()
     keywords = kwargs.node_data()[1]
+    was_given, is_given = (_by_name(tree, parameters) for tree in (old, new))
+    odd = {name: (was_given | is_given)[name] for name in was_given.keys() ^ is_given.keys()}
+    if odd and all(
+        tree.node_data() and private.static_value(tree.node_data()) for tree in odd.values()
+    ):
+        for name in sorted(odd):
+            how = "left out, and is given" if name in is_given else "given, and is left out"
+            yield _Change(STATIC, f"static argument {name} was {how} now")
+        return
     if len(old_args.children()) != len(args.children()) or old_kwargs.node_data()[1] != keywords:
         yield _Change(
             "structure", "it is given other arguments, or by keyword in place of position"
         )
         return
-    count = len(args.children())
-    labels = [*[*parameters, *(f"argument {at}" for at in range(len(parameters), count))][:count]]
-    olds, news = (
-        [*a.children(), *b.children()] for a, b in ((old_args, old_kwargs), (args, kwargs))
-    )
-    for label, was, now in zip([*labels, *keywords], olds, news, strict=True):
-        if was != now:
-            yield _node_change(label, was, now)
+    for label, now in is_given.items():
+        if was_given[label] != now:
+            yield _node_change(label, was_given[label], now)
+
+
+def _by_name(tree: Any, parameters: list[str]) -> dict[str, Any]:
+    args, kwargs = tree.children()
+    labels = [
+        *parameters,
+        *(f"argument {at}" for at in range(len(parameters), len(args.children()))),
+    ]
+    keywords = zip(kwargs.node_data()[1], kwargs.children(), strict=True)
+    return dict([*zip(labels, args.children(), strict=False), *keywords])
 
 
 def _node_change(label: str, was: Any, now: Any) -> _Change:

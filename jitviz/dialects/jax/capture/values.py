@@ -122,14 +122,18 @@ class Values(Sink):
             if observer := self._recorder.observer:
                 observer.see(self._recorder.graph.peek(value.node), [array])
             return value
-        data = private.data_of(array)
-        older = self._older.get(id(data))
-        if id(array) in self.names or (older and older() is data):
+        if not self.is_stray(array):
             with self.located(place):
                 return self.enter(array, Kind.CONSTANT, self.label_of(array))
         self.met_unseen_code = True
         self.bind(array, value := self.constant(array, place))
         return value
+
+    def is_stray(self, array: Array) -> bool:
+        """Whether code that the trace did not see has made it."""
+        data = private.data_of(array)
+        older = self._older.get(id(data))
+        return not (self.known(array) or id(array) in self.names or (older and older() is data))
 
     def obstruct(self, reason: str) -> None:
         self._recorder.obstruct(reason, notice=True)
