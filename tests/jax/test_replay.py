@@ -149,6 +149,8 @@ def test_a_result_that_hides_arrays_is_refused():
     for make in (jax.tree_util.Partial, partial, lambda f, x: lambda y: f(x, y)):
         t = jv.trace(lambda x, make=make: {"f": make(jnp.multiply, x * 2)}, X)
         refuses(t, OTHER, match="arrays of the traced call")
+    t = jv.trace(lambda x: partial(np.multiply, x * 2), np.ones(2))
+    refuses(t, np.zeros(2), match="the result is a partial")
     t = jv.trace(lambda x: jax.vjp(jnp.sin, x), X)
     assert_alike(t(OTHER)[1](X)[0], jnp.cos(OTHER) * X)
 
