@@ -99,7 +99,7 @@ class Inlined(Flat):
             name = name_of(body)
             kwargs[f"{name} {index}" if name in kwargs else name] = results
         # TorchScript's blocks leave their constant results out, which moves the others.
-        nexts = dict(enumerate(results)) if flow.is_interpreted else {}
+        nexts: dict[int | None, object] = dict(enumerate(results)) if flow.is_interpreted else {}
         for position, port in ports.items():
             self.ports[position] = port, getattr(nexts.get(port.carried), "node", None)
         self._copy_as(node, visit, frame, visit.mapped(_own_arguments(node, flow)), kwargs)

@@ -20,7 +20,8 @@ def kernels(table: HandleTable, computes_in: list[str | None] | None = None) -> 
         for kernel in table.kernels
     ]
     frame = frame_of(rows, ("kernel", "op_type", "handles", "precision", "scope", "method"))
-    return frame.assign(computes_in=computes_in)
+    frame["computes_in"] = computes_in or [None] * len(rows)
+    return frame
 
 
 def times(table: HandleTable, timed: Iterable[tuple[NamedKernel, float]]) -> "pd.DataFrame":
