@@ -91,6 +91,7 @@ def test_a_script_is_traced_and_its_trace_viewed(run, script, tmp_path):
     assert "<title>mon script.jvt" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ending", "status", "text"),
     [

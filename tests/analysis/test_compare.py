@@ -255,6 +255,7 @@ def test_bad_input_is_refused():
         trace.compare(trace)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1, 5])
 def test_memory_does_not_grow_with_the_run(scale):
     def chain(x):

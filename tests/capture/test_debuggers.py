@@ -128,6 +128,7 @@ class Adapter:
                 return message
 
 
+@pytest.mark.slow
 def test_debugpy_stops_and_steps(tmp_path):
     output, pipe, stops = tmp_path / "found.json", subprocess.PIPE, []
     steps = iter(["continue", "next", "next", "stepOut", "next", "next"])

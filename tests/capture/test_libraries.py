@@ -67,6 +67,7 @@ def described(item):
     return kind, list(map(described, item)) if isinstance(item, list | tuple | set) else repr(item)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", CALLS)
 def test_a_library_does_what_it_does_without_a_trace(body):
     function = function_of(body)

@@ -35,6 +35,7 @@ def test_a_trie_dump_gives_its_counts_and_is_written_back_the_same(name, tmp_pat
     assert (tmp_path / "again.dot").read_bytes() == (LAZY / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_dump_fresh_from_pytorch_opens(tmp_path):
     script = """if True:
         import torch

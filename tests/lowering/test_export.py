@@ -97,6 +97,7 @@ def test_an_ignored_input_is_named(tmp_path):
     assert "the input key, and ignores" in repeated and "same array as query" in repeated
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_a_bert_traced_without_padding_warns_and_one_with_padding_is_right(tmp_path):
     torch.manual_seed(0)

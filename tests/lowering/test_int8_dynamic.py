@@ -48,6 +48,7 @@ def test_products_and_embeddings_run_in_int8(tied, tied_low):
     assert_handles_add_up(tied_low)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["int8-dynamic", "int8", "fp16", "fp32"])
 def test_files_hold_each_weight_once_in_its_precision(precision, tied, tied_low, tmp_path):
     low, ids = tied_low, tokens(1)
@@ -80,6 +81,7 @@ def test_a_bad_index_leads_to_the_embedding(tied_low):
         tied_low(tokens(1) + WORDS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WORST_CASES)
 def test_files_are_right_in_a_default_session_on_any_cpu(name, tmp_path):
     fn, x = WORST_CASES[name]

@@ -82,6 +82,7 @@ def touchy_numpy(x):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_ill_conditioned_ops_and_ties_are_no_reason_to_refuse(seed):
     x = randn(8, 64, seed=seed)

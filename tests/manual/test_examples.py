@@ -39,7 +39,7 @@ def differences(page, folder):
 
 
 def marked(page):
-    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "jax.md"))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name != "README.md"))
 
 
 @pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples_of(page)])

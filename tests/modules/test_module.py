@@ -109,6 +109,7 @@ def test_members_of_a_method(x):
         method.function(Plain(), x)
 
 
+@pytest.mark.slow
 def test_a_method_keeps_its_owner_alive(x):
     module = jv.trace_module(Plain(), {"forward": x})
     method, owner = module.forward, weakref.ref(module)

@@ -44,6 +44,7 @@ def same(value):
     return value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xp", [np, torch])
 @pytest.mark.parametrize("keep", [(), "*"])
 def test_patches_of_paths_and_of_nodes(xp, keep):

@@ -220,6 +220,7 @@ def random_program(seed):
     return "; ".join([*lines, "return x * 1"])
 
 
+@pytest.mark.slow
 def test_random_programs_replay_rightly_or_refuse():
     replayed = 0
     for seed in range(SEEDS):

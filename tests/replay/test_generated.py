@@ -78,6 +78,7 @@ def check(statements, xp, path, may_refuse):
         assert_same(actual_inputs, expected_inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xp", [np, torch])
 @settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(programs(STATEMENTS))
@@ -85,6 +86,7 @@ def test_straight_programs_replay(tmp_path_factory, xp, statements):
     check(statements, xp, tmp_path_factory.getbasetemp() / "generated.jvt", may_refuse=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xp", [np, torch])
 @settings(max_examples=120, deadline=None, derandomize=True, database=None)
 @given(programs(STATEMENTS + BRANCHING))
@@ -92,6 +94,7 @@ def test_branching_programs_are_right_or_refuse(tmp_path_factory, xp, statements
     check(statements, xp, tmp_path_factory.getbasetemp() / "generated.jvt", may_refuse=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("xp", [np, torch])
 @settings(max_examples=60, deadline=None, derandomize=True, database=None)
 @given(programs(STATEMENTS + BRANCHING))

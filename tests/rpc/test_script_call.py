@@ -127,6 +127,7 @@ def test_what_would_need_a_pickle_is_refused(item):
         ScriptCall.function("Net.forward", [item]).to_message()
 
 
+@pytest.mark.slow
 @QUICK
 @given(st.lists(ITEMS, max_size=3), st.booleans())
 def test_messages_round_trip(stack, flag):

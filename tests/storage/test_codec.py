@@ -57,6 +57,7 @@ def test_a_cycle_is_refused():
         pack(cycle)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.data())
 def test_numpy_views_keep_their_data_strides_and_overlap(data):

@@ -38,6 +38,7 @@ def interrupted(step, function, *args):
     return False
 
 
+@pytest.mark.slow
 def test_an_interrupt_at_any_line_of_a_save_leaves_one_whole_file(tmp_path):
     path, x = tmp_path / "t.jvt", np.ones(2)
     trace = jv.trace(np.sin, x)
@@ -89,6 +90,7 @@ def stating(size):
         return container.pack(FORMAT, {"tables": zlib.compress(bytes(10**7))})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "size", "cause"),
     [

@@ -82,6 +82,7 @@ def open_and_use(path):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", COMPRESSED)
 def test_changed_records_with_good_checksums_load_or_are_refused(part, tmp_path):
     rng, outcomes = random.Random(0), set()
@@ -91,6 +92,7 @@ def test_changed_records_with_good_checksums_load_or_are_refused(part, tmp_path)
     assert outcomes == {True, False}
 
 
+@pytest.mark.slow
 def test_changed_bytes_with_good_checksums_load_or_are_refused(tmp_path):
     rng, outcomes = random.Random(0), set()
     for _ in range(300):

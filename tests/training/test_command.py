@@ -15,6 +15,7 @@ for x in map(float, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numbers", ["1 2 0 3", "1 2"])
 def test_watch_saves_only_a_step_that_fails(numbers, tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)

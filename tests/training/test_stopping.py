@@ -188,6 +188,7 @@ def test_a_loaders_batch_is_the_input():
     assert_same(error.trace.value(error.found.node), data[at])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [*FAULTS, "optimiser"])
 @pytest.mark.parametrize("driver", ["loop", "Trainer"])
 def test_a_model_of_over_64_mib(driver, fault, tmp_path):

@@ -169,6 +169,7 @@ def is_checked(case, dtype):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_hard_values_give_what_eager_gives(case):
     assert [dtype for dtype in DTYPES if is_checked(case, dtype)]

@@ -88,6 +88,7 @@ def test_numerical_code_agrees_with_finite_differences(program):
     check(program, NUMERICAL[program]())
 
 
+@pytest.mark.slow
 @settings(max_examples=80, derandomize=True, deadline=None)
 @given(programs_with_writes())
 def test_any_mix_of_views_and_writes_differentiates_and_replays(program):

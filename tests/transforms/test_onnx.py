@@ -81,6 +81,7 @@ def test_numerical_code_gives_what_eager_gives(name):
     check(program, numerical.NUMERICAL[program](), numerical.NUMERICAL[program](), 1e-9)
 
 
+@pytest.mark.slow
 @settings(max_examples=80, derandomize=True, deadline=None)
 @given(programs_with_writes())
 def test_any_mix_of_views_and_writes_gives_what_eager_gives(program):
@@ -91,6 +92,7 @@ DTYPES = st.sampled_from(["bool", "uint8", "int8", "int16", "int32", "int64", "f
 OPERATORS = ["+", "*", "/", "//", "%", "<", "==", ">=", "!="]
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(
     DTYPES, DTYPES, st.sampled_from(OPERATORS), st.sampled_from(["b", "b[0]", "3", "2.5", "True"])
@@ -123,6 +125,7 @@ ITEMS = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(st.lists(ITEMS, min_size=1, max_size=4), st.none() | st.integers(0, 3))
 def test_any_index_reads_and_writes_as_numpys(items, ellipsis):
@@ -159,6 +162,7 @@ def test_a_lowered_program_has_eagers_results_and_effects(name):
             assert part == pytest.approx(eager_part)
 
 
+@pytest.mark.slow
 def test_pytorch_is_not_imported():
     code = (
         "import sys, numpy, jitviz, jitviz.lowering.ort.from_numpy.translator as route;"

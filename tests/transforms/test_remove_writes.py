@@ -32,6 +32,7 @@ def squares(seed):
     return tuple(array.copy() for array in np.random.default_rng(seed).normal(size=(2, 4, 4)))
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(programs_with_writes())
 def test_any_mix_of_views_and_writes_gives_what_eager_gives(program):
@@ -44,6 +45,7 @@ def test_any_mix_of_views_and_writes_gives_what_eager_gives(program):
         np.testing.assert_allclose(actual, expected, rtol=1e-12, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("idiom", [idiom for idiom in EVERYWHERE if "b > 0]" not in idiom])
 def test_expansions_give_what_eager_gives(idiom):
     function = function_of(idiom)

@@ -141,6 +141,7 @@ def test_a_bad_limit_is_refused(limit):
         jv.TrieCache(limit)
 
 
+@pytest.mark.slow
 def test_a_long_chain_needs_no_recursion(tmp_path):
     cache = cache_from_rows((n + 1, n, "op", 0) for n in range(100_000))
     cache.dump_to_dot_file(tmp_path / "trie.dot")

@@ -46,6 +46,7 @@ class Sources(dict):
 SOURCES = Sources()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("known", [False, True], ids=["miss", "hit"])
 def test_lazy_arrays_stay_right(cache, known):
     for at in count():
@@ -69,6 +70,7 @@ def test_lazy_arrays_stay_right(cache, known):
     assert at > 100
 
 
+@pytest.mark.slow
 def test_a_watch_leaves_nothing_behind():
     import torch._dynamo
 

@@ -1,9 +1,11 @@
+import pytest
 import torch
 import transformers
 
 import jitviz as jv
 
 
+@pytest.mark.slow
 def test_trainer(tmp_path):
     config = transformers.DistilBertConfig(vocab_size=9, dim=8, n_layers=1, n_heads=1, hidden_dim=8)
     model = transformers.DistilBertForSequenceClassification(config)
