@@ -25,7 +25,7 @@ from jitviz.lowering.ort.quiet import quietly
 
 NAME = "sentence-transformers/all-MiniLM-L6-v2"
 FITTED, HELD_OUT, BATCH = 64, 256, 16
-COSINES = (0.995, 0.998)
+COSINE = 0.995
 AXES = {name: {0: "batch", 1: "length"} for name in ("ids", "mask")}
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -127,13 +127,12 @@ def main() -> None:
         ratio = (1 - worst_cosine("int8-dynamic", ours, workloads, wanted)) / their_error
         report("int8-dynamic against quantize_dynamic: 1 - worst cosine", ratio, at_most=1)
         report_costs("int8-dynamic", ours, theirs, workloads, limit=1.05)
-        for cosine in COSINES:
-            name, start = f"Fitted to {cosine}", time.process_time()
-            fitted = low.fit_precision(for_fit, 1 - cosine, metric=cosine_distance, progress=False)
-            report(f"{name}: the search", time.process_time() - start, unit=" s")
-            ours = our_file(fitted, Path(folder, "fitted.onnx"))
-            worst_cosine(name, ours, workloads, wanted)
-            report_costs(name, ours, theirs, workloads)
+        name, start = f"Fitted to {COSINE}", time.process_time()
+        fitted = low.fit_precision(for_fit, 1 - COSINE, metric=cosine_distance, progress=False)
+        report(f"{name}: the search", time.process_time() - start, unit=" s")
+        ours = our_file(fitted, Path(folder, "fitted.onnx"))
+        worst_cosine(name, ours, workloads, wanted)
+        report_costs(name, ours, theirs, workloads)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,15 @@ class Executable(ABC):
         raise UsageError("this back end cannot run its kernels one at a time")
 
     def profile(self, inputs: Inputs) -> list[float]:
-        """The microseconds that each kernel takes."""
+        """The microseconds that each kernel takes. Unless a back end gives its own, it refuses.
+
+        >>> from jitviz.lowering import Executable
+        >>> class Untimed(Executable):
+        ...     kernels, run = (), list
+        >>> Untimed().profile([])
+        Traceback (most recent call last):
+        jitviz.errors.UsageError: this back end cannot time its kernels
+        """
         raise UsageError("this back end cannot time its kernels")
 
     def file_size(self) -> int | None:
