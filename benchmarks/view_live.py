@@ -5,7 +5,8 @@ import numpy as np
 from benchmarks.measure import report
 from benchmarks.notebook import open_notebook
 
-ROUNDS = 3
+# A short cell gets more rounds, since its time varies more.
+FEWEST_ROUNDS, FEWEST_SECONDS = 3, 30
 
 SETUP = """\
 import gc
@@ -51,7 +52,9 @@ def main():
     with open_notebook(SETUP) as notebook:
         for name, code in CELLS.items():
             cells = notebook.add(f"%%trace\n{code}"), notebook.add(f"without_view({code!r})")
-            rounds = [[cell_time(notebook, cell) for cell in cells] for _ in range(ROUNDS)]
+            rounds = []
+            while len(rounds) < FEWEST_ROUNDS or np.sum(rounds, axis=(0, 1))[0] < FEWEST_SECONDS:
+                rounds.append([cell_time(notebook, cell) for cell in cells])
             (live, live_cpu), (unseen, unseen_cpu) = np.min(rounds, axis=0)
             report(f"live view over none: {name} ({unseen:.1f} s)", live / unseen, at_most=1.1)
             report("  the kernel's CPU time until the view is complete", live_cpu / unseen_cpu)
