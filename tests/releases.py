@@ -26,7 +26,7 @@ ALL_RULES = [
     Rule(
         RELEASE != (2, 13),
         "JAX is installed only in the main environment",
-        ("tests/jax/", "jax.md]"),
+        ("tests/jax", "jax.md]"),
     ),
     Rule(
         (_TORCH.read_text("INSTALLER") or "").strip() == "conda",

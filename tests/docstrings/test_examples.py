@@ -47,7 +47,8 @@ def run_examples(name, text):
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
     failed, attempted = runner.run(test, out=report.append)
-    assert attempted, f"{name} has no example in its docstring"
+    skipped = sum(doctest.SKIP in example.options for example in test.examples)
+    assert attempted and len(test.examples) > skipped, f"{name} has no example in its docstring"
     assert not failed, "".join(report)
 
 

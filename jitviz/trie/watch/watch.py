@@ -211,9 +211,11 @@ class Watch(Displayable):
         """What `torch.compile` recompiled, with PyTorch's reasons, and what `jax.jit` retraced.
 
         >>> import torch
-        >>> double = torch.compile(lambda x: x * 2, backend="eager")
+        >>> @torch.compile(backend="eager")
+        ... def triple(x):
+        ...     return x * 3
         >>> with jv.watch() as w:
-        ...     doubled = [double(torch.ones(size)) for size in w.each([2, 3])]
+        ...     tripled = [triple(torch.ones(size)) for size in w.each([2, 3])]
         >>> w.recompiles().step.tolist()
         [1]
         """
