@@ -211,6 +211,7 @@ class Watch(Displayable):
         """What `torch.compile` recompiled, with PyTorch's reasons, and what `jax.jit` retraced.
 
         >>> import torch
+        >>> torch.compiler.reset()
         >>> @torch.compile(backend="eager")
         ... def triple(x):
         ...     return x * 3
