@@ -2,6 +2,7 @@
 import { fill, focusAround, h } from "../base/dom";
 import { formatNumber, plural } from "../base/format";
 import type { Host } from "../base/view";
+import { AskingSection } from "./asking";
 import { stepper } from "./slice";
 
 /** Null where a weight is not finite. */
@@ -17,8 +18,6 @@ interface Weights {
   caveat: string;
 }
 
-/** Stepping through nodes with the keys should not queue a replay for each. */
-const DELAY_MS = 150;
 const INK = [242, 122, 47];
 const NOT_FINITE = [220, 20, 120, 255];
 const LEGEND = "Queries run down, and keys across.";
@@ -37,39 +36,15 @@ function map(plane: Plane): HTMLCanvasElement {
   return canvas;
 }
 
-export class AttentionSection {
-  readonly element = h("div.jv-attention", { tabindex: -1 });
-  private query = { batch: 0, head: 0 };
-  private requests = 0;
+export class AttentionSection extends AskingSection<{ batch: number; head: number }, Weights> {
+  protected query = { batch: 0, head: 0 };
 
-  /** With `costly`, it waits to be asked, since having the weights may take a replay. */
-  constructor(
-    private host: Host,
-    private node: number,
-    costly: boolean,
-  ) {
-    const load = () => {
-      fill(this.element, h("div.jv-muted", "Waiting for the kernel…"));
-      setTimeout(() => this.element.isConnected && void this.fetch({}), DELAY_MS);
-    };
-    const ask = h("button.jv-button", { onclick: load }, "Compute the weights");
-    if (costly) fill(this.element, ask);
-    else load();
+  constructor(host: Host, node: number, costly: boolean) {
+    const element = h("div.jv-attention", { tabindex: -1 });
+    super(element, host, { request: "attention", node }, costly ? "Compute the weights" : null);
   }
 
-  private async fetch(change: Partial<AttentionSection["query"]>): Promise<void> {
-    Object.assign(this.query, change);
-    const request = ++this.requests;
-    try {
-      const args = { node: this.node, ...this.query };
-      const weights = await this.host.request?.<Weights>("attention", args);
-      if (weights && request === this.requests) this.show(weights);
-    } catch (error) {
-      fill(this.element, h("div.jv-muted.jv-message", (error as Error).message));
-    }
-  }
-
-  private show(weights: Weights): void {
+  protected show(weights: Weights): void {
     const [batches, heads, queries, keys] = weights.shape;
     const noun = weights.hasHeads ? "Head" : "Matrix";
     const thumbnails = weights.heads.map((plane, head) =>

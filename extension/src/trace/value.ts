@@ -2,6 +2,7 @@
 import { fill, focusAround, h, svg } from "../base/dom";
 import { formatNumber } from "../base/format";
 import type { Host } from "../base/view";
+import { AskingSection } from "./asking";
 import { facts } from "./parts";
 import {
   axisMenus,
@@ -30,8 +31,6 @@ interface Value {
   round?: { at: number; of: number; rounds: number[] };
 }
 
-/** Stepping through nodes with the keys should not queue a replay for each. */
-const DELAY_MS = 150;
 /** So few numbers read better than any picture of them. */
 const FEW = 8;
 const FIRST_SLICE = { axes: null, index: [], row: 0, column: 0 };
@@ -58,39 +57,23 @@ function histogram({ histogram: counts, min = 0, max = 0 }: Value): HTMLElement 
   );
 }
 
-export class ValueSection {
-  readonly element = h("div.jv-value", { tabindex: -1 });
-  private query: SliceQuery & { output: number; round?: number } = { output: 0, ...FIRST_SLICE };
-  private asTable = false;
-  private requests = 0;
+type Query = SliceQuery & { output: number; round?: number };
 
-  /** With `costly`, it waits to be asked, since having a value may take a replay. */
+export class ValueSection extends AskingSection<Query, Value> {
+  protected query: Query = { output: 0, ...FIRST_SLICE };
+  private asTable = false;
+
   constructor(
-    private host: Host,
-    private node: number,
+    host: Host,
+    node: number,
     private outputs: number,
     costly: boolean,
   ) {
-    const load = () => {
-      fill(this.element, h("div.jv-muted", "Waiting for the kernel…"));
-      setTimeout(() => this.element.isConnected && void this.fetch({}), DELAY_MS);
-    };
-    if (costly) fill(this.element, h("button.jv-button", { onclick: load }, "Compute the value"));
-    else load();
+    const element = h("div.jv-value", { tabindex: -1 });
+    super(element, host, { request: "value", node }, costly ? "Compute the value" : null);
   }
 
-  private async fetch(change: Partial<ValueSection["query"]>): Promise<void> {
-    Object.assign(this.query, change);
-    const request = ++this.requests;
-    try {
-      const value = await this.host.request?.<Value>("value", { node: this.node, ...this.query });
-      if (value && request === this.requests) this.show(value);
-    } catch (error) {
-      fill(this.element, h("div.jv-muted.jv-message", (error as Error).message));
-    }
-  }
-
-  private show(value: Value): void {
+  protected show(value: Value): void {
     const { shape, slice, nan, inf, zeros, round } = value;
     const size = shape.reduce((a, b) => a * b, 1);
     const { query } = this;
