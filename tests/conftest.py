@@ -1,5 +1,6 @@
 """What holds for every test: markers by folder, their guard, and verified graphs."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -89,6 +90,14 @@ def pytest_runtest_protocol(item):
         return (yield)
     finally:
         GUARD.markers = None
+
+
+@pytest.fixture(autouse=True)
+def no_error_is_left_in_hand():
+    """One that is would join the tracebacks of all the later tests in its worker."""
+    before = sys.exception()
+    yield
+    assert sys.exception() is before
 
 
 def markers_of(item):

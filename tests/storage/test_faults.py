@@ -15,27 +15,7 @@ from jitviz import container
 from jitviz.storage import COMPRESSED
 from jitviz.storage.records import MAX_NODES
 from jitviz.traces.file_format import FORMAT
-
-
-def interrupted(step, function, *args):
-    """Whether `function` got as far as that line of jitviz's, counted from its start."""
-    steps = count()
-
-    def tracer(frame, event, _):
-        if not frame.f_globals.get("__name__", "").startswith("jitviz."):
-            return None
-        if event == "line" and next(steps) == step:
-            raise KeyboardInterrupt
-        return tracer
-
-    sys.settrace(tracer)
-    try:
-        function(*args)
-    except KeyboardInterrupt:
-        return True
-    finally:
-        sys.settrace(None)
-    return False
+from tests.interrupts import interrupted
 
 
 @pytest.mark.slow
@@ -46,7 +26,7 @@ def test_an_interrupt_at_any_line_of_a_save_leaves_one_whole_file(tmp_path):
     new, found = path.read_bytes(), set()
     for step in count():
         path.write_bytes(b"old")
-        if not interrupted(step, trace.save, path):
+        if not interrupted(lambda: trace.save(path), step):
             break
         found.add(path.read_bytes())
         assert list(tmp_path.iterdir()) == [path]
