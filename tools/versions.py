@@ -35,6 +35,7 @@ ENVIRONMENTS = {
 # The quick tests that lean most on PyTorch's and Python's internals.
 CORE = (
     "capture/test_bytecode.py",
+    "capture/test_many_traces.py",
     "capture/test_programs.py",
     "capture/test_torch_backward.py",
     "capture/test_torch_idioms.py",

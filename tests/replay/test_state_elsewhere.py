@@ -4,7 +4,6 @@ import os
 import sys
 import types
 
-import numpy as np
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -164,21 +163,3 @@ def test_a_hook_on_all_optimisers_is_noticed(program):
     with hook, pytest.raises(jv.ReplayError, match="hooks on all optimisers"):
         trace(SECOND)
     trace(SECOND)
-
-
-def test_the_environment_is_watched_after_many_traces(monkeypatch):
-    """Python 3.13 keeps a stale `__getitem__` for a class that has changed 1,000 times."""
-
-    def scaled(x):
-        return x * int(os.getenv("SCALED_BY", "1"))
-
-    for _ in range(1100):
-        os.getenv("SCALED_BY")
-        jv.trace(abs, np.ones(1))
-    for _ in range(5000):
-        os.getenv("SCALED_BY")
-    trace = jv.trace(scaled, np.ones(2))
-    monkeypatch.setenv("SCALED_BY", "2")
-    with pytest.raises(jv.ReplayError, match="SCALED_BY"):
-        trace(np.ones(2))
-    assert type(os.environ) is os._Environ

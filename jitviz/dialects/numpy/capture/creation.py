@@ -29,6 +29,7 @@ from jitviz.ir import Array, map_leaves
 
 _MAY_RETURN_ARGUMENT = ("array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray")
 _READERS = ("load", "loadtxt", "genfromtxt", "fromfile")
+_READS_ARCHIVE = np.lib.npyio.NpzFile.__getitem__.__code__
 _SCALAR_TYPES = (
     *("float16", "float32", "float64", "complex64", "complex128", "bool_", "intp"),
     *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
@@ -76,8 +77,10 @@ def _reading(original: Function) -> Function:
 
     @wraps(original, updated=())
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        data = original(*args, **kwargs)
-        if is_plain_numbers(data) and is_followed(sys._getframe(1)):
+        data, frame = original(*args, **kwargs), sys._getframe(1)
+        if frame.f_code is _READS_ARCHIVE:
+            frame = frame.f_back or frame
+        if is_plain_numbers(data) and is_followed(frame):
             for recorder in recording():
                 if recorder.inputs.take:
                     data = recorder.inputs.take(data)
@@ -181,8 +184,8 @@ def _interception(module: ModuleType) -> Patch:
 def patch(undo: Cleanup) -> None:
     for module in stand_ins():
         _interception(module)(undo)
-    archive = np.lib.npyio.NpzFile
-    set_attribute(undo, archive, "__getitem__", _reading(archive.__getitem__))
+    # For `.npz` files. Python 3.13 would go on calling a `__getitem__` that is often replaced.
+    set_attribute(undo, np.lib.format, "read_array", _reading(np.lib.format.read_array))
     refuse = json.JSONEncoder.default
 
     # A thread that is older than the trace has no hook that would give `json` real numbers.
