@@ -337,22 +337,28 @@ def recording_modes() -> list[RecordingMode]:
     return [mode for mode in private.active_modes() if type(mode) is RecordingMode and mode.sees()]
 
 
+def record_in_all(
+    op: str, args: tuple[Any, ...], run: Callable[[], Any], written: Tensor | None = None
+) -> Any:
+    """Have each trace record what `run` does without the dispatcher."""
+    for mode in recording_modes():
+        run = partial(mode.record_undispatched, op, args, run, written)
+    return run()
+
+
+def unseen(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
+    with private.modes_disabled():
+        return function(*args, **kwargs)
+
+
 def record_unseen(
     op: str, args: tuple[Any, ...], run: Callable[[], Any], *, moves_generators: bool = False
 ) -> Any:
     """Have each trace record all that `run` does as one op."""
-
-    def unseen() -> Any:
-        with private.modes_disabled():
-            return run()
-
-    modes = recording_modes()
-    call: Callable[[], Any] = unseen
-    for mode in modes:
-        call = partial(mode.record_undispatched, op, args, call, None)
-        if moves_generators:
-            mode.generators.settle()
-    result = call()
-    for mode in modes if moves_generators else ():
-        mode.generators.mark()
+    moved = [mode.generators for mode in recording_modes()] if moves_generators else []
+    for generators in moved:
+        generators.settle()
+    result = record_in_all(op, args, partial(unseen, run))
+    for generators in moved:
+        generators.mark()
     return result

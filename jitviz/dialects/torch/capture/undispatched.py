@@ -16,18 +16,13 @@ from jitviz.capture.recorder import THREAD
 from jitviz.capture.text import is_showing
 from jitviz.dialects.torch import devices, private
 from jitviz.dialects.torch.capture import accelerators, bridge, step_numbers
-from jitviz.dialects.torch.capture.mode import record_unseen, recording_modes
+from jitviz.dialects.torch.capture.mode import record_in_all, record_unseen, recording_modes, unseen
 from jitviz.ir.files import OWN_FOLDER
 
 Function = Callable[..., Any]
 
 # They read their second argument's memory directly.
 _READS_LENGTHS = ("lstm", "gru", "rnn_tanh", "rnn_relu", "_pad_packed_sequence")
-
-
-def _unseen(function: Function, /, *args: object, **kwargs: object) -> Any:
-    with private.modes_disabled():
-        return function(*args, **kwargs)
 
 
 def _is_ours(frame: FrameType | None) -> bool:
@@ -50,7 +45,7 @@ def _reading(name: str, *, lends: bool = False, users_only: bool = False) -> Fun
         if _is_ours(caller := sys._getframe(1)) or (users_only and not is_users_frame(caller)):
             return original(self, *args, **kwargs)
         digests = {mode: mode.escape(f"torch.Tensor.{name}", self) for mode in recording_modes()}
-        result = _unseen(original, self, *args, **kwargs)
+        result = unseen(original, self, *args, **kwargs)
         for mode, digest in digests.items() if lends else ():
             # Only an array can be watched to its end. Others may last for the whole trace.
             borrower = result if name == "numpy" else mode.recorder
@@ -84,7 +79,7 @@ def _text(original: Function) -> Function:
         if not is_showing(sys._getframe(1)):
             for mode in recording_modes():
                 mode.escape("python.str", self)
-        return _unseen(original, self, *args, **kwargs)
+        return unseen(original, self, *args, **kwargs)
 
     return method
 
@@ -104,12 +99,6 @@ def _reading_second(op: str, original: Function) -> Function:
         return result
 
     return stand_in
-
-
-def _record(op: str, args: tuple[Any, ...], run: Function, written: Tensor | None = None) -> Any:
-    for mode in recording_modes():
-        run = partial(mode.record_undispatched, op, args, run, written)
-    return run()
 
 
 def _random_state_function(name: str) -> Function:
@@ -148,7 +137,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
         assign()
         return
     if not torch.nn.parameter.is_lazy(self):
-        _record("torch.set_data", (self, data), assign, written=self)
+        record_in_all("torch.set_data", (self, data), assign, written=self)
         return
     assign()
     for mode in recording_modes():
