@@ -104,6 +104,8 @@ class PlainModules:
         subtree.snapshots.append((module, cls, path, layout, values, names, held, len(children)))
         prefix = path and f"{path}."
         for name, member in members.items():
+            if name in own or hasattr(cls, name):  # the name may lead elsewhere
+                return False
             if member is None:
                 continue
             if children and name in children:

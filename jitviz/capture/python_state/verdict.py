@@ -176,7 +176,7 @@ class _StateBuilder:
             return
         if not self._recorder.has_backward:
             holder.expected.pop(contents.BACKWARD_HOOKS, None)
-        holder.kind = type(obj)
+        holder.kind, holder.shadows = type(obj), contents.shadows_of(obj)
         order = contents.order_of(obj)
         if len(order) > 1 and (is_module(obj) or reads.item_loads(obj, order[0]) is None):
             holder.order = order  # it may have been looped over

@@ -37,6 +37,7 @@ class Holder:
     length: int | None = None
     order: tuple[object, ...] = ()  # of its keys, where that may matter. It counts with `length`.
     kind: type | None = None  # as the call left it: `__class__` can be assigned
+    shadows: tuple[tuple[str, object], ...] = ()
 
 
 class Slot(NamedTuple):
@@ -123,6 +124,8 @@ class CapturedState:
                     raise _changed(Slot(holder, key).label, expected, found)
             if holder.length and holder.order:
                 _check_order(holder, contents.order_of(obj))
+            if (shadows := contents.shadows_of(obj)) or holder.shadows:
+                _check_shadows(holder, dict(shadows))
             visit.found[holder] = (obj, held)
         for first, second in self.aliases:
             if plain(visit.content(first)) is not plain(visit.content(second)):
@@ -161,6 +164,17 @@ def _check_order(holder: Holder, order: tuple[object, ...]) -> None:
     was, now = ({key: at for at, key in enumerate(keys)} for keys in (holder.order, order))
     if was != now:
         raise _changed(f"the order of {holder.path or 'the model'}", holder.order, order)
+
+
+def _check_shadows(holder: Holder, now: dict[str, object]) -> None:
+    was = dict(holder.shadows)
+    for name in was | now:
+        label = child_path(holder.path, Attribute(name))
+        if (name in was) != (name in now):
+            how = "is now" if name in now else "is no longer"
+            raise _refusal(f"{label} {how} hidden by an attribute of the module or its class")
+        if not same_state(was[name], now[name]):
+            raise _changed(label, was[name], now[name])
 
 
 def _is_own_method(obj: Any, key: Any, found: Any) -> bool:

@@ -268,6 +268,22 @@ def class_member(cls: type, name: str) -> Any:
     return ABSENT
 
 
+def shadows_of(obj: Any) -> tuple[tuple[str, object], ...]:
+    """The names of a module's weights and submodules that Python finds on it or its class first.
+
+    Each comes with what the class has.
+    """
+    if not is_module(obj):
+        return ()
+    own, cls = vars(obj), type(obj)
+    return tuple(
+        (name, class_member(cls, name))
+        for members in filter(None, map(own.get, objects.REGISTRIES))
+        for name, member in members.items()
+        if own.get(name, member) is not member or hasattr(cls, name)
+    )
+
+
 def same_state(was: Any, now: Any) -> bool:
     """Whether code would do the same with either. Most objects must be identical."""
     if was is now:

@@ -123,7 +123,8 @@ def _module_children(module: Any) -> dict[Any, Any]:
     for registry in REGISTRIES:
         if members := own.get(registry):
             for name, member in members.items():
-                children[attribute(name)] = member
+                if children.setdefault(attribute(name), member) is not member:
+                    children[attribute(registry)] = members  # its name leads to an attribute
     return children
 
 
