@@ -142,3 +142,18 @@ def test_a_metric_that_cannot_serve_is_named(case, metric, error, words):
     _, samples, low = case
     with pytest.raises(error, match=words):
         low.fit_precision(samples[:1], 0, metric=metric, progress=False)
+
+
+@pytest.mark.parametrize("x", [[4e4, 5e4], [3, 5e4], [5e4]])
+def test_a_large_negative_result_is_not_taken_for_a_mask(x):
+    x = np.float32(x)
+    low = jv.lower(jv.trace(lambda x: -x * x, x), precision="fp16")
+    assert low.compare(x).nonfinite.any()
+    np.testing.assert_allclose(low.fit_precision([x], progress=False)(x), -x * x, rtol=1e-2)
+
+
+@pytest.mark.parametrize(("fill", "count"), [(-1e9, 1), (1 - 2**32, 2), (-3.4e38, 1), (-np.inf, 1)])
+def test_a_mask_in_a_result_needs_no_fp32(fill, count):
+    x, mask = np.float32([90, -70, 3]), np.float32([fill] * count + [0] * (3 - count))
+    low = jv.lower(jv.trace(lambda x: x + mask, x), precision="fp16")
+    assert low.fit_precision([x], progress=False).keep_fp32 == ()

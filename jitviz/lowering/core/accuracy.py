@@ -12,6 +12,8 @@ from jitviz.lite.values import elements, joined
 HALF_MAX = float(np.finfo(np.float16).max)
 # Attention masks say "minus infinity" with -1e9, the lowest float, or -inf itself.
 _MASK_IN_SOURCE, _MASK_WHEN_LOWERED = -1e8, -HALF_MAX / 2
+_SURELY_A_MASK = 1e29
+_SAME_MASK = 1e-6  # relative, since a mask is often added to a score
 _EXTREME = 1e38
 
 
@@ -35,13 +37,24 @@ def distance(lowered: np.ndarray, source: np.ndarray) -> Distance:
     found, wanted = (np.asarray(array, np.float64).ravel() for array in (lowered, source))
     with np.errstate(all="ignore"):
         if not np.isfinite(found.sum() + wanted.sum()) or wanted.min(initial=0) <= _MASK_IN_SOURCE:
-            agree = (wanted <= _MASK_IN_SOURCE) & (found <= _MASK_WHEN_LOWERED)
+            agree = _masked(wanted) & (found <= _MASK_WHEN_LOWERED)
             agree |= np.isinf(wanted) & (found == wanted) | np.isnan(wanted) & np.isnan(found)
             found, wanted = found[~agree], wanted[~agree]
             if not (np.isfinite(found).all() and np.isfinite(wanted).all()):
                 return Distance(math.inf, not np.isfinite(found).all())
         error = float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1.0))
     return Distance(math.inf if math.isnan(error) else error, False)
+
+
+def _masked(wanted: np.ndarray) -> np.ndarray:
+    """A mask is one number many times over, or a round one. Other numbers that low are results."""
+    is_low = wanted <= _MASK_IN_SOURCE
+    sizes = np.sort(-wanted[is_low & (wanted > -_SURELY_A_MASK)])
+    is_apart = np.diff(sizes, prepend=0, append=np.inf) > _SAME_MASK * np.append(sizes, 0)
+    lone = sizes[is_apart[:-1] & is_apart[1:]]
+    digits = lone / 10 ** np.floor(np.log10(lone))
+    is_round = np.abs(digits - np.rint(digits)) <= _SAME_MASK * digits
+    return is_low if is_round.all() else wanted <= -_SURELY_A_MASK
 
 
 def over_rounds(arrays: Sequence[np.ndarray]) -> np.ndarray | None:
