@@ -33,16 +33,12 @@ from jitviz.lowering.ort.passes.half import Halving, has_halves, widened
 from jitviz.lowering.ort.passes.int8_dynamic import DynamicQuantising
 from jitviz.lowering.ort.passes.keeping_nan import keeping_nan
 from jitviz.lowering.ort.passes.long_sums import may_be_long, with_long_sums_widened
+from jitviz.lowering.ort.passes.narrowing import narrowed
 from jitviz.lowering.ort.passes.quantised import already_quantised
-from jitviz.lowering.ort.passes.simplifying import (
-    fold_norms,
-    fold_weights,
-    merge_repeats,
-    narrowed,
-    upgraded,
-)
+from jitviz.lowering.ort.passes.simplifying import fold_norms, fold_weights, merge_repeats
 from jitviz.lowering.ort.passes.support import Support
 from jitviz.lowering.ort.passes.unfusing import unfused
+from jitviz.lowering.ort.passes.upgrading import upgraded
 from jitviz.lowering.ort.routes import route_of, translate
 from jitviz.lowering.ort.running.control import frames_at
 from jitviz.lowering.ort.running.executable import OrtExecutable, ports_of
@@ -98,6 +94,7 @@ class OrtBackend(Backend):
         def calibrate(part: Net) -> Iterator[list[np.ndarray]]:
             nonlocal is_reached
             is_reached = False
+            part = part.for_any_shapes() if path else part
             engine = engine_of(part, verbatim_options(self.threads), self.providers)
             calls = (feeds_for(ports, inputs) for inputs in calibration)
             for feeds in frames_at(program, path, calls, self.providers):

@@ -49,7 +49,7 @@ def complaint(
     options.log_severity_level = ours.log_severity_level
     options.intra_op_num_threads = ours.intra_op_num_threads
     try:
-        weights = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in beside.values()]
+        weights = list(map(values.ort_value, beside.values()))
         options.add_external_initializers(list(beside), weights)
         session = onnxruntime.InferenceSession(
             model, options, executable.providers, enable_fallback=False

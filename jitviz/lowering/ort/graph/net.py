@@ -14,6 +14,7 @@ a time, and `bodies.py` takes it into the others.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
@@ -67,9 +68,12 @@ class Op:
 
     @property
     def reads(self) -> list[str]:
-        """Its inputs, and what its subgraphs take from outside."""
-        inner = [name for body in self.bodies for name in body.captured]
-        return [name for name in self.inputs if name] + _captured(self.attributes) + inner
+        return [name for name in self.inputs if name] + self.captured
+
+    @property
+    def captured(self) -> list[str]:
+        """What its subgraphs take from outside. That may be one of its inputs too."""
+        return _captured(self.attributes) + [name for body in self.bodies for name in body.captured]
 
     @property
     def holds_graphs(self) -> bool:
@@ -217,6 +221,14 @@ class Net:
             sources={name: self.sources[name] for name in names if name in self.sources},
         )
 
+    def for_any_shapes(self) -> Net:
+        """Only a whole model is held to its inputs' shapes. A loop's state may outgrow its own."""
+        inputs = deepcopy(self.inputs)
+        for item in inputs:
+            if item.type.HasField("tensor_type"):
+                item.type.tensor_type.ClearField("shape")
+        return replace(self, inputs=inputs)
+
     def described(self, name: str) -> onnx.ValueInfoProto:
         if name in self.containers:
             return described(name, self.containers[name])
@@ -238,7 +250,7 @@ class Net:
 
     def captured(self) -> set[str]:
         """The names that subgraphs take from outside, and that therefore cannot change."""
-        return {name for op in self.ops for name in op.reads if name not in op.inputs}
+        return {name for op in self.ops for name in op.captured}
 
     def pruned(self) -> Net:
         """Without the ops and weights that no output needs."""

@@ -14,7 +14,6 @@ from jitviz.errors import LoweringError
 from jitviz.lowering.ort.graph.net import MOVERS, Encoding, Net, Op, Role, described
 from jitviz.lowering.ort.passes.int8_weights import SmallWeights
 from jitviz.lowering.ort.passes.rewriter import Rewriter
-from jitviz.lowering.ort.passes.simplifying import upgraded
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
 _FIRST_OPSET, _FIRST_PER_CHANNEL_OPSET = 10, 13
@@ -38,7 +37,6 @@ class Quantising:
     """
 
     def __init__(self, net: Net, calibrate: Calibrate) -> None:
-        net = upgraded(net, _FIRST_PER_CHANNEL_OPSET)
         if net.opsets[""] < _FIRST_OPSET:
             raise LoweringError(f"int8 needs ONNX opset {_FIRST_OPSET}, not {net.opsets['']}")
         self.net = net

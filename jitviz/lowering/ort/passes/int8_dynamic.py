@@ -1,6 +1,7 @@
 """int8 with no calibration: each product finds the range of its input at each call."""
 
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -17,7 +18,6 @@ from jitviz.lowering.ort.passes.int8_weights import (
     stored,
 )
 from jitviz.lowering.ort.passes.rewriter import Rewriter
-from jitviz.lowering.ort.passes.simplifying import upgraded
 
 _FIRST_OPSET = 11  # that has DynamicQuantizeLinear
 # Without VNNI, x86 adds two uint8 × int8 products in 16 bits, and 2 × 255 × 64 just fits. Unsigned
@@ -36,7 +36,7 @@ class DynamicQuantising:
     """
 
     def __init__(self, net: Net) -> None:
-        net = self.net = upgraded(net, _FIRST_OPSET)
+        self.net = net
         if net.opsets[""] < _FIRST_OPSET:
             fault = f"int8-dynamic needs ONNX opset {_FIRST_OPSET}, not {net.opsets['']}"
             raise LoweringError(fault)
@@ -58,15 +58,28 @@ class DynamicQuantising:
     def variant(self, keep: frozenset[int]) -> Net:
         new = Rewriter(self.net)
         activations: dict[tuple[str, bool], _Activation] = {}
+        columns: dict[str, int] = {}  # of each integer product's result
         for op in self.net.ops:
             if op in self._products and keep.isdisjoint(op.handles):
                 low = replace(op, precision="int8")
                 key = (op.inputs[0], bool(op.attribute("transA")))
                 activations[key] = activations.get(key) or self._activation(new, low)
                 self._multiply(new, low, activations[key])
+                weight = self.net.weights[op.inputs[1]]
+                columns[op.outputs[0]] = weight.shape[0 if op.attribute("transB") else 1]
+            elif self._passes_for_a_bias(op, columns):
+                new.ops.append(replace(op, op_type="Sum"))
             else:
                 new.ops.append(op)
         return self._others.applied(new.net(), keep)
+
+    def _passes_for_a_bias(self, op: Op, columns: dict[str, int]) -> bool:
+        """A session fuses the `Add` of any one row into the product, even if that broadcasts."""
+        widths = [columns[name] for name in op.inputs if name in columns]
+        if op.op_type != "Add" or not widths:
+            return False
+        shapes = [self.net.weights[name].shape for name in op.inputs if name in self.net.weights]
+        return any(s and s != (*widths,) and prod(s) == s[-1] > 1 for s in shapes)
 
     def _element(self, op: Op) -> int:
         return helper.np_dtype_to_tensor_dtype(self.net.weights[op.inputs[1]].dtype)

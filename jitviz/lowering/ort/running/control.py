@@ -6,6 +6,7 @@ from typing import Any
 
 from jitviz.dialects import flow_of, plain
 from jitviz.dialects.flow import Branches
+from jitviz.errors import BackendError
 from jitviz.ir.nesting import all_nodes
 from jitviz.lite.engine import Engine, Provider
 from jitviz.lite.values import contiguous, converted
@@ -46,7 +47,10 @@ class Control:
             if isinstance(self._flow, Branches):  # nothing further depends on its results
                 return [None] * len(part.outputs)
             if body not in self._engines:
-                self._engines[body] = self._engine_of(part)
+                try:
+                    self._engines[body] = self._engine_of(part.for_any_shapes())
+                except BackendError:  # some fused ops load only with their operands' shapes
+                    self._engines[body] = self._engine_of(part)
             return self._engines[body].run(part.outputs, given)
 
         if self.can_step:
@@ -102,7 +106,8 @@ def frames_at(
     net, op, body = path[-1]
     control = Control(program, net, op, lambda part: kernel_engine(part, providers))
     made = [name for name in dict.fromkeys(op.reads) if name in net.producers()]
-    before = kernel_engine(net.giving(made), providers) if made else None
+    start = net.for_any_shapes() if path[:-1] else net
+    before = kernel_engine(start.giving(made), providers) if made else None
     for frame in frames_at(program, path[:-1], frames, providers):
         arrays = zip(made, before.run(made, frame) if before else (), strict=True)
         yield from (given for at, given in control.rounds(frame | dict(arrays)) if at is body)

@@ -1,5 +1,6 @@
 """The precision of each op of an optimised graph, by what runs and not by what was asked for."""
 
+import re
 from dataclasses import replace
 
 from onnx import TensorProto
@@ -11,19 +12,22 @@ _INT8_MARKS = ("QLinear", "QGemm", "QAttention", "Integer", "uantizeLinear", "Dy
 _ONLY_FLOAT = frozenset(
     {"Conv", "FusedConv", "Gemm", "FusedGemm", "MatMul", "FusedMatMul", "Relu", "Clip"}
 )
+_OTHER_WIDTHS = re.compile(r"int(2|4|16)$|float[48](?=_)")
 _WIDEST_FIRST = (TensorProto.DOUBLE, TensorProto.FLOAT, TensorProto.BFLOAT16, TensorProto.FLOAT16)
 
 
 def as_they_run(ops: list[Op], net: Net) -> list[Op]:
     """An op may have lost the conversions around it and work on int8 itself, or have kept them."""
-    quantised: set[str] = set()
+    quantised: dict[str, str] = {}  # the precision of each such value
     marked = []
     for op in ops:
-        moves_int8 = op.op_type in (*MOVERS, "MaxPool") and op.inputs[0] in quantised
-        if moves_int8 or op.op_type.startswith(("QuantizeLinear", "QLinear")):
-            quantised.update(op.outputs)
+        is_moving = op.op_type in (*MOVERS, "MaxPool") and op.inputs[0] in quantised
         precision = op.precision
-        if moves_int8 or any(mark in op.op_type for mark in _INT8_MARKS):
+        if is_moving:
+            precision = quantised[op.inputs[0]]
+        elif op.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            precision = _converted_type(op, net)
+        elif any(mark in op.op_type for mark in _INT8_MARKS):
             precision = "int8"
         elif op.op_type == "MatMulNBits":
             precision = f"int{op.attribute('bits', 4)}-weights"
@@ -31,8 +35,17 @@ def as_they_run(ops: list[Op], net: Net) -> list[Op]:
             precision = "fp32"
         elif precision == "fp16" and _element_of(op, net) not in _WIDEST_FIRST:
             precision = "fp32"  # as in any module, for what is left as it was traced
+        if is_moving or op.op_type.startswith(("QuantizeLinear", "QLinear")):
+            quantised |= dict.fromkeys(op.outputs, precision)
         marked.append(replace(op, precision=precision))
     return marked
+
+
+def _converted_type(op: Op, net: Net) -> str:
+    """A published model may be quantised to another width, or to small floats."""
+    data = op.outputs[0] if op.op_type == "QuantizeLinear" else op.inputs[0]
+    dtypes = (dtype_name(_type_of(name, net)) for name in (data, *op.inputs[2:]))
+    return next((found[0] for dtype in dtypes if (found := _OTHER_WIDTHS.search(dtype))), "int8")
 
 
 def arithmetic_of(op: Op, net: Net) -> str:
@@ -40,15 +53,15 @@ def arithmetic_of(op: Op, net: Net) -> str:
     return "int8" if op.precision == "int8" else dtype_name(_element_of(op, net))
 
 
-def _element_of(op: Op, net: Net) -> int:
+def _type_of(name: str, net: Net) -> int:
     """Values that no type is known for were made by rounding or by the session, in float32."""
+    if name in net.weights:
+        return element_type(net.weights[name].dtype)
+    return net.types.get(name, TensorProto.FLOAT)
 
-    def element(name: str) -> int:
-        if name in net.weights:
-            return element_type(net.weights[name].dtype)
-        return net.types.get(name, TensorProto.FLOAT)
 
+def _element_of(op: Op, net: Net) -> int:
     if op.holds_graphs:
         return TensorProto.FLOAT  # whatever passes its border, its body may hold floats
-    found = [element(name) for name in (*op.inputs, *op.outputs) if name]
+    found = [_type_of(name, net) for name in (*op.inputs, *op.outputs) if name]
     return next((kind for kind in _WIDEST_FIRST if kind in found), found[0])
