@@ -12,7 +12,7 @@ from jitviz.analysis.saved_outputs import saved_outputs
 from jitviz.analysis.targets import Target, Targets
 from jitviz.dialects import dialect_of
 from jitviz.errors import UsageError
-from jitviz.ir import PARAMETER, Array, Form, Graph, Value
+from jitviz.ir import PARAMETER, Array, Form, Graph, Kind, Node, Value
 from jitviz.runtime.patches import Patch, own_copy
 
 
@@ -36,12 +36,25 @@ def patch_of(graph: Graph, target: Target, replacement: object) -> Patch:
         raise patch.refusal("it gives no array")
     if reads_around(graph, patch):
         raise patch.refusal("it is a view, and a later op reads the memory around it")
+    if twin := _twin_of(graph, target.at):
+        raise patch.refusal(
+            f"it is the same array as {twin.label or f'node {twin.id}'}, and the trace cannot "
+            "tell their uses apart. Trace again with a copy for each argument"
+        )
     main = main_outputs(graph, target.values)
     if callable(replacement):
         return replace(patch, change=partial(_call, patch, main, replacement))
     # Copies, so that the user's arrays stay theirs to change.
     given = [own_copy(item) for item in _one_for_each(patch, main, replacement)]
     return replace(patch, change=partial(_filled_in, given))
+
+
+def _twin_of(graph: Graph, node: Node) -> Node | None:
+    """Another input that is the very same array, as in `attention(x, x, x)`."""
+    for node_id, layout in graph.layouts.items() if node.kind is Kind.INPUT else ():
+        if layout.repeats is not None and node.id in (node_id, layout.repeats):
+            return graph.nodes[layout.repeats if node.id == node_id else node_id]
+    return None
 
 
 def main_outputs(graph: Graph, values: Sequence[Value]) -> list[Value]:

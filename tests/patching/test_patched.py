@@ -349,3 +349,14 @@ def test_an_onnx_file_is_patched(tmp_path):
     assert patched(np.ones(3, np.float32)).tolist() == [6, 6, 6]
     with pytest.raises(jv.ReplayError, match="another shape"):
         trace.patched({"act": x})(np.ones(3, np.float32))
+
+
+@pytest.mark.parametrize("target", ["query", "key"])
+def test_one_array_for_two_arguments_is_refused(target):
+    def scores(query, key):
+        return query @ key.T
+
+    x = np.eye(2)
+    with pytest.raises(jv.ReplayError, match="same array as"):
+        jv.trace(scores, (x, x)).patched({target: 2 * x})
+    assert np.array_equal(jv.trace(scores, (x, x.copy())).patched({target: 2 * x}).result, 2 * x)
