@@ -1,11 +1,12 @@
 """`jitviz compare`: the values of two files."""
 
+from jitviz.analysis.comparison.report import check_rtol
 from jitviz.errors import ReplayError, UsageError
 from jitviz.importers import load
 from jitviz.importers.detect import FileKind, kind_of_file
 from jitviz.importers.inputs import LoadedFile, share_inputs
 from jitviz.testing import reference_file
-from jitviz.testing.mismatch import check_rtol, mismatch
+from jitviz.testing.mismatch import mismatch
 from jitviz.testing.placing import placed
 from jitviz.testing.summary import Summary, summary_of
 from jitviz.traces.trace import comparison_of, data_of

@@ -4,9 +4,10 @@ import os
 import warnings
 
 from jitviz import container
+from jitviz.analysis.comparison.report import check_rtol
 from jitviz.errors import JitvizWarning, ReplayError, UsageError
 from jitviz.testing import reference_file
-from jitviz.testing.mismatch import check_rtol, mismatch
+from jitviz.testing.mismatch import mismatch
 from jitviz.testing.summary import Summary, summary_of
 from jitviz.traces.trace import Trace, data_of
 

@@ -1,22 +1,15 @@
 """Whether two summaries are of the same computation. Inputs and results decide, and no op does."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from jitviz.analysis.comparison.wording import listed
-from jitviz.errors import UsageError
 from jitviz.testing.placing import End, by, place
 from jitviz.testing.projections import error_between, outlier_between
 from jitviz.testing.summary import Result, Summary
 
 _MOST_SAID = 3
-
-
-def check_rtol(rtol: float) -> None:
-    if not isinstance(rtol, int | float | np.floating) or not 0 <= rtol < math.inf:
-        raise UsageError(f"rtol must be a number that is 0 or more, and is {rtol!r}")
 
 
 def mismatch(old: Summary, new: Summary, rtol: float, names: tuple[str, str]) -> list[str]:

@@ -127,6 +127,9 @@ def place(
         other = old.facing(first)
     ours, theirs = old.projection_of(first), new.projection_of(other)
     error = error_between(ours, theirs) if ours and theirs else math.inf
+    if new.is_same_program and error <= level and old.facing(old.end) is not new.end:
+        said = ["That result now comes from another op."]
+        return [*said, *new.lines(new.end, names[1]), *old.lines(old.end, names[0])]
     said = [f"The runs part at this op, whose values differ {by(error)}."]
     if not new.is_same_program and error > _UNRELATED:
         said = ["The ops are not the same. These are the first whose values the other run lacks."]

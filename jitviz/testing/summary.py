@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from jitviz.analysis.comparison.noise import is_noise, terms_of
 from jitviz.analysis.comparison.run import Run
 from jitviz.errors import ReplayError
 from jitviz.ir import Form, Value
@@ -17,8 +18,6 @@ _WIDTH = 4  # buckets for a value on the way
 _LEAST_WIDTH, _MOST_WIDTH = 16, 1024  # for a result
 _SHARED_WIDTH = 2048  # for all results together, as far as each gets the least
 _SMALLEST_SOURCE = 8  # a smaller weight could be found from its digest, by trying
-# A sum is only noise within this many roundings of its terms, but at most this share of them.
-_CANCELLED, _MOST_NOISE = 100, 0.05
 
 
 class Result(Record):
@@ -156,11 +155,6 @@ def _add_results(summary: Summary, results: dict[str, tuple[Value, bool]]) -> No
 
 
 def _is_noise(summary: Summary, value: Value, total: Projection) -> bool:
-    """The gradient of a bias before a softmax or a norm is a sum whose terms cancel."""
-    run = summary.run
-    for operand in run.operands(run.root(value))[:1]:
-        terms = summary.projections.get(run.root(operand))
-        if terms is not None and terms.size > total.size:
-            share = min(_CANCELLED * run.rounding[value], _MOST_NOISE)
-            return total.norm <= share * terms.norm
-    return False
+    terms = terms_of(summary.run, value)
+    found = summary.projections.get(terms) if terms else None
+    return found is not None and is_noise(total.norm, found.norm, summary.run.rounding[value])

@@ -320,6 +320,7 @@ class Scored:
     [
         (lambda x: (x + 1, 100_000), lambda x: (x + 1, 100_001)),
         (lambda x: (x + 1, 1j), lambda x: (x + 1, 2j)),
+        (lambda x: (x + 1, [0.1, 0.2, 0.7]), lambda x: {"y": x + 1, "odds": [0.7, 0.2, 0.1]}),
         (lambda x: ["cat", "dog"][x.sum() > 0], lambda x: ["dog", "cat"][x.sum() > 0]),
         (lambda x: {"y": x + 1, "a": 1, "b": 2}, lambda x: {"y": x + 1, "b": 1, "a": 2}),
         (lambda x: (x + 1, 1.5), lambda x: {"y": x + 1, "loss": 2.5}),
@@ -341,6 +342,7 @@ def test_results_that_are_no_arrays_must_agree_too(function, other):
         (lambda x: {"y": x + 1, "a": 1, "b": 2}, lambda x: {"b": 2, "a": 1, "y": x + 1}),
         (lambda x: (x + 1, "cat", 0.5), lambda x: {"loss": 0.5, "label": "cat", "y": x + 1}),
         (lambda x: (x + 1, x.sum().item()), lambda x: (x + 1, x.sum())),
+        (lambda x: (x + 1, [0.1, 0.1, 0.8]), lambda x: {"y": x + 1, "odds": [0.1, 0.1, 0.8]}),
         (lambda x: x.sum().item() / x.numel(), lambda x: x.mean()),
         (
             lambda x: [x.sum().item(), x.max().item()],

@@ -76,6 +76,13 @@ def test_another_result_fails(path, program, words):
     assert words in failure(jv.trace(program, X), path)
 
 
+def test_swapped_results_name_the_two_ops(path):
+    record(jv.trace(lambda x: {"mean": x + 1, "spread": x * 2}, X), path)
+    message = failure(jv.trace(lambda x: {"spread": x + 1, "mean": x * 2}, X), path)
+    assert "comes from another op" in message
+    assert "In the trace: numpy.multiply" in message and "In the file: numpy.add" in message
+
+
 def test_rounding_passes_and_rtol_is_the_limit(path):
     record(jv.trace(np.tanh, X), path)
     noise = 1 + 3e-5 * np.random.default_rng(1).normal(size=X.shape).astype(np.float32)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, permutations
 from math import gcd, isqrt, prod
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ Shape = tuple[int, ...]
 
 _SAMPLES = 96
 _MOST_MAPS = 1500
+_MOST_AXES = 6
 _MOST_TIES = 6  # samples of a sparse array cannot tell its maps apart
 _CLEARLY_BETTER = 0.5
 _CLIP = 5e3  # so that masks of all kinds look alike in a sample
@@ -170,6 +171,18 @@ def _simplified(axes: AxisMap) -> AxisMap:
     in_source = sorted(runs)
     split = tuple(prod(axes.split[axis] for axis in run) for run in in_source)
     return AxisMap(split, tuple(map(in_source.index, runs)))
+
+
+def permutation_of(axes: AxisMap, shape: Shape, other: Shape) -> tuple[int, ...] | None:
+    """The map as a transpose of whole axes, not counting those of one, if it is such a one."""
+    shape, other = (tuple(n for n in item if n != 1) for item in (shape, other))
+    if not axes.order or len(other) > _MOST_AXES:
+        return None
+    for order in permutations(range(len(other))):
+        moved = tuple(other[axis] for axis in order)
+        if moved == shape and _simplified(AxisMap(other, order)) == axes:
+            return order
+    return None
 
 
 def error_as_part(whole: np.ndarray, part: np.ndarray) -> float | None:

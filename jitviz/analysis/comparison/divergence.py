@@ -102,8 +102,10 @@ class Search:
 
     def _are_surely_one(self, pair: Pair) -> bool:
         matching = self._matching
+        if matching.is_same_program or pair.result is not None:
+            return True
         is_named = self._has_same_weights and matching.is_named_alike(pair)
-        return matching.is_same_program or is_named or self._are_inputs(pair)
+        return is_named or self._are_inputs(pair)
 
     def _leading_to(self, end: Pair) -> list[Pair]:
         behind = {end.value}, {end.other}
@@ -175,12 +177,12 @@ class Search:
                 value = later
         if value is ours.values[-1] or other is theirs.values[-1]:
             return None
-        size, other_size = ours.run.size(value), theirs.run.size(other)
-        if size != other_size and size * ours.uses(value) == other_size * theirs.uses(other):
-            return None  # one side loops over the batch, so these two are not comparable
         data, other_data = ours.run.fetch(value), theirs.run.fetch(other)
         if data is None or other_data is None:
             return None
+        size, other_size = data.size, other_data.size
+        if size != other_size and size * ours.uses(value) == other_size * theirs.uses(other):
+            return None  # one side loops over the batch, so these two are not comparable
         pair = self._matching.measurer.at_best(value, other, data, other_data)
         if pair.severity <= max(level, self._rtol) or _is_part(data, other_data, level):
             return None

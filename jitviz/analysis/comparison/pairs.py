@@ -46,10 +46,22 @@ class Measurer:
         self, value: Value, other: Value, data: np.ndarray, other_data: np.ndarray
     ) -> Pair:
         """The two as they lie, whatever their error."""
+        return self.under([IN_ORDER], value, other, data, other_data)
+
+    def under(
+        self,
+        maps: list[AxisMap],
+        value: Value,
+        other: Value,
+        data: np.ndarray,
+        other_data: np.ndarray,
+    ) -> Pair:
+        """The two under the best of these maps, whatever their error."""
         if data.size != other_data.size:
             return Pair(value, other, None, Gap(math.inf, math.inf, math.inf), math.inf)
-        gap = gap_under(IN_ORDER, data, other_data)
-        return self._pair(value, other, data, other_data, IN_ORDER, gap)
+        gaps = [(axes, gap_under(axes, data, other_data)) for axes in maps]
+        nearest = min(gaps, key=lambda item: item[1].difference)
+        return self._pair(value, other, data, other_data, *nearest)
 
     def at_best(self, value: Value, other: Value, data: np.ndarray, other_data: np.ndarray) -> Pair:
         """The two under their best map, whatever their error."""

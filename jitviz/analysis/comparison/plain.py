@@ -1,6 +1,7 @@
 """The results that are no arrays: Python's numbers and strings, such as a loss or a label."""
 
 import cmath
+import re
 from collections.abc import Iterator
 from numbers import Complex, Integral
 
@@ -9,6 +10,7 @@ from jitviz.analysis.comparison.run import Run
 from jitviz.ir.tree import Branch, BranchKind, Leaf, Tree, child_path
 
 _MOST_TRIED = 8
+_ITEM = re.compile(r"(.*)\[(\d+)\]", re.DOTALL)  # of a list or tuple
 
 
 class PlainResults:
@@ -56,15 +58,22 @@ class PlainResults:
     def _pair_the_rest(
         self, ours: dict[str, object], theirs: dict[str, object]
     ) -> list[tuple[object, object]]:
-        """It takes what it pairs out of both."""
+        """It takes what it pairs out of both. The items of two lists keep their order."""
         pairs = []
         waiting = list(reversed(theirs))
+        reached: dict[tuple[str, str], int] = {}  # for two lists, the last index paired in theirs
         for path in list(ours):
-            tried = reversed(waiting[-_MOST_TRIED:])
-            other = next((item for item in tried if self._agree(ours[path], theirs[item])), None)
-            if other is not None:
+            for other in reversed(waiting[-_MOST_TRIED:]):
+                if not self._agree(ours[path], theirs[other]):
+                    continue
+                if (item := _ITEM.fullmatch(path)) and (facing := _ITEM.fullmatch(other)):
+                    lists, index = (item[1], facing[1]), int(facing[2])
+                    if index < reached.get(lists, 0):
+                        continue
+                    reached[lists] = index
                 del waiting[waiting.index(other, -_MOST_TRIED)]
                 pairs.append((ours.pop(path), theirs.pop(other)))
+                break
         in_turn = zip(list(ours), list(theirs), strict=False)
         return pairs + [(ours.pop(path), theirs.pop(other)) for path, other in in_turn]
 

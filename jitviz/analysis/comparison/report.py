@@ -29,6 +29,11 @@ _RECORD_FIELDS = (*COLUMNS, "suspects", "other_suspects", "kind", "verdict", *_R
 DivergenceRecord = namedtuple("DivergenceRecord", _RECORD_FIELDS)  # type: ignore[misc]
 
 
+def check_rtol(rtol: float) -> None:
+    if not isinstance(rtol, int | float | np.floating) or not 0 <= rtol < math.inf:
+        raise UsageError(f"rtol must be a number that is 0 or more, and is {rtol!r}")
+
+
 class Comparison:
     """Raises `UsageError` if nothing corresponds, and `ReplayError` if values cannot be had.
 
@@ -39,8 +44,7 @@ class Comparison:
     """
 
     def __init__(self, run: Run, other_run: Run, rtol: float) -> None:
-        if not isinstance(rtol, int | float | np.floating) or not 0 <= rtol < math.inf:
-            raise UsageError(f"rtol must be a number that is 0 or more, and is {rtol!r}")
+        check_rtol(rtol)
         self.runs, self.rtol = (run, other_run), float(rtol)
         for side, name in zip(self.runs, wording.SIDES, strict=True):
             if not side.results:

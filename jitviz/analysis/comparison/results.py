@@ -2,17 +2,16 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
-from jitviz.analysis.comparison.elements import gap_between
 from jitviz.analysis.comparison.matching import UNMISTAKABLE, Matching
+from jitviz.analysis.comparison.noise import is_noise, norms_of_terms
 from jitviz.analysis.comparison.pairs import Pair
+from jitviz.analysis.comparison.result_layouts import GRADIENT, ResultLayouts
 from jitviz.analysis.comparison.run import Run
 from jitviz.ir import Value
 
-_GRADIENT = ".grad"
 _MOST_TRIED = 8
-# A sum is only noise within this many roundings of its terms, but at most this share of them.
-_CANCELLED, _MOST_NOISE = 100, 0.05
 
 
 class Results:
@@ -20,21 +19,22 @@ class Results:
 
     def __init__(self, matching: Matching) -> None:
         self._matching = matching
-        self._runs = run, other_run = matching.runs
+        self._runs = matching.runs
         self.pairs: list[Pair] = []
         self.left_over = [side.returned | side.side_results for side in self._runs]
         self.unreadable = [self._drop_unreadable(side) for side in (0, 1)]
-        self._has_other_layout = any(
-            pair.axes
-            and pair.axes.order
-            and run.is_input(pair.value)
-            and other_run.is_input(pair.other)
-            for pair in matching.pairs
-        )
-        self._pair_by_name()
-        self._pair_gradients()
+        self._layouts = ResultLayouts(matching)
+        # Inserting a layer renumbers those after it, and one name then stands for two weights.
+        labels, other_labels = ({node.label for node in run.graph.parameters} for run in self._runs)
+        unsure = {} if labels == other_labels else self._layouts.owners[0]
+        self._pair_by_name(name for name in self.left_over[0] if name not in unsure)
+        self._pair_by_weight()
         self._pair_by_value()
+        self._pair_by_name(self.left_over[0])
+        for side in (0, 1):
+            self._pair_with_returned_gradients(side)
         self._pair_the_rest()
+        self._excuse_noise()
         replaced = {(pair.value, pair.other) for pair in self.pairs}
         matching.discard({pair for pair in matching.pairs if (pair.value, pair.other) in replaced})
         for pair in {(pair.value, pair.other): pair for pair in self.pairs}.values():
@@ -64,17 +64,9 @@ class Results:
         value, other = self.left_over[0][name], self.left_over[1][other_name]
         data, other_data = run.fetch(value), other_run.fetch(other)
         assert data is not None and other_data is not None
-        # A caller reads two results of one shape alike, so a transpose between them is a fault.
-        may_move = self._has_other_layout or (name.endswith(_GRADIENT) and name != other_name)
-        may_move |= name.endswith(_GRADIENT) and not self._matching.is_same_program
-        may_move |= data.squeeze().shape != other_data.squeeze().shape
-        measurer = self._matching.measurer
-        measure = measurer.at_best if may_move else measurer.in_order
-        pair = measure(value, other, data, other_data)
+        pair = self._layouts.measure((name, other_name), value, other, data, other_data)
         pair.result = name
         self._see_parts(pair)
-        if pair.severity > 0.1 and name.endswith(_GRADIENT) and self._is_noise(pair):
-            pair.severity = 0.0
         return pair
 
     def _see_parts(self, pair: Pair) -> None:
@@ -86,34 +78,65 @@ class Results:
             if joined and math.isclose(joined.error, pair.error, rel_tol=0.01):
                 pair.severity = max(pair.severity, joined.severity)
 
-    def _is_noise(self, pair: Pair) -> bool:
-        """The gradient of a bias before a softmax or a norm is 0, but for rounding."""
-        rounding = max(self._runs[0].rounding[pair.value], self._runs[1].rounding[pair.other])
-        sizes = (pair.gap.size, pair.gap.other_size)
-        return all(
-            size <= min(_CANCELLED * rounding, _MOST_NOISE) * _size_of_terms(run, value)
-            for run, value, size in zip(self._runs, (pair.value, pair.other), sizes, strict=True)
-        )
+    def _excuse_noise(self) -> None:
+        """Two gradients that are only rounding noise are unrelated, and agree all the same."""
+        pairs = [p for p in self.pairs if p.severity > 0.1 and str(p.result).endswith(GRADIENT)]
+        run, other_run = self._runs
+        for side, own in enumerate(self._runs):
+            ends = [pair.other if side else pair.value for pair in pairs]
+            terms = norms_of_terms(own, ends)
+            pairs = [
+                pair
+                for pair, end in zip(pairs, ends, strict=True)
+                if is_noise(
+                    (pair.gap.other_size if side else pair.gap.size) * math.sqrt(own.size(end)),
+                    terms[end],
+                    max(run.rounding[pair.value], other_run.rounding[pair.other]),
+                )
+            ]
+        for pair in pairs:
+            pair.severity = 0.0
 
     def _take(self, name: str, other_name: str, pair: Pair | None = None) -> None:
         self.pairs.append(pair or self._measure(name, other_name))
         del self.left_over[0][name], self.left_over[1][other_name]
 
-    def _pair_by_name(self) -> None:
+    def _pair_by_name(self, names: Iterable[str]) -> None:
         (run, other_run), (ours, theirs) = self._runs, self.left_over
         same_names = run.returned.keys() == other_run.returned.keys()
-        for name in [name for name in ours if name in theirs]:
+        for name in [name for name in names if name in theirs]:
             is_same_size = run.size(ours[name]) == other_run.size(theirs[name])
             if is_same_size or (same_names and name in run.returned and not run.is_block):
                 self._take(name, name)
 
-    def _pair_gradients(self) -> None:
-        run, other_run = self._runs
-        for pair in self._matching.pairs:
-            labels = run.nodes[pair.value.node].label, other_run.nodes[pair.other.node].label
-            name, other_name = (f"{label}{_GRADIENT}" for label in labels)
-            if name in self.left_over[0] and other_name in self.left_over[1]:
+    def _pair_by_weight(self) -> None:
+        owners, other_owners = self._layouts.owners
+        other_names = {owner: name for name, owner in other_owners.items()}
+        for name, (weight, ending) in owners.items():
+            pair = self._matching.best[0].get(weight)
+            other_name = other_names.get((pair.other, ending)) if pair else None
+            if name in self.left_over[0] and other_name and other_name in self.left_over[1]:
                 self._take(name, other_name)
+
+    def _pair_with_returned_gradients(self, side: int) -> None:
+        """A port that returns some of this side's gradients is held to the rest by their sizes."""
+        run, port = self._runs[side], self._runs[1 - side]
+        gradients = {name: v for name, v in run.side_results.items() if name.endswith(GRADIENT)}
+        ends = {*gradients.values(), *port.returned.values()}
+        if not any(pair.value in ends and pair.other in ends for pair in self.pairs):
+            return
+        by_size: dict[int, list[str]] = defaultdict(list)
+        for name in self.returned_alone(1 - side):
+            value = port.returned[name]
+            known = self._matching.best[1 - side].get(port.root(value))
+            if not known or known.error >= UNMISTAKABLE:  # else it is some other value
+                by_size[port.size(value)].append(name)
+        # A port often leaves out the gradients of its inputs, so those come last.
+        of_inputs = {f"{node.label}{GRADIENT}" for node in run.graph.inputs}
+        for name in sorted(gradients, key=of_inputs.__contains__):
+            if name in self.left_over[side] and (others := by_size[run.size(gradients[name])]):
+                other_name = others.pop(0)
+                self._take(*((other_name, name) if side else (name, other_name)))
 
     def _pair_by_value(self) -> None:
         run, other_run = self._runs
@@ -156,13 +179,3 @@ class Results:
 
 def _last(run: Run) -> Value:
     return max(run.returned.values(), key=run.times.__getitem__)
-
-
-def _size_of_terms(run: Run, value: Value) -> float:
-    """The L2 norm of the terms that each element of a sum adds up, or 0 if it is no sum."""
-    value = run.root(value)
-    for operand in run.operands(value)[:1]:
-        data = run.fetch(operand)
-        if data is not None and data.size > run.size(value):
-            return gap_between(data, data.copy()).size * math.sqrt(data.size / run.size(value))
-    return 0.0
