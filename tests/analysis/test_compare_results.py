@@ -68,6 +68,19 @@ def test_a_gradient_far_below_the_activations_is_no_noise(scale, dtype, tmp_path
         jv.testing.assert_matches(wrong, tmp_path / "right.jvt")
 
 
+def test_noise_from_a_programs_own_backward_is_no_alarm(tmp_path, monkeypatch):
+    def traced(softmax):
+        layer = copy.deepcopy(linear)
+        return jv.trace(lambda x: (softmax(layer(x)) * x).sum().backward(), X)
+
+    monkeypatch.delenv("JITVIZ_UPDATE", raising=False)
+    linear = nn.Linear(8, 8)
+    fused, by_hand = traced(lambda y: y.softmax(0)), traced(lambda y: y.exp() / y.exp().sum(0))
+    assert fused.first_divergence(by_hand) is None
+    jv.testing.assert_matches(fused, tmp_path / "fused.jvt", update=True)
+    jv.testing.assert_matches(by_hand, tmp_path / "fused.jvt")
+
+
 def test_wrong_gradients_do_not_cost_a_run_each(monkeypatch):
     def runs(depth):
         model = nn.Sequential(*(nn.Linear(8, 8) for _ in range(depth)), nn.LeakyReLU(0.1))

@@ -17,7 +17,7 @@ def terms_of(run: Run, gradient: Value) -> Value | None:
 
     A product's operand says nothing of its size: `x.T @ g` is far below `x` wherever `g` is small.
     """
-    total = run.root(gradient)
+    total = run.root(_stored(run, gradient))
     node, operands = run.nodes[total.node], run.operands(total)
     if not operands or node.is_view:
         return None
@@ -27,6 +27,13 @@ def terms_of(run: Run, gradient: Value) -> Value | None:
         return None
     terms = run.root(operands[0])
     return terms if run.nodes[terms.node].stage and terms.type.size > total.type.size else None
+
+
+def _stored(run: Run, gradient: Value) -> Value:
+    """A program's own `backward()` ends in a node that only puts the array in `.grad`."""
+    operands = [] if run.nodes[gradient.node].writes else run.operands(gradient)
+    same = (v for v in operands if v.buffer is gradient.buffer and v.type == gradient.type)
+    return next(same, gradient)
 
 
 def is_noise(norm: float, norm_of_terms: float, rounding: float) -> bool:
