@@ -44,12 +44,14 @@ def gpt2() -> None:
 def growth() -> None:
     x = np.random.default_rng(0).normal(size=8)
     for what, other in (("itself", chain), ("a rewrite", rewritten_chain)):
-        runs = {
-            name: partial(jv.trace(chain, (x, turns)).compare, jv.trace(other, (x, turns)))
-            for name, turns in (("small", 1_000), ("large", 10_000))
-        }
+        small, large = (
+            partial(jv.trace(chain, (x, turns)).compare, jv.trace(other, (x, turns)))
+            for turns in (1_000, 10_000)
+        )
+        # Ten small ones take as long as the large one, and meet as much noise and collection.
+        runs = {"ten small": lambda small=small: [small() for _ in range(10)], "large": large}
         times = best_times(runs, rounds=1)
-        ratio = times["large"] / times["small"]
+        ratio = 10 * times["large"] / times["ten small"]
         report(f"compare 30,000 nodes with {what}, over 3,000", ratio, at_most=13)
         report(f"compare 30,000 nodes with {what}", times["large"], unit=" s")
 
