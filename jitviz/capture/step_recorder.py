@@ -23,6 +23,7 @@ class StepRecorder(Recorder):
         # Each array from outside, with its version when the step first read it.
         self.outside: dict[Value, tuple[Array, int]] = {}
         self.given_up: list[Value] = []  # those that the op at hand overwrites, with no copy
+        self.copied: list[Value] = []  # those that were overwritten after a copy was made
         self._allowance = _ALLOWANCE_BYTES
         self._held_bytes = self._largest_bytes = 0
 
@@ -77,4 +78,5 @@ class StepRecorder(Recorder):
             self.given_up += externals
         else:
             self._allowance -= size
+            self.copied += externals
             self.value_store.originals |= copy_all(originals)

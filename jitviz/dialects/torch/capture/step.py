@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 from types import FrameType
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from jitviz.capture.locator import Locator
@@ -123,21 +122,15 @@ class StepRecording:
                     self._tensors.forget(self.recorder.outside[value][0])
                 self._tensors.forget(tensor)
 
+    def enter_afresh(self, tensors: Iterable[Tensor]) -> None:
+        """Later ops read these as they are now, and no longer depend on the ops that wrote them."""
+        for tensor in tensors:
+            if self.holder_of(tensor) in self.recorder.last_writer:
+                self._tensors.forget(tensor)
+
     def end(self) -> None:
         """Let go of all but the log and the outside arrays."""
         self.recorder.recording = False
         self.recorder.shared_memory.open.clear()
         self._tensors.values.clear()
         self._backward.reached.clear()
-
-    def undo_writes(self, buffers: Iterable[Tensor]) -> int:
-        """Put back what these held before the step wrote them, and return how many that were."""
-        wanted, recorder = set(map(id, buffers)), self.recorder
-        count = 0
-        with torch.no_grad():
-            for value, (array, _) in recorder.outside.items():
-                if id(array) in wanted and recorder.was_copied(value):
-                    wanted.discard(id(array))
-                    array.copy_(recorder.value_store.originals[value])
-                    count += 1
-        return count

@@ -21,6 +21,7 @@ from jitviz.dialects.torch import private
 from jitviz.errors import JitvizWarning, NonFiniteError
 from jitviz.traces.trace import note_newest
 from jitviz.trie.watch.torch import blame
+from jitviz.trie.watch.torch.buffers import Overwritten, overwritten_in, undo_writes
 from jitviz.trie.watch.torch.measuring import (
     count_nonfinite,
     fetch,
@@ -51,6 +52,10 @@ class Update:
     @property
     def name(self) -> str:
         return type(self.optimiser).__name__ if self.optimiser else "the hand-written update"
+
+
+def is_pytorchs(optimiser: Optimizer | None) -> bool:
+    return type(optimiser).__module__.startswith("torch.optim.")
 
 
 class _Updated(NamedTuple):
@@ -152,13 +157,16 @@ class Checks:
         allowed_nan, allowed_inf = self._allowed.get(id(tensor), (0, 0))
         return nan > allowed_nan or inf > allowed_inf
 
+    def _spoilt_among(self, weights: list[Tensor]) -> list[Tensor]:
+        measured = zip(weights, *fetch(start_norms(weights)), strict=True)
+        return [weight for weight, norm in measured if self._is_spoilt(weight, norm)]
+
     def _check_rewritten(self, step: Step, update: Update) -> None:
         """A weight that the loop spoilt, as in normalising it, is no fault of the optimiser's."""
         if not (weights := step.rewritten(update.weights)):
             return
         self.settle()
-        measured = zip(weights, *fetch(start_norms(weights)), strict=True)
-        if not (bad := [weight for weight, norm in measured if self._is_spoilt(weight, norm)]):
+        if not (bad := self._spoilt_among(weights)):
             return
         names = self._names.of_weights(bad, update.frame)
         step.label(update.frame)
@@ -195,8 +203,10 @@ class Checks:
         unclipped = step.unclipped.norms if step.unclipped else {}
         given = (getattr(update.optimiser, name, None) for name in ("found_inf", "grad_scale"))
         found_inf, scale = ([item.reshape(())] if torch.is_tensor(item) else [] for item in given)
-        norms, earlier, losses, skips, scales, updated = fetch(
+        written = overwritten_in(step)
+        norms, sizes, earlier, losses, skips, scales, updated = fetch(
             start_norms(gradients),
+            start_norms([item.tensor for item in written]),
             list(unclipped.values()),
             [loss.reshape(()) for loss, _ in step.losses if not loss.is_meta],
             found_inf,
@@ -216,7 +226,24 @@ class Checks:
             self._log_norms(update, weights, shown)
             self._fail_gradients(step, update, weights, f"The watch stopped before {update.name}.")
         self._note_concerns(step, update, weights, shown, losses)
+        if not all(map(math.isfinite, sizes)):
+            self.check_buffers(step, update, written)
         return shown
+
+    def check_buffers(self, step: Step, update: Update, written: list[Overwritten]) -> None:
+        """A bad batch spoils running statistics even if its update is skipped."""
+        buffers = set(map(id, self._names.buffers())) if written else set()
+        bad = [item.tensor for item in written if id(item.tensor) in buffers and item.is_spoilt]
+        if not bad:
+            return
+        labels = self._names.of_modules()
+        values = {labels.get(id(item), "a buffer"): step.recording.value_of(item) for item in bad}
+        text = (
+            f"NaN or infinity reached the buffer{'s' * (len(values) > 1)} "
+            f"{blame.listed(list(values))}, which an evaluation may read."
+        )
+        origin = partial(blame.origin_text, step, values, len(step.graph))
+        self._note("buffer", text, origin, step, update)
 
     def _note_concerns(
         self,
@@ -279,9 +306,21 @@ class Checks:
 
     def _intact(self, step: Step, update: Update) -> str:
         when = "as its last evaluation left them" if update.evaluations > 1 else "intact"
-        restored = step.recording.undo_writes(self._names.buffers())
-        buffers = " Buffers that the step wrote, such as running statistics, were put back."
-        return f"The weights and the optimiser's state are {when}.{buffers * bool(restored)}"
+        buffers = self._restore_buffers(step)
+        if bad := self._spoilt_among(update.weights):
+            names = blame.listed(self._names.of_weights(bad, update.frame))
+            return f"But NaN or infinity was already in {names}. Go back to a checkpoint."
+        return f"The weights and the optimiser's state are {when}.{buffers}"
+
+    def _restore_buffers(self, step: Step) -> str:
+        """One that was large, or that the step itself made, has no copy to go back to."""
+        buffers = self._names.buffers()
+        restored = undo_writes(step, buffers)
+        if bad := [buffer for buffer in step.rewritten(buffers) if count_nonfinite(buffer)[0]]:
+            labels = self._names.of_modules()
+            names = list(dict.fromkeys(labels.get(id(buffer), "a buffer") for buffer in bad))
+            return f" But NaN stays in {blame.listed(names)}, which could not be put back."
+        return " Buffers that the step wrote, such as running statistics, were put back." * restored
 
     def _fail_gradients(
         self, step: Step, update: Update, weights: list[Tensor], story: str
@@ -297,8 +336,7 @@ class Checks:
     def _fail_update(self, updated: _Updated, spoilt: list[blame.Spoilt]) -> NoReturn:
         step, update, first = updated.step, updated.update, spoilt[0]
         optimiser, is_late = update.optimiser, updated.location is not None
-        is_pytorchs = type(optimiser).__module__.startswith("torch.optim.")
-        op = f"{'torch.optim' if is_pytorchs else 'python'}.{update.name}.step"
+        op = f"{'torch.optim' if is_pytorchs(optimiser) else 'python'}.{update.name}.step"
         step.label(update.frame)
         location = updated.location or self._locate(step, update)
         gradient = None if is_late else private.grad_of(first.weight)

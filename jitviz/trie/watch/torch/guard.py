@@ -25,7 +25,8 @@ from jitviz.dialects.torch.ops import facts_of
 from jitviz.errors import NonFiniteError
 from jitviz.ir.log import LoggedGraph
 from jitviz.trie.watch.stepper import Stepper
-from jitviz.trie.watch.torch.checks import Checks, Update
+from jitviz.trie.watch.torch.buffers import overwritten_in
+from jitviz.trie.watch.torch.checks import Checks, Update, is_pytorchs
 from jitviz.trie.watch.torch.names import Names
 from jitviz.trie.watch.torch.rounds import Rounds, weights_of
 from jitviz.trie.watch.torch.step import Step
@@ -236,6 +237,8 @@ class Guard:
             update = Update(None, list(unique.values()), number, frame)
             with self._checking():
                 self._checks.fail_scale(step, update, scale.item(), self._skips_in_a_row)
+        with self._checking():
+            self._checks.check_buffers(step, Update(None, [], number, frame), overwritten_in(step))
         if step.recording.leaves:
             self._rounds.restart()
             self._end_round(number)
@@ -314,6 +317,10 @@ class Guard:
                 self._checks.meet(update.weights)
             if not callable(closure):
                 self._checks.before(self._step, update, self._other_weights())
+            elif self._step.is_pending and not is_pytorchs(optimiser):
+                # Such as SAM, which applies the gradients that it finds before it evaluates.
+                self._checks.before(self._step, update, [])
+                update.evaluations = 1
         self._update, self._depth = update, 0
         self._suspend()
         if not callable(closure):
@@ -378,3 +385,5 @@ class Guard:
         self._applied += 1
         if self._rounds.ends_with(optimiser):
             self._end_round(update.number)
+        else:  # the ops that wrote these cannot run again, now that their weights have changed
+            step.recording.enter_afresh(self._names.buffers())

@@ -2,12 +2,27 @@
 
 from weakref import WeakSet
 
+import torch
 from torch import Tensor
+from torch.nn import Parameter
+from torch.nn.parameter import is_lazy
 from torch.optim import Optimizer
+
+from jitviz.dialects.torch import private
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 def weights_of(optimiser: Optimizer) -> list[Tensor]:
-    return [weight for group in optimiser.param_groups for weight in group["params"]]
+    """Without those that have no norm and never change, such as frozen, quantised ones."""
+    weights = (weight for group in optimiser.param_groups for weight in group["params"])
+    return list(filter(_may_learn, weights))
+
+
+def _may_learn(weight: Tensor) -> bool:
+    if type(weight) in (Parameter, Tensor) and weight.dtype in _FLOATS:
+        return True
+    return not is_lazy(weight) and (weight.requires_grad or private.grad_of(weight) is not None)
 
 
 class Rounds:
