@@ -17,7 +17,12 @@ _MOST_LAYERS = 5
 class Row(NamedTuple):
     step: int
     total: float
-    norms: np.ndarray  # by the position of each parameter's name
+    packed: bytes  # an array's header would outweigh a small model's norms
+
+    @property
+    def norms(self) -> np.ndarray:
+        """By the position of each parameter's name."""
+        return np.frombuffer(self.packed)
 
 
 class Growth(NamedTuple):
@@ -46,7 +51,7 @@ class NormHistory:
         if is_same_step:
             merged[: len(rows[-1].norms)] = rows[-1].norms
         merged[places] = list(norms.values())
-        row = Row(step, _total(merged), merged)
+        row = Row(step, _total(merged), merged.tobytes())
         rows[len(rows) - is_same_step :] = [row]
         if len(rows) > 2 * KEPT_STEPS:
             self._thin()
