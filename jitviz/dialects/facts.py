@@ -47,7 +47,7 @@ class OpInfo:
     may_alias = named()  # the operand's strides decide whether it gives a view or a copy
     addresses_storage = named()  # it can read the memory around its operand
     overwrites = named("copy", "copyto", "fill", "zero")  # it does not read what it writes
-    has_workspace = named()  # inside, it may make arrays as large as its first operand
+    has_workspace = named()  # inside, it may make arrays as large as its largest operand
     # State that no operand shows
     is_random = named()  # it may read or move a generator; `Dialect.draws` tells for one call
     is_kept = named()  # a trace keeps its outputs, since it could not draw them again

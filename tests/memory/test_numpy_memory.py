@@ -220,6 +220,16 @@ def test_a_function_whose_temporaries_set_the_peak_is_named(function):
     assert "true peak" not in repr(elsewhere)
 
 
+@pytest.mark.parametrize(
+    "function", [np.fft.fft, np.fft.rfft2, np.fft.ifftn, np.gradient, np.sinc, np.trapezoid]
+)
+def test_a_peak_that_falls_short_says_so(function):
+    x = np.random.default_rng(0).random((200, 200))
+    memory = jv.trace(lambda x: function(x), x).memory()
+    assert untraced_peak(function, x) > 1.05 * memory.peak
+    assert "The true peak may be" in repr(memory) and f"{function.__name__} at" in memory.limits[1]
+
+
 def test_a_call_that_allocates_out_of_sight_is_named():
     memory = jv.trace(lambda x: scipy.spatial.distance.cdist(x, x).min(), np.ones((99, 3))).memory()
     assert "left the trace through cdist at test_numpy_memory.py:" in repr(memory)

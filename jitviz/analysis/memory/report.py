@@ -112,7 +112,7 @@ class Memory(display.Displayable):
         for node in nodes:
             if not (op_info(node.op).has_workspace and node.operands):
                 continue
-            operand = node.operands[0]
+            operand = max(node.operands, key=bytes_of)
             size = bytes_of(operand)
             total = int(self._live[node.id]) + size
             if total > highest and held_on(nodes[operand.node], operand) in self.devices:

@@ -41,6 +41,11 @@ class NumpyOpInfo(OpInfo):
         *("nanstd", "nanvar", "nanmean", "nansum", "nanmedian", "nanpercentile", "nanquantile"),
         *("isclose", "allclose", "isin", "logsumexp", "softmax", "log_softmax"),
         *("svd", "qr", "eig", "eigh", "inv", "pinv", "solve", "lstsq", "det", "slogdet"),
+        *("fft", "ifft", "fft2", "ifft2", "fftn", "ifftn", "rfft2", "irfft2", "rfftn", "irfftn"),
+        *("einsum", "tensordot", "multi_dot", "matrix_power", "cross", "polyval", "sinc"),
+        *("gradient", "diff", "average", "trapezoid", "unwrap", "nan_to_num", "histogram"),
+        *("nanargmax", "nanargmin", "nancumsum", "nancumprod", "nanprod", "argwhere"),
+        *("setdiff1d", "intersect1d", "union1d", "setxor1d", "histogram2d", "histogramdd"),
     )
     is_random = starting("numpy.random.", *_GLOBAL_STATES)
     is_kept = starting("numpy.random.")
