@@ -160,3 +160,8 @@ def test_no_healthy_op_is_blamed_for_a_blocks_own_error(show_offline):
 
     expect(view.get_by_role("alert")).to_have_text("KeyError: 'missing'")
     expect(view.locator(".jv-box.jv-current")).to_have_count(0)
+
+
+def test_a_nan_in_the_backward_pass_names_the_op_on_its_line(show_offline):
+    trace = jv.trace(lambda x: x.sqrt() * 0, torch.zeros(2), backward=True, stats=True)
+    expect(show_offline(trace).get_by_role("alert")).to_contain_text("for the gradient of sqrt")

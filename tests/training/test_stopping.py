@@ -481,3 +481,15 @@ def test_compiled_code_stays_compiled_and_is_stopped_in_time(backend):
     error, w = stopped(loop)
     assert error.step == at and layer.weight.isfinite().all() and w.recompiles().empty
     assert "torch.compile" in str(error) and error.found is not None
+
+
+def test_long_names_of_weights_are_counted_and_not_all_listed():
+    names = [f"bert.encoder.layer.{number}.attention.output.dense.weight" for number in range(3)]
+    model = nn.ParameterDict({name.replace(".", "_"): torch.zeros(2) for name in names})
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.1)
+    with (
+        pytest.raises(jv.NonFiniteError, match="dense_weight and 2 more"),
+        jv.watch(nonfinite="raise"),
+    ):
+        sum(weight.log().sum() for weight in model.values()).backward()
+        optimiser.step()

@@ -20,17 +20,18 @@ interface Weights {
 
 const INK = [242, 122, 47];
 const NOT_FINITE = [220, 20, 120, 255];
-const LEGEND = "Queries run down, and keys across.";
+
+const largestIn = (plane: Plane) =>
+  plane.flat().reduce<number>((most, cell) => Math.max(most, cell ?? 0), 0);
 
 /** Zero is transparent, so the map suits both themes. */
 function map(plane: Plane): HTMLCanvasElement {
   const [height, width] = [plane.length, plane[0].length];
   const canvas = h("canvas.jv-weights", { width, height });
-  const cells = plane.flat();
-  const largest = cells.reduce<number>((most, cell) => Math.max(most, cell ?? 0), 0) || 1;
-  const pixels = cells.flatMap((cell) =>
-    cell === null ? NOT_FINITE : [...INK, 255 * Math.sqrt(cell / largest)],
-  );
+  const largest = largestIn(plane) || 1;
+  const pixels = plane
+    .flat()
+    .flatMap((cell) => (cell === null ? NOT_FINITE : [...INK, 255 * Math.sqrt(cell / largest)]));
   canvas.getContext("2d")?.putImageData(new ImageData(new Uint8ClampedArray(pixels), width), 0, 0);
   canvas.style.aspectRatio = String(Math.min(Math.max(width / height, 1), 4));
   return canvas;
@@ -85,7 +86,9 @@ export class AttentionSection extends AskingSection<{ batch: number; head: numbe
 
   private enlarged({ shape: [, , queries, keys], chosen }: Weights): HTMLElement {
     const canvas = map(chosen);
-    const readout = h("div.jv-muted.jv-small.jv-readout", LEGEND);
+    // Each map has a scale of its own.
+    const legend = `Queries run down, and keys across. Full colour is ${formatNumber(largestIn(chosen), 2)}.`;
+    const readout = h("div.jv-muted.jv-small.jv-readout", legend);
     /** The cell under the pointer, and the positions that it covers. */
     const at = (share: number, cells: number, length: number) => {
       const cell = Math.min(Math.max(Math.floor(share * cells), 0), cells - 1);
@@ -94,7 +97,7 @@ export class AttentionSection extends AskingSection<{ batch: number; head: numbe
     };
     canvas.role = "img";
     canvas.ariaLabel = "Attention weights";
-    canvas.onpointerleave = () => fill(readout, LEGEND);
+    canvas.onpointerleave = () => fill(readout, legend);
     canvas.onpointermove = ({ offsetX, offsetY }) => {
       const row = at(offsetY / canvas.clientHeight, canvas.height, queries);
       const column = at(offsetX / canvas.clientWidth, canvas.width, keys);

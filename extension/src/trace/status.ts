@@ -97,13 +97,16 @@ export class Status {
     const { kind, stage } = graph.callOf(birth);
     const verb =
       kind !== "op" ? "came in with" : stage ? "starts in the backward pass, in" : "starts in";
+    // The line has the forward op, and no sign of the op that computes its gradient.
+    const forward = graph.forward[birth];
+    const of = forward >= 0 ? `, for the gradient of ${graph.titleOf(forward)}` : "";
     const place = kind === "op" && frame ? `, at ${graph.placeOf(frame)}` : "";
     return h(
       "div.jv-notice.jv-bad",
       { role: "alert" },
       h(
         "div.jv-pair",
-        h("span.jv-message", `${what} ${verb} ${graph.titleOf(birth)}${place}${within}`),
+        h("span.jv-message", `${what} ${verb} ${graph.titleOf(birth)}${of}${place}${within}`),
         h("button.jv-link", { onclick: () => this.pane.pick([birth]) }, "Show"),
       ),
       run.birth?.doubt && h("div.jv-message", run.birth.doubt),

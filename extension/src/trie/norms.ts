@@ -41,7 +41,7 @@ export function normChart(bars: Bar[], slots: number): SVGElement {
 function growthRow({ layer, factor, norms }: Growth): Child {
   const box = { viewBox: `0 0 ${norms.length - 1} ${HEIGHT}`, preserveAspectRatio: "none" };
   return [
-    h("span.jv-mono.jv-clip", { title: layer }, layer),
+    h("span.jv-mono.jv-tail", { title: layer }, h("bdi", layer)),
     svg("svg", box, line(norms.map((norm, x) => [x, norm]))),
     h("span", { title: `Last: ${formatNumber(norms.at(-1) ?? 0)}` }, `${formatNumber(factor, 2)}×`),
   ];

@@ -26,6 +26,7 @@ export class Timeline {
   private norms = h("div");
   private normLegend = h("span.jv-is-norm", { title: "On a logarithmic scale" }, "gradient norm");
   private faultLegend = h("span.jv-is-nonfinite", "not finite");
+  private recompileLegend = h("span.jv-is-recompile", "recompile");
   private caption = h("span.jv-clip");
   private plot = h("div.jv-trie-plot", { tabindex: 0, role: "slider", "aria-label": "Step" });
   readonly element = h(
@@ -36,9 +37,8 @@ export class Timeline {
       h("span.jv-spacer"),
       this.normLegend,
       this.faultLegend,
-      ["hits", "misses", "time", "recompile"].map((name) =>
-        h("span", { class: `jv-is-${name}` }, name),
-      ),
+      ["hits", "misses", "time"].map((name) => h("span", { class: `jv-is-${name}` }, name)),
+      this.recompileLegend,
     ),
     this.plot,
   );
@@ -84,6 +84,7 @@ export class Timeline {
     fill(this.chart, drawn);
     this.normLegend.hidden = bars.every((bar) => bar.norm === undefined);
     this.faultLegend.hidden = !bars.some((bar) => typeof bar.norm === "string");
+    this.recompileLegend.hidden = !bars.some((bar) => bar.recompiled);
     fill(this.norms, !this.normLegend.hidden && normChart(bars, this.slots));
     this.hover(this.hovered);
   }

@@ -16,6 +16,7 @@ from jitviz.traces.step import computable, measure, origin_of, set_results
 from jitviz.trie.watch.torch.step import Step
 
 Location = tuple[Scope, Stack | None]
+_LISTED_CHARACTERS = 70
 _LISTED = 3
 
 
@@ -28,8 +29,12 @@ class Spoilt(NamedTuple):
 
 
 def listed(names: list[str]) -> str:
-    rest = len(names) - _LISTED
-    return ", ".join(names[:_LISTED]) + f" and {rest:,} more" * (rest > 0)
+    """The first few. A real model's names are long, so then one or two must do."""
+    shown = names[:_LISTED]
+    while len(shown) > 1 and sum(map(len, shown)) > _LISTED_CHARACTERS:
+        shown.pop()
+    rest = len(names) - len(shown)
+    return ", ".join(shown) + f" and {rest:,} more" * (rest > 0)
 
 
 def blame_gradients(step: Step, bad: Mapping[str, Tensor]) -> None:

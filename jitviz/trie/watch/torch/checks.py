@@ -357,11 +357,14 @@ class Checks:
         if number != update.number:
             story.append(f"The update was due in step {update.number}.")
         grown = training.grown = training.norms.growth()
-        if grown:
-            story.append(f"Gradient norms that grew before: {', '.join(map(str, grown))}.")
+        layers = list(map(str, grown))
+        growth, in_short = (
+            text and f"Gradient norms that grew before: {text}."
+            for text in (", ".join(layers), blame.listed(layers))
+        )
         trace = step.finish(number, {})
-        message = "\n".join(filter(None, [head, *story, *trace.notices]))
-        trace.notices.insert(0, " ".join(filter(None, [f"Step {number}.", *story])))
+        message = "\n".join(filter(None, [head, *story, growth, *trace.notices]))
+        trace.notices.insert(0, " ".join(filter(None, [f"Step {number}.", *story, in_short])))
         note_newest(trace)
         training.newest = NewestStep(update.number, lambda: trace)
         training.stopped_in = update.number
