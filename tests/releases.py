@@ -67,6 +67,7 @@ ALL_RULES = [
         "these features refuse, as test_torch_releases.py asserts",
         (
             *("tests/compiled/", "compiled.md]", "inspect_compiled]", "CompiledFunction"),
+            *("test_a_view_can_be_made_again", "test_a_count_of_writes_can_be_put_back"),
             *("tests/lowering/dynamic/", "dynamic-shapes.md]", "README.md]"),
         ),
     ),

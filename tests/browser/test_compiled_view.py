@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import jitviz as jv
 from tests.browser.test_lowered_view import button, expect_boxes, part, row
-from tests.compiled.programs import broken, cancelling, line_of, randn
+from tests.compiled.programs import broken, cancelling, checked, line_of, randn
 
 PROGRAM = """\
 import torch
@@ -53,6 +53,17 @@ def test_a_break_is_marked_in_the_gutter_with_its_reason(show_offline):
     (eager,) = compiled.debug_info.to_frame().query("fate == 'eager'").handle
     row(view, eager).click()
     expect(part(view, "Selection")).to_contain_text("runs in eager PyTorch")
+
+
+def test_a_line_that_only_eager_runs_says_so(show_offline):
+    compiled = jv.inspect_compiled(checked, randn(3), backend="eager")
+    view = show_offline(compiled)
+
+    line = part(view, "Source").locator(f'[data-line="{line_of(checked, "clamp")}"]')
+    expect(line).to_have_attribute("data-note", "unmatched")
+    (clamp,) = compiled.debug_info.to_frame().query("op == 'aten.clamp.default'").handle
+    row(view, clamp).click()
+    expect(part(view, "Selection")).to_contain_text("Not found in the compiled run")
 
 
 def test_a_comparison_opens_on_the_line_where_the_numbers_part(show_offline):

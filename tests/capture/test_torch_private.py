@@ -216,3 +216,18 @@ def test_compiled_code_is_told_by_its_wrapper_and_its_results():
     assert private.is_compile_wrapper(compiled.__code__)
     assert private.is_compiled_result(compiled(x)) and not private.is_compiled_result(x * 2)
     assert not private.is_in_inductors_code(sys._getframe())
+
+
+def test_a_view_can_be_made_again_without_its_history():
+    base = torch.zeros(2, 3)
+    view = base[1].add_(torch.ones(3, requires_grad=True))
+    assert private.base_of(view) is base and private.base_of(base) is None
+    base.detach_()
+    private.view_again(view)
+    assert view.is_leaf and private.base_of(view) is base and view.storage_offset() == 3
+
+
+def test_a_count_of_writes_can_be_put_back():
+    x = torch.ones(1).add_(1)
+    private.set_version(x, 0)
+    assert private.version_of(x) == 0

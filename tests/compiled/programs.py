@@ -30,6 +30,15 @@ def broken(x, weight):
     return hidden
 
 
+def checked(x):
+    hidden = x.sin()
+    if not torch.compiler.is_compiling():
+        assert not hidden.isnan().any()
+        hidden.tolist()
+        hidden = hidden.clamp(max=0.1)
+    return hidden.cos()
+
+
 class Trainer:
     """A whole step, with a graph break of its own, buffers to update and an optimiser."""
 
@@ -73,6 +82,6 @@ def assert_well_placed(compiled):
     assert len(kernels) and all(kernels.handles) and all(kernels.code)
     assert kernels.kernel.is_unique
     assert (ops.match == "exact").mean() >= 0.95
-    assert (ops.fate == "removed").mean() <= 0.05
+    assert ops.fate.isin(["removed", "unmatched"]).mean() <= 0.05
     held = {handle for handles in kernels.handles for handle in handles}
     assert held.issuperset(ops.handle[ops.fate.isin(["kernel", "recomputed"])])

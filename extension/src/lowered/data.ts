@@ -1,7 +1,7 @@
 /** What `jitviz.views.lowered` sends. An error is null where it is infinite. */
 import type { GraphUpdate } from "../graph/data";
 
-export type Fate = "kernel" | "folded" | "removed" | "input" | "recomputed" | "eager";
+export type Fate = "kernel" | "folded" | "removed" | "input" | "recomputed" | "eager" | "unmatched";
 export type SentError = number | null;
 /** The worst output's error, or nothing until it is measured. */
 export type Output = [SentError] | [];
@@ -20,6 +20,8 @@ export interface CompiledData {
   definitions: string[];
   /** The handles that were matched only by their line. */
   byLine: number[];
+  /** The unmatched handles that compute something. Older notebooks have none. */
+  missing?: number[];
   /** A stack is one of the traced graph's, or -1. */
   breaks: { stack: number; reason: string }[];
   notices: string[];

@@ -17,6 +17,7 @@ const FATES = {
   removed: "Removed: no kernel is needed for it",
   input: "An input of the call",
   eager: "None: it runs in eager PyTorch",
+  unmatched: "Not found in the compiled run, which may take another path here",
   recomputed: "Computed again in the backward pass",
 };
 
@@ -173,12 +174,13 @@ export class Inspector {
   }
 
   private drawCensus(): void {
-    const { kernels } = this.context.lowering;
+    const { kernels, compiled } = this.context.lowering;
+    const nameOf = ({ op, title }: Kernel) => (compiled ? title : op);
     const row = (alike: Kernel[]) =>
       h(
         "button.jv-ranked.jv-row",
         { onclick: () => this.context.pick(Focus.onKernels(alike)) },
-        h("span.jv-clip", { style: "grid-column: span 2" }, alike[0].op),
+        h("span.jv-clip", { style: "grid-column: span 2", title: alike[0].op }, nameOf(alike[0])),
         h("span", alike.length.toLocaleString("en")),
       );
     const groups = unique(kernels.map(({ op }) => op))

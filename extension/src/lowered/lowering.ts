@@ -40,6 +40,8 @@ export interface Handle {
   /** Innermost first. */
   frames: Frame[];
   fate: Fate;
+  /** It computes something in eager PyTorch, and the compiled run has no such op. */
+  isMissing: boolean;
   /** The one that is most like it comes first. */
   kernels: Kernel[];
   accuracy?: Accuracy;
@@ -66,6 +68,15 @@ export interface Kernel {
 
 /** A kernel of more, such as a delegate, is not named after its first. */
 const MOST_OPS_UNDER_ONE_NAME = 5;
+
+/** Inductor's `cpp_fused_add_mul` without the start that all its kernels share. */
+const fusedOps = (op: string) => op.replace(/^((cpp|triton_\w+?)_fused)?_+/, "");
+
+/** Its number tells one of Inductor's kernels from the others, and a narrow cell would cut it. */
+export const shortKernelName = (name: string) =>
+  name
+    .replace(/^(extern_kernels|torch\.ops\.\w+)\._*/, "")
+    .replace(/(?<=_fused)_.{12,}(?=_\d+(#\d+)?$)/, "…");
 
 export function commonScope(handles: Handle[]): string {
   const [first, ...others] = handles.map(({ scope }) => scope.split("."));
@@ -126,6 +137,7 @@ export class Lowering {
   ) {
     this.name = name;
     this.compiled = compiled ?? undefined;
+    const missing = new Set(compiled?.missing);
     this.breaks = (compiled?.breaks ?? []).map(({ stack, reason }) => ({
       frames: graph.framesOf(stack),
       reason,
@@ -140,6 +152,7 @@ export class Lowering {
         scope: handles.scope[row],
         frames: graph.framesOf(handles.stack[row]),
         fate: handles.fate[row],
+        isMissing: missing.has(id),
         kernels: [],
       };
       this.handles.set(id, handle);
@@ -157,7 +170,8 @@ export class Lowering {
       const members = this.find(kernels.handles[position]);
       const [leading] = this.find([kernels.leading[position]]);
       const isLarge = members.length > MOST_OPS_UNDER_ONE_NAME;
-      const [title, scope] = isLarge ? [op, commonScope(members)] : [leading.name, leading.scope];
+      const scope = isLarge ? commonScope(members) : leading.scope;
+      const title = compiled ? fusedOps(op) : isLarge ? op : leading.name;
       const isHelper = helpers.has(position);
       return { position, name, op, precision, handles: members, leading, title, scope, isHelper };
     });

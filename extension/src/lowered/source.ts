@@ -108,8 +108,10 @@ export class SourceColumn {
       const heat = `color-mix(in srgb, var(--jv-hot) ${100 * (paint?.heat ?? 0)}%, transparent)`;
       row.style.setProperty("--jv-paint", paint?.colour ?? heat);
       row.title = paint?.note ?? "";
-      const isEager = handles.some(({ fate }) => fate === "eager") && !kernels[index].length;
-      row.dataset.note = isEager ? "eager" : (scale.measure === "gain" && paint?.note) || "";
+      const outside = kernels[index].length
+        ? undefined
+        : handles.find(({ fate, isMissing }) => fate === "eager" || isMissing);
+      row.dataset.note = outside?.fate ?? ((scale.measure === "gain" && paint?.note) || "");
       row.classList.toggle("jv-marked", marked.has(number));
       row.classList.toggle("jv-fused", fused.has(number));
       row.classList.toggle("jv-next", current.has(number));

@@ -3,7 +3,7 @@ import { type Child, fill, h, icon } from "../base/dom";
 import { formatTime } from "../base/format";
 import { onBrowse } from "./browsing";
 import type { Context } from "./context";
-import { Focus, type Handle, type Lowering, timeOf } from "./lowering";
+import { Focus, type Handle, type Lowering, shortKernelName, timeOf } from "./lowering";
 import { formatError, precisionColour } from "./measures";
 
 const ROW_HEIGHT = 22;
@@ -70,7 +70,10 @@ const COLUMNS: Column[] = [
     key: ({ kernels, fate }) => kernels[0]?.name ?? fate,
     cell: ({ kernels: [first, ...more], fate }) =>
       first
-        ? [first.name, more.length > 0 && h("span.jv-muted", ` +${more.length}`)]
+        ? [
+            h("span", { title: first.name }, shortKernelName(first.name)),
+            more.length > 0 && h("span.jv-muted", ` +${more.length}`),
+          ]
         : h("i.jv-muted", fate),
   },
   {
@@ -127,7 +130,12 @@ export class HandleTable {
       h("b", "Handles"),
       this.count,
       h("span.jv-spacer"),
-      h("label.jv-check", { title: "Folded and removed handles too" }, this.everything, "Show all"),
+      h(
+        "label.jv-check",
+        { title: "Also the handles that are in no kernel" },
+        this.everything,
+        "Show all",
+      ),
       h("label.jv-field.jv-search-field.jv-filter", icon("search"), this.filter),
     ),
     this.scroller,
@@ -176,6 +184,7 @@ export class HandleTable {
       (showsAll ||
         handle.kernels.length > 0 ||
         handle.fate === "eager" ||
+        handle.isMissing ||
         handle === focus.leading) &&
       (!words.length || matches(handle));
     const { column, reversed } = this.order;

@@ -59,6 +59,9 @@ function trialBars({ trials, choices }: MethodVerdict): SVGElement {
   return svg("svg.jv-trials", size, { role: "img", "aria-label": "Trials" }, bars);
 }
 
+/** Of all the kernels' time. A smaller one is within the noise of the timings. */
+const LEAST_LOSS = 0.02;
+
 export class VerdictBar {
   private words = h("div.jv-words");
   private changes = h("div.jv-actions");
@@ -146,8 +149,8 @@ export class VerdictBar {
       const loss = ({ time = 0, eagerTime = 0 }: Kernel) => time - eagerTime;
       const worst = kernels.reduce((a, b) => (loss(b) > loss(a) ? b : a));
       const times = `The kernels take ${formatTime(totalTime)}, and the eager ops that they replaced ${formatTime(totalEagerTime)}`;
-      const lost = loss(worst) > 0 && [
-        ` Most is lost, ${formatTime(loss(worst))}, by `,
+      const lost = loss(worst) > LEAST_LOSS * totalTime && [
+        ` The largest loss, ${formatTime(loss(worst))}, is that of `,
         this.link(worst),
         ".",
       ];

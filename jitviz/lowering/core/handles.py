@@ -69,6 +69,7 @@ class Compiled:
     notices: Sequence[str]
     # The op to name a kernel by. Its first may be a cheap one that many kernels compute again.
     leaders: Mapping[tuple[int, ...], int]
+    missing: Sequence[int]  # the unmatched handles that compute, and are no mere bookkeeping
 
 
 def numbered(graphs: Mapping[str, Graph]) -> dict[int, MethodNode]:

@@ -49,8 +49,8 @@ class BackendDebugInfo(Displayable):
     def to_frame(self) -> "pd.DataFrame":
         """One row for each handle. Its `fate` is `kernel`, `folded`, `removed` or `input`.
 
-        Under `torch.compile` it may also be `recomputed` or `eager`, and `match` says how it
-        was found.
+        Under `torch.compile` it may also be `recomputed`, `eager` or `unmatched`, and `match` says
+        how it was found.
 
         >>> jv.lower(jv.trace(np.negative, np.ones(2))).debug_info.to_frame().fate.tolist()
         ['input', 'kernel']

@@ -20,7 +20,8 @@ from jitviz.ir import Array, Kind, Node, Value, map_leaves
 from jitviz.ir.passes import last_writers
 from jitviz.lowering.core.findings import Remark, Row
 from jitviz.lowering.torch_compile.blaming import Interior, blame, error_between
-from jitviz.lowering.torch_compile.linking import computes, is_only_view
+from jitviz.lowering.torch_compile.linking import is_only_view
+from jitviz.lowering.torch_compile.matching import computes
 from jitviz.lowering.torch_compile.running import ProgramRun
 from jitviz.lowering.torch_compile.subject import Observation
 from jitviz.runtime.interpreter import Arrays, Evaluate, Execution, Hooks, Step
@@ -30,6 +31,7 @@ DRAWS = "random: it draws other numbers when compiled"
 FOLLOWS = "follows a random op, which draws other numbers when compiled"
 _UNSEEN = "no kernel stores a value from it that eager has too"
 _NOISE = "both sides are only rounding noise: in float64 it is all but zero"
+_FOLLOWS_NOISE = "it differs only since it follows a value that is rounding noise on both sides"
 _NOISE_FROM = 100  # times the size of the float64 value
 _NOISE_WITHIN = 100  # times the size of eager's own noise
 _NAN = math.nan
@@ -76,6 +78,8 @@ class Comparison:
         self._measured: set[Value] = set()
         self._drawing = self._draws_that_differ()
         self._after_draws: set[Value] = set()
+        self._after_noise: set[Value] = set()
+        self._after_errors: set[Value] = set()  # of any other kind
         self._noise: list[torch.Tensor] = []
         self._found: dict[int, tuple[tuple[bool, bool, float], Row, Remark]] = {}
 
@@ -176,6 +180,9 @@ class Comparison:
         own = _Pending(node, parents, draws or any(parent.is_random for parent in parents))
         if draws or not self._after_draws.isdisjoint(sources):
             self._after_draws.update(node.outputs)
+        for followers in (self._after_noise, self._after_errors):
+            if not followers.isdisjoint(sources):
+                followers.update(node.outputs)
         for value in node.outputs:
             if value not in plain.arrays or not (value in self._inside or value in self._stored):
                 continue
@@ -198,7 +205,18 @@ class Comparison:
         row, remark = _judged(value.node, stored.tensor, sides, own_error)
         if remark.note == _NOISE:  # its distance from other noise is no op's fault
             self._noise.append(stored.tensor)
+            self._after_noise.add(value)
             row = row._replace(own_error=_NAN)
+        elif row.error <= ROUNDING:
+            self._after_noise.discard(value)
+            self._after_errors.discard(value)
+        elif (
+            own_error <= ROUNDING and value in self._after_noise and value not in self._after_errors
+        ):
+            self._noise.append(stored.tensor)  # as the momentum of such a gradient is
+            remark = remark._replace(note=_FOLLOWS_NOISE)
+        else:
+            self._after_errors.add(value)
         if row.error <= ROUNDING:  # as with `fallback_random`, which draws what eager does
             self._after_draws.discard(value)
         elif value in self._after_draws:

@@ -182,6 +182,8 @@ class CompiledFunction(Displayable):
             "kernel": len(self._table.kernels),
             "eager op": eager,
         }
+        if missing := inspection.compiled.missing:
+            counts["unmatched op"] = len(missing)
         facts = ", ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
         return f"<CompiledFunction {self._table.type_name}: {facts}>"
 

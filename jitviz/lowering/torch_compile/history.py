@@ -59,6 +59,11 @@ class History:
                 self._function = self._tensor.detach_().copy_(self._bookmark).grad_fn
 
 
+def is_cut_off(tensor: torch.Tensor) -> bool:
+    """Whether `without_history` made it."""
+    return type(tensor.grad_fn).__name__ == f"{_FreshStart.__name__}Backward"
+
+
 def without_history(call: Args) -> Args:
     """The same call on the same memory, where no argument leads back into an earlier graph."""
     twins: dict[int, torch.Tensor] = {}

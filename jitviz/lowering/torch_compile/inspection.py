@@ -5,7 +5,7 @@ import os
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from time import perf_counter, perf_counter_ns
@@ -25,8 +25,7 @@ from jitviz.lowering.core.handles import Compiled, GraphBreak, HandleTable, numb
 from jitviz.lowering.torch_compile.blaming import error_between
 from jitviz.lowering.torch_compile.comparing import ROUNDING, Comparison
 from jitviz.lowering.torch_compile.failures import message_of
-from jitviz.lowering.torch_compile.linking import computes
-from jitviz.lowering.torch_compile.matching import places_of
+from jitviz.lowering.torch_compile.matching import computes, is_logged, places_of
 from jitviz.lowering.torch_compile.running import Run
 from jitviz.lowering.torch_compile.subject import EagerRun, Observation, Outcome, Subject
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Step
@@ -36,6 +35,7 @@ METHOD = "forward"
 SAMPLE = "sample"  # the key of the only one that it keeps
 # A profile takes the least time of the most runs that fit in these seconds, within these counts.
 PROFILE_SECONDS, FEWEST_RUNS, MOST_RUNS = 1.0, 3, 15
+_MOST_LINES = 4
 _EAGER_NOTICE = "Code under torch.compile ran eagerly"
 
 
@@ -61,8 +61,10 @@ class Inspection:
         self.graph_count = len(set(built))
         facts = placement.code, placement.fates(), observation.links.matches
         self.shares = placement.shares()
+        ops = (node for node in graph.nodes if is_logged(node) and computes(node))
+        missing = [node.id for node in ops if facts[1][node.id] == "unmatched"]
         compiled = self.compiled = Compiled(
-            *facts, list(self._breaks()), list(self._notices(run)), placement.leaders
+            *facts, list(self._breaks()), list(self._notices(run)), placement.leaders, missing
         )
         graphs = {METHOD: graph}
         self.table = HandleTable(graph.name, graphs, numbered(graphs), placement.kernels)
@@ -114,7 +116,14 @@ class Inspection:
                     found.remarks[handle] = remark
                     findings.note(METHOD, row._replace(handle=handle))
             error = _worst_error(got, wanted, comparison.is_noise)
-            if error > ROUNDING and any(remark.random for remark in found.remarks.values()):
+            is_random = any(remark.random for remark in found.remarks.values())
+            is_off = any(row.own_error > ROUNDING for row in found.rows.values())
+            if observation.links.detours and (is_off or (error > ROUNDING and not is_random)):
+                self._caution(
+                    "The function runs other ops when it is compiled, so these errors may not be "
+                    f"the compiler's. See {_listed(observation.links.detours)}."
+                )
+            if error > ROUNDING and is_random:
                 return
             found.errors[SAMPLE], found.judged = error, frozenset([SAMPLE])
             if error <= ROUNDING:
@@ -130,7 +139,7 @@ class Inspection:
                     "not the compiler's. The function reads something that cannot be put back, "
                     "such as an iterator, a file or the clock."
                 )
-            elif seen < error / 100:
+            elif seen < error / 100 and not observation.links.detours:
                 self._caution(f"The results differ by {error:.2g}, in a value that no row covers.")
 
     def profile(self, call: Args) -> None:
@@ -212,6 +221,15 @@ class Inspection:
                 f"{count:,} of its compiled ops. Inspect it on this sample to see them."
             )
         return handles
+
+
+def _listed(places: Sequence[Place]) -> str:
+    """The user's own lines first."""
+    lines = [(source_file(file), line) for file, line in places]
+    lines.sort(key=lambda item: item[0].origin is not Origin.USER)
+    named = [f"{os.path.basename(source.title)}:{line}" for source, line in lines[:_MOST_LINES]]
+    more = len(lines) - len(named)
+    return ", ".join(named) + f" and {more:,} more" * bool(more)
 
 
 def _warn(text: str) -> None:

@@ -10,9 +10,9 @@ from torch import fx
 from jitviz.dialects.torch.compiled import Launch, Program, Step
 from jitviz.ir import Graph, Kind, Node
 from jitviz.lowering.core.handles import GeneratedCode, NamedKernel
-from jitviz.lowering.torch_compile.linking import Links, computes, is_only_view
-from jitviz.lowering.torch_compile.matching import BY_LINE, EXACT
-from jitviz.lowering.torch_compile.running import GraphCall, Launched, Run
+from jitviz.lowering.torch_compile.linking import Links, is_only_view
+from jitviz.lowering.torch_compile.matching import BY_LINE, EXACT, computes
+from jitviz.lowering.torch_compile.running import GraphCall, Launched, Run, is_quiet
 
 _PRECISIONS = {"float64": "fp64", "float32": "fp32", "float16": "fp16", "bfloat16": "bf16"}
 _POINTER = re.compile(r"\b(?:in_out|in|out)_ptr\d+\b")
@@ -44,9 +44,7 @@ class Placement:
 
     def fates(self) -> dict[int, str]:
         nodes = self._graph.nodes
-        fates = {
-            n.id: "input" if n.kind in (Kind.INPUT, Kind.CONSTANT) else "removed" for n in nodes
-        }
+        fates = {node.id: self._fate_without_kernel(node) for node in nodes}
         fates |= dict.fromkeys(self._links.eager, "eager")
         fates |= {handle: "kernel" for handles in self._own for handle in handles}
         for launched, handles in zip(self.launches, self._own, strict=True):
@@ -54,6 +52,14 @@ class Placement:
                 if launched.stage and not node.stage and computes(node):
                     fates[node.id] = "recomputed"
         return fates
+
+    def _fate_without_kernel(self, node: Node) -> str:
+        """Only what the compiler was given can it have removed."""
+        if node.kind in (Kind.INPUT, Kind.CONSTANT):
+            return "input"
+        is_given = self._links.matches.get(node.id) == EXACT
+        # No log has these views, which need no kernel on any path.
+        return "removed" if is_given or is_quiet(node.op) else "unmatched"
 
     def shares(self) -> dict[int, list[int]]:
         """The positions of the kernels that replace each eager op: not those that only help."""

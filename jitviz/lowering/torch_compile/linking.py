@@ -7,9 +7,19 @@ from dataclasses import dataclass, field
 
 from jitviz.analysis.sequences import align_sequences, gaps_between
 from jitviz.dialects import op_info
-from jitviz.dialects.torch.compiled import AtenOp, Call, Step, TensorType
+from jitviz.dialects.torch.compiled import AtenOp, Call, Place, Step, TensorType
 from jitviz.ir import PARAMETER, Graph, Kind, Node, Value, map_values
-from jitviz.lowering.torch_compile.matching import EXACT, UNMATCHED, fits, match_ops, places_of
+from jitviz.lowering.torch_compile.matching import (
+    EXACT,
+    UNMATCHED,
+    computes,
+    detours,
+    does_work,
+    fits,
+    is_logged,
+    match_ops,
+    places_of,
+)
 from jitviz.lowering.torch_compile.running import GraphCall, Run, is_quiet
 
 Owner = tuple[GraphCall, Call]
@@ -22,6 +32,7 @@ class Links:
 
     matches: dict[int, str] = field(default_factory=dict)
     eager: set[int] = field(default_factory=set)
+    detours: list[Place] = field(default_factory=list)  # where the two runs take other paths
     # The handles that belong to each call of a graph, by stage.
     inside: dict[tuple[GraphCall, int], set[int]] = field(default_factory=lambda: defaultdict(set))
     handles: dict[tuple[GraphCall, AtenOp], set[int]] = field(
@@ -59,8 +70,8 @@ class _Linker:
 
     def _take_forward(self) -> None:
         links, found = self.links, match_ops(self.graph, self.run.entries)
-        is_eager = True
-        compiled = {place for entry in self.run.entries if entry.call for place in entry.places}
+        links.detours = detours(self.graph, self.run.entries, found)
+        eager_lines = {at for entry in self.run.entries if not entry.call for at in entry.places}
         for node in self.graph.nodes:
             if node.stage or node.kind in (Kind.INPUT, Kind.CONSTANT):
                 continue
@@ -68,18 +79,21 @@ class _Linker:
                 owners = [(e.graph_call, e.call) for e in match.entries if e.graph_call and e.call]
                 names = {_name(entry.op) for entry in match.entries}
                 self._add(node, list(dict.fromkeys(owners)), match.how, names)
-                is_eager = not owners
                 if owners and match.how == EXACT:
                     self.matched[owners[0]] += 1
                     if match.entries[0].is_result:
                         links.results[owners[0]] = node.outputs[0]
             else:
-                # An ATen op that the compiled run never met is gone. Others, no log could show.
-                is_logged = node.op.startswith("aten.") and not is_quiet(node.op)
                 links.matches[node.id] = UNMATCHED
-                is_outside = is_eager and compiled.isdisjoint(places_of(node))
-                if node.kind is Kind.ESCAPE or (is_outside and not is_logged):
+                if not is_logged(node) and self._has_run_eagerly(node, eager_lines):
                     links.eager.add(node.id)
+
+    def _has_run_eagerly(self, node: Node, eager_lines: Collection[Place]) -> bool:
+        """Of an op that no log can show, such as NumPy's: whether its line ran between graphs."""
+        places = places_of(node)
+        if not self.run.graph_calls or any(place in self.run.breaks for place in places):
+            return True
+        return any(place in eager_lines for place in places[:1])
 
     def _add(self, node: Node, owners: list[Owner], how: str, names: Collection[str] = ()) -> None:
         """`names` are those of the ops that a match by line has found in the calls."""
@@ -118,12 +132,15 @@ class _Linker:
                 self._add(node, [], EXACT)
             elif owners and self._is_repeat(node, nodes[forward]):
                 links.matches[node.id], links.repeats[node.id] = how, forward
+                for graph_call, _ in owners:
+                    if graph_call.is_opaque:  # which does not tell what it computes again
+                        links.inside[graph_call, 1].add(node.id)
             elif owners or forward in links.eager or forward < 0:
                 self._add(node, owners, how)
             elif any(owner[0].is_opaque for owner in self.owners.get(forward, ())):
                 self._add(node, [], how)  # its back end left the backward pass to autograd
             else:
-                links.matches[node.id] = how
+                links.matches[node.id] = UNMATCHED
 
     def _is_repeat(self, node: Node, forward: Node) -> bool:
         """Whether a checkpoint has run `forward` again, on the same values or their repeats."""
@@ -237,17 +254,8 @@ def is_only_view(node: Node) -> bool:
     return node.is_view and bool(node.outputs)
 
 
-def computes(node: Node) -> bool:
-    return node.kind is Kind.OP and not node.is_view and _does_work(node.op)
-
-
 def _computes(op: AtenOp) -> bool:
-    return not op.is_view and _does_work(op.name)
-
-
-def _does_work(op: str) -> bool:
-    info = op_info(op)
-    return not (info.is_uninitialised or info.rearranges)
+    return not op.is_view and does_work(op.name)
 
 
 def _is_of_type(value: Value, kind: TensorType) -> bool:

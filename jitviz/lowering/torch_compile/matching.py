@@ -1,14 +1,17 @@
 """Finding each forward op of the eager trace in the compiled run: in a graph, or left in eager."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jitviz.analysis.sequences import align_sequences, gaps_between
+from jitviz.dialects import op_info
 from jitviz.dialects.torch.compiled import Place
+from jitviz.dialects.torch.facts import SEEN_OPS
+from jitviz.dialects.torch.private.steps import is_view
 from jitviz.ir import Graph, Kind, Node, Origin
 from jitviz.ir.files import origin_of
-from jitviz.lowering.torch_compile.running import Entry, is_quiet
+from jitviz.lowering.torch_compile.running import Entry, is_quiet, numbers_among
 
 EXACT, BY_LINE, UNMATCHED = "exact", "line", "none"
 
@@ -60,11 +63,49 @@ def match_ops(graph: Graph, entries: Sequence[Entry]) -> dict[int, Match]:
             depths = [_shared_depth(stacks[at], entry) for entry in others]
             if ops[at].id not in found and (deepest := max(depths)) >= 0:
                 near = [entry for entry, d in zip(others, depths, strict=True) if d == deepest]
+                # All eager ops share the line that called the function, which tells nothing.
+                near = [e for e in near if e.call or _line(e.places, known) in stacks[at]]
                 if ops[at].kind is Kind.ESCAPE:  # all that a trace has of an op such as `cond`
                     near = [entry for entry in near if not entry.op]
                 if near:
                     found[ops[at].id] = Match(near, BY_LINE)
     return found
+
+
+def detours(graph: Graph, entries: Sequence[Entry], found: Mapping[int, Match]) -> list[Place]:
+    """The lines where one run computes what the other does not, as behind `is_compiling()`."""
+    exact = {handle: match.entries[0] for handle, match in found.items() if match.how == EXACT}
+    stacks: list[Sequence[Place]] = [
+        places_of(node)
+        for node in graph.nodes
+        if not node.stage and is_logged(node) and computes(node)
+        if node.id not in exact or _has_other_numbers(node, exact[node.id])
+    ]
+    taken = set(map(id, exact.values()))
+    for entry in entries:
+        is_spare = entry.op and entry.shapes and id(entry) not in taken
+        if is_spare and not is_view(SEEN_OPS.get(entry.op)) and does_work(entry.op):
+            stacks.append(entry.places)
+    return list(dict.fromkeys(_line(stack, ()) or stack[0] for stack in stacks if stack))
+
+
+def _has_other_numbers(node: Node, entry: Entry) -> bool:
+    pairs = zip(numbers_among(node.args), entry.numbers, strict=False)
+    return any(None not in pair and pair[0] != pair[1] for pair in pairs)
+
+
+def is_logged(node: Node) -> bool:
+    """Whether the compiled run's log has this op, if it ran there."""
+    return (node.op.startswith("aten.") or node.op in SEEN_OPS) and not is_quiet(node.op)
+
+
+def computes(node: Node) -> bool:
+    return node.kind is Kind.OP and not node.is_view and does_work(node.op)
+
+
+def does_work(op: str) -> bool:
+    info = op_info(op)
+    return not (info.is_uninitialised or info.rearranges)
 
 
 def places_of(node: Node) -> list[Place]:

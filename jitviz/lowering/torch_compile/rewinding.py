@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dis import get_instructions
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -16,9 +17,11 @@ from jitviz.capture.session import Session
 from jitviz.dialects import dialect_named, dialect_of
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.dialect import bytes_of, is_dense
-from jitviz.ir import Array, Value
-from jitviz.lowering.torch_compile.history import History, UsesHistory
-from jitviz.runtime.state.contents import contents_of, is_namespace
+from jitviz.ir import Array, Origin, Value
+from jitviz.ir.files import is_users_class, origin_of
+from jitviz.lowering.torch_compile.history import History, UsesHistory, is_cut_off
+from jitviz.runtime.state.code import nested_codes
+from jitviz.runtime.state.contents import ABSENT, contents_of, is_namespace
 from jitviz.runtime.state.objects import (
     PRIMITIVES,
     branch_kind,
@@ -43,6 +46,12 @@ class _Leaf(NamedTuple):
     data: torch.Tensor
     requires_grad: bool
     grad: torch.Tensor | None
+    version: int
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "_Leaf":
+        data, grad = private.unlinked(tensor), private.grad_of(tensor)
+        return cls(tensor, data, tensor.requires_grad, grad, private.version_of(tensor))
 
     def has_moved(self) -> bool:
         """As after `p.data = p.data - step`, or `x.unsqueeze_(0)`."""
@@ -53,10 +62,12 @@ class _Leaf(NamedTuple):
         return now != before
 
     def restore(self) -> None:
+        """A view's base must be restored first."""
         tensor = self.tensor
         if not tensor.is_leaf:  # as after `total += loss`
-            with suppress(RuntimeError):  # a view cannot be detached
-                tensor.detach_()
+            (private.view_again if private.is_view(tensor) else torch.Tensor.detach_)(tensor)
+        if self.requires_grad and private.version_of(tensor) != self.version:
+            private.set_version(tensor, self.version)  # for a backward pass that is yet to run
         if self.has_moved():
             tensor.data = self.data
         if tensor.is_leaf and tensor.requires_grad != self.requires_grad:
@@ -77,6 +88,7 @@ class Rewind:
         self.finds_trainable = False
         self.computed: dict[int, torch.Tensor] = {}  # those with a history, by their ids
         self._leaves: list[_Leaf] = []
+        self._tensors: dict[int, torch.Tensor] = {}  # all that were noted
         self._numpy_bytes = 0
         self._undo: list[Callable[[], object]] = [
             partial(random.setstate, random.getstate()),
@@ -92,6 +104,8 @@ class Rewind:
             if type(obj) not in PRIMITIVES and id(obj) not in seen:
                 seen[id(obj)] = obj
                 pending += self._note(obj)
+                # Its methods have variables of their own, and a class may count its calls.
+                pending += _users_classes(obj if issubclass(type(obj), type) else type(obj))
         dialect = dialect_named("torch")
         for device in self._devices - {"meta"}:
             self._undo.append(
@@ -117,14 +131,23 @@ class Rewind:
 
         def save(writes: Sequence[Value]) -> None:
             for buffer in (value.buffer for value in writes):
-                computed = self.computed.get(id(originals.get(buffer)))
-                if computed is not None and private.is_view(computed) and torch.is_grad_enabled():
-                    raise UsesHistory("writes in place to a view of")
                 if buffer in originals and buffer not in self.written:
+                    self._note_late(originals[buffer])
                     self.written[buffer] = originals[buffer]
                     self._save(originals[buffer])
 
         session.recorder.write_listeners.append(save)
+
+    def _note_late(self, array: Array) -> None:
+        """A tensor that no root led to is about to be written. Autograd is out of reach here."""
+        if not is_dense(array) or id(array) in self._tensors:
+            return
+        base = private.base_of(array)
+        owner = array if base is None else base
+        if owner.is_leaf or id(owner) in self._tensors:
+            self._note_tensor(array)
+        elif torch.is_grad_enabled() and not is_cut_off(owner):
+            raise UsesHistory("writes in place to")
 
     def _save(self, array: Array) -> None:
         # All of the storage, since the write may come through another tensor on it.
@@ -137,7 +160,10 @@ class Rewind:
         """Returns the objects that it leads to."""
         kind = type(obj)
         if isinstance(obj, torch.Tensor):
-            return self._note_tensor(obj)
+            self._note_tensor(obj)
+            hooks = [dict(table or ()) for table in private.gradient_hook_tables(obj)]
+            self._undo.append(partial(_restore_hooks, obj, hooks))
+            return [vars(obj), *(hook for table in hooks for hook in table.values())]
         if kind is np.ndarray:
             self._note_numpy(obj)
         elif kind is bytearray:
@@ -152,15 +178,16 @@ class Rewind:
             self._undo.append(partial(_refill, obj, list(obj)))
             return list(obj) if len(obj) < MOST_OBJECTS else ()
         elif is_module(obj):
-            # A lazy module's first call builds it, which is for good.
-            own = obj.parameters(recurse=False)
-            return [*obj.children()] if any(map(torch.nn.parameter.is_lazy, own)) else [vars(obj)]
-        if is_compilers(kind) or isinstance(obj, Iterator) or not (contents := contents_of(obj)):
+            self._undo.append(partial(_restore_class, obj, kind))  # a lazy one changes it
+            return [vars(obj)]
+        contents = None if is_compilers(kind) or isinstance(obj, Iterator) else contents_of(obj)
+        if contents is None or not (contents or is_namespace(obj)):
             if kind is not FunctionType and children_of(obj) == {} and not isinstance(obj, tuple):
                 self._undo.append(partial(_restore_children, obj, {}))
             return ()
         if kind is FunctionType:
             self._undo.append(partial(_restore_variables, obj, contents))
+            self._undo.append(partial(_restore_globals, obj.__globals__, _globals_set_by(obj)))
             return [vars(obj), *contents.values()]
         if is_namespace(obj):
             self._undo.append(partial(_restore_members, obj, contents))
@@ -171,18 +198,26 @@ class Rewind:
             self._undo.append(partial(_restore_children, obj, contents))
         return [*contents.values()]
 
-    def _note_tensor(self, tensor: torch.Tensor) -> Sequence[object]:
+    def _note_tensor(self, tensor: torch.Tensor) -> None:
+        if id(tensor) in self._tensors:
+            return
+        self._tensors[id(tensor)] = tensor
         self._devices.add(str(tensor.device))
         self.finds_trainable |= tensor.requires_grad
+        if torch.nn.parameter.is_lazy(tensor):
+            self._undo.append(partial(_unbuild, tensor, type(tensor), private.unlinked(tensor)))
+            return
+        if (base := private.base_of(tensor)) is not None:
+            self._note_tensor(base)
+            if base.requires_grad:  # after a write, autograd takes the view's history from there
+                return
         if not tensor.is_leaf:
             self.computed[id(tensor)] = tensor
-            if is_dense(tensor) and not private.is_view(tensor):
+            if is_dense(tensor) and base is None:
                 self._undo.append(History(tensor).restore)
         elif is_dense(tensor):
-            grad = private.grad_of(tensor)
-            self._leaves.append(_Leaf(tensor, private.unlinked(tensor), tensor.requires_grad, grad))
+            self._leaves.append(_Leaf.of(tensor))
             self._undo.append(self._leaves[-1].restore)
-        return ()
 
     def _note_numpy(self, array: np.ndarray) -> None:
         """A trace does not see every write to an array that is no argument."""
@@ -197,6 +232,30 @@ def _assign(target: Array, source: Array) -> None:
     assert dialect is not None
     with torch.inference_mode(isinstance(target, torch.Tensor) and target.is_inference()):
         dialect.assign(target, source)
+
+
+def _users_classes(cls: Any) -> Sequence[type]:
+    if branch_kind(cls) is None or issubclass(cls, Iterator):  # it moves on, with all it keeps
+        return ()
+    return [base for base in cls.__mro__ if type(base.__module__) is str and is_users_class(base)]
+
+
+def _restore_hooks(tensor: torch.Tensor, before: list[dict[int, object]]) -> None:
+    for table, hooks in zip(private.gradient_hook_tables(tensor), before, strict=True):
+        if table is not None:
+            _refill(table, hooks)
+
+
+def _restore_class(obj: object, kind: type) -> None:
+    if type(obj) is not kind:
+        obj.__class__ = kind
+
+
+def _unbuild(tensor: torch.Tensor, kind: type, data: torch.Tensor) -> None:
+    """Take back the shape and the numbers that a lazy module's first call gave a weight."""
+    if type(tensor) is not kind:
+        tensor.grad, tensor.data = None, data
+        tensor.__class__ = kind
 
 
 def _restore_numpy(array: np.ndarray, before: np.ndarray) -> None:
@@ -222,6 +281,10 @@ def _changes(before: dict[Any, Any], now: dict[Any, Any] | None) -> dict[Any, An
     return {key: item for key, item in before.items() if (now or {}).get(key, before) is not item}
 
 
+def _new_names(before: dict[Any, Any], now: dict[Any, Any] | None) -> list[str]:
+    return [key.name for key in now or () if key not in before]
+
+
 def _restore_children(obj: object, before: dict[Any, Any]) -> None:
     now = children_of(obj)
     if now is None or len(now) != len(before) or _changes(before, now):
@@ -230,15 +293,39 @@ def _restore_children(obj: object, before: dict[Any, Any]) -> None:
 
 def _restore_variables(function: FunctionType, before: dict[Any, Any]) -> None:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    for key, item in _changes(before, contents_of(function)).items():
+    now = contents_of(function)
+    for name in cells.keys() & _new_names(before, now):
+        del cells[name].cell_contents
+    for key, item in _changes(before, now).items():
         if key.name in cells:
             cells[key.name].cell_contents = item
         elif key.name in function.__globals__:
             function.__globals__[key.name] = item
 
 
+def _globals_set_by(function: FunctionType) -> dict[str, Any]:
+    """It may never read them, and they may not be there yet."""
+    if origin_of(function.__code__.co_filename) is not Origin.USER:
+        return {}
+    steps = (step for code in nested_codes(function.__code__) for step in get_instructions(code))
+    names = (step.argval for step in steps if step.opname == "STORE_GLOBAL")
+    return {name: function.__globals__.get(name, ABSENT) for name in names}
+
+
+def _restore_globals(namespace: dict[str, Any], before: dict[str, Any]) -> None:
+    for name, item in before.items():
+        if item is ABSENT:
+            namespace.pop(name, None)
+        else:
+            namespace[name] = item
+
+
 def _restore_members(namespace: object, before: dict[Any, Any]) -> None:
-    for key, item in _changes(before, contents_of(namespace)).items():
+    now = contents_of(namespace)
+    for name in _new_names(before, now) if isinstance(namespace, type) else ():
+        if not name.startswith("__"):  # as Dynamo adds
+            delattr(namespace, name)
+    for key, item in _changes(before, now).items():
         if key.name in vars(namespace):
             with suppress(AttributeError, TypeError):  # a member that cannot be set has not been
                 setattr(namespace, key.name, item)

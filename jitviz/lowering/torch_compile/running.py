@@ -1,7 +1,8 @@
 """Listening to one run of compiled code: its graphs, its kernels and the ops left in eager."""
 
+import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import perf_counter_ns
@@ -41,6 +42,7 @@ class Entry(NamedTuple):
     call: Call | None = None
     graph_call: GraphCall | None = None
     is_result: bool = False  # its output is that of the call
+    numbers: tuple[float | None, ...] = ()  # of a call's op: the arguments that are Python's
 
 
 class Launched(NamedTuple):
@@ -72,7 +74,7 @@ class _OpLog(private.TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True  # or compiled functions would run eagerly
 
-    def __init__(self, note: Callable[[str, list[torch.Tensor], FrameType], None]) -> None:
+    def __init__(self, note: Callable[[str, Any, list[torch.Tensor], FrameType], None]) -> None:
         super().__init__()
         self._note = note
         self._autograd_node = private.current_autograd_node()
@@ -85,7 +87,7 @@ class _OpLog(private.TorchDispatchMode):
             is_op = isinstance(op, private.OpOverload)
             name = facts_of(op).name if is_op else ""
             if not (is_op and facts_of(op).bookkeeping) and not is_quiet(name):
-                self._note(name, arrays_in(result), sys._getframe())
+                self._note(name, args, arrays_in(result), sys._getframe())
         return result
 
 
@@ -102,6 +104,7 @@ class Run:
         self.graph_calls: list[GraphCall] = []
         self.launches: list[Launched] = []
         self.programs: list[ProgramRun] = []
+        self.breaks: Collection[Place] = ()
         self._logs_ops = logs_ops
         self._keeps_values = keeps_values
         self._graph_call: GraphCall | None = None
@@ -121,7 +124,7 @@ class Run:
         finally:
             private.remove_mode(mode)
 
-    def _note_eager(self, op: str, outputs: list[torch.Tensor], frame: FrameType) -> None:
+    def _note_eager(self, op: str, _: Any, outputs: list[torch.Tensor], frame: FrameType) -> None:
         if self._graph_call is None and self._program is None:
             places = tuple((path_of(at.f_code), at.f_lineno or 0) for at in outwards(frame))
             self.entries.append(Entry(op, _shapes_of(outputs), places))
@@ -245,9 +248,10 @@ class Run:
 def _rehearse(graph: DynamoGraph, args: Sequence[Any]) -> list[Entry]:
     noted: list[tuple[Entry, list[torch.Tensor]]] = []
 
-    def note(op: str, outputs: list[torch.Tensor], _: FrameType) -> None:
+    def note(op: str, args: Any, outputs: list[torch.Tensor], _: FrameType) -> None:
         if call := dynamo.rehearsed_call():
-            noted.append((Entry(op, _shapes_of(outputs), call.places, call), outputs[:1]))
+            entry = Entry(op, _shapes_of(outputs), call.places, call, numbers=numbers_among(args))
+            noted.append((entry, outputs[:1]))
 
     results = dict(dynamo.rehearse(graph, args, _OpLog(note)))
     entries = [
@@ -261,6 +265,11 @@ def _rehearse(graph: DynamoGraph, args: Sequence[Any]) -> list[Entry]:
             later = (at for at, e in enumerate(entries) if order.get(e.call, -1) > order[call])  # type: ignore[arg-type]
             entries.insert(next(later, len(entries)), Entry("", (), call.places, call))
     return entries
+
+
+def numbers_among(args: Sequence[Any]) -> tuple[float | None, ...]:
+    """None for NaN too, which equals nothing."""
+    return tuple(a if type(a) in (bool, int, float) and not math.isnan(a) else None for a in args)
 
 
 def _shapes_of(tensors: list[torch.Tensor]) -> tuple[tuple[int | None, ...], ...]:

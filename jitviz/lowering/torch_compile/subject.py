@@ -32,7 +32,7 @@ from jitviz.lowering.torch_compile.linking import Links, link
 from jitviz.lowering.torch_compile.rewinding import Rewind
 from jitviz.lowering.torch_compile.running import Run
 from jitviz.runtime.state.objects import MAX_DEPTH, children_of, holds_data
-from jitviz.runtime.value_store import ValueStore
+from jitviz.runtime.value_store import ValueStore, copy_all
 from jitviz.traces.trace import Trace, data_of
 
 Outcome = list[Array | None]
@@ -152,6 +152,7 @@ class Subject:
             if undoes_failure or isinstance(error, UsesHistory):
                 rewind()
             raise
+        _keep_late_aliases(data_of(trace).value_store, rewind)
         return EagerRun(trace, call, rewind, _leaves_of(trace) if self.backward else None)
 
     def _for_trial(self, call: Args) -> Args:
@@ -165,6 +166,7 @@ class Subject:
         call, outer = self._for_trial(eager.call) if is_trial else eager.call, ACTIVE.listener
         try:
             ACTIVE.listener, self.build.may_compile = run, may_compile
+            run.breaks = self.build.breaks
             # A device's backward pass would run on a thread of its own, which nobody hears.
             with (
                 explaining_failures(self.build),
@@ -194,6 +196,15 @@ class Subject:
                 yield
         finally:
             cleanup.close()
+
+
+def _keep_late_aliases(store: ValueStore, rewind: Rewind) -> None:
+    """A tensor that was first read after a write to its memory has numbers that are put back."""
+    held = (value for value, mark in store.fingerprints.items() if mark is not None)
+    late = {value: store.originals[value] for value in held if value.buffer in rewind.written}
+    store.originals |= copy_all(late)
+    for value in late:
+        del store.fingerprints[value]
 
 
 def _copy_of(item: Any) -> Array | None:

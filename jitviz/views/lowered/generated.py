@@ -27,6 +27,7 @@ def data_of(
         "outputs": [dict(item.outputs) if is_whole else {} for item in code],
         "definitions": list(definitions),
         "byLine": [handle for handle, how in compiled.matches.items() if how == "line"],
+        "missing": list(compiled.missing),
         "breaks": [
             {"stack": traced.sources.index(_stack_of(item)), "reason": _reason_of(item)}
             for item in compiled.breaks

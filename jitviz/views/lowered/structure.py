@@ -12,6 +12,7 @@ from jitviz.views.graph_table import GraphTable
 from jitviz.views.lowered import generated
 
 MOST_FUSED_NAMES = 3
+LONGEST_TITLE = 22
 _UNKNOWN = ArrayType("onnx", "", None)
 _CONVERSIONS = frozenset(
     ("QuantizeLinear", "DequantizeLinear", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze")
@@ -90,8 +91,15 @@ def kernel_graph(table: HandleTable, method: str) -> Graph:
         done = [table.node(h) for h in handles if ends.get(h, 0) <= len(graph)]
         types = [node.outputs[0].type for node in done if node.outputs] or [_UNKNOWN]
         reads = tuple(graph.nodes[earlier].outputs[0] for earlier in kernel.reads)
-        builder.add(kernel.op_type, reads, types=types[-1:])
+        builder.add(_title(kernel), reads, types=types[-1:])
     return builder.finish()
+
+
+def _title(kernel: NamedKernel) -> str:
+    """Inductor names a kernel after all its ops, which makes a box wider than its column."""
+    start, fused, _ = kernel.op_type.partition("_fused_")
+    is_long = bool(fused) and len(kernel.op_type) > LONGEST_TITLE
+    return f"{start}_fused" if is_long and start.startswith(("cpp", "triton")) else kernel.op_type
 
 
 def _helpers(kernels: Sequence[NamedKernel]) -> set[int]:
@@ -122,7 +130,7 @@ def _parts(graph: Graph, handles: dict[Node, int]) -> list[tuple[int, int]]:
 def _fused_ops(table: HandleTable, kernel: NamedKernel) -> str:
     ops = [node for node in map(table.node, kernel.handles) if node.kind is Kind.OP]
     names = [op_info(node.op).title for node in ops if not (node.outputs and node.is_view)]
-    if len(names) < 2:
+    if len(names) < 2 and _title(kernel) == kernel.op_type:
         return ""
     if len(names) > MOST_FUSED_NAMES:
         names[MOST_FUSED_NAMES - 1 :] = [f"{len(names) - MOST_FUSED_NAMES + 1:,} more"]

@@ -1,5 +1,7 @@
 """Inductor's own kernels. Each costs a C++ compile, so the programs are few and small."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -48,7 +50,8 @@ def test_kernels_have_their_ops_and_code_also_when_the_cache_is_warm():
 
 def test_a_training_step_with_a_graph_break():
     x, y = randn(4, 8), randn(4, 4, seed=1)
-    trainer, twin = Trainer(), Trainer()
+    trainer, twin = (Trainer(partial(torch.optim.SGD, momentum=0.9)) for _ in range(2))
+    trainer.step(x, y), twin.step(x, y)  # the first makes the optimiser's state
     c, compiled = jv.inspect_compiled(trainer.step, (x, y)), torch.compile(twin.step)
     compiled(x, y)
 
@@ -62,7 +65,7 @@ def test_a_training_step_with_a_graph_break():
     assert "aten.mse_loss.default" in ops.op[ops.fate.isin(["kernel", "recomputed"])].tolist()
     frame = c.compare(x, y)
     assert frame.attrs["output_error"] < 1e-5 and frame.own_error.max() < 1e-5
-    # The first bias is cancelled by the batch norm, so its gradient is zero.
+    # The first bias is cancelled by the batch norm, so its gradient and its momentum are zero.
     assert frame.note[frame.error > 1e-5].str.contains("rounding noise").all()
 
 

@@ -102,6 +102,22 @@ def unlinked(tensor: torch.Tensor) -> torch.Tensor:
         return TensorBase.data.__get__(tensor)
 
 
+def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
+    """For a view, the tensor to which autograd adds the history of a write."""
+    return tensor._base
+
+
+def view_again(view: torch.Tensor) -> None:
+    """Make this very object a new view of its base. It is the one way to drop a view's history."""
+    with torch.inference_mode(False), torch.enable_grad():
+        fresh = view._view_func_unsafe(view._base)  # type: ignore[arg-type]
+    torch._C._swap_tensor_impl(view, fresh)
+
+
+def set_version(tensor: torch.Tensor, version: int) -> None:
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (version,))
+
+
 def grad_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """A leaf's `.grad`, read without a running trace seeing it."""
     return TensorBase.grad.__get__(tensor) if tensor.is_leaf or tensor.retains_grad else None
@@ -377,8 +393,12 @@ def global_optimiser_hooks() -> tuple[Any, ...]:
 
 def gradient_settings(tensor: Any) -> tuple[Any, ...]:
     """Whether it gets a gradient, then the hooks that see that."""
-    tables = (tensor._backward_hooks, tensor._post_accumulate_grad_hooks)
+    tables = gradient_hook_tables(tensor)
     return tensor.requires_grad, *(hook for table in tables if table for hook in table.values())
+
+
+# Each is None until its first hook.
+gradient_hook_tables = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def overload_of(target: object) -> OpOverload | None:
