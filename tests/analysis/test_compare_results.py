@@ -175,3 +175,24 @@ def test_an_encoders_fast_path_differs_only_in_its_padding():
     with torch.no_grad():
         fast = jv.trace(encoder, x, options)
     assert "to_padded_tensor" in fast.first_divergence(jv.trace(encoder, x, options)).op
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "agree"),
+    [
+        (-10020.0, -10060.0, False),
+        ([-10020.0, -31234.0], [-10020.0, -35678.0], False),
+        (-1.002e9, -1.006e9, False),
+        (-1e4, -1e9, True),
+        (-1e4, -10002.5, True),
+        (-10002.5, -1e9 - 2.5, True),
+        (-10002.5, -np.inf, True),
+        ([-1e4, -2e4], [-1e9, -2e9], True),
+        (-9984.0, np.finfo(np.float64).min, True),
+    ],
+)
+def test_numbers_as_low_as_a_mask_are_compared_unless_they_are_one(ours, theirs, agree):
+    def ending_in(low):
+        return jv.trace(lambda x: np.where(x > 2.5, low, x), np.array([[1.0, 2.0], [3.0, 4.0]]))
+
+    assert (ending_in(ours).first_divergence(ending_in(theirs)) is None) is agree

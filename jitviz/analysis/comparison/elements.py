@@ -12,6 +12,8 @@ _SAFE_SQUARES = {"float32": (1e-25, 1e30), "float64": (1e-250, 1e250)}
 _MASK_CEILING = -9e3  # old BERT masks with -10000, and scores are added to that
 _MASK_GAP = 50  # a mask is at least this many times larger than all that it leaves
 _TYPE_LIMITS = (65504.0, 2.0**15, 2.0**31, 2.0**32)
+_BARE_MASKS = (*_TYPE_LIMITS, 9984.0, 998244352.0)  # with 1e4 and 1e9 in bfloat16
+_HUGE = 1e30
 
 
 class Gap(NamedTuple):
@@ -42,11 +44,23 @@ def masked(data: np.ndarray) -> np.ndarray | None:
     if data.dtype.kind != "f" or not (low := data <= _MASK_CEILING).any() or low.all():
         return None
     level = -float(data[low].max())
-    if level < 1e30:
-        usual = (10.0 ** round(math.log10(level)), *_TYPE_LIMITS)
-        if not any(abs(level / item - 1) < 0.01 for item in usual):
-            return None
+    if level < _HUGE and not _usual_level(np.array([level]))[0]:
+        return None
     return low if float(np.abs(data[~low]).max()) * _MASK_GAP < level else None
+
+
+def _usual_level(depths: np.ndarray) -> np.ndarray:
+    """The power of ten or limit of a type that each is near, or 0."""
+    levels = (10.0 ** np.round(np.log10(depths)), *_TYPE_LIMITS)
+    return np.select([abs(depths / level - 1) < 0.01 for level in levels], levels)
+
+
+def _may_be_data(depths: np.ndarray, other_depths: np.ndarray) -> np.ndarray:
+    """Of elements that pass for a mask, those that differ by more than the choice of a mask."""
+    both = np.stack([depths, other_depths]).clip(max=_HUGE)
+    levels, leading = _usual_level(both), both / 10.0 ** np.floor(np.log10(both))
+    is_bare = (abs(leading - leading.round()) < 1e-6) | np.isin(both, _BARE_MASKS)
+    return ~(is_bare.any(axis=0) | (levels.all(axis=0) & (levels[0] != levels[1])))
 
 
 def gap_between(data: np.ndarray, other: np.ndarray) -> Gap:
@@ -96,14 +110,28 @@ def _sums_of_squares(data: np.ndarray, other: np.ndarray) -> tuple[float, float,
 def _careful_gap(data: np.ndarray, other: np.ndarray) -> Gap:
     ours, theirs = data.astype(np.float64).ravel(), other.astype(np.float64).ravel()
     mask, other_mask = masked(ours), masked(theirs)
-    if mask is not None and other_mask is not None and np.array_equal(mask, other_mask):
-        ours[mask] = theirs[mask] = 0
+    if mask is None or other_mask is None or not np.array_equal(mask, other_mask):
+        return _scaled_gap(ours, theirs)
+    low, other_low = ours[mask], theirs[mask]
+    ours[mask] = theirs[mask] = 0
+    rest, counts = _scaled_gap(ours, theirs), low != other_low
+    counts[counts] = _may_be_data(-low[counts], -other_low[counts])
+    if not counts.any() or math.isinf(rest.difference):
+        return rest
+    # They are held against their own size, which would hide the errors of all the rest.
+    deep = _scaled_gap(low[counts], other_low[counts])
+    if deep.error <= rest.error:
+        return rest
+    return rest._replace(difference=deep.error * rest.size) if rest.size else deep
+
+
+def _scaled_gap(ours: np.ndarray, theirs: np.ndarray) -> Gap:
     odd = ~(np.isfinite(ours) & np.isfinite(theirs))
     if not np.array_equal(ours[odd], theirs[odd], equal_nan=True):
         return Gap(math.inf, math.inf, math.inf)
     ours[odd] = theirs[odd] = 0
     unit = float(max(np.abs(ours).max(), np.abs(theirs).max())) or 1.0
-    return _gap(_sums_of_squares(ours / unit, theirs / unit), data.size, unit)
+    return _gap(_sums_of_squares(ours / unit, theirs / unit), ours.size, unit)
 
 
 def is_large_copy(data: np.ndarray, other: np.ndarray) -> bool:
