@@ -101,6 +101,7 @@ def test_the_order_of_keys_counts_where_python_may_see_it():
         lambda p: first(p),
         lambda p: first([p][0]),
         lambda p: (lambda: first(p))(),
+        lambda p: jax.tree.map(lambda _, whole: first(whole), 1.0, p),
         lambda p: first((lambda q: q)(p)),
         lambda p: jax.grad(lambda q, x: (first(q) * x).sum(), argnums=1)(p, X),
     ):
@@ -115,7 +116,7 @@ def test_an_unjitted_step_takes_the_sorted_dict_that_it_gave():
 
     def step(params, x):
         grads = jax.grad(loss)(params, x)
-        params = jax.tree.map(lambda p, g: p - g * 0.5, params, grads)
+        params = jax.tree.map(lambda g, p: p - g * 0.5, grads, params)
         return params, loss(params, x)
 
     t = jv.trace(step, ({"w": X + 1, "b": X + 2}, X))
