@@ -8,6 +8,7 @@ import codecs
 import logging
 import os
 import sys
+import traceback
 import warnings
 import webbrowser
 from collections.abc import Iterator, Sequence
@@ -227,10 +228,16 @@ def _trace(options: argparse.Namespace) -> int:
 def _compare(options: argparse.Namespace) -> int:
     from jitviz.file_comparison import compare_files
 
-    with _without_logs():
-        names = options.first, options.second
-        agree, lines = compare_files(names, options.rtol, options.sample, options.trust)
-    _print("\n".join(lines))
+    names = options.first, options.second
+    try:
+        with _without_logs():
+            agree, lines = compare_files(names, options.rtol, options.sample, options.trust)
+        _print("\n".join(lines))
+    except JitvizError:
+        raise
+    except Exception:  # Python would exit with 1, which says that the files differ
+        traceback.print_exc()
+        return _NOT_COMPARED
     return 0 if agree else _DIFFERENT
 
 

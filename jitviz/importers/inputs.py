@@ -2,7 +2,9 @@
 
 import os
 import zipfile
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from inspect import BoundArguments
 from typing import NamedTuple
 
@@ -11,11 +13,15 @@ import numpy as np
 from jitviz import container
 from jitviz.dialects import dialect_named
 from jitviz.errors import FormatError, ReplayError, UsageError
-from jitviz.ir import Node
+from jitviz.ir import Array, Node
 from jitviz.runtime.state.trees import Binding
 from jitviz.traces.trace import Trace, data_of
 
 Sample = dict[str, np.ndarray]
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]  # each with its input's label
+# For an open first axis and for any other, in the order tried. A length of 1 comes last, since it
+# hides faults: a softmax over it gives 1 whatever the scores are.
+_OPEN_LENGTHS = ((2, 32), (1, 32), (2, 2), (1, 1))
 
 
 class LoadedFile(NamedTuple):
@@ -33,8 +39,13 @@ class LoadedFile(NamedTuple):
         return all(node.outputs[0] in held for node in self.trace.graph.inputs)
 
 
-def share_inputs(files: Sequence[LoadedFile], sample_path: str | None) -> list[str]:
-    """Run the programs among the files on one sample. Returns what the user should know of it."""
+class Shared(NamedTuple):
+    notes: list[str]  # what the user should know of the inputs
+    is_made_up: bool = False
+
+
+def share_inputs(files: Sequence[LoadedFile], sample_path: str | None) -> Shared:
+    """Run the programs among the files on one sample."""
     programs = [file for file in files if file.takes_inputs]
     records = [file for file in files if not file.takes_inputs]
     if sample_path is not None:
@@ -42,24 +53,44 @@ def share_inputs(files: Sequence[LoadedFile], sample_path: str | None) -> list[s
             raise UsageError("--sample does not apply, since neither file takes new inputs")
         sample, source = _read(sample_path), sample_path
     elif not programs:
-        return []
+        return Shared([])
     elif giver := next((file for file in [*records, *programs] if file.has_inputs), None):
         if records and giver not in records:
-            return [f"{giver.name} runs on its own example input."]
+            return Shared([f"{giver.name} runs on its own example input."])
         sample, source = _inputs_of(giver), f"the inputs of {giver.name}"
         programs = [file for file in programs if file is not giver]
     elif records:
         raise UsageError(f"{records[0].name} holds no inputs: give its own with --sample FILE")
     else:
-        sample, source = _random(programs), "a seeded random sample"
+        return Shared([_run_on_random(programs)], is_made_up=True)
+    return Shared([_run_all(programs, sample, source, is_given=sample_path is not None)])
+
+
+def _run_on_random(programs: Sequence[LoadedFile]) -> str:
+    """A model may leave a length open, and yet work with only some."""
+    *first, last = dict.fromkeys(_shapes(programs, *lengths) for lengths in _OPEN_LENGTHS)
+
+    def run(shapes: Shapes) -> str:
+        rng = np.random.default_rng(0)
+        sample = {label: rng.standard_normal(shape, np.float32) for label, shape in shapes}
+        sizes = ", ".join(f"{label}{list(shape)}" for label, shape in shapes)
+        return _run_all(programs, sample, f"a seeded random sample ({sizes})", is_given=False)
+
+    for shapes in first:
+        with suppress(UsageError):
+            return run(shapes)
+    return run(last)
+
+
+def _run_all(programs: Sequence[LoadedFile], sample: Sample, source: str, *, is_given: bool) -> str:
     for file in programs:
         try:
             _run(file, sample)
         except ReplayError as error:
-            mend = "" if sample_path else " Give its inputs with --sample FILE."
+            mend = "" if is_given else " Give its inputs with --sample FILE."
             raise UsageError(f"{file.name} cannot run on {source}: {error}{mend}") from error
     names = " and ".join(file.name for file in programs)
-    return [f"Ran {names} on {source}."]
+    return f"Ran {names} on {source}."
 
 
 def _read(path: str) -> Sample:
@@ -67,7 +98,7 @@ def _read(path: str) -> Sample:
         try:
             loaded = np.load(file, allow_pickle=False)
             return {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
             message = f"{os.fspath(path)} is not a .npy or .npz file of plain arrays"
             raise FormatError(message) from error
 
@@ -86,20 +117,42 @@ def _inputs_of(file: LoadedFile) -> Sample:
     }
 
 
-def _random(files: Sequence[LoadedFile]) -> Sample:
-    """Standard normal, with 1 for each length that the files leave open."""
-    rng, sample = np.random.default_rng(0), {}
+def _shapes(files: Sequence[LoadedFile], first: int, other: int) -> Shapes:
+    """A length that one file leaves open is the other's, and failing that, `first` or `other`."""
     file = max(files, key=lambda file: sum(n.outputs[0].type.size for n in file.trace.graph.inputs))
-    for node in file.trace.graph.inputs:
+    named: dict[object, int] = {}
+    shapes = []
+    for place, node in enumerate(file.trace.graph.inputs):
         kind = node.outputs[0].type
         if "float" not in kind.dtype or kind.shape is None:
             raise UsageError(
                 f"{file.name} holds no inputs, and its {_label(node)} of {kind} cannot be made up: "
                 "give them with --sample FILE"
             )
-        shape = [length if isinstance(length, int) else 1 for length in kind.shape]
-        sample[_label(node)] = rng.standard_normal(shape, np.float32)
-    return sample
+        facing = (item for side in files for item in side.trace.graph.inputs[place : place + 1])
+        declared = [item.outputs[0].type.shape or () for item in (node, *facing)]
+        shape = []
+        for axis, name in enumerate(kind.shape):
+            lengths = (item[axis] for item in declared if len(item) == len(kind.shape))
+            length = next((n for n in lengths if isinstance(n, int)), other if axis else first)
+            shape.append(named.setdefault(name, length) if isinstance(name, str) else length)
+        shapes.append((_label(node), tuple(shape)))
+    return tuple(shapes)
+
+
+def _converted(data: np.ndarray, node: Node) -> Array:
+    kind = node.outputs[0].type
+    is_float = "float" in kind.dtype or "complex" in kind.dtype
+    extra = {"float": "f", "complex": "fc", "str": "OU"}  # NumPy's letters for kinds of dtype
+    fitting = "biu" + "".join(letters for name, letters in extra.items() if name in kind.dtype)
+    if ("f" if "float" in data.dtype.name else data.dtype.kind) not in fitting:
+        raise ReplayError(f"its {_label(node)} is {kind}, and was given {data.dtype}.")
+    if kind.dtype in np.sctypeDict and data.dtype.kind not in "OU":
+        with np.errstate(over="ignore"):
+            given, data = data, data.astype(kind.dtype)
+        if not np.array_equal(*(map(np.isinf, (given, data)) if is_float else (given, data))):
+            raise ReplayError(f"its {_label(node)} is {kind}, which cannot hold these numbers.")
+    return dialect_named(kind.library).from_numpy(data, kind)
 
 
 def _run(file: LoadedFile, sample: Sample) -> None:
@@ -111,14 +164,8 @@ def _run(file: LoadedFile, sample: Sample) -> None:
         given = ", ".join(name or "one array" for name in sample) or "nothing"
         raise ReplayError(f"it takes {', '.join(labels)}, and was given {given}.")
     ordered = [sample[label] for label in labels] if is_named else list(sample.values())
-    arrays = {}
-    for node, data in zip(graph.inputs, ordered, strict=True):
-        kind = node.outputs[0].type
-        if data.dtype.kind in "fc" and not ("float" in kind.dtype or "complex" in kind.dtype):
-            raise ReplayError(f"its {_label(node)} is {kind}, and was given {data.dtype}.")
-        if kind.dtype in np.sctypeDict and np.can_cast(data.dtype, kind.dtype, "same_kind"):
-            data = data.astype(kind.dtype)
-        arrays[node.outputs[0]] = dialect_named(kind.library).from_numpy(data, kind)
+    pairs = zip(graph.inputs, ordered, strict=True)
+    arrays = {node.outputs[0]: _converted(data, node) for node, data in pairs}
     binding = Binding()
     arguments = {name: binding.build(tree, arrays) for name, tree in graph.arguments.items()}
     call = BoundArguments(graph.signature, arguments)

@@ -1,4 +1,7 @@
-"""The results that are no arrays: Python's numbers and strings, such as a loss or a label."""
+"""The results that are no arrays: Python's numbers and strings, such as a loss or a label.
+
+Arrays of text and ONNX's maps are read as so many of those.
+"""
 
 import cmath
 import re
@@ -24,6 +27,10 @@ class PlainResults:
     def __init__(self, runs: tuple[Run, Run], results: Results, rtol: float) -> None:
         self._rtol = rtol
         leaves = [list(_leaves(run.graph.result)) for run in runs]
+        spelled = [_spelled_out(run, results.unreadable[side]) for side, run in enumerate(runs)]
+        for side, found in enumerate(spelled):
+            leaves[side] += [(*leaf, False) for items in found.values() for leaf in items]
+            results.unreadable[side] = [at for at in results.unreadable[side] if at not in found]
         # An object such as a cache has settings, which the other side need not have.
         expected = [{path for path, _, is_setting in found if not is_setting} for found in leaves]
         plain = [
@@ -31,13 +38,22 @@ class PlainResults:
             for found in leaves
         ]
         self.opaque = [sorted(expected[side] - plain[side].keys()) for side in (0, 1)]
-        arrays = [_arrays_alone(runs, results, side) for side in (0, 1)]
+        arrays = [
+            [path for path in _arrays_alone(runs, results, side) if path not in spelled[side]]
+            for side in (0, 1)
+        ]
         scalars = [
             _scalars(run, arrays[side]) if expected[1 - side] & plain[1 - side].keys() else {}
             for side, run in enumerate(runs)
         ]
         ours, theirs = (plain[side] | scalars[side] for side in (0, 1))
         pairs = [(ours.pop(path), theirs.pop(path)) for path in list(ours) if path in theirs]
+        # Within a spelled-out result the place is the meaning, so these never pair by value.
+        in_turn = (
+            [path for items in found.values() for path, _ in items if path in rest]
+            for found, rest in zip(spelled, (ours, theirs), strict=True)
+        )
+        pairs += [(ours.pop(at), theirs.pop(other)) for at, other in zip(*in_turn, strict=False)]
         ours, theirs = (
             {path: item for path, item in rest.items() if path in wanted or path in also}
             for rest, wanted, also in zip((ours, theirs), expected, scalars, strict=True)
@@ -53,7 +69,8 @@ class PlainResults:
                 arrays[side].remove(path)
                 results.left_over[side].pop(path, None)
         is_complete = pairs and not any([*arrays, *self.left_over, *self.opaque, self.unequal])
-        self.is_all = bool(is_complete) and any(run.returns_no_array for run in runs)
+        has_no_arrays = not results.pairs or any(run.returns_no_array for run in runs)
+        self.is_all = bool(is_complete) and has_no_arrays
 
     def _pair_the_rest(
         self, ours: dict[str, object], theirs: dict[str, object]
@@ -99,6 +116,26 @@ def _arrays_alone(runs: tuple[Run, Run], results: Results, side: int) -> list[st
 def _scalars(run: Run, paths: list[str]) -> dict[str, object]:
     arrays = ((path, run.fetch(run.returned[path])) for path in paths)
     return {path: data.item() for path, data in arrays if data is not None and data.size == 1}
+
+
+def _spelled_out(run: Run, paths: list[str]) -> dict[str, list[tuple[str, object]]]:
+    """Those of these results that hold only numbers and text, each as its items by path."""
+    found = {path: list(_items(run.as_python(run.returned[path]), path)) for path in paths}
+    return {
+        path: items
+        for path, items in found.items()
+        if items and all(isinstance(item, Complex | str | bytes) for _, item in items)
+    }
+
+
+def _items(whole: object, path: str) -> Iterator[tuple[str, object]]:
+    if isinstance(whole, dict):  # its keys are labels, which count as much as their scores
+        yield from _items(list(whole), f"{path}.keys()")
+    if isinstance(whole, list | dict):
+        for key, part in whole.items() if isinstance(whole, dict) else enumerate(whole):
+            yield from _items(part, child_path(path, key))
+    else:
+        yield path, whole
 
 
 def _leaves(tree: Tree | None, path: str = "") -> Iterator[tuple[str, object, bool]]:

@@ -41,6 +41,8 @@ class Comparison:
     - `divergence` is the first one, or None.
     - `doubt` says why the runs cannot be called equal, though there is no divergence.
     - `not_compared` has a sentence for each thing that was left out.
+    - `unmatched` has those about results that only one run has, and `unchecked` those about
+      results that tell nothing.
     """
 
     def __init__(self, run: Run, other_run: Run, rtol: float) -> None:
@@ -66,7 +68,8 @@ class Comparison:
         self.pairs = sorted(
             matching.pairs, key=lambda pair: (pair.value.node, pair.value.index, pair.other.node)
         )
-        self.not_compared = list(self._left_out(matching))
+        self.unmatched, self.unchecked = list(self._unmatched(matching)), list(self._unchecked())
+        self.not_compared = [*self.unmatched, *self.unchecked, *self._cut_short()]
         self.doubt = None if self.divergence else next(self._doubts(), None)
         for side in self.runs:
             side.release()
@@ -74,6 +77,15 @@ class Comparison:
     @property
     def agrees(self) -> bool:
         return self.divergence is None and self.doubt is None
+
+    @property
+    def result_pairs(self) -> list[Pair]:
+        return [] if self._plain.is_all else self._results.pairs
+
+    @property
+    def has_unequal_plain_results(self) -> bool:
+        """Whether both runs ended, and Python's numbers or text in their results differ."""
+        return bool(self._plain.unequal) and not any(run.failure for run in self.runs)
 
     def verdict(self) -> list[str]:
         """What was found, and then what was not compared."""
@@ -130,7 +142,7 @@ class Comparison:
         extras = *suspects, found.kind.value, " ".join(self.verdict()), *self._rounds(found.pair)
         return DivergenceRecord._make([*self.row(found.pair), *extras])
 
-    def _left_out(self, matching: Matching) -> Iterator[str]:
+    def _unmatched(self, matching: Matching) -> Iterator[str]:
         for side, (run, whose) in enumerate(zip(self.runs, wording.SIDES, strict=True)):
             best = matching.best[side]
             agreeing = {run.root(value) for value, pair in best.items() if pair.agrees(self.rtol)}
@@ -142,9 +154,22 @@ class Comparison:
             lone += [wording.result_path(path) for path in self._plain.left_over[side]]
             if lone:
                 yield f"The other run has no match for the {whose} run's {wording.listed(lone)}."
+
+    def _unchecked(self) -> Iterator[str]:
+        for side, (run, whose) in enumerate(zip(self.runs, wording.SIDES, strict=True)):
             names = [wording.result_name(run, name) for name in self._results.unreadable[side]]
             if names := names + list(map(wording.result_path, self._plain.opaque[side])):
                 yield f"The {whose} run's {wording.listed(names)} cannot be read as numbers."
+        first = self.runs[0]
+        blank = [pair for pair in self.result_pairs if pair in self._results.blank]
+        is_all = len(blank) == len(self.result_pairs)
+        # An empty result beside others is common, as where a cache starts empty.
+        if blank := [pair for pair in blank if is_all or first.size(pair.value)]:
+            names = [wording.result_name(first, pair.result or "") for pair in blank]
+            yield f"Neither run has a finite number in its {wording.listed(names)}."
+
+    def _cut_short(self) -> Iterator[str]:
+        for run, whose in zip(self.runs, wording.SIDES, strict=True):
             if run.failure:
                 yield f"The {whose} run raised {run.failure}, so it was compared only that far."
             elif run.returns_no_array and run.returns_nothing:

@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from jitviz.analysis.comparison.matching import UNMISTAKABLE, Matching
 from jitviz.analysis.comparison.noise import is_noise, norms_of_terms
 from jitviz.analysis.comparison.pairs import Pair
@@ -15,12 +17,16 @@ _MOST_TRIED = 8
 
 
 class Results:
-    """Adds its pairs to the matching. `left_over` has each side's results with no partner."""
+    """Adds its pairs to the matching. `left_over` has each side's results with no partner.
+
+    `blank` has the pairs whose values hold no finite number, so that any two programs agree there.
+    """
 
     def __init__(self, matching: Matching) -> None:
         self._matching = matching
         self._runs = matching.runs
         self.pairs: list[Pair] = []
+        self.blank: set[Pair] = set()
         self.left_over = [side.returned | side.side_results for side in self._runs]
         self.unreadable = [self._drop_unreadable(side) for side in (0, 1)]
         self._layouts = ResultLayouts(matching)
@@ -66,6 +72,8 @@ class Results:
         assert data is not None and other_data is not None
         pair = self._layouts.measure((name, other_name), value, other, data, other_data)
         pair.result = name
+        if not pair.error and not _has_number(data):
+            self.blank.add(pair)
         self._see_parts(pair)
         return pair
 
@@ -175,6 +183,10 @@ class Results:
 
     def returned_alone(self, side: int) -> list[str]:
         return [name for name in self.left_over[side] if name in self._runs[side].returned]
+
+
+def _has_number(data: np.ndarray) -> bool:
+    return bool(data.size and (np.isfinite(data.flat[0]) or np.isfinite(data).any()))
 
 
 def _last(run: Run) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 from jitviz.analysis.comparison.axes import Shape
 from jitviz.analysis.cost import output_bytes
 from jitviz.analysis.outline import is_source
-from jitviz.dialects import dialect_named, op_info
+from jitviz.dialects import dialect_named, op_info, plain
 from jitviz.ir import CONSTANT, Array, Form, Kind, Node, Value
 from jitviz.ir.tree import Leaf, tree_values
 from jitviz.runtime.interpreter import Arrays, Evaluate, Hooks, Step, refusal
@@ -266,6 +266,11 @@ class Run:
         writers = self._writers.get(value.buffer, [])
         needed = writers[: bisect_left(writers, at.id + 1)]
         return self.numbers(value, self.store.start([value], at=at, writers=needed).finish()[value])
+
+    def as_python(self, value: Value) -> object:
+        """A result that `fetch` has found to hold no numbers, with lists in place of arrays."""
+        held = plain(self.final.get(value, self._sources.get(value)))
+        return held.tolist() if isinstance(held, np.ndarray) and held.dtype.kind in "OSU" else held
 
     def computed(self, wanted: Iterable[Value] | None = None) -> Iterator[tuple[Value, np.ndarray]]:
         """Run, and pause at each wanted value that an op makes, in order of `times`.

@@ -271,6 +271,8 @@ class TorchDialect(Dialect):
             return TensorBase.numpy(dense.to(_WIDENED.get(dense.dtype, dense.dtype)), force=True)
 
     def from_numpy(self, data: np.ndarray, kind: ArrayType) -> Tensor:
+        if data.dtype.type.__module__.startswith("ml_dtypes"):  # which PyTorch does not take
+            data = data.astype(np.float32)
         tensor = torch.from_numpy(np.require(data, requirements="W"))
         return tensor.to(kind.device, getattr(torch, kind.dtype))
 
