@@ -1,6 +1,7 @@
 /** A pair's two values and their difference, fetched from the kernel, at one slice and scale. */
 import { type Child, fill, h } from "../base/dom";
 import { formatNumber } from "../base/format";
+import { LastRequest } from "../base/last-request";
 import type { Host } from "../base/view";
 import {
   axisMenus,
@@ -21,8 +22,6 @@ interface Reply {
   slices: Slice[];
 }
 
-/** Stepping through pairs with the keys should not queue a replay for each. */
-const DELAY_MS = 150;
 /** So few numbers read better than any picture of them. */
 const FEW = 8;
 const NAMES = ["First", "Second", "Second − first"];
@@ -39,10 +38,11 @@ export class PairMaps {
   private pair = -1;
   private query: Partial<SliceQuery> = {};
   private asTable = false;
-  private requests = 0;
+  private requests: LastRequest;
   private hasKernel: boolean;
 
-  constructor(private host: Host) {
+  constructor(host: Host) {
+    this.requests = new LastRequest(host);
     this.hasKernel = !!host.request;
   }
 
@@ -51,10 +51,10 @@ export class PairMaps {
     fill(this.head, head);
     if (pair === this.pair) return;
     [this.pair, this.query] = [pair, {}];
-    const request = ++this.requests;
+    this.requests.cancel();
     const load = () => {
       this.say("Waiting for the kernel…");
-      setTimeout(() => request === this.requests && void this.fetch({}), DELAY_MS);
+      this.requests.soon(() => this.fetch({}));
     };
     if (pair < 0) fill(this.body);
     else if (!this.hasKernel) this.disconnect();
@@ -65,7 +65,7 @@ export class PairMaps {
 
   disconnect(): void {
     this.hasKernel = false;
-    this.requests += 1;
+    this.requests.cancel();
     if (this.pair >= 0) this.say("The two values and their difference need a running kernel.");
   }
 
@@ -73,15 +73,14 @@ export class PairMaps {
     fill(this.body, h("div.jv-muted.jv-message", text));
   }
 
-  private async fetch(change: Partial<SliceQuery>): Promise<void> {
+  private fetch(change: Partial<SliceQuery>): Promise<void> {
     Object.assign(this.query, change);
-    const request = ++this.requests;
-    try {
-      const reply = await this.host.request?.<Reply>("pair", { pair: this.pair, ...this.query });
-      if (reply && request === this.requests) this.draw(reply);
-    } catch (error) {
-      if (request === this.requests) this.say((error as Error).message);
-    }
+    return this.requests.send<Reply>(
+      "pair",
+      { pair: this.pair, ...this.query },
+      (reply) => this.draw(reply),
+      (message) => this.say(message),
+    );
   }
 
   private draw(reply: Reply): void {

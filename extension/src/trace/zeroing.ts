@@ -1,6 +1,7 @@
 /** "Zero this": what changes downstream of a value, as colour on the graph and in words. */
 import { type Child, fill, h } from "../base/dom";
 import { plural } from "../base/format";
+import { LastRequest } from "../base/last-request";
 import type { Host } from "../base/view";
 import { errorPainter, errorText, type RelativeError } from "../graph/error-paint";
 import type { GraphPane, Painter } from "../graph/pane";
@@ -33,30 +34,30 @@ export class Zeroing {
   painter: Painter | null = null;
   /** The node whose value is zeroed. */
   node: number | null = null;
-  private requests = 0;
+  private requests: LastRequest;
 
   constructor(
     private pane: GraphPane,
-    private host: Host,
+    host: Host,
     private onChange: () => void,
-  ) {}
+  ) {
+    this.requests = new LastRequest(host);
+  }
 
   /** Zeroes the value of `scope` if it is one, and else that of `node`. */
-  async start(node: number, scope = -1): Promise<void> {
+  start(node: number, scope = -1): Promise<void> {
     this.clear();
-    const request = this.requests;
     this.show(h("span.jv-muted", "Running with and without it…"));
-    try {
-      const args = { node, scope: scope > 0 ? scope : null };
-      const zeroed = await this.host.request?.<Zeroed>("zero", args);
-      if (zeroed && request === this.requests) this.report(zeroed);
-    } catch (error) {
-      if (request === this.requests) this.show(h("span.jv-refusal", (error as Error).message));
-    }
+    return this.requests.send<Zeroed>(
+      "zero",
+      { node, scope: scope > 0 ? scope : null },
+      (zeroed) => this.report(zeroed),
+      (message) => this.show(h("span.jv-refusal", message)),
+    );
   }
 
   clear(): void {
-    this.requests += 1;
+    this.requests.cancel();
     this.element.hidden = true;
     this.painter = this.node = null;
     this.onChange();
