@@ -47,9 +47,9 @@ def test_bad_syntax_is_placed(ending):
 def test_the_picture_is_a_tree_of_boxes_that_do_not_touch(rows):
     root = ElementTree.fromstring(feed_of(cache_from_rows(rows)).picture())
     sides = ("x", "y", "width", "height")
-    boxes = [[float(box.get(side)) for side in sides] for box in root.findall("{*}rect")]
+    boxes = [[float(box.get(side)) for side in sides] for box in root.findall("{*}rect[@x]")]
     boxes = [(x, y, x + width, y + height) for x, y, width, height in boxes]
-    assert len(root.findall("{*}path")) == len(boxes) - 1
+    assert len(root.findall("{*}path")) == max(len(boxes) - 1, 0)
     assert all(box[2] < float(root.get("width")) for box in boxes)
     assert all(box[3] < float(root.get("height")) for box in boxes)
     for one, other in combinations(boxes, 2):

@@ -90,7 +90,7 @@ class TrieFeed(Feed):
         return repr(self.cache)
 
     def picture(self) -> str | None:
-        return picture.of(FoldedTrie(self.cache, _PICTURE_CHAINS))
+        return picture.of(FoldedTrie(self.cache, _PICTURE_CHAINS), self.summary(), _key)
 
     def check_selection(self, ids: list[int]) -> None:
         last_id = status_of(self.cache).last_id
