@@ -60,7 +60,7 @@ class Interior:
 
     @cached_property
     def runs(self) -> dict[Graph, int]:
-        return self.course.runs(self.nesting) if self.course else {}
+        return self.course.runs(self.nesting) if self.course else _fixed_runs(self.nesting)
 
     @cached_property
     def unrolled(self) -> Unrolled:
@@ -268,3 +268,16 @@ def _no_such_round(name: str, wanted: Rounds, known: list[Rounds]) -> UsageError
 
 def _is_called(node: Node, name: str) -> bool:
     return node.label == name or name in op_info(node.op).names(node)
+
+
+def _fixed_runs(nesting: Nesting) -> dict[Graph, int]:
+    """How often each body runs where no data decides that, as in a scan."""
+    runs: dict[Graph, int] = {}
+    for node in (node for node in nesting.nodes if node.subgraphs):
+        flow, holder = flow_of(node), nesting.holder.get(node)
+        outer = runs.get(holder.body) if holder else 1
+        if outer is None or not isinstance(flow, Loop):
+            continue
+        if type(flow.trips) is int and flow.goes_on is None and not node.subgraphs[1:]:
+            runs[node.subgraphs[0]] = outer * flow.trips
+    return runs

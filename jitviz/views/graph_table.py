@@ -140,7 +140,7 @@ class GraphTable:
         first = nodes[0].id
         scope, op = self.graph.peek(first - 1).scope.id if first else 0, Kind.OP
         forward = [0] * len(nodes)
-        inputs = []
+        self._add_inputs([node for node in nodes if node.kind is Kind.INPUT])
         for node in nodes:
             node_id = node.id
             key: list[object] = [node.op]
@@ -174,12 +174,9 @@ class GraphTable:
                 self._add_note(node)
                 if node.kind is Kind.CONSTANT:
                     self._add_weight(node)
-                elif node.kind is Kind.INPUT:
-                    inputs.append(node)
             elif row in self._views and node_id - links[-1 - len(node.after)] in weights:
                 self._add_weight(node)
         columns["forward"] += forward
-        self._add_inputs(inputs)
 
     def _add_weight(self, node: Node) -> None:
         self.weights.add(node.id)

@@ -49,7 +49,9 @@ export class Scopes {
   }
 
   draw(run: Run | null, connected: boolean): void {
-    this.timeTitle.textContent = clockOf(run).column;
+    const { outline } = this.pane;
+    const hasTimes = run?.running || outline.timeOf(outline.root) > 0;
+    this.timeTitle.textContent = hasTimes ? clockOf(run).column : "";
     this.timeTitle.title = clockOf(run).why;
     this.drawStack(connected ? run : null);
     this.icicle.draw();

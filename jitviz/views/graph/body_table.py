@@ -41,6 +41,21 @@ class BodyTable(GraphTable):
             described["runs"] = self.runs[inlined.bodies[scope]]
         return described
 
+    def _add_note(self, node: Node) -> None:
+        super()._add_note(node)
+        # A scan over layers slices each of their weights, and a pill for each would bury the ops.
+        if self._slices_weight(node) and self._has_sibling(node):
+            self._add_weight(node)
+
+    def _slices_weight(self, node: Node) -> bool:
+        port, _ = self.inlined.ports.get(node.id, (None, None))
+        is_slice = port is not None and port.axis is not None
+        return is_slice and any(value.node in self.weights for value in node.operands)
+
+    def _has_sibling(self, node: Node) -> bool:
+        others = (self.graph.nodes[at] for at in self.inlined.ports if at != node.id)
+        return any(other.scope is node.scope and self._slices_weight(other) for other in others)
+
     def _nested(self, node: Node) -> Data:
         if node.id not in self.inlined.ports:
             return {"joins": True} if node.subgraphs else {}

@@ -276,8 +276,13 @@ def _keeps_weight(op: str, place: Place) -> bool:
 
 
 def _names(jaxpr: ClosedJaxpr) -> Sequence[str | None]:
-    """What the body's function calls its inputs, as far as JAX still knows."""
-    found = jaxpr.jaxpr.debug_info.arg_names or ()
+    """What the body's function calls its inputs, as far as JAX still knows.
+
+    A package's names, such as the `xs[0][0][0]` of Flax's scan, say less than the weights' own.
+    """
+    described = jaxpr.jaxpr.debug_info
+    is_packages = described.func_filename and origin_of(described.func_filename) is Origin.PACKAGE
+    found = () if is_packages else described.arg_names or ()
     return found if len(found) == len(jaxpr.in_avals) else [None] * len(jaxpr.in_avals)
 
 

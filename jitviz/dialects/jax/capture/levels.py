@@ -12,6 +12,7 @@ from jitviz.ir import Frame, Origin, ScopeKind, Stack
 _MODULE_BASES = ("flax.nnx", "equinox")  # each has a class `Module`
 _WRAPPERS = ("equinox._",)  # where Equinox's transformations, which are modules too, are defined
 _LIFTS = ("flax/linen/transforms", "flax/nnx/transforms/")  # such as `nn.scan`
+_LINEN_WRAPPERS = ("flax/linen/module",)  # what lies between a module's caller and its method
 
 
 class Level(NamedTuple):
@@ -168,4 +169,6 @@ def _linen_level(
     name, _, helper = step.name.partition(".")
     if outer and name == outer.name.partition(".")[0] and helper:
         return None
+    while site and site.frame.source.title.startswith(_LINEN_WRAPPERS):
+        site = site.caller
     return Level(key, ScopeKind.MODULE, step.name or type_name, type_name, site, method)
