@@ -42,13 +42,17 @@ def test_functions_keep_their_digits_at_the_extremes():
         return (
             (x.log1p(), x.expm1(), x.sigmoid(), x.sigmoid().log(), functional.logsigmoid(x)),
             functional.binary_cross_entropy_with_logits(x, target, reduction="none"),
-            (x.erfc(), functional.elu(x), x.clone().expm1_(), x.sign(), x.clamp(min=0)),
+            (x.erfc(), x.clone().expm1_(), x.sign(), x.clamp(min=0)),
             (x.lgamma(), x.digamma(), x.logit(0.1), x.view(4, -1).double().log_softmax(1)),
             (x.log10().floor(), torch.log2(x, out=torch.empty_like(x)).ceil()),
         )
 
     x = torch.tensor([EXTREMES, [-number for number in EXTREMES]])
     assert_lowers_rightly(functions, randn(*x.shape), x)
+    # PyTorch 2.6's own `elu` loses its digits near 0.
+    elu = assert_lowers_rightly(functional.elu, randn(*x.shape))
+    expected = torch.where(x > 0, x, x.expm1())
+    torch.testing.assert_close(elu(x), expected, rtol=1e-4, atol=1e-36, equal_nan=True)
 
 
 def test_pairs_of_extremes():

@@ -87,8 +87,13 @@ def promoted(a: Operand, b: Operand, *, to_float: bool = False) -> tuple[Tensor,
     dtype = torch.result_type(a, b)
     if to_float and not (dtype.is_floating_point or dtype.is_complex):
         dtype = torch.float32
-    a, b = (x.to(dtype) if isinstance(x, Tensor) else torch.tensor(x, dtype=dtype) for x in (a, b))
-    return a, b
+    return _as_tensor(a, dtype), _as_tensor(b, dtype)
+
+
+def _as_tensor(x: Operand, dtype: torch.dtype) -> Tensor:
+    if not isinstance(x, Tensor):
+        return torch.tensor(x, dtype=dtype)
+    return x if x.dtype is dtype else x.to(dtype)  # PyTorch 2.6 exports no write after an idle `to`
 
 
 def axes_of(x: Tensor, dim: Axes) -> list[int]:
