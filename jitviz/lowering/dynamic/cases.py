@@ -121,12 +121,16 @@ class Explorer:
         return (option for option in distinct.values() if option == plain or plain != sample)
 
     def _record(self, sizes: Sizes, fixed: Sizes) -> SymbolicCapture | SymbolicFailure:
+        from jitviz.lowering.dynamic.torch_numbers import passing_for_plain  # it loads PyTorch
+
         code, key = self._code, (*sizes.values(), frozenset(fixed))
         if key not in self._runs:
             call = code.call_with(resized(self._inputs, self._shapes, sizes))
             request = Request(code.graph, self._shapes, sizes, fixed)
             try:
-                self._runs[key] = record_symbolically(code.function, call, code.dialect, request)
+                with passing_for_plain():
+                    run = record_symbolically(code.function, call, code.dialect, request)
+                self._runs[key] = run
             except SymbolicFailure as failure:
                 self._runs[key] = failure
         return self._runs[key]

@@ -18,6 +18,7 @@ _need = partial(need, feature=_FEATURE, since=_SINCE)
 _SHAPES = "torch.fx.experimental.symbolic_shapes"
 ShapeEnv: Any = _need(f"{_SHAPES}:ShapeEnv")
 DataDependentError = _need(f"{_SHAPES}:GuardOnDataDependentSymNode")
+FakeTensor = _need("torch._subclasses.fake_tensor:FakeTensor")
 python_dispatcher: Callable[[], Any] = _need("torch._dispatch.python:enable_python_dispatcher")
 # In it, a dispatch mode gets ops such as `linear` whole, since autograd is what takes them apart.
 below_autograd: Callable[[], Any] = _need("torch._C:_AutoDispatchBelowADInplaceOrView")
