@@ -1,5 +1,7 @@
 """The exceptions that jitviz raises, and its warning."""
 
+import sys
+import warnings
 from collections.abc import Iterable
 from importlib import import_module
 from types import ModuleType
@@ -15,6 +17,14 @@ class JitvizError(Exception):
 
 class JitvizWarning(UserWarning):
     """The class of every warning that jitviz gives."""
+
+
+def warn_caller(message: str) -> None:
+    """Warn at the line that called jitviz, however deep this is."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("jitviz."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, JitvizWarning, stacklevel=level)
 
 
 class UsageError(JitvizError, ValueError):

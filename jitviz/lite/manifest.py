@@ -59,6 +59,7 @@ class SizeLimits(Struct):
     conditions: list[Condition]
     may_be_empty: list[str]
     example: dict[str, Index]  # sizes that meet the conditions, at which it is translated
+    is_exported: bool = False  # by torch.export, which looked at no size below 2
 
 
 class ArrayAt(Struct, tag="array"):

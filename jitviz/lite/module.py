@@ -27,6 +27,7 @@ class LiteMethod:
         self._engine = engine
         self._module_id = module_id
         self._flatten = calling.Flattener(method)
+        self._shapes = [(port.label, port.shape) for port in method.inputs]
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
         method = self._method
@@ -46,7 +47,7 @@ class LiteMethod:
         method = self._method
         calling.check_inputs(method.inputs, arrays, method.is_onnx)
         if method.limits:
-            found = sizes.of_inputs([(port.label, port.shape) for port in method.inputs], arrays)
+            found = sizes.of_inputs(self._shapes, arrays)
             if broken := sizes.first_broken(method.limits, found):
                 message = sizes.refusal(broken, found, broken.place)
                 raise GuardError(message, [broken.handle], self._module_id)
@@ -56,6 +57,8 @@ class LiteMethod:
             explained(error, self._module_id)
             raise
         checks.verify(method.checks, outputs, self._module_id)
+        if method.limits and method.limits.is_exported:
+            sizes.warn_if_unexamined(self._shapes, arrays)
         return outputs
 
 

@@ -1,16 +1,24 @@
 """Checking the sizes of a call's dynamic axes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jitviz.errors import ReplayError
+from jitviz.errors import ReplayError, warn_caller
 from jitviz.lite.formulas import evaluate, holds, names_in
 from jitviz.lite.manifest import Condition, SizeLimits
 
 Sizes = dict[str, int]
 Shape = Sequence[int | str | None] | None
+
+# torch.export takes each dynamic size for at least this, and its programs take less all the same.
+LEAST_EXPORTED = 2
+UNSEEN_BRANCH = (
+    "torch.export takes a dynamic size for at least 2, and drops a branch such as "
+    "`if size == 1` with no guard"
+)
+TRACE_THE_MODEL = "To have that checked, use jv.lower(jv.trace(model, sample), dynamic=...)."
 
 
 class _Axis(NamedTuple):
@@ -30,12 +38,7 @@ def of_inputs(inputs: Sequence[tuple[str | None, Shape]], arrays: Sequence[np.nd
 
     Raises `ReplayError` unless all axes agree on those.
     """
-    axes = [
-        _Axis(str(label), axis, formula, array.shape[axis])
-        for (label, shape), array in zip(inputs, arrays, strict=True)
-        for axis, formula in enumerate(shape or ())
-        if isinstance(formula, str)
-    ]
+    axes = _dynamic_axes(inputs, arrays)
     sizes: Sizes = {}
     sources: dict[str, _Axis] = {}
     for axis in sorted(axes, key=lambda axis: not axis.formula.isidentifier()):
@@ -47,6 +50,27 @@ def of_inputs(inputs: Sequence[tuple[str | None, Shape]], arrays: Sequence[np.nd
             given = "".join(f", and {n} is {sizes[n]} on {sources[n]}" for n in others)
             raise ReplayError(f"{axis} has the size {axis.size}. It must be {axis.formula}{given}.")
     return sizes
+
+
+def _dynamic_axes(inputs: Sequence[tuple[str | None, Shape]], arrays: Sequence[Any]) -> list[_Axis]:
+    return [
+        _Axis(str(label), axis, formula, array.shape[axis])
+        for (label, shape), array in zip(inputs, arrays, strict=True)
+        for axis, formula in enumerate(shape or ())
+        if isinstance(formula, str)
+    ]
+
+
+def warn_if_unexamined(inputs: Sequence[tuple[str | None, Shape]], arrays: Sequence[Any]) -> None:
+    """After a call of a torch.export program, which cannot tell what its model does at 1 or 0."""
+    for axis in _dynamic_axes(inputs, arrays):
+        if axis.size < LEAST_EXPORTED:
+            warn_caller(
+                f"{axis} has the size {axis.size}, which was never looked at: {UNSEEN_BRANCH}. "
+                "This is the exported program's result, and the model's may differ. "
+                + TRACE_THE_MODEL
+            )
+            return
 
 
 def _solved(axis: _Axis, name: str) -> int:

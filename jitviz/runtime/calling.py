@@ -12,7 +12,7 @@ from jitviz.dialects import dialect_named
 from jitviz.errors import RETRACE, ReplayError, UsageError
 from jitviz.ir import Array, Graph, Kind, Node, Value
 from jitviz.ir.passes import last_writers
-from jitviz.runtime.inputs import check_aliasing, check_array
+from jitviz.runtime.inputs import check_aliasing, check_array, has_symbolic_inputs
 from jitviz.runtime.interpreter import Arrays, refusal
 from jitviz.runtime.state.captured import CapturedState, Visit
 from jitviz.runtime.state.objects import is_module
@@ -57,6 +57,7 @@ class CallingConvention:
         buffers = last_writers(graph)
         # The caller's arrays that a call changes.
         self.written = [v for node in self._leaves for v in node.outputs if v.buffer in buffers]
+        self.is_exported = has_symbolic_inputs(graph)  # by torch.export, with dynamic axes
 
     def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> "BoundCall":
         """Raises `ReplayError` unless the graph holds for this call."""
@@ -78,7 +79,7 @@ class CallingConvention:
             self._check(node, arrays[value])
         if len(binding.arrays) > 1 or self.written:
             check_aliasing(self.graph, arrays, writes=bool(self.written))
-        return BoundCall(self, binding, visit, arrays)
+        return BoundCall(self, binding, visit, arrays, [arrays[value] for value in self.inputs])
 
     def match(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Binding:
         """Take the arguments apart as the traced ones were. Their arrays are not yet checked."""
@@ -126,6 +127,7 @@ class BoundCall:
     binding: Binding
     visit: Visit | None
     arrays: Arrays
+    inputs: list[Array]  # as they were given, since a run drops what it no longer needs
 
     def finish(self) -> Any:
         """Once a run has filled `arrays`: change the caller's objects, and build the result."""
@@ -135,6 +137,12 @@ class BoundCall:
         result = self.convention.result(self.binding, self.arrays)
         if self.visit:
             self.convention.state.store(self.visit, self.binding, self.arrays)
+        if self.convention.is_exported:
+            from jitviz.lite.sizes import warn_if_unexamined  # a first trace need not load `lite`
+
+            nodes = self.convention.graph.inputs
+            shapes = [(node.label, node.outputs[0].type.shape) for node in nodes]
+            warn_if_unexamined(shapes, self.inputs)
         return result
 
     def finish_with(self, outputs: Arrays) -> Any:

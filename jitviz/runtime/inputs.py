@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from jitviz.dialects import dialect_of, overlap_groups, plain
+from jitviz.dialects import dialect_named, dialect_of, overlap_groups, plain
 from jitviz.errors import RETRACE, ReplayError
 from jitviz.ir import PARAMETER, Array, ArrayType, Graph, Kind, Layout, Node, Value
 
@@ -32,6 +32,13 @@ def check_array(graph: Graph, node: Node, array: Array, *, offsets_matter: bool 
         if offsets_matter and layout.storage_offset != traced.storage_offset:
             was, now = traced.storage_offset, layout.storage_offset
             raise _differs(graph, node, "storage offset", was, now)
+
+
+def has_symbolic_inputs(graph: Graph) -> bool:
+    """True of a torch.export program with dynamic axes, and of no ONNX file."""
+    kinds = [node.outputs[0].type for node in graph.inputs]
+    named = {kind.library for kind in kinds if str in map(type, kind.shape or ())}
+    return any(dialect_named(library).symbolic_capture for library in named)
 
 
 def _fits(found: ArrayType, expected: ArrayType) -> bool:

@@ -23,6 +23,7 @@ from jitviz.importers.torch.size_guards import add_size_guards
 from jitviz.importers.torch.stand_ins import stand_ins
 from jitviz.ir import INPUT, Graph, Kind, Value
 from jitviz.ir.tree import Branch, Leaf, Tree, parameter_named, tree_values
+from jitviz.lite.sizes import LEAST_EXPORTED
 from jitviz.runtime.exported_ops import CHECK_LENGTHS
 from jitviz.runtime.state.objects import branch_kind, children_of
 from jitviz.traces.data import RunData
@@ -30,8 +31,6 @@ from jitviz.traces.moving import Move, note_origins, plan_move
 from jitviz.traces.trace import Trace
 
 _MUTATIONS = ("BUFFER_MUTATION", "PARAMETER_MUTATION", "USER_INPUT_MUTATION")
-# Export assumes that a dynamic length is at least this, and its programs take less all the same.
-_ASSUMED_LENGTH = 2
 
 
 def load(path: FilePath, *, sample: object = None, device: object = None) -> Trace:
@@ -156,7 +155,7 @@ def _linear_terms(length: object) -> tuple[object, int, int] | None:
 def _range_of(bounds: Any) -> tuple[int, int | None]:
     if bounds is None:
         return 0, None
-    lower = int(bounds.lower) if bounds.lower > _ASSUMED_LENGTH else 0
+    lower = int(bounds.lower) if bounds.lower > LEAST_EXPORTED else 0
     return lower, int(bounds.upper) if bounds.upper.is_Integer else None
 
 

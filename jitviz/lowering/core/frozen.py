@@ -121,6 +121,7 @@ class FrozenMethod:
         if limits:
             own = [structs.replace(item, handle=first + item.handle) for item in limits.conditions]
             self.program.limits = structs.replace(limits, conditions=own)
+            self._convention.is_exported = limits.is_exported  # `dynamic=` looks at every size
         self._inputs = [(node.label, node.outputs[0].type.shape) for node in graph.inputs]
         positions = {value: index for index, value in enumerate(self.program.graph.outputs)}
         self.positions = {value: positions[self.values[value]] for value in outputs}

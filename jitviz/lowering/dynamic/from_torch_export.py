@@ -36,11 +36,6 @@ _TYPES = {"int": int, "int64": int, "float": float, "float64": float, "bool": bo
 _EXAMPLES = (8, 12, 16, 32, 64, 128, 256, 512, 1024, 6, 4, 3, 2)
 
 
-def has_symbolic_inputs(graph: Graph) -> bool:
-    kinds = [node.outputs[0].type for node in graph.inputs]
-    return any(k.library == "torch" and str in map(type, k.shape or ()) for k in kinds)
-
-
 def with_formulas(
     source: Graph, declared: Declared, inputs: Inputs | None
 ) -> tuple[Graph, SizeLimits]:
@@ -57,7 +52,7 @@ def with_formulas(
     )
     conditions, names = converter.conditions, converter.input_names
     example = _example(graph, names, [item.formula for item in conditions], inputs)
-    return graph, SizeLimits(conditions, names, example)
+    return graph, SizeLimits(conditions, names, example, is_exported=True)
 
 
 def _renamings(graph: Graph, declared: Declared) -> dict[str, str]:

@@ -16,9 +16,10 @@ from jitviz.lowering.core.backend import Inputs
 from jitviz.lowering.dynamic.axes import Declared, Dynamic, declared_axes, shapes_with
 from jitviz.lowering.dynamic.calls import TracedCode
 from jitviz.lowering.dynamic.cases import Cases, Explorer, stack_of
-from jitviz.lowering.dynamic.from_torch_export import has_symbolic_inputs, with_formulas
+from jitviz.lowering.dynamic.from_torch_export import with_formulas
 from jitviz.lowering.precision.samples import traced_inputs
 from jitviz.runtime.exported_ops import SIZE
+from jitviz.runtime.inputs import has_symbolic_inputs
 from jitviz.runtime.replay import Replay
 from jitviz.traces.trace import Trace, data_of
 

@@ -1,17 +1,13 @@
 """From a program to executables on ONNX Runtime."""
 
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import takewhile
-from traceback import walk_stack
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from jitviz.dialects import op_info
-from jitviz.errors import JitvizWarning
+from jitviz.errors import warn_caller
 from jitviz.ir import Node
 from jitviz.ir.nesting import all_nodes
 from jitviz.lite.engine import Providers, checked_providers, feeds_for
@@ -104,9 +100,7 @@ class OrtBackend(Backend):
         quantising = Quantising(graph, calibrate)
         if is_reached or not path:
             return quantising.variant
-        callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
-        ours = len(list(takewhile(lambda module: module.startswith("jitviz."), callers)))
-        warnings.warn(_unreached(program, path), JitvizWarning, stacklevel=ours + 1)
+        warn_caller(_unreached(program, path))
         return lambda keep: graph
 
     def _runnable(self, program: Program, precision: str) -> Net:

@@ -130,7 +130,8 @@ def test_an_exported_program_keeps_its_sizes_and_what_it_assumed_of_them(tmp_pat
     with pytest.raises(jv.ReplayError, match="% 3"):
         t(randn(2, 4), randn(4))
     low, x, y = jv.lower(t, dynamic={"x": AXES}), randn(1, 9), randn(2)
-    assert error_of(low(x, y), Thirds()(x, y)) < 1e-6
+    with pytest.warns(jv.JitvizWarning, match="axis 0 of x has the size 1"):
+        assert error_of(low(x, y), Thirds()(x, y)) < 1e-6
     assert low.compare(x, y).error.max() < 1e-6
     assert low.debug_info.to_frame().node.tolist() == t.to_frame().index.tolist()
     for wrong, message in [((2, 4, 4), "length % 3 == 0"), ((10, 3, 20), "batch <= 9")]:
@@ -138,6 +139,8 @@ def test_an_exported_program_keeps_its_sizes_and_what_it_assumed_of_them(tmp_pat
             low(randn(*wrong[:2]), randn(wrong[2]))
     with pytest.raises(jv.ReplayError, match=r"must be 2\*batch"):
         low(x, randn(4))
-    with pytest.warns(jv.JitvizWarning, match="batch <= 9 and length % 3 == 0"):
+    with pytest.warns(jv.JitvizWarning) as caught:
         low.to_onnx(tmp_path / "m.onnx")
+    assert "batch <= 9 and length % 3 == 0" in str(caught[0].message)
+    assert "where batch is 1 or 0, which" in str(caught[1].message)
     assert error_of(run_file(tmp_path / "m.onnx", x=x, y=y), Thirds()(x, y)) < 1e-6

@@ -10,8 +10,10 @@ import onnx
 from jitviz.ir import Graph, Node, Value
 from jitviz.ir.tree import Attribute, Branch, Leaf, Same, Tree, child_path, tree_values
 from jitviz.lite.manifest import Port
+from jitviz.lite.sizes import TRACE_THE_MODEL, UNSEEN_BRANCH
 from jitviz.lite.values import SMALL_TYPES
 from jitviz.lowering.core.frozen import FrozenMethod
+from jitviz.lowering.core.size_search import changed, meet
 from jitviz.lowering.ort.graph.net import Net, Op, described, element_type
 from jitviz.lowering.ort.routes import ROUTES
 from jitviz.lowering.ort.running.executable import OrtExecutable
@@ -33,6 +35,7 @@ class Interface:
         graph = source.graph
         net = executable.deployed() if executable.deployed else executable.net
         self.caveats = [*_dropped_guards(source), *_dropped_conditions(source)]
+        self.caveats += _unexamined_sizes(source)
         self.outputs: list[onnx.ValueInfoProto] = []
         self.positions: dict[str, int] = {}  # of the outputs, among the executable's
         self._taken = {*net.types, *net.weights, *net.producers()}
@@ -130,6 +133,17 @@ def _dropped_conditions(source: FrozenMethod) -> Iterator[str]:
             f"holds only where {' and '.join(parts)}, and cannot check that. {line}\n"
             "Keep other sizes from it, or use save(), whose file refuses them."
         )
+
+
+def _unexamined_sizes(source: FrozenMethod) -> Iterator[str]:
+    """Those that a condition rules out have a caveat already."""
+    if (limits := source.program.limits) and limits.is_exported:
+        formulas, sizes = [item.formula for item in limits.conditions], limits.example
+        if names := [n for n in sizes if meet(changed(sizes, {n: 1}, formulas), formulas)]:
+            yield (
+                f"may differ from the model where {' or '.join(names)} is 1 or 0, which was never "
+                f"looked at: {UNSEEN_BRANCH}. {TRACE_THE_MODEL}"
+            )
 
 
 def _why_unread(graph: Graph, node: Node) -> str:
