@@ -82,9 +82,9 @@ def kernel_graph(table: HandleTable, method: str) -> Graph:
     # Only the last kernel of a decomposed op is known to give that op's shape.
     working = [(at, k) for at, k in enumerate(kernels) if k.op_type != "DequantizeLinear"]
     ends = {handle: at for at, kernel in working for handle in kernel.handles}
-    for kernel in kernels:
+    for kernel, host in zip(kernels, kernels if table.compiled else _hosts(kernels), strict=True):
         handles = [handle for handle in kernel.handles if table.node(handle) in own]
-        nodes = [table.node(handle) for handle in handles]
+        nodes = [node for node in map(table.node, host.handles) if node in own]
         shared = [set(node.scope.lineage()) for node in nodes] or [{source.root}]
         builder.scope = max(set.intersection(*shared), key=lambda scope: scope.id)
         builder.stack = table.leading_node(handles).stack if handles else None
@@ -100,6 +100,20 @@ def _title(kernel: NamedKernel) -> str:
     start, fused, _ = kernel.op_type.partition("_fused_")
     is_long = bool(fused) and len(kernel.op_type) > LONGEST_TITLE
     return f"{start}_fused" if is_long and start.startswith(("cpp", "triton")) else kernel.op_type
+
+
+def _hosts(kernels: Sequence[NamedKernel]) -> list[NamedKernel]:
+    """For each kernel, the one in whose scope it is drawn.
+
+    One that many layers share, as a size or a mask is, goes with its first reader. In the scope of
+    its own handles it would cut that reader's layer in two.
+    """
+    hosts = list(kernels)
+    for at in reversed(range(len(kernels))):
+        for earlier in kernels[at].reads if hosts[at].handles else ():
+            if max(hosts[at].handles) < max(hosts[earlier].handles, default=0):
+                hosts[earlier] = hosts[at]
+    return hosts
 
 
 def _helpers(kernels: Sequence[NamedKernel]) -> set[int]:

@@ -12,7 +12,9 @@ from torch.nn import functional
 import jitviz as jv
 from jitviz import lite
 from jitviz.lowering.debug.info import table_of
+from jitviz.lowering.module import lowering_of
 from jitviz.traces.data import RunData
+from jitviz.views.lowered.structure import kernel_graph
 from tests.lowering.dynamic import models
 from tests.lowering.dynamic.models import AXES, padded, run_file
 from tests.lowering.models import assert_handles_add_up, error_of, handles_of, randn, seeded
@@ -178,3 +180,23 @@ def test_a_transformer_encoder_gives_at_the_padding_what_it_gave(mode):
         t, wanted = jv.trace(encoder, kwargs=batch(5)), encoder(**batch(7, 2, 4))
     low = jv.lower(t, "interpreter", dynamic=dict.fromkeys(batch(5), AXES))
     assert error_of(low(**batch(7, 2, 4)), wanted) < 1e-5
+
+
+def test_the_kernel_of_a_shared_size_does_not_cut_a_scope_in_two():
+    class Folded(torch.nn.Module):
+        def forward(self, x):
+            return x.sin().reshape(x.shape[0], x.shape[1], 1, 2).cos()
+
+    class Outer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = Folded()
+
+        def forward(self, x):
+            return self.inner(x).reshape(x.shape[0], 2, x.shape[1]) + x.exp().sum()
+
+    low = jv.lower(jv.trace(Outer(), torch.ones(2, 3, 2)), dynamic={"x": ["batch", "length"]})
+    graph = kernel_graph(lowering_of(low).table, "forward")
+    inner = [node for node in graph if node.scope.path == "inner"]
+    assert [node.id for node in inner] == list(range(len(inner))) and len(inner) > 3
+    assert {graph.nodes[at].scope.path for node in inner for at in node.inputs} == {"inner"}

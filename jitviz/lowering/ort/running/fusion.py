@@ -215,14 +215,19 @@ def _groups(optimised: Net) -> dict[Op, list[Op]]:
 
 
 def _in_source_order(needs: dict[Op, set[Op]]) -> list[Op]:
+    """A kernel that many ops share is due with the first of its readers."""
     ops, sorter = list(needs), TopologicalSorter(needs)
+    due = {op: op.handles[-1:] for op in ops}
+    for reader in reversed(list(TopologicalSorter(needs).static_order())):
+        for op in needs[reader] if due[reader] else ():
+            due[op] = min(due[op], due[reader])
     positions = {op: index for index, op in enumerate(ops)}
     ready: list[tuple[tuple[int, ...], int]] = []
     order = []
     sorter.prepare()
     while sorter.is_active():
         for op in sorter.get_ready():
-            heapq.heappush(ready, (op.handles[-1:], positions[op]))
+            heapq.heappush(ready, (due[op], positions[op]))
         order.append(ops[heapq.heappop(ready)[1]])
         sorter.done(order[-1])
     return order
