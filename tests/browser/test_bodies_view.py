@@ -45,6 +45,23 @@ def test_search_opens_the_branch_that_did_not_run(show_offline):
     expect(view.locator(f".jv-box.jv-idle.jv-current[data-node='{relu}']")).to_be_visible()
     expect(view.locator(".jv-details")).to_contain_text(f"node {relu}")
     expect(view.locator(".jv-details")).to_contain_text("not in this run")
+    view.get_by_role("searchbox").fill("log")
+    view.get_by_role("searchbox").press("Enter")
+    expect(view.locator(f".jv-box[data-node='{relu}']")).to_have_css("opacity", "1")  # faded once
+
+
+def test_a_frames_title_stays_in_sight(show_offline):
+    view = show_offline(jv.load(models.countdown(), sample=models.countdown_feed(9, 4)))
+    expect(view.get_by_role("treeitem").filter(has_text="4 rounds")).to_be_visible()
+    frame, pane = view.locator(".jv-frame", has_text="4 rounds"), view.locator(".jv-graph")
+    box, left = frame.bounding_box(), pane.bounding_box()["x"]
+    x, y = box["x"] + box["width"] - 3, box["y"] + box["height"] / 2
+    view.page.mouse.move(x, y)
+    view.page.mouse.down()
+    view.page.mouse.move(x - (box["x"] - left) - 40, y, steps=3)
+    view.page.mouse.up()
+    assert frame.bounding_box()["x"] < left - 20
+    assert abs(frame.locator(".jv-head").bounding_box()["x"] - left) < 3
 
 
 def test_bodies_that_were_stored_apart_still_open(page, tmp_path):

@@ -39,6 +39,9 @@ def test_a_click_on_a_choice_gives_the_python_for_that_file(notebook):
     assert notebook.evaluate("facts(fitted)") == facts_of(plot.locator("[aria-pressed=true]"))
 
     expect(view.locator(".jv-metric.jv-good")).to_contain_text("cosine_distance")
+    expect(view.locator(".jv-verdict")).to_contain_text(re.compile(r"fit keeps .* file of \S+ kB"))
+    tolerance = float(view.get_by_label("Tolerance of the fit").input_value())
+    assert tolerance == pytest.approx(notebook.evaluate("facts(low)[1] / 2"), rel=1e-4)
 
     # One that keeps less than the module on screen, and one that the fit gave up on.
     points = plot.locator(".jv-choice")
@@ -51,6 +54,12 @@ def test_a_click_on_a_choice_gives_the_python_for_that_file(notebook):
         expect(view.locator(".jv-activity")).to_be_hidden()
         python = view.get_by_label("Python").locator("code").inner_text()
         assert notebook.evaluate(f"facts({python})") == facts_of(point)
+
+    button(view, "Fit to").click()
+    expect(view.locator(".jv-metric.jv-good")).to_contain_text("cosine_distance")
+    expect(view.locator(".jv-activity")).to_be_hidden()
+    python = view.get_by_label("Python").locator("code").inner_text()
+    assert notebook.evaluate(f"facts({python})[1]") <= tolerance
 
     button(view, "Kernels").click()
     expect(plot).to_be_hidden()

@@ -88,6 +88,15 @@ export class Drawing {
     fill(this.wireLayer, this.wireGroups, returns, labels);
   }
 
+  /** Slides each frame's title along its top, so that it shows from `left` on. */
+  keepTitlesFrom(left: number): void {
+    for (const element of this.frameLayer.children as HTMLCollectionOf<HTMLElement>) {
+      const { x = 0, width = 0 } = this.byElement.get(element)?.shape ?? {};
+      element.style.setProperty("--jv-off-screen", `${Math.max(Math.min(left - x, width), 0)}px`);
+      element.style.setProperty("--jv-frame-width", `${width}px`);
+    }
+  }
+
   decorate(outline: Outline, emphasis: Emphasis, current: Item | null, painter: Painter | null) {
     const birth = outline.position[emphasis.path[0]];
     this.element.classList.toggle("jv-has-selection", emphasis.hasSelection);

@@ -43,7 +43,7 @@ export function namesOf(graph: Graph, item: Item): [string, string] {
   if (item.scope < 0) return [item.title || graph.titleOf(item.node), item.aside];
   const { name, type } = graph.describeScope(item.scope);
   const label = graph.flows.get(item.scope)?.label;
-  if (label) return [name, shorten(label, LONGEST_LAYER_LINE)];
+  if (label) return [name, label === `/${name}` ? "" : shorten(label, LONGEST_LAYER_LINE)];
   // The parts of a `Sequential` have only numbers for names.
   if (type && /^\d+$/.test(name)) return [type, name];
   return name && name !== type ? [name, type] : [type || "scope", ""];

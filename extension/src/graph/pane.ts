@@ -311,6 +311,7 @@ export class GraphPane {
     const { camera } = this;
     this.scene = buildScene(this.outline, (item) => this.isOpen(item));
     this.drawing.draw(this.scene, this.outline);
+    this.drawing.keepTitlesFrom(-camera.x / camera.scale);
     const now = anchor && this.scene.shapes.get(anchor.item.key);
     if (!camera.moved) this.frame();
     else if (now) {
@@ -391,6 +392,7 @@ export class GraphPane {
   }
 
   private onMove(): void {
+    this.drawing.keepTitlesFrom(-this.camera.x / this.camera.scale);
     this.minimap.follow();
     this.breadcrumbs.draw();
   }

@@ -31,10 +31,10 @@ function errorAxis(errors: number[], floor: number): Axis {
     return bottom - ((Math.log10(error) - low) / (high - low)) * (bottom - top);
   };
   const ticks: Axis["ticks"] = [];
-  const factors = high - low > 2.5 ? [1] : high - low > 0.7 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 7];
+  const factors = high - low > 2.5 ? [1] : high - low > 1.2 ? [1, 2, 5] : [1, 1.5, 2, 3, 4, 5, 7];
   for (let power = Math.floor(low); power <= high; power += Math.ceil((high - low) / 6)) {
     for (const error of factors.map((factor) => Number(`${factor}e${power}`))) {
-      const label = error < 1e-3 || error >= 1e4 ? error.toExponential() : String(error);
+      const label = error < 1e-2 || error >= 1e4 ? error.toExponential() : String(error);
       if (at(error) >= top && at(error) <= bottom) ticks.push([error, label]);
     }
   }
@@ -199,7 +199,7 @@ export class ChoicesPlot {
     const [cx, cy] = this.places[index];
     return [
       isShown && svg("circle.jv-choice-ring", { cx, cy, r: 7.5 }),
-      isFit && svg("text.jv-choice-name", { x: cx - 9, y: cy + 13, "text-anchor": "end" }, "fit"),
+      isFit && svg("text.jv-choice-name", { x: cx + 11, y: cy + 3.5 }, "fit"),
     ];
   }
 

@@ -2,11 +2,12 @@
 import { fill, h, iconButton } from "../base/dom";
 import { plural } from "../base/format";
 import type { Context } from "./context";
+import { errorOf } from "./data";
 import { toleranceField } from "./debugger";
 import { type Measure, MEASURES } from "./measures";
 import { measuredText, SampleMenu } from "./samples";
 
-const FIT = "Find a few handles to keep in fp32 for this relative error";
+const FIT = "Find a few handles to keep in fp32";
 
 export interface ToolbarOptions {
   onMeasure(measure: Measure): void;
@@ -21,6 +22,7 @@ export class Toolbar {
   private activity = h("span.jv-badge.jv-live.jv-activity");
   private colour = h("select.jv-field", { "aria-label": "Colour by", title: "Colour by" });
   private tolerance = toleranceField("Tolerance of the fit");
+  private lastTolerance: number | undefined;
   private compare = this.action("Compare", "Measure each kernel's error", () =>
     this.context.ask("compare", {}, "Comparing"),
   );
@@ -79,7 +81,7 @@ export class Toolbar {
   }
 
   draw(available: Measure[]): void {
-    const { state, structure, scale, canRun, activity, lowering, verdict } = this.context;
+    const { state, structure, scale, canRun, activity, lowering } = this.context;
     fill(this.activity, activity && `${activity}…`);
     this.activity.hidden = !activity;
     for (const option of this.colour.options) {
@@ -88,14 +90,24 @@ export class Toolbar {
     }
     this.colour.value = scale.measure;
     this.samples.draw();
-    const { samples } = verdict;
-    this.fit.title = samples && samples.count > 1 ? `${FIT}, on ${measuredText(samples)}` : FIT;
+    this.drawFit();
     this.actions.hidden = !canRun;
     for (const button of [this.compare, this.profile, this.fit]) button.disabled = !!activity;
     this.fitting.hidden = structure.precision === "fp32" || !!lowering.compiled;
     this.profile.hidden = !this.context.can("profile");
     this.debug.hidden = !!state.module?.isDebugger || !this.context.can("step");
     this.debug.ariaPressed = String(state.debugger?.method === lowering.name);
+  }
+
+  /** It takes up the last fit's metric, and starts from that fit's tolerance. */
+  private drawFit(): void {
+    const { samples, choices } = this.context.verdict;
+    const aim = `${FIT} for this ${choices?.metric ?? "relative error"}`;
+    this.fit.title = samples && samples.count > 1 ? `${aim}, on ${measuredText(samples)}` : aim;
+    const tolerance = choices ? errorOf(choices.tolerance) : Infinity;
+    if (tolerance === this.lastTolerance || !Number.isFinite(tolerance)) return;
+    this.lastTolerance = tolerance;
+    this.tolerance.value = String(Number(tolerance.toPrecision(6)));
   }
 
   private action(label: string, title: string, onclick: () => void): HTMLButtonElement {

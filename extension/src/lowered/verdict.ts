@@ -1,6 +1,6 @@
 /** What has been found, in a sentence, and the Python for a choice of handles in fp32. */
 import { type Child, fill, h, svg } from "../base/dom";
-import { formatTime, plural } from "../base/format";
+import { formatBytes, formatTime, plural } from "../base/format";
 import type { Context } from "./context";
 import { type Choice, errorOf, type MethodVerdict, type Output, type SentError } from "./data";
 import { Focus, type Handle, type Kernel } from "./lowering";
@@ -203,7 +203,13 @@ export class VerdictBar {
     }
     if ((!state.module && !hasErrors) || state.running) return null;
     if (hasErrors) return say("Every kernel agrees with the source.");
-
+    const tried = verdict.choices?.tried ?? [];
+    const fit = tried.find(({ isFit, isShown }) => isFit && isShown);
+    if (fit) {
+      const kept = fit.kept ? this.keptLink(state.module?.kept ?? []) : "nothing";
+      const lead = `After ${plural(tried.length, "trial")}, the fit keeps `;
+      return say(lead, kept, ` in fp32, for a file of ${formatBytes(fit.bytes)}.`);
+    }
     return h(
       "span.jv-muted",
       verdict.samples?.inUse.count || this.context.canRun

@@ -2,6 +2,7 @@
 import { fill, h, icon, scrollWithin } from "../base/dom";
 import { formatCount, formatTime } from "../base/format";
 import { namesOf, timesOf } from "../graph/faces";
+import { runsText } from "../graph/flows";
 import type { Item } from "../graph/item";
 import type { GraphPane } from "../graph/pane";
 import { Icicle } from "./icicle";
@@ -107,7 +108,7 @@ export class Scopes {
     const { ops, parameters } = outline.summaryOf(item);
     const time = outline.timeOf(item);
     const share = (100 * time) / (outline.timeOf(outline.root) || 1);
-    const times = timesOf(item) && ` ${timesOf(item)}`;
+    const remark = timesOf(item) || runsText(graph, item.scope);
     const row = h(
       "div.jv-scope.jv-row",
       { role: "treeitem", "aria-level": depth + 1, "aria-selected": String(selected) },
@@ -124,7 +125,7 @@ export class Scopes {
         unfolded === null
           ? h("span.jv-icon")
           : h("span.jv-twisty", icon(unfolded ? "down" : "right")),
-        h("span.jv-clip", name, h("span.jv-muted", times)),
+        h("span.jv-clip", name, h("span.jv-muted", remark && ` ${remark}`)),
       ),
       h("span", ops < 1e4 ? ops.toLocaleString("en") : formatCount(ops)),
       h("span", parameters > 0 && formatCount(parameters)),

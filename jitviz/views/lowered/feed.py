@@ -138,7 +138,9 @@ class LoweredFeed(InfoFeed):
         samples = self._original.samples[method].measured()
         self._variants.show(variant=True)
         measurer = Measurer(self._variants.latest, method)
-        self._variants.adopt(measurer.fit(samples, tolerance, cluster=None, progress=False))
+        search = measurer.lowering.table.findings.searches.get(method)
+        metric = search.metric if search and search.sizes else None  # the one that is on screen
+        self._variants.adopt(measurer.fit(samples, tolerance, None, progress=False, metric=metric))
         self._measure_shown(method)
 
     def on_keep(self, handles: list[int], keep: bool = True, method: str | None = None) -> None:
