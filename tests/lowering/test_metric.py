@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import jitviz as jv
+from jitviz.lowering.core.accuracy import distance
 from jitviz.lowering.module import LoweredModule, lowering_of
 from tests.lowering.models import randn
 
@@ -144,7 +145,7 @@ def test_a_metric_that_cannot_serve_is_named(case, metric, error, words):
         low.fit_precision(samples[:1], 0, metric=metric, progress=False)
 
 
-@pytest.mark.parametrize("x", [[4e4, 5e4], [3, 5e4], [5e4]])
+@pytest.mark.parametrize("x", [[4e4, 5e4], [3, 5e4], [5e4], [5e4, 5e4], [3, 2e4], [3e16]])
 def test_a_large_negative_result_is_not_taken_for_a_mask(x):
     x = np.float32(x)
     low = jv.lower(jv.trace(lambda x: -x * x, x), precision="fp16")
@@ -152,8 +153,31 @@ def test_a_large_negative_result_is_not_taken_for_a_mask(x):
     np.testing.assert_allclose(low.fit_precision([x], progress=False)(x), -x * x, rtol=1e-2)
 
 
-@pytest.mark.parametrize(("fill", "count"), [(-1e9, 1), (1 - 2**32, 2), (-3.4e38, 1), (-np.inf, 1)])
-def test_a_mask_in_a_result_needs_no_fp32(fill, count):
+@pytest.mark.parametrize("fill", [-1e9, 1 - 2**32, -1e30])
+def test_what_only_looks_like_a_mask_keeps_its_value_in_a_result(fill):
+    def fn(x, hidden):
+        return np.tanh(x) + hidden * np.float32(fill)
+
+    sample = (np.float32([0.3, -0.7, 3]), np.float32([1, 1, 0]))
+    low = jv.lower(jv.trace(fn, sample), precision="fp16")
+    assert low.compare(*sample).nonfinite.iloc[-1]
+    debugger = low.debug(*sample)
+    debugger.break_on_nonfinite()
+    debugger.resume()
+    assert debugger.reason == "nonfinite" and debugger.to_frame().nonfinite.iloc[-1]
+    fitted = low.fit_precision([sample], progress=False)
+    np.testing.assert_allclose(fitted(*sample), fn(*sample), rtol=1e-2)
+    assert len(fitted.keep_fp32) == 2
+
+
+@pytest.mark.parametrize("is_result", [False, True])
+@pytest.mark.parametrize("found", [[-5e8, 2], [-1.0001e9, 1]])
+def test_a_mask_and_the_rest_do_not_hide_each_others_error(found, is_result):
+    assert distance(np.array(found), np.array([-1e9, 2]), is_result=is_result).error == 0.5
+
+
+@pytest.mark.parametrize(("fill", "count"), [(-3.4e38, 1), (-np.inf, 2)])
+def test_the_lowest_float_in_a_result_needs_no_fp32(fill, count):
     x, mask = np.float32([90, -70, 3]), np.float32([fill] * count + [0] * (3 - count))
     low = jv.lower(jv.trace(lambda x: x + mask, x), precision="fp16")
     assert low.fit_precision([x], progress=False).keep_fp32 == ()

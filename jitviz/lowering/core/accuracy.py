@@ -15,6 +15,8 @@ _MASK_IN_SOURCE, _MASK_WHEN_LOWERED = -1e8, -HALF_MAX / 2
 _SURELY_A_MASK = 1e29
 _SAME_MASK = 1e-6  # relative, since a mask is often added to a score
 _EXTREME = 1e38
+# The lowest numbers of bfloat16 and float32, and that of float64.
+_LOWEST_SINGLES, _LOWEST_DOUBLE = (-3.41e38, -3.38e38), -1.79e308
 
 
 class Distance(NamedTuple):
@@ -22,10 +24,12 @@ class Distance(NamedTuple):
     nonfinite: bool  # whether there is NaN or infinity where the source has none
 
 
-def distance(lowered: np.ndarray, source: np.ndarray) -> Distance:
+def distance(lowered: np.ndarray, source: np.ndarray, *, is_result: bool = False) -> Distance:
     """The relative L2 error, which is absolute where the source is all zeros.
 
-    Elements on which both say the same thing, a mask, a NaN or an infinity, are left out.
+    Elements on which both say the same thing, a NaN, an infinity or the lowest float, are left out.
+    What looks like a mask is measured apart, since it would drown the rest. It may overflow fp16,
+    but not in a result: it is only a guess that it is a mask.
     """
     lowered, source = elements(lowered), elements(source)
     if lowered.size != source.size:
@@ -36,14 +40,27 @@ def distance(lowered: np.ndarray, source: np.ndarray) -> Distance:
         )
     found, wanted = (np.asarray(array, np.float64).ravel() for array in (lowered, source))
     with np.errstate(all="ignore"):
-        if not np.isfinite(found.sum() + wanted.sum()) or wanted.min(initial=0) <= _MASK_IN_SOURCE:
-            agree = _masked(wanted) & (found <= _MASK_WHEN_LOWERED)
-            agree |= np.isinf(wanted) & (found == wanted) | np.isnan(wanted) & np.isnan(found)
-            found, wanted = found[~agree], wanted[~agree]
-            if not (np.isfinite(found).all() and np.isfinite(wanted).all()):
-                return Distance(math.inf, not np.isfinite(found).all())
-        error = float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1.0))
-    return Distance(math.inf if math.isnan(error) else error, False)
+        if np.isfinite(found.sum() + wanted.sum()) and wanted.min(initial=0) > _MASK_IN_SOURCE:
+            return Distance(_relative_error(found, wanted), False)
+        is_mask = _masked(wanted)
+        may_differ = (_LOWEST_SINGLES[0] < wanted) & (wanted < _LOWEST_SINGLES[1])
+        may_differ |= wanted <= _LOWEST_DOUBLE
+        if not is_result:
+            has_overflowed = np.isinf(found) | (found > _MASK_IN_SOURCE)
+            may_differ |= is_mask & has_overflowed | (wanted <= -_SURELY_A_MASK)
+        agree = may_differ & (found <= _MASK_WHEN_LOWERED)
+        agree |= (found == wanted) & (is_mask | np.isinf(wanted))
+        agree |= np.isnan(wanted) & np.isnan(found)
+        found, wanted, is_mask = found[~agree], wanted[~agree], is_mask[~agree]
+        if not (np.isfinite(found).all() and np.isfinite(wanted).all()):
+            return Distance(math.inf, not np.isfinite(found).all())
+        errors = [_relative_error(found[part], wanted[part]) for part in (is_mask, ~is_mask)]
+    return Distance(max(errors), False)
+
+
+def _relative_error(found: np.ndarray, wanted: np.ndarray) -> float:
+    error = float(np.linalg.norm(found - wanted) / (np.linalg.norm(wanted) or 1.0))
+    return math.inf if math.isnan(error) else error
 
 
 def _masked(wanted: np.ndarray) -> np.ndarray:

@@ -49,6 +49,13 @@ class Program:
         pairs = list(zip(all_nodes(self.graph), self.handles, strict=False))[len(self.graph) :]
         return {value: handle for node, handle in pairs for value in node.outputs}
 
+    def is_result(self, value: Value) -> bool:
+        return value.buffer in self._result_buffers
+
+    @cached_property
+    def _result_buffers(self) -> set[Value]:
+        return {value.buffer for value in self.graph.outputs}
+
     @cached_property
     def random_handles(self) -> frozenset[int]:
         graphs = [self.graph, *(body for node in all_nodes(self.graph) for body in node.subgraphs)]

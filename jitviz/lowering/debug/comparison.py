@@ -47,8 +47,11 @@ def compare(program: Program, lowered: Executable, inputs: Inputs, source: Value
         measured = []
         for value in found.keys() & source.keys():
             if value not in rows:  # a value may come twice: in int8, then as floats
-                error, nonfinite = distance(found[value], source[value])
-                own_error = distance(own[value], source[value]).error if value in own else 0.0
+                wanted, is_result = source[value], program.is_result(value)
+                error, nonfinite = distance(found[value], wanted, is_result=is_result)
+                own_error = 0.0
+                if value in own:
+                    own_error = distance(own[value], wanted, is_result=is_result).error
                 rows[value] = Row(program.handle_of(value), error, own_error, nonfinite)
             measured.append(rows[value])
         for value in own.keys() & source.keys():

@@ -104,7 +104,8 @@ class DebugSession:
         for value in made if reasons else ():
             if value not in self.values.source:  # it took another branch
                 continue
-            error, nonfinite = distance(made[value], self.values.source[value])
+            is_result = self.values.method.program.is_result(value)
+            error, nonfinite = distance(made[value], self.values.source[value], is_result=is_result)
             is_hit = {"nonfinite": nonfinite, "inaccurate": error > (self.tolerance or 0)}
             if found := [reason for reason in reasons if is_hit[reason]]:
                 self.triggered.update(found)
@@ -244,7 +245,8 @@ class Debugger(Displayable):
                     values.source[value],
                 )
                 described = source_columns(table.node(handle))[:4]
-                rows.append((handle, *described, *distance(array, source), array, source))
+                found = distance(array, source, is_result=values.method.program.is_result(value))
+                rows.append((handle, *described, *found, array, source))
         columns = ("handle", *SOURCE_COLUMNS[:4], "error", "nonfinite", "value", "source_value")
         return frame_of(rows, columns)
 

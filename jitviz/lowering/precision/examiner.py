@@ -105,23 +105,27 @@ class Examiner:
     def _rounding(self, executable: Executable, inputs: Inputs) -> list[list[float]]:
         """For each op, the most that any of its operands loses in fp16."""
         graph = self.program.graph
-        arrays = dict(source_run(self.program, inputs, self.check_guards)[0])
+        values, results = source_run(self.program, inputs, self.check_guards)
+        # A mask that reaches a result must keep its value all the way there.
+        is_strict = any(_loss(item, is_strict=True) > _loss(item) for item in results)
+        arrays = dict(values)
         arrays.update(zip((node.outputs[0] for node in graph.inputs), inputs, strict=True))
-        losses = {value: _loss(array, constant=False) for value, array in arrays.items()}
+        losses = {value: _loss(array, is_strict=is_strict) for value, array in arrays.items()}
         for node in graph.nodes:
             if node.op == CONSTANT and node.outputs[0].type.dtype.startswith("float"):
                 array = as_numpy(node.outputs[0], graph.arrays[node.id])
                 # A weight's extremes tell enough, at a fraction of the cost.
                 extremes = np.array([array.min(initial=0), array.max(initial=0)])
-                losses[node.outputs[0]] = _loss(extremes, constant=True)
+                losses[node.outputs[0]] = _loss(extremes, constant=True, is_strict=is_strict)
         ops = [node for node in all_nodes(graph) if node.kind is Kind.OP]
         worst = {node: max([0.0, *(losses.get(v, 0.0) for v in node.operands)]) for node in ops}
         return [[self.program.handle_of(node), loss] for node, loss in worst.items()]
 
 
-def _loss(array: np.ndarray, constant: bool) -> float:
-    is_float = isinstance(array, np.ndarray) and array.dtype.kind == "f"
-    return distance(to_half(array, constant=constant), array).error if is_float else 0.0
+def _loss(array: np.ndarray, *, constant: bool = False, is_strict: bool = False) -> float:
+    if not (isinstance(array, np.ndarray) and array.dtype.kind == "f"):
+        return 0.0
+    return distance(to_half(array, constant=constant), array, is_result=is_strict).error
 
 
 def output_error(program: Program, outputs: Outputs, reference: Outputs) -> float:
@@ -130,7 +134,8 @@ def output_error(program: Program, outputs: Outputs, reference: Outputs) -> floa
         return math.inf
     read = {position for check in program.checks for position in check.outputs}
     pairs = enumerate(zip(outputs, reference, strict=True))
-    return max((distance(*pair).error for at, pair in pairs if at not in read), default=0.0)
+    errors = (distance(*pair, is_result=True).error for at, pair in pairs if at not in read)
+    return max(errors, default=0.0)
 
 
 class _StoredProgram(Struct):
