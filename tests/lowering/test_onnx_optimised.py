@@ -55,6 +55,23 @@ def test_fused_ops_and_all_after_them_are_lowered(causal, mask, precision, withi
     assert error_of(kept(IDS), want) < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("declared", "shapes"), [("B, 1", [(2, 1)]), ("1, 1", [(1, 1)]), ("M, K", [(2, 1), (2, 4)])]
+)
+def test_an_attention_in_int8_takes_a_mask_of_one_column(declared, shapes, tmp_path):
+    text = f"""net (float[B, L, 32] x, int32[{declared}] mask) => (float[B, L, 32] y) {{
+        y = com.microsoft.Attention<num_heads = 4>(x, qkv, bias, mask) }}"""
+    model = model_of(text, qkv=WEIGHTS["qkv"], bias=WEIGHTS["bias"])
+    low = jv.lower(jv.load(model), precision="int8-dynamic")
+    assert "int8" in precisions(low, "Attention")
+    for shape in shapes:
+        mask = np.arange(np.prod(shape), dtype=np.int32).reshape(shape) % 2
+        feed = {"x": normal(2, 4, 32, seed=3), "mask": mask}
+        for got in (low(feed), run(exported(low, tmp_path, samples=[feed]), feed)):
+            assert error_of(got, run(model, feed)) < 0.06
+        assert low.compare(feed).error.max() < 0.06
+
+
 def test_fused_convolutions_and_gemms_run_in_int8():
     model = model_of(
         """net (float[1, 4, 6, 6] x) => (float[1, 8] y) {

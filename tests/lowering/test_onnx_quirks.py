@@ -78,6 +78,56 @@ def test_an_index_that_is_computed_in_float64_stays_exact(precision, tmp_path):
     assert_lowers(model_of(text, w=W), {"id": np.int64([10**12 + 7, 98765])}, precision, tmp_path)
 
 
+LOOK_UP = "at = Cast<to = 7>(m)  rows = Gather(w, at)"
+CONTROL_FLOW = {
+    "beside": f"""m = Mod<fmod = 1>(d, buckets)  {LOOK_UP}
+        y = If(go) <then_branch = a () => (float[B, 32] p) {{ p = Identity(rows) }},
+                    else_branch = b () => (float[B, 32] q) {{ q = Neg(rows) }}>""",
+    "branch": f"""m = If(go) <
+        then_branch = a () => (double[B] p) {{ p = Mod<fmod = 1>(d, buckets) }},
+        else_branch = b () => (double[B] q) {{ q = Min(d, buckets) }}>
+        {LOOK_UP}  y = Identity(rows)""",
+    "loop": f"""m, z = Loop(two, , d, t) <body = step (int64 i, bool on, double[B] s, double[B] u)
+        => (bool more, double[B] next, double[B] v) {{ more = Identity(on)
+            big = Mul(s, seven)  next = Mod<fmod = 1>(big, buckets)  v = Tanh(u) }}>
+        {LOOK_UP}  k = ReduceMean(z)  f = Cast<to = 1>(k)  y = Mul(rows, f)""",
+    "scan": f"""total, m = Scan(seven, d) <num_scan_inputs = 1, body = step (double s, double item)
+        => (double next, double out) {{ next = Add(s, item)  out = Mod<fmod = 1>(next, buckets) }}>
+        {LOOK_UP}  y = Identity(rows)""",
+    "threshold": f"""m = If(go) <then_branch = a () => (bool[B] p) {{ p = Greater(t, edge) }},
+                                 else_branch = b () => (bool[B] q) {{ q = Less(t, edge) }}>
+        {LOOK_UP}  y = Identity(rows)""",
+}
+
+
+@pytest.mark.filterwarnings("ignore:.*ignores its values")
+@pytest.mark.parametrize("precision", ["fp16", "int8-dynamic"])
+@pytest.mark.parametrize("kind", CONTROL_FLOW)
+def test_indices_and_thresholds_stay_exact_among_loops_and_branches(kind, precision, tmp_path):
+    text = f"""net (int64[B] id, double[B] t, bool go) => (float[B, 32] y) <double buckets = {{31}},
+        double seven = {{7}}, double edge = {{1700000000.5}}, int64 two = {{2}}> {{
+        d = Cast<to = 11>(id)  {CONTROL_FLOW[kind]} }}"""
+    times = np.arange(2) + (1.7e9 if kind == "threshold" else 1.0)
+    feed = {"id": np.int64([10**12 + 7, 98765]), "t": times, "go": np.array(True)}
+    assert_lowers(model_of(text, w=W), feed, precision, tmp_path)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bad", [-np.inf, np.nan, -3.4e38])
+@pytest.mark.parametrize("name", ["w", "b"])
+def test_int8_leaves_a_product_whose_weights_have_no_scale(name, bad, tmp_path):
+    text = "net (float[B, 32] x) => (float[B, 32] y) { m = MatMul(x, v)  y = Gemm(m, w, b) }"
+    weights, feed = {"v": W / 9, "w": W.T.copy(), "b": normal(32)}, {"x": normal(4, 32, seed=1)}
+    weights[name].flat[3] = bad
+    model = model_of(text, **weights)
+    low = jv.lower(jv.load(model), precision="int8", calibration=[feed])
+    assert "int8" in precisions(low, "MatMul") and "int8" not in precisions(low, "Gemm")
+    want = run(model, feed)
+    for got in (low(feed), run(exported(low, tmp_path), feed)):
+        assert error_of(np.delete(got, 3, 1), np.delete(want, 3, 1)) < 0.05
+        assert not (np.abs(got[:, 3]) < 1e30).any()
+
+
 def test_a_tree_in_float64_keeps_its_thresholds(tmp_path):
     text = """net (double[B, 1] x) => (float[B, 1] y) {
         y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0, 0, 0],

@@ -12,7 +12,7 @@ from onnxruntime.quantization.quant_utils import add_infer_metadata
 
 from jitviz.errors import LoweringError
 from jitviz.lowering.ort.graph.net import MOVERS, Encoding, Net, Op, Role, described
-from jitviz.lowering.ort.passes.int8_weights import SmallWeights
+from jitviz.lowering.ort.passes.int8_weights import SmallWeights, has_scale
 from jitviz.lowering.ort.passes.rewriter import Rewriter
 
 _PRODUCTS = ("Conv", "Gemm", "MatMul")
@@ -42,6 +42,13 @@ class Quantising:
         self.net = net
         self._readers = net.sole_readers()
         self._products = {op for op in net.ops if self._is_product(op)}
+        # Left as kept ops are, so that a session does not quantise them either.
+        self._unscalable = {
+            op
+            for op in self._products
+            if not all(has_scale(net.weights[name]) for name in op.inputs if name in net.weights)
+        }
+        self._products -= self._unscalable
         self._parts: dict[tuple[Op, str], _Parts] = {}
         self._others = SmallWeights(unsigned=True)
         names = [name for op in self._products for name in op.inputs[:2] if name not in net.weights]
@@ -66,7 +73,7 @@ class Quantising:
         dequantised: dict[str, str] = {}  # the name that an int8 op reads for an activation
         endings: dict[Op, _Quantised] = {}  # ops that finish a convolution
         fusable: set[str] = set()  # the session sees these come out of a DequantizeLinear
-        kept = {op for op in self.net.ops if not keep.isdisjoint(op.handles)}
+        kept = {op for op in self.net.ops if not keep.isdisjoint(op.handles)} | self._unscalable
         precise = {name for op in kept for name in op.outputs}
         for op in self.net.ops:
             changed = op

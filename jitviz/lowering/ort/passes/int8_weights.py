@@ -50,7 +50,11 @@ class Rounded(NamedTuple):
 def can_round(weight: np.ndarray | None) -> bool:
     if weight is None or weight.dtype not in (np.float32, np.float16) or not weight.size:
         return False
-    return weight.ndim >= 2 and -_MASK < float(weight.min()) <= float(weight.max()) < _MASK
+    return weight.ndim >= 2 and has_scale(weight)
+
+
+def has_scale(weight: np.ndarray) -> bool:
+    return -_MASK < float(weight.min(initial=0)) <= float(weight.max(initial=0)) < _MASK
 
 
 def rounded(weight: np.ndarray, axes: Axes, levels: int) -> Rounded:

@@ -1,6 +1,6 @@
 """float32 in place of float64, which the lower precisions start from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import replace
 
@@ -8,13 +8,28 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from jitviz.lowering.ort.graph.bodies import everywhere
-from jitviz.lowering.ort.graph.net import Net, Op, all_ops
+from jitviz.lowering.ort.graph.net import MOVERS, Net, Op, all_ops
 
-_INTEGERS = (TensorProto.INT32, TensorProto.INT64)
-_ON_NUMBERS = frozenset(
-    {"Add", "Sub", "Mul", "Div", "Mod", "Pow", "Neg", "Abs", "Min", "Max", "Floor", "Ceil", "Round"}
-    | {"Cast", "Squeeze", "Gather"}
+_ON_NUMBERS = MOVERS.union(
+    {
+        "Add",
+        "Sub",
+        "Mul",
+        "Div",
+        "Mod",
+        "Pow",
+        "Neg",
+        "Abs",
+        "Min",
+        "Max",
+        "Floor",
+        "Ceil",
+        "Round",
+    },
+    {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Where", "Clip"},
+    {"Cast", "Gather", "Concat", "Shape"},
 )
+_OTHER_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def narrowed(net: Net) -> Net:
@@ -22,9 +37,8 @@ def narrowed(net: Net) -> Net:
     is_needed = any(_needs_its_doubles(op, net) for op in all_ops(net.ops))
     if is_needed or any("float64" in dtype for dtype in net.containers.values()):
         return net
-    if any(op.bodies for op in net.ops):
-        return everywhere(net, _narrowed)
-    return _narrowed(net, _on_integers(net))
+    exact = _exact_doubles(net)
+    return everywhere(net, lambda part: _narrowed(part, exact))
 
 
 def _needs_its_doubles(op: Op, net: Net) -> bool:
@@ -33,34 +47,62 @@ def _needs_its_doubles(op: Op, net: Net) -> bool:
     return op.op_type == "BitCast" or (op.domain == "ai.onnx.ml" and is_double)
 
 
-def _on_integers(net: Net) -> set[Op]:
-    """The ops that compute numbers from integers, and share no float64 with the rest.
+def _exact_doubles(net: Net) -> set[str]:
+    """The float64 in plain arithmetic that starts from integers, or ends in integers and flags.
 
-    Such a number often becomes a size or an index again, and then must not be off by one.
+    That is a size, an index or a test against a threshold, which must not be off by one.
+    Values that meet in an op have one type, so each such group stays or is narrowed as a whole.
     """
-    small = {name for name, array in net.weights.items() if array.size <= 1}
-    numbers = {name for name, element in net.types.items() if element in _INTEGERS}
-    found = set[Op]()
-    for op in net.ops:
-        reads = set(op.reads) - small
-        if reads and reads <= numbers and op.op_type in _ON_NUMBERS:
-            numbers.update(op.outputs)
-            found.add(op)
-    doubles = {name for name, element in net.types.items() if element == TensorProto.DOUBLE}
-    used = {op: doubles.intersection((*op.reads, *op.outputs)) for op in net.ops}
-    shared = set(net.outputs).union(*(used[op] for op in net.ops if op not in found))
-    while leaving := {op for op in found if used[op] & shared}:
-        found -= leaving
-        shared.update(*(used[op] for op in leaving))
-    return found
+    ops = list(all_ops(net.ops))
+    ports = [item for op in ops for body in op.bodies for item in (*body.inputs, *body.outputs)]
+    types = {item.name: item.type.tensor_type.elem_type for item in ports} | net.types
+    groups = {name: {name} for name, element in types.items() if element == TensorProto.DOUBLE}
+    entries = {item.name for item in net.inputs}
+    entries.update(name for name, array in net.weights.items() if array.size > 1)
+    exits, ordinary = set[str](), set(net.outputs)
+    for op in ops:
+        for names in _handed_on(op) if op.bodies else [(*op.reads, *op.outputs)]:
+            _join(groups, [name for name in names if name in groups])
+        if op.bodies:
+            continue
+        used = [name for name in (*op.reads, *op.outputs) if name]
+        if op.op_type not in _ON_NUMBERS or not all(map(types.get, used)):
+            ordinary.update(used)
+        if any(types.get(name) in _OTHER_FLOATS for name in op.reads):
+            entries.update(used)
+        if any(types.get(name) in _OTHER_FLOATS for name in op.outputs):
+            exits.update(used)
+    exact = set[str]()
+    for group in {id(group): group for group in groups.values()}.values():
+        if not (group & ordinary or (group & entries and group & exits)):
+            exact |= group
+    return exact
 
 
-def _narrowed(net: Net, exact: Collection[Op] = ()) -> Net:
-    kept = {name for op in exact for name in (*op.reads, *op.outputs)}
+def _handed_on(op: Op) -> Iterator[tuple[str, str]]:
+    """The pairs of names under which a value enters a body, goes round, and leaves it."""
+    for body in op.bodies:
+        inputs, outputs = ([item.name for item in side] for side in (body.inputs, body.outputs))
+        scanned = op.attribute("num_scan_inputs")
+        yield from zip(reversed(op.inputs), reversed(inputs), strict=False)
+        yield from zip(inputs[:-scanned] if scanned else inputs[1:], outputs, strict=False)
+        yield from zip(outputs[op.op_type == "Loop" :], op.outputs, strict=False)
+
+
+def _join(groups: dict[str, set[str]], names: list[str]) -> None:
+    largest = max((groups[name] for name in names), key=len, default=set())
+    for name in names:
+        if (other := groups[name]) is not largest:
+            largest |= other
+            groups.update(dict.fromkeys(other, largest))
+
+
+def _narrowed(net: Net, kept: Collection[str]) -> Net:
     inputs = deepcopy(net.inputs)
-    for item in (item for item in inputs if item.type.HasField("tensor_type")):
-        item.type.tensor_type.elem_type = _narrow_type(item.type.tensor_type.elem_type)
-    ops = [op if op in exact else _narrow_op(op) for op in net.ops]
+    for item in inputs:
+        if item.type.HasField("tensor_type") and item.name not in kept:
+            item.type.tensor_type.elem_type = _narrow_type(item.type.tensor_type.elem_type)
+    ops = [op if any(name in kept for name in op.outputs) else _narrow_op(op) for op in net.ops]
     weights = {name: a if name in kept else _narrow_array(a) for name, a in net.weights.items()}
     types = {name: t if name in kept else _narrow_type(t) for name, t in net.types.items()}
     return replace(net, ops=ops, weights=weights, inputs=inputs, types=types)

@@ -79,6 +79,9 @@ def _attention(new: Rewriter, net: Net, op: Op) -> bool:
     columns = np.split(matrix, np.cumsum(widths[:2]), axis=1)
     parts = [new.add("MatMul", x, new.constant(part.copy())) for part in columns]
     settings = {name: item for name, item in op.settings.items() if name in _SHARED_BY_ATTENTIONS}
+    lengths, expected = _lengths(net, mask), _lengths(net, x)[:2]
+    if len(lengths) == 2 and (None in lengths or lengths != expected):
+        mask = _for_each_key(new, mask, x)
     new.emit(
         op,
         "MultiHeadAttention",
@@ -96,9 +99,25 @@ def _is_plain_mask(net: Net, name: str) -> bool:
     maker = net.producers().get(name)
     if not name or (maker and maker.op_type in ("EmbedLayerNormalization", "ReduceSum")):
         return True
-    ranks = [len(value.type.shape or ()) for value in net.sources.get(name, ())]
-    ranks += [len(item.type.tensor_type.shape.dim) for item in net.inputs if item.name == name]
-    return ranks[:1] in ([2], [3])
+    return len(_lengths(net, name)) in (2, 3)
+
+
+def _lengths(net: Net, name: str) -> list[int | str | None]:
+    """As the model declares them. There are none if the rank is unknown."""
+    for value in net.sources.get(name, ()):
+        return [None if value.type.dynamic else length for length in value.type.shape or ()]
+    shapes = (item.type.tensor_type.shape for item in net.inputs if item.name == name)
+    return [dim.dim_value or dim.dim_param or None for shape in shapes for dim in shape.dim]
+
+
+def _for_each_key(new: Rewriter, mask: str, x: str) -> str:
+    """`Attention` also takes a mask of one column, which hides nothing whatever it holds."""
+    sizes, flags = TensorProto.INT64, TensorProto.INT32
+    one, axes = new.constant(1, sizes), new.constant([0, 1], sizes)
+    width = new.add("Gather", new.add("Shape", mask, gives=sizes), one)
+    is_narrow = new.add("Equal", width, one, gives=TensorProto.BOOL)
+    mask = new.add("Where", is_narrow, new.constant(1, flags), mask, gives=flags)
+    return new.add("Expand", mask, new.add("Gather", new.add("Shape", x, gives=sizes), axes))
 
 
 _RULES: dict[str, Callable[[Rewriter, Net, Op], bool]] = {
