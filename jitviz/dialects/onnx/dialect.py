@@ -9,6 +9,7 @@ as `kwargs`. The rest is in `node.imported`, a dict of:
 - `graphs`: for each subgraph, its attribute's name and the positions in `args` of what it reads
   from outside, which are its last inputs;
 - `raw`: serialised attributes that no literal describes, such as an empty list;
+- `metadata`: only on a model's first op, the pairs of the model's `metadata_props`;
 - `is_widened`: only on a variant that computes in float32 what it declares in float16.
 """
 

@@ -15,12 +15,12 @@ from jitviz.dialects.onnx import draws
 from jitviz.dialects.onnx.dialect import DIALECT
 from jitviz.errors import FormatError
 from jitviz.importers.imported import ProgramRunner
-from jitviz.importers.onnx.describing import infer_types
+from jitviz.importers.onnx.describing import as_text, infer_types
 from jitviz.importers.onnx.functions import inline_functions
 from jitviz.importers.onnx.graphs import OnnxConverter
 from jitviz.importers.onnx.probing import complete_types
 from jitviz.importers.onnx.tensors import TensorReader
-from jitviz.ir import Array, ArrayType, Graph, Stats, Value
+from jitviz.ir import Array, ArrayType, Graph, Kind, Stats, Value
 from jitviz.runtime.interpreter import Arrays
 from jitviz.runtime.onnx_calling import OnnxConvention
 from jitviz.storage.arrays import blaming
@@ -62,6 +62,7 @@ def _convert(model: onnx.ModelProto, name: str, tensors: TensorReader, sample: o
     if len(model.graph.node) > MAX_NODES:
         raise FormatError(f"{name} is past the limit of {MAX_NODES:,} nodes")
     notices = []
+    metadata = [(as_text(item.key), as_text(item.value)) for item in model.metadata_props]
     with blaming(name):
         if model.functions:
             inline_functions(model)
@@ -73,6 +74,8 @@ def _convert(model: onnx.ModelProto, name: str, tensors: TensorReader, sample: o
         complete_types(model)
         opsets = {item.domain: item.version for item in model.opset_import}
         graph = OnnxConverter(Path(name).stem, model.graph, opsets, tensors).build_main()
+    if metadata and (first := next((node for node in graph if node.kind is Kind.OP), None)):
+        first.imported["metadata"] = metadata  # where every release stores it, and none minds
     data = RunData(graph, notices=notices, convention=OnnxConvention)
     return _OnnxRunner(graph).trace(data, [node.id for node in graph if draws(graph, node)], sample)
 

@@ -18,6 +18,7 @@ from jitviz.lowering.core.backend import Executable, Inputs
 from jitviz.lowering.core.lowering import CompiledMethod, Lowering
 from jitviz.lowering.ort.export import checking, convention
 from jitviz.lowering.ort.export.interface import Interface
+from jitviz.lowering.ort.export.unfolding import unfolded
 from jitviz.lowering.ort.graph.sharing import stored_once
 from jitviz.lowering.ort.running.executable import OrtExecutable
 
@@ -76,11 +77,15 @@ def write_onnx(
     interface = Interface(method.source, _executable(method))
     for caveat in interface.caveats:  # first, so that no file is written if warnings are errors
         warnings.warn(f"{os.fspath(path)} {caveat}", JitvizWarning, stacklevel=3)
-    net = stored_once(interface.net)
+    graph, is_onnx = method.source.graph, method.source.is_onnx
+    net = stored_once(unfolded(interface.net, graph) if is_onnx else interface.net)
     large = net.large_weights()
     inline = sum(array.nbytes for array in large.values()) <= MAX_INLINE_WEIGHTS
     model = net.model(interface.outputs, inline=inline)
     model.producer_name = "jitviz"
+    for node in graph if is_onnx else ():
+        for key, text in (node.imported or {}).get("metadata", ()):
+            model.metadata_props.add(key=key, value=text)
     files: dict[container.FilePath, container.Part] = {}
     if not inline:
         files[data_path] = _external_data(data_path.name, model, large)

@@ -167,6 +167,8 @@ def _results(source: FrozenMethod) -> list[_Result]:
         imported := graph.nodes[result.node].imported or {}
     ):
         own_names = {"": [name for name in imported["outputs"] if name][result.index]}
+    elif isinstance(result, Value) and source.is_onnx:  # a weight or an input
+        own_names = {"": str(graph.nodes[result.node].label)}
     results = [
         _Result(own_names.get(path) or _name_of(path), item, path in own_names)
         for path, item in _leaves(result, "", branches, True)

@@ -86,7 +86,7 @@ def _read(program: Program, model: onnx_ir.Model) -> Net:
     inputs = [described(str(made.name), numpy_dtype(v), v.type.shape) for made, v in pairs]
     ops = [Op.of(onnx_ir.serde.serialize_node(node)) for node in graph]
     given = {name: value.const_value for name, value in graph.initializers.items()}
-    weights = {name: _array_of(tensor) for name, tensor in given.items() if tensor is not None}
+    weights = {name: array_of(tensor) for name, tensor in given.items() if tensor is not None}
     domains = {node.domain for node in graph.all_nodes()} | {""}
     opsets = {name: version for name, version in graph.opset_imports.items() if name in domains}
     kinds = {str(value.name): value.type for node in graph.all_nodes() for value in node.outputs}
@@ -94,7 +94,7 @@ def _read(program: Program, model: onnx_ir.Model) -> Net:
     return Net(ops, weights, inputs, [str(value.name) for value in graph.outputs], opsets, types)
 
 
-def _array_of(tensor: onnx_ir.TensorProtocol) -> np.ndarray:
+def array_of(tensor: onnx_ir.TensorProtocol) -> np.ndarray:
     array = np.asarray(tensor.numpy(), order="C")
     return np.char.decode(array).astype(object) if array.dtype.kind == "S" else array
 

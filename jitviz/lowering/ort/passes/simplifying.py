@@ -1,5 +1,6 @@
 """Folding and merging ops, before a choice of precision."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,12 +16,15 @@ from jitviz.lowering.ort.graph.sessions import kernel_engine
 _NEVER_FOLDED = ("DequantizeLinear", "Sequence", "Optional", "If", "Loop", "Scan")
 
 
+def may_fold(op_type: str, inputs: Sequence[object]) -> bool:
+    return not any(name in op_type for name in _NEVER_FOLDED) and not may_draw(op_type, inputs)
+
+
 def fold_weights(net: Net, providers: list[Provider]) -> Net:
     """Work out what a translation does to weights alone, so that products read them directly."""
     known, folded, ops = set(net.weights), [], []
     for op in net.ops:
-        foldable = known.issuperset(op.reads) and not any(n in op.op_type for n in _NEVER_FOLDED)
-        foldable = foldable and not may_draw(op.op_type, op.inputs)
+        foldable = known.issuperset(op.reads) and may_fold(op.op_type, op.inputs)
         if foldable and not any(n in net.outputs or n in net.containers for n in op.outputs):
             known.update(op.outputs)
             folded.append(op)
