@@ -48,6 +48,7 @@ def pretrained() -> None:
         peers = copy.deepcopy(model)  # they leave their own attributes on its modules
         runs: dict[str, Callable[[], object]] = {
             "eager": partial(model, x),
+            "an empty mode": partial(under_floor, model, x),
             "jitviz": partial(jv.trace, model, x),
             "jitviz and to_frame": partial(with_frame, model, x),
             "jitviz with stats": partial(jv.trace, model, x, stats=True),

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks.measure import report
 from benchmarks.notebook import open_notebook
 
-# A short cell gets more rounds, since its time varies more.
-FEWEST_ROUNDS, FEWEST_SECONDS = 3, 30
+# A machine's speed drifts by more than a view costs, so each round gives a ratio of its own.
+FEWEST_ROUNDS, FEWEST_SECONDS = 3, 60
 
 SETUP = """\
 import gc
@@ -52,9 +52,12 @@ def main():
     with open_notebook(SETUP) as notebook:
         for name, code in CELLS.items():
             cells = notebook.add(f"%%trace\n{code}"), notebook.add(f"without_view({code!r})")
-            rounds = []
-            while len(rounds) < FEWEST_ROUNDS or np.sum(rounds, axis=(0, 1))[0] < FEWEST_SECONDS:
-                rounds.append([cell_time(notebook, cell) for cell in cells])
-            (live, live_cpu), (unseen, unseen_cpu) = np.min(rounds, axis=0)
-            report(f"live view over none: {name} ({unseen:.1f} s)", live / unseen, at_most=1.1)
-            report("  the kernel's CPU time until the view is complete", live_cpu / unseen_cpu)
+            rounds = np.zeros((0, 2, 2))
+            while len(rounds) < FEWEST_ROUNDS or rounds[..., 0].sum() < FEWEST_SECONDS:
+                order = -1 if len(rounds) % 2 else 1
+                times = [cell_time(notebook, cell) for cell in cells[::order]]
+                rounds = np.append(rounds, [times[::order]], axis=0)
+            ratio, cpu_ratio = np.median(rounds[:, 0] / rounds[:, 1], axis=0)
+            unseen = np.median(rounds[:, 1, 0])
+            report(f"live view over none: {name} ({unseen:.1f} s)", ratio, at_most=1.1)
+            report("  the kernel's CPU time until the view is complete", cpu_ratio)
