@@ -70,7 +70,7 @@ def test_a_guard_that_fails_on_a_worker_names_its_line(cluster):
 def test_a_failure_carries_its_handles_beside_its_text(cluster, low):
     with pytest.raises(jv.BackendError) as here:
         low(ids(1) + 50)
-    remote = cluster.deploy(low)
+    remote = cluster.deploy(low, "failing")
     call = ScriptCall.function(remote.qualified_name, [ids(1) + 50]).to_message()
     name = caller_of(cluster).dispatcher.name
     failure = unpack_reply(cluster.client.submit(serve, call, name, -1).result(PATIENCE)).failure
