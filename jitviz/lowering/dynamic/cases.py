@@ -121,7 +121,8 @@ class Explorer:
         return (option for option in distinct.values() if option == plain or plain != sample)
 
     def _record(self, sizes: Sizes, fixed: Sizes) -> SymbolicCapture | SymbolicFailure:
-        from jitviz.lowering.dynamic.torch_numbers import passing_for_plain  # it loads PyTorch
+        # Imported late, since it loads PyTorch.
+        from jitviz.dialects.torch.capture.symbolic.plain_numbers import passing_for_plain
 
         code, key = self._code, (*sizes.values(), frozenset(fixed))
         if key not in self._runs:
