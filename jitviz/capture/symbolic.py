@@ -58,6 +58,8 @@ class SymbolicCapture(LibraryCapture):
     """
 
     builtins: ClassVar[Mapping[str, Callable[..., Any]]] = {}
+    # Around a run: has a symbolic size pass for an `int` in installed packages too.
+    passing_for_plain: ClassVar[Callable[[], AbstractContextManager[None]]]
 
     def __init__(self, recorder: Recorder, request: Request) -> None:
         self.recorder, self.graph = recorder, recorder.graph

@@ -16,6 +16,7 @@ from jitviz.capture.symbolic import (
     Shapes,
     SymbolicCapture,
     SymbolicFailure,
+    capture_class,
     record_symbolically,
 )
 from jitviz.errors import ReplayError, refusing_node
@@ -121,15 +122,12 @@ class Explorer:
         return (option for option in distinct.values() if option == plain or plain != sample)
 
     def _record(self, sizes: Sizes, fixed: Sizes) -> SymbolicCapture | SymbolicFailure:
-        # Imported late, since it loads PyTorch.
-        from jitviz.dialects.torch.capture.symbolic.plain_numbers import passing_for_plain
-
         code, key = self._code, (*sizes.values(), frozenset(fixed))
         if key not in self._runs:
             call = code.call_with(resized(self._inputs, self._shapes, sizes))
             request = Request(code.graph, self._shapes, sizes, fixed)
             try:
-                with passing_for_plain():
+                with capture_class(code.dialect).passing_for_plain():
                     run = record_symbolically(code.function, call, code.dialect, request)
                 self._runs[key] = run
             except SymbolicFailure as failure:

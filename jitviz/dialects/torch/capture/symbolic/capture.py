@@ -17,7 +17,7 @@ from jitviz.capture.recorder import Recorder
 from jitviz.capture.symbolic import Request, Sizes, SymbolicCapture
 from jitviz.dialects import arrays_in, op_info
 from jitviz.dialects.torch import private
-from jitviz.dialects.torch.capture.symbolic import nested
+from jitviz.dialects.torch.capture.symbolic import nested, plain_numbers
 from jitviz.dialects.torch.capture.symbolic.builtins import BUILTINS, fixed_by_text
 from jitviz.dialects.torch.capture.symbolic.parts import PARTS
 from jitviz.dialects.torch.capture.symbolic.sizes import SymbolicSizes
@@ -70,6 +70,7 @@ class _Mode(private.TorchDispatchMode):
 
 class TorchSymbolicCapture(SymbolicCapture):
     builtins = BUILTINS
+    passing_for_plain = staticmethod(plain_numbers.passing_for_plain)
     settings_of = staticmethod(nested.packing_as_in)
 
     def __init__(self, recorder: Recorder, request: Request) -> None:

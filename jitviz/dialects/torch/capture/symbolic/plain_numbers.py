@@ -18,14 +18,12 @@ from jitviz.capture.bytecode import is_users_code, running_step
 from jitviz.capture.frames import outwards
 from jitviz.capture.libraries import package_of
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
-from jitviz.capture.symbolic import capture_class
-from jitviz.dialects.torch.dialect import DIALECT
+from jitviz.dialects.torch.capture.symbolic.builtins import BUILTINS
 from jitviz.dialects.torch.formulas import SYMBOLIC_NUMBERS
 from jitviz.dialects.torch.private import symbolic
 from jitviz.errors import LoweringError
 
 _KINDS = dict(zip(SYMBOLIC_NUMBERS, (int, float, bool), strict=True))
-_BUILTINS = capture_class(DIALECT).builtins
 _IS_RUNNING = ContextVar("is_running", default=False)  # another thread's symbols are not ours
 _WORKING_ON_SYMBOLS = frozenset({"torch", "sympy", "mpmath", "jitviz"})
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "rand", "ror")
@@ -61,8 +59,8 @@ class _LikeType(type):
 
 _Type = _LikeType("type", (type,), {"__module__": "builtins"})
 _PLAIN = (*_KINDS.items(), (symbolic.FakeTensor, torch.Tensor), (type, _Type))
-_IN_PACKAGES = {"isinstance": _BUILTINS["isinstance"], "type": _Type}
-_IN_USERS_CODE = {**_BUILTINS, **_IN_PACKAGES}
+_IN_PACKAGES = {"isinstance": BUILTINS["isinstance"], "type": _Type}
+_IN_USERS_CODE = {**BUILTINS, **_IN_PACKAGES}
 
 
 @contextmanager
