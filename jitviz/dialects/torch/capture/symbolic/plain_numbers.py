@@ -19,11 +19,10 @@ from jitviz.capture.frames import outwards
 from jitviz.capture.libraries import package_of
 from jitviz.capture.patches import Cleanup, SharedPatch, set_attribute
 from jitviz.dialects.torch.capture.symbolic.builtins import BUILTINS
-from jitviz.dialects.torch.formulas import SYMBOLIC_NUMBERS
+from jitviz.dialects.torch.capture.symbolic.sizes import KINDS
 from jitviz.dialects.torch.private import symbolic
 from jitviz.errors import LoweringError
 
-_KINDS = dict(zip(SYMBOLIC_NUMBERS, (int, float, bool), strict=True))
 _IS_RUNNING = ContextVar("is_running", default=False)  # another thread's symbols are not ours
 _WORKING_ON_SYMBOLS = frozenset({"torch", "sympy", "mpmath", "jitviz"})
 _TESTS = ("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "rand", "ror")
@@ -58,7 +57,7 @@ class _LikeType(type):
 
 
 _Type = _LikeType("type", (type,), {"__module__": "builtins"})
-_PLAIN = (*_KINDS.items(), (symbolic.FakeTensor, torch.Tensor), (type, _Type))
+_PLAIN = (*KINDS.items(), (symbolic.FakeTensor, torch.Tensor), (type, _Type))
 _IN_PACKAGES = {"isinstance": BUILTINS["isinstance"], "type": _Type}
 _IN_USERS_CODE = {**BUILTINS, **_IN_PACKAGES}
 
@@ -122,7 +121,7 @@ def _remove(namespace: dict[str, object], name: str, stand_in: object) -> None:
 
 @SharedPatch
 def _disguise(undo: Cleanup) -> None:
-    for cls in _KINDS:
+    for cls in KINDS:
         set_attribute(undo, cls, "__getattribute__", _attribute)
         for name in (f"__{test}__" for test in _TESTS):
             if name in vars(cls):
@@ -132,7 +131,7 @@ def _disguise(undo: Cleanup) -> None:
 def _attribute(number: Any, name: str) -> Any:
     """`match`, `singledispatch` and abstract classes such as `Integral` go by `__class__`."""
     if name == "__class__" and _is_program(sys._getframe(1)):
-        return _KINDS[type(number)]
+        return KINDS[type(number)]
     return object.__getattribute__(number, name)
 
 
