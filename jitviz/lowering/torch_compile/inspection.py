@@ -2,8 +2,6 @@
 
 import math
 import os
-import sys
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,13 +12,12 @@ from typing import Any
 import torch
 
 from jitviz.analysis.sequences import align_sequences
-from jitviz.capture.frames import outwards
 from jitviz.capture.sample import Args
 from jitviz.dialects import dialect_of
 from jitviz.dialects.torch.compiled import Place
-from jitviz.errors import JitvizWarning
+from jitviz.errors import warn_caller
 from jitviz.ir import Array, Form, Frame, Kind, Node, Origin
-from jitviz.ir.files import OWN_FOLDER, source_file
+from jitviz.ir.files import source_file
 from jitviz.lowering.core.handles import Compiled, GraphBreak, HandleTable, numbered
 from jitviz.lowering.torch_compile.blaming import error_between
 from jitviz.lowering.torch_compile.comparing import ROUNDING, Comparison
@@ -70,7 +67,7 @@ class Inspection:
         self.table = HandleTable(graph.name, graphs, numbered(graphs), placement.kernels)
         self.table.module_id, self.table.compiled = os.urandom(8).hex(), compiled
         for notice in compiled.notices:
-            _warn(notice)
+            warn_caller(notice)
 
     def _breaks(self) -> Iterator[GraphBreak]:
         nodes = self.trace.graph.nodes
@@ -200,7 +197,7 @@ class Inspection:
 
     def _caution(self, text: str) -> None:
         self.cautions.append(text)
-        _warn(text)
+        warn_caller(text)
 
     def _handles_of(self, observation: Observation) -> dict[int, int]:
         """From the ids of another trace of the function to the handles of the same ops."""
@@ -230,12 +227,6 @@ def _listed(places: Sequence[Place]) -> str:
     named = [f"{os.path.basename(source.title)}:{line}" for source, line in lines[:_MOST_LINES]]
     more = len(lines) - len(named)
     return ", ".join(named) + f" and {more:,} more" * bool(more)
-
-
-def _warn(text: str) -> None:
-    files = (frame.f_code.co_filename for frame in outwards(sys._getframe()))
-    level = next((at for at, file in enumerate(files, 1) if not file.startswith(OWN_FOLDER)), 1)
-    warnings.warn(text, JitvizWarning, stacklevel=level)
 
 
 def _worst_error(
