@@ -26,6 +26,7 @@ MOST_RESULTS = 6
 LONGEST_ERROR = 2000
 
 _BLAME_MARKER = "<--- HERE"
+_INPUT = Kind.INPUT  # an enum's member is slow to look up for each node
 
 
 class GraphTable:
@@ -140,7 +141,7 @@ class GraphTable:
         first = nodes[0].id
         scope, op = self.graph.peek(first - 1).scope.id if first else 0, Kind.OP
         forward = [0] * len(nodes)
-        self._add_inputs([node for node in nodes if node.kind is Kind.INPUT])
+        self._add_inputs([node for node in nodes if node.kind is _INPUT])
         for node in nodes:
             node_id = node.id
             key: list[object] = [node.op]
