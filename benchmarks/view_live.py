@@ -45,7 +45,9 @@ def cell_time(notebook, cell):
     """The cell's seconds, and the kernel's CPU seconds until the view is complete."""
     notebook.evaluate("gc.collect()")
     notebook.run(cell)
-    return notebook.evaluate("[marks[-1][0] - marks[-2][0], cpu_when_idle() - marks[-2][1]]")
+    times = notebook.evaluate("[marks[-1][0] - marks[-2][0], cpu_when_idle() - marks[-2][1]]")
+    notebook.page.wait_for_timeout(1000)  # or the last drawing would slow the next run
+    return times
 
 
 def main():

@@ -20,8 +20,11 @@ const LEGIBLE = 0.85;
 /** It is worth going down to this scale to see everything at once. */
 const SMALLEST_WHOLE = 0.65;
 const MOST_EXPOSED = 8;
-/** After redrawing a growing graph, the page gets this many times as long to itself. */
-const REST_FACTOR = 20;
+/**
+ * After redrawing a growing graph, the page gets this many times as long to itself. Layout and
+ * painting, which are not timed, take longer again than the redrawing.
+ */
+const REST_FACTOR = 50;
 const LONGEST_REST_MS = 2000;
 
 const isScope = (item: Item) => item.kind === "scope";

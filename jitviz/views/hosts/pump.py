@@ -6,8 +6,9 @@ import time
 from collections.abc import Callable
 
 INTERVAL = 0.1
-# Polling holds the interpreter lock, so after costly work it rests this many times as long.
-REST_FACTOR = 30
+# Polling holds the interpreter lock, and the browser then works several times as long. So
+# after costly work it rests this many times as long.
+REST_FACTOR = 150
 LONGEST_REST = 2.0
 # Each update also makes the browser draw, on cores that the cell may want. So as a run goes on,
 # the rest grows by this factor, up to this many seconds.
@@ -20,6 +21,7 @@ _lock = threading.Lock()
 _polls: dict[Poll, object] = {}
 _thread: threading.Thread | None = None
 _interval = INTERVAL
+_has_new_poll = threading.Event()  # which cuts a long rest short
 
 
 def rest_after(seconds: float) -> float:
@@ -30,6 +32,8 @@ def rest_after(seconds: float) -> float:
 def start(poll: Poll) -> None:
     global _thread, _interval
     with _lock:
+        if poll not in _polls:
+            _has_new_poll.set()
         _polls[poll], _interval = object(), INTERVAL
         if _thread is None or not _thread.is_alive():
             _thread = threading.Thread(target=_run, name="jitviz-views", daemon=True)
@@ -45,7 +49,9 @@ def _run() -> None:
     global _thread, _interval
     rest = INTERVAL
     while True:
-        time.sleep(rest)
+        _has_new_poll.wait(rest - INTERVAL)
+        time.sleep(INTERVAL)
+        _has_new_poll.clear()
         started = time.thread_time()
         _poll_all()
         with _lock:
