@@ -2,27 +2,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTENSION := .venv/share/jupyter/labextensions/jitviz
 FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs jitviz/dialects/vocabulary.json
-INSTALL := JITVIZ_SKIP_FRONT_END=1 $(BIN)/pip install --quiet --editable
+INSTALL := JITVIZ_SKIP_FRONT_END=1 JITVIZ_NO_SPEEDUPS=1 $(BIN)/pip install --quiet --editable
 # A worker for each core, up to four, as each loads PyTorch. PYTEST_ARGS=-n0 runs without workers.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
 CAN_APT := [ "$$(id -u)" = 0 ] && command -v apt-get
 APT_INSTALL := apt-get update -qq && apt-get install -y -qq
+PYTHON_HEADERS = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
 NETWORK_TEST := tests/rpc/cluster/test_network.py
 # Root, as in CI, always runs that test. Others need Linux, iproute2 and user namespaces.
 NO_NAMESPACES = $(shell [ "$$(id -u)" = 0 ] || unshare -rn ip link >/dev/null 2>&1 || echo yes)
 
 .PHONY: compiler setup lab quick test breadth test-oldest lint bench gallery dist chromium firefox iproute2
 
-setup: .venv/.dev .venv/.front-end
+setup: .venv/.dev .venv/.front-end .venv/.speedups
 
 # Without the tests' packages: executorch brings torchao, which complains as transformers loads.
-lab: .venv/.front-end
+lab: .venv/.front-end .venv/.speedups
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/notebooks/01_trace.ipynb
 
-quick: .venv/.dev
+quick: .venv/.dev .venv/.speedups
 	$(PYTEST) --quick $(PYTEST_ARGS)
 
-test: setup chromium firefox iproute2 compiler .venv/cdn/.fetched .venv/colab/.installed
+test: chromium firefox iproute2 compiler setup .venv/cdn/.fetched .venv/colab/.installed
 	$(if $(NO_NAMESPACES),@echo "Leaving out $(NETWORK_TEST): you may not make network namespaces.")
 	$(PYTEST) --firefox=main $(if $(NO_NAMESPACES),--ignore $(NETWORK_TEST)) $(PYTEST_ARGS)
 
@@ -30,21 +31,26 @@ breadth: setup
 	$(BIN)/pytest -m breadth $(PYTEST_ARGS)
 
 VERSIONS := $(BIN)/python -m tools.versions
-.PHONY: test-versions test-old-torch-core
+.PHONY: test-versions test-old-torch-core test-without-speedups
 
 # Each makes an environment of its own with micromamba. tools/versions.py says what is in it.
-test-versions: .venv/.dev
+test-versions: .venv/.dev .venv/.speedups
 	$(VERSIONS) oldest old-torch newest-torch newest-python -- $(PYTEST_ARGS)
 
-test-oldest: .venv/.dev
+test-oldest: .venv/.dev .venv/.speedups
 	$(VERSIONS) oldest -- $(PYTEST_ARGS)
 
-test-old-torch-core: .venv/.dev
+test-old-torch-core: .venv/.dev .venv/.speedups
 	$(VERSIONS) --core old-torch -- $(PYTEST_ARGS)
+
+# As jitviz runs where it was installed without a compiler.
+test-without-speedups: .venv/.dev
+	JITVIZ_NO_SPEEDUPS=1 $(PYTEST) --quick tests/capture tests/replay tests/memory $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror native/*.h native/*.cpp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tools.lint
@@ -62,13 +68,17 @@ dist: .venv/.dev
 # PyTorch goes first: resolved with the rest, pip may fetch a newer build and its CUDA libraries.
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet torch==2.13.0 'setuptools>=77'
 	$(INSTALL) '.[notebooks]'
 	touch $@
 
 .venv/.dev: .venv/.installed
 	$(INSTALL) '.[all,dev]'
 	touch $@
+
+# Without a compiler this says so and goes on, since jitviz runs without them.
+.venv/.speedups: .venv/.installed $(wildcard native/*.*)
+	-$(BIN)/python native/build.py && touch $@
 
 extension/node_modules/.installed: extension/package.json extension/package-lock.json
 	cd extension && npm ci --include=dev
@@ -94,9 +104,10 @@ firefox: .venv/.dev | chromium
 iproute2: | firefox
 	@if ! command -v ip && $(CAN_APT); then $(APT_INSTALL) iproute2; fi
 
-# For the stand-in accelerator, which its tests build once and keep in .venv.
+# For the speedups, and for the stand-in accelerator, which its tests build once and keep in .venv.
 compiler: | iproute2
 	@if ! command -v c++ && $(CAN_APT); then $(APT_INSTALL) g++; fi
+	@if [ ! -f "$(PYTHON_HEADERS)/Python.h" ] && $(CAN_APT); then $(APT_INSTALL) python3-dev; fi
 
 # What nbconvert's pages fetch from the internet. The tests serve these copies in its place.
 .venv/cdn/.fetched: | .venv/.dev

@@ -1,16 +1,37 @@
-"""Builds the front end into the package. An sdist holds it built, and so needs no Node."""
+"""Builds the front end and the speedups. An sdist holds the first built, and so needs no Node."""
 
 import os
+import re
+import runpy
 import shutil
 import subprocess
+import sysconfig
+import tempfile
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class FrontEndHook(BuildHookInterface):
+class BuildHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self._build_front_end(version)
+        if self.target_name == "wheel" and not os.environ.get("JITVIZ_NO_SPEEDUPS"):
+            self._build_speedups(version, build_data)
+
+    def _build_speedups(self, version: str, build_data: dict[str, Any]) -> None:
+        """Where they cannot be built, the wheel is pure Python, and serves every platform."""
+        native = runpy.run_path(str(Path(self.root, "native", "build.py")))
+        if version == "editable":
+            native["build"](Path(self.root))
+            return
+        self._scratch = tempfile.TemporaryDirectory()  # it lasts until the wheel is written
+        if binary := native["build"](Path(self._scratch.name)):
+            platform = re.sub(r"[-.]", "_", sysconfig.get_platform())
+            build_data["force_include"][str(binary)] = f"jitviz/speedups/{binary.name}"
+            build_data.update(pure_python=False, tag=f"{native['ABI_TAG']}-{platform}")
+
+    def _build_front_end(self, version: str) -> None:
         root = Path(self.root)
         # The Makefile builds it itself, and only for the targets that need it.
         is_skipped = version == "editable" and os.environ.get("JITVIZ_SKIP_FRONT_END")

@@ -1,12 +1,17 @@
 """Python's frames, and what kind of code each runs."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any
+
+from msgspec import Struct, field
 
 from jitviz.capture.call_hook import HOOK
 from jitviz.ir import Frame, Origin, SourceFile, Stack
@@ -15,46 +20,65 @@ from jitviz.ir.files import OWN_FOLDER
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-class Code:
+class Code(Struct, eq=False):
     """What all calls of one function share, in one trace."""
 
-    def __init__(self, code: CodeType, source: SourceFile) -> None:
-        self.code = code
-        self.source = source
-        self.caches: dict[Stack | None, StackCache] = {}  # by caller
-        self.resumable = bool(code.co_flags & _RESUMABLE)
-        name = self.name = code.co_name
-        if name == "__call__" and "." in code.co_qualname:
-            self.name = code.co_qualname.split(".")[-2]
-        anonymous = name.startswith("<") or name in ("__enter__", "__exit__")
-        self.is_scope = source.origin is Origin.USER and not anonymous
-        path = code.co_filename.replace("\\", "/")
-        of_module = path.endswith("torch/nn/modules/module.py")
-        self.is_checkpoint = name == "checkpoint" and path.endswith("torch/utils/checkpoint.py")
-        self.calls_module = of_module and name == "_wrapped_call_impl"
-        self.in_shell = source.title.startswith(("IPython/core/", "ipykernel/", "marimo/_runtime/"))
-        self.hidden = (
-            self.in_shell
-            or code.co_filename.startswith(OWN_FOLDER)
-            or (of_module and name in ("_call_impl", "inner"))
-        )
-        special = name.startswith("__") and name != "__call__"
-        internal = source.origin is Origin.FRAMEWORK and name != "forward"
-        self.is_method = may_be_method(code) and not (special or internal)
-        self.may_open_scope = self.is_scope or self.is_method or self.is_checkpoint
+    code: CodeType
+    source: SourceFile
+    caches: dict[Stack | None, StackCache]  # by caller
+    name: str
+    resumable: bool
+    is_scope: bool
+    is_checkpoint: bool
+    calls_module: bool
+    in_shell: bool
+    hidden: bool
+    is_method: bool
+    may_open_scope: bool
+
+    @classmethod
+    def of(cls, code: CodeType, source: SourceFile) -> Code:
+        first = code.co_varnames[0] if code.co_argcount else None
+        names = code.co_filename, code.co_qualname, code.co_name, first
+        return cls(code, source, {}, *_traits(*names, code.co_flags, source.origin, source.title))
 
 
-class StackCache:
+@lru_cache(maxsize=4096)
+def _traits(
+    path: str, qualname: str, name: str, first: str | None, flags: int, origin: Origin, title: str
+) -> tuple[str, bool, bool, bool, bool, bool, bool, bool, bool]:
+    """The fields of a `Code` from its name on. `first` is the function's first parameter."""
+    anonymous = name.startswith("<") or name in ("__enter__", "__exit__")
+    is_scope = origin is Origin.USER and not anonymous
+    posix_path = path.replace("\\", "/")
+    of_module = posix_path.endswith("torch/nn/modules/module.py")
+    is_checkpoint = name == "checkpoint" and posix_path.endswith("torch/utils/checkpoint.py")
+    in_shell = title.startswith(("IPython/core/", "ipykernel/", "marimo/_runtime/"))
+    is_plumbing = path.startswith(OWN_FOLDER) or (of_module and name in ("_call_impl", "inner"))
+    special = name.startswith("__") and name != "__call__"
+    internal = origin is Origin.FRAMEWORK and name != "forward"
+    is_method = _may_be_method(qualname, first) and not (special or internal)
+    return (
+        _class_name_in(qualname) or name if name == "__call__" else name,
+        bool(flags & _RESUMABLE),
+        is_scope,
+        is_checkpoint,
+        of_module and name == "_wrapped_call_impl",
+        in_shell,
+        in_shell or is_plumbing,
+        is_method,
+        is_scope or is_method or is_checkpoint,
+    )
+
+
+class StackCache(Struct, eq=False):
     """What all calls of one function from one stack share. With no `code`, stacks leave it out."""
 
-    __slots__ = ("caller", "calls_module", "code", "stacks", "steady")
-
-    def __init__(self, code: Code | None, caller: Stack | None, steady: bool = True) -> None:
-        self.code = code
-        self.calls_module = code is not None and code.calls_module
-        self.caller = caller
-        self.stacks: dict[int, Stack | None] = {}  # by instruction
-        self.steady = steady  # whether a call keeps its caller to its end
+    code: Code | None
+    caller: Stack | None
+    steady: bool = True  # whether a call keeps its caller to its end
+    calls_module: bool = False
+    stacks: dict[int, Stack | None] = field(default_factory=dict)  # by instruction
 
     def stack_at(self, instruction: int, line: int | None) -> Stack | None:
         code, stack = self.code, self.caller
@@ -73,25 +97,27 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def may_be_method(code: CodeType) -> bool:
-    in_class = _class_name_of(code) not in ("", "<locals>")
-    return bool(code.co_argcount) and (in_class or code.co_varnames[0] == "self")
+def _may_be_method(qualname: str, first: str | None) -> bool:
+    return first is not None and (
+        first == "self" or _class_name_in(qualname) not in ("", "<locals>")
+    )
 
 
 def receiver_of(frame: FrameType) -> Any:
     """The object whose method is running, whatever the method calls it. Otherwise None."""
     code = frame.f_code
-    if not may_be_method(code):
+    name = code.co_varnames[0] if code.co_argcount else None
+    if name == "self":
+        return locals_of(frame).get(name)
+    if name is None or not _may_be_method(code.co_qualname, name):
         return None
-    name, owner = code.co_varnames[0], _class_name_of(code)
-    first = locals_of(frame).get(name)
+    first, owner = locals_of(frame).get(name), _class_name_in(code.co_qualname)
     # A static method's first argument is of another class.
-    is_own = name == "self" or any(base.__name__ == owner for base in type(first).__mro__)
-    return first if is_own else None
+    return first if any(base.__name__ == owner for base in type(first).__mro__) else None
 
 
-def _class_name_of(code: CodeType) -> str:
-    return code.co_qualname.rpartition(".")[0].rpartition(".")[2]
+def _class_name_in(qualname: str) -> str:
+    return qualname.rpartition(".")[0].rpartition(".")[2]
 
 
 def in_contextlib(frame: FrameType) -> bool:

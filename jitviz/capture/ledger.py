@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from itertools import count
-from operator import attrgetter
 from weakref import getweakrefs, ref
 
 from jitviz.ir import Value
 from jitviz.ir.lifetimes import Lifetimes, Role
 from jitviz.ir.log import WIDTH, LoggedGraph
+from jitviz.ir.packing import attribute_of_each
 
 # Of two roles that a buffer is marked with, the later one here holds.
 _PRECEDENCE = (Role.SAVED, Role.INPUT, Role.GRADIENT, Role.STATE, Role.WEIGHT)
@@ -25,6 +25,9 @@ class Entry(ref[object]):
 
 class Ledger:
     """A library's quickest path makes an `Entry` with `on_free`, and appends it to `entries`."""
+
+    # The speedups read these directly.
+    __slots__ = ("__dict__", "_roles", "entries", "is_wanted", "on_free")
 
     def __init__(self, graph: LoggedGraph) -> None:
         self._graph = graph
@@ -103,13 +106,13 @@ class Ledger:
 
     def close(self) -> Lifetimes:
         entries = self.entries.copy()
-        buffers = list(map(attrgetter("buffer"), entries))
+        buffers = attribute_of_each(entries, "buffer")
         has_rows = self._starts or self._roles or self._untraced
         rows = dict(zip(entries, count())) if has_rows else {}
         return Lifetimes(
-            list(map(attrgetter("node"), buffers)),
-            list(map(attrgetter("index"), buffers)),
-            list(map(attrgetter("size"), entries)),
+            attribute_of_each(buffers, "node"),
+            attribute_of_each(buffers, "index"),
+            attribute_of_each(entries, "size"),
             [end and end // WIDTH for end in map(self._ends.get, entries)],
             {rows[entry]: start for entry, start in self._starts.items()},
             {rows[entry]: role for entry, role in self._roles.items()},

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from types import CodeType, FrameType, TracebackType
 from typing import Any, NamedTuple
 
+from jitviz import speedups
 from jitviz.capture.frames import Code, StackCache, in_contextlib, outwards, receiver_of
 from jitviz.capture.marks import ActiveCall, Mark, Reader, mark_of, still_running, unmark
 from jitviz.capture.module_scopes import CallSite, Inside, ModuleScopes, WeightNames
+from jitviz.capture.weak_table import WeakTable, new_table
 from jitviz.ir import Origin, Scope, ScopeKind, SourceFile, Stack
 from jitviz.ir.files import source_file
 from jitviz.ir.log import WIDTH, LoggedGraph
@@ -19,9 +21,6 @@ from jitviz.ir.timed import path_of
 from jitviz.runtime.state.objects import is_module
 
 _FUNCTION = ScopeKind.FUNCTION
-
-# The call of a module that is entered on the way to an op, if any, and the op's stack.
-_Shortcut = tuple[StackCache | None, Stack | None]
 
 
 class Checkpoint(NamedTuple):
@@ -38,6 +37,12 @@ class Locator:
     `named` is the stack of scopes opened by name.
     """
 
+    # The speedups read these directly.
+    __slots__ = (
+        "__dict__", "_codes", "_last", "_last_at", "_log", "_modules", "_named", "_outer",
+        "_reader", "_root_mark", "root",
+    )  # fmt: skip
+
     def __init__(
         self,
         graph: LoggedGraph,
@@ -49,9 +54,9 @@ class Locator:
         self._graph, self._log = graph, graph.log
         self._named = named
         self._reader = Reader()
-        self._codes: dict[int, Code] = {}
+        self._codes: WeakTable[Code] = new_table()
+        self._met: list[Code] = []  # the same, in order
         self._sources: dict[str, SourceFile] = {}
-        self._shortcuts: dict[tuple[object, ...], _Shortcut | None] = {}
         self._root_codes: set[int] = set()
         self._outer = self._outer_calls(root)
         self.is_outer = self._outer.__contains__  # whether a frame was running before the trace
@@ -72,7 +77,7 @@ class Locator:
     @property
     def codes(self) -> list[CodeType]:
         """The code that was called in the trace, and has led to an op."""
-        return [code.code for code in self._codes.values() if code.caches]
+        return [code.code for code in self._met if code.caches]
 
     def move_to(self, graph: LoggedGraph) -> None:
         """Go on in a new graph, as for a loop's next step, with all that is known of the code."""
@@ -96,9 +101,9 @@ class Locator:
 
     def locate(self, frame: FrameType | None = None) -> tuple[Scope, Stack | None]:
         frame = frame or sys._getframe(1)
+        if speedups.ENABLED:
+            return speedups.native.locate(self, frame)
         mark = frame.f_trace
-        if mark is None and not self._named and (found := self._take_shortcut(frame)):
-            return found
         call = mark.get(self._reader) if type(mark) is Mark else None
         if call is None or not call.cache.steady:
             call, frame = self._walk(frame)
@@ -146,17 +151,19 @@ class Locator:
         return self._innermost(next((call.scope for call in calls if call), self._graph.root))
 
     def code_of(self, frame: FrameType) -> Code:
-        code = self._codes.get(id(frame.f_code))
+        code = self._codes.get(frame.f_code)
         if code is None:
             path = path_of(frame.f_code)
             if path not in self._sources:
                 self._sources[path] = source_file(path)
-            code = self._codes[id(frame.f_code)] = Code(frame.f_code, self._sources[path])
+            code = Code.of(frame.f_code, self._sources[path])
+            self._met.append(code)
+            self._codes.put(code.code, code)
         return code
 
     def instruction_of(self, stack: Stack) -> tuple[CodeType, int] | None:
         """The code and offset that the innermost frame of a recorded stack was running."""
-        for code in self._codes.values():
+        for code in self._met:
             cache = code.caches.get(stack.caller)
             for at, found in cache.stacks.items() if cache and not code.calls_module else ():
                 if found is stack:
@@ -175,38 +182,6 @@ class Locator:
         mark[self._reader] = call
         return mark
 
-    def _take_shortcut(self, start: FrameType) -> tuple[Scope, Stack | None] | None:
-        """Locate an op in a stock layer, such as `Linear`, by the instructions that led to it.
-
-        Those decide its stack. Only the frame of `Module.__call__` has to be read and marked.
-        """
-        frame = start
-        path: list[int] = []
-        while frame.f_trace is None:
-            path += id(frame.f_code), frame.f_lasti
-            if (caller := frame.f_back) is None:
-                return None
-            callee, frame = frame, caller
-        call = frame.f_trace.get(self._reader) if type(frame.f_trace) is Mark else None
-        if call is None or not call.cache.steady or self._may_have_lost_marks():
-            return None
-        key = (call.cache, frame.f_lasti, *path)
-        if not (shortcut := self._shortcuts.get(key)):
-            if key not in self._shortcuts:
-                last, innermost = self._walk(start)
-                self._shortcuts[key] = _shortcut_to(last, innermost, call, callee)
-            return None
-        entered, stack = shortcut
-        if entered:
-            scope, first = call.scope, len(self._log) // WIDTH
-            inside = self._modules.call_module(callee, frame, scope, call.inside, entered.caller)
-            scope = inside.scope if inside.scope.id > scope.id else scope
-            call = ActiveCall(entered, scope, inside, id(callee), call, frame.f_lasti, True, first)
-            mark = callee.f_trace = Mark()
-            mark[self._reader], frame = call, callee
-        self._last, self._last_at = call, frame.f_lasti
-        return call.scope, stack
-
     def _walk(self, start: FrameType) -> tuple[ActiveCall, FrameType]:
         """Mark each new frame from `start` outwards. Return the innermost that stacks show."""
         if self._may_have_lost_marks():
@@ -220,7 +195,7 @@ class Locator:
                 call = self._call_of(frame)
                 if call is not None and call.cache.steady:
                     break
-            code = codes.get(id(frame.f_code)) or self.code_of(frame)
+            code = codes.get(frame.f_code) or self.code_of(frame)
             if not code.hidden:
                 fresh.append((frame, code, call))
             caller = frame.f_back
@@ -252,7 +227,9 @@ class Locator:
         cache = code.caches.get(stack)
         if cache is None:
             # A generator may be resumed from elsewhere, so its callers are looked up each time.
-            cache = code.caches[stack] = StackCache(code, stack, steady=not code.resumable)
+            cache = code.caches[stack] = StackCache(
+                code, stack, not code.resumable, code.calls_module
+            )
         if self._named and self._named[-1].id > scope.id:
             scope = self._named[-1]
         if earlier and earlier.scope.parent is scope:
@@ -269,8 +246,9 @@ class Locator:
     def _open(self, frame: FrameType, code: Code, site: CallSite) -> tuple[Scope, Inside | None]:
         """The scope and the part that the call of a function or method runs in."""
         caller, scope, inside, stack = site
-        if code.is_method and is_module(receiver_of(frame)):
-            inside = self._modules.enter_module(frame, site, called=False)
+        receiver = receiver_of(frame) if code.is_method else None
+        if is_module(receiver):
+            inside = self._modules.enter_module(receiver, frame, site, called=False)
         elif code.is_checkpoint:
             function = frame.f_locals.get("function")
             self.checkpoints.append(Checkpoint(len(self._graph), stack, id(function)))
@@ -280,7 +258,7 @@ class Locator:
             and not (code.resumable and in_contextlib(caller))
         ):
             if code.is_method:
-                inside = self._modules.enter_object(receiver_of(frame), site)
+                inside = self._modules.enter_object(receiver, site)
             if inside and inside.scope.id > scope.id:
                 pass
             elif scope.parent is None and id(code.code) in self._root_codes:
@@ -328,7 +306,8 @@ class Locator:
         calls: dict[FrameType, ActiveCall] = {}
         stack = None
         for frame in reversed(frames):
-            cache = StackCache(shown.get(frame), stack)
+            own = shown.get(frame)
+            cache = StackCache(own, stack, calls_module=own is not None and own.calls_module)
             calls[frame] = ActiveCall(cache, self._graph.root)
             stack = cache.stack_in(frame)
         return calls
@@ -341,20 +320,3 @@ def _is_overridden_by(frame: FrameType, caller: FrameType) -> bool:
         return False
     receiver = receiver_of(frame)
     return receiver is not None and receiver is receiver_of(caller)
-
-
-def _shortcut_to(
-    last: ActiveCall, innermost: FrameType, known: ActiveCall, callee: FrameType
-) -> _Shortcut | None:
-    """None unless all calls below `known` are the framework's, and only `callee` opens a scope."""
-    call, entered = last, None
-    while call is not known:
-        code, parent = call.cache.code, call.caller
-        if not code or not parent or code.resumable or code.source.origin is not Origin.FRAMEWORK:
-            return None
-        if code.calls_module and call.frame_id == id(callee):
-            entered = call.cache
-        elif code.calls_module or (code.may_open_scope and not parent.cache.calls_module):
-            return None
-        call = parent
-    return entered, last.cache.stacks.get(innermost.f_lasti) or last.cache.stack_in(innermost)

@@ -20,6 +20,9 @@ _MODULE = ScopeKind.MODULE
 _MOST_ITEMS = 4096
 _MOVES_BETWEEN_LOOKS = 16
 
+# By id: a module's name, which is empty if it has several, and the module, so that no id is reused.
+Submodules = dict[int, tuple[str, object]]
+
 
 class WeightNames(Protocol):
     """Whoever names the weights, which a part's scope should agree with."""
@@ -39,7 +42,8 @@ class Inside(Struct, eq=False):
     outer: Inside | None
     in_module: bool
     awaits_call: bool = False  # its own `__call__` opened the scope: `Module.__call__` is to come
-    submodules: dict[int, str] | None = None  # the names of those that it holds once, by id
+    submodules: Submodules | None = None
+    has_grandchildren: bool = False  # whether `submodules` goes that deep
     turns: dict[int, int] | None = None  # the calls so far of each part that it holds twice
 
     def lineage(self) -> Iterator[Inside]:
@@ -47,6 +51,30 @@ class Inside(Struct, eq=False):
         while inside is not None:
             yield inside
             inside = inside.outer
+
+    def name_of(self, module: object) -> str:
+        """That of a module which it has registered once, itself or in a list. Or else empty."""
+        if self.submodules is None:
+            self.submodules = {id(self.part): ("", self.part)}
+            self.submodules |= _registered_in([("", self.part)], self.submodules)
+        if id(module) not in self.submodules and not self.has_grandchildren:
+            children = [pair for pair in self.submodules.values() if pair[1] is not self.part]
+            self.submodules |= _registered_in(children, self.submodules, are_named=True)
+            self.has_grandchildren = True
+        return self.submodules.get(id(module), ("",))[0]
+
+
+def _registered_in(
+    holders: list[tuple[str, object]], known: Submodules, *, are_named: bool = False
+) -> Submodules:
+    found: Submodules = {}
+    for path, holder in holders:
+        registry = vars(holder).get(objects.REGISTRIES[-1]) if objects.is_module(holder) else None
+        for name, child in registry.items() if registry else ():
+            if id(child) not in known:
+                is_ambiguous = id(child) in found or (are_named and not path)
+                found[id(child)] = "" if is_ambiguous else join_path(path, name), child
+    return found
 
 
 # The frame that makes a call, with its scope, its part and its stack.
@@ -61,11 +89,6 @@ class PartNames:
         # By id, with the object so that no id is reused.
         self._found: dict[int, tuple[object, list[str]]] = {id(holder): (holder, [])}
         self._level = [(holder, "")]
-        # The usual case, found in one go: a module's own submodules, if none is held twice.
-        own = vars(holder) if objects.is_module(holder) else {}
-        self._held = dict(own.get(objects.REGISTRIES[-1], ()))
-        names = dict(zip(map(id, self._held.values()), self._held, strict=True))
-        self.submodules = names if len(names) == len(self._held) and id(holder) not in names else {}
 
     def of(self, part: object) -> list[str]:
         """Its shortest names: several if it is held in several places, and none if in none."""
@@ -100,6 +123,9 @@ def _children_of(holder: Any) -> dict[Any, Any]:
 
 
 class ModuleScopes:
+    # The speedups read these directly.
+    __slots__ = ("__dict__", "_scopes")
+
     def __init__(
         self, graph: Graph, is_outer: Callable[[FrameType], bool], weights: WeightNames | None
     ) -> None:
@@ -127,20 +153,20 @@ class ModuleScopes:
     ) -> Inside:
         """Enter `Module.__call__`. It is quick where a module calls a submodule of its own."""
         if inside is not None and inside.in_module and inside.scope is scope:
-            if inside.submodules is None:
-                inside.submodules = self._parts_of(inside.part).submodules
             module = frame.f_locals.get("self")
-            if name := inside.submodules.get(id(module)):
+            if name := inside.name_of(module):
                 path = f"{scope.path}.{name}" if scope.path else name
                 scopes, kind = self._scopes, type(module).__name__
                 scopes.append(Scope(len(scopes), scope, name, path, _MODULE, kind, stack))
                 return Inside(module, scopes[-1], inside, True)
-        return self.enter_module(frame, (caller, scope, inside, stack), called=True)
+        site = caller, scope, inside, stack
+        return self.enter_module(frame.f_locals.get("self"), frame, site, called=True)
 
-    def enter_module(self, frame: FrameType, site: CallSite, *, called: bool) -> Inside:
+    def enter_module(
+        self, module: object, frame: FrameType, site: CallSite, *, called: bool
+    ) -> Inside:
         """Enter a module's method, or with `called`, `Module.__call__`."""
         caller, scope, inside, _ = site
-        module = receiver_of(frame)
         awaits_call = not called and frame.f_code.co_name == "__call__"
         if inside is None and module is self.root:
             return Inside(module, scope, None, True, awaits_call)
@@ -191,6 +217,8 @@ class ModuleScopes:
 
     def _name_inside(self, part: object, inside: Inside, caller: FrameType) -> str | None:
         """Its name in the innermost running part that holds it."""
+        if inside.in_module and objects.is_module(part) and (name := inside.name_of(part)):
+            return name
         for holder in inside.lineage():
             if names := self._parts_of(holder.part).of(part):
                 return names[0] if len(names) == 1 else _choose(names, part, holder, caller)

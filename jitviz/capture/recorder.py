@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, filterfalse, groupby
 from operator import attrgetter
 from time import perf_counter_ns
 from types import FrameType
@@ -72,6 +72,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Recorder:
+    # The speedups read these directly.
+    __slots__ = (
+        "__dict__", "__weakref__", "_externals", "_forward", "_lock", "_log", "_most_nodes",
+        "graph", "is_usual", "last_writer", "ledger", "location", "locator", "observer", "owner",
+        "recording", "shared_memory", "value_store", "write_listeners",
+    )  # fmt: skip
+
+    only_logs_externals = True  # so that the speedups may add a weight without `external`
+
     def __init__(
         self, record: RunData, locator: Locator, keep: Sequence[str], inputs: Inputs
     ) -> None:
@@ -107,6 +116,7 @@ class Recorder:
         self.last_writer: dict[Value, int] = {}
         self._externals: dict[Value, list[Value]] = {}  # those not yet written, by buffer
         self._copied_bytes = 0
+        self._most_nodes = MAX_NODES
         self.has_backward = False
         self._stage = 0
         self._forward: Node | None = None
@@ -184,29 +194,9 @@ class Recorder:
                 self.last_writer[value.base or value] = node_id
             if self.shared_memory.open:
                 self.shared_memory.expose(writes)
-        if node_id >= MAX_NODES:
+        if node_id >= self._most_nodes:
             self._stop_at_limit()
         return values
-
-    def record_usual(
-        self, call: OpCall, observed: ArrayType, base: Value | None, time_ns: int
-    ) -> Value:
-        """A quicker `record` of an op with one output and no writes, if there is no observer."""
-        op, args, kwargs, operands = call
-        if forward := self._forward:
-            scope, stack = forward.scope, forward.stack
-        else:
-            scope, stack = self.location or self.locator.locate()
-        after = self._writers_of(operands) if self.last_writer else ()
-        with self._lock:
-            value = Value(len(self._log) // WIDTH, 0, observed, base)
-            self._log += (
-                _OP, op, args, kwargs, (value,), scope, stack, self._stage, time_ns,
-                (), after, None, None, forward and forward.id, None,
-            )  # fmt: skip
-        if value.node >= MAX_NODES:
-            self._stop_at_limit()
-        return value
 
     def record_unseen(
         self,
@@ -228,7 +218,7 @@ class Recorder:
             self._log += (
                 _OP, *call, values, scope, stack, stage, 0, (), (), None, None, forward, None,
             )  # fmt: skip
-        if node_id >= MAX_NODES:
+        if node_id >= self._most_nodes:
             self._stop_at_limit()
         return node_id, values
 
@@ -302,10 +292,10 @@ class Recorder:
         fingerprints, originals = self.value_store.fingerprints, self.value_store.originals
         externals = self._externals
         groups = externals.values() if buffers is None else [externals.get(b, ()) for b in buffers]
-        fresh = [value for group in groups for value in group if value not in fingerprints]
+        fresh = list(filterfalse(fingerprints.__contains__, chain.from_iterable(groups)))
         for library, members in groupby(fresh, attrgetter("type.library")):
             values = list(members)
-            found = map(dialect_named(library).fingerprint, map(originals.__getitem__, values))
+            found = dialect_named(library).fingerprints(list(map(originals.__getitem__, values)))
             fingerprints.update(zip(values, found, strict=True))
 
     def constant(self, array: Array, label: str | None = None) -> Value:

@@ -125,11 +125,12 @@ class Session:
     def intercept_names(self, *namespaces: dict[str, object]) -> None:
         """Reach functions that the user took out of their modules: `from numpy import zeros`."""
         self.scanner.scan_code()
-        replacements = {id(real): version for real, version in self._intercepted()}
-        for namespace in (*namespaces, *self.scanner.namespaces):
-            if id(namespace) not in self._namespaces:
-                self._namespaces[id(namespace)] = namespace
-                _rebind(namespace, replacements)
+        met = {id(namespace): namespace for namespace in (*namespaces, *self.scanner.namespaces)}
+        fresh = [namespace for key, namespace in met.items() if key not in self._namespaces]
+        replacements = {id(real): version for real, version in self._intercepted()} if fresh else {}
+        for namespace in fresh:
+            self._namespaces[id(namespace)] = namespace
+            _rebind(namespace, replacements)
 
     def _intercepted(self) -> list[tuple[object, object]]:
         """Each function that has a recording version, with that version."""

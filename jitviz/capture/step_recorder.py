@@ -15,6 +15,8 @@ _ALLOWANCE_BYTES = 16 * 2**20
 
 
 class StepRecorder(Recorder):
+    only_logs_externals = False
+
     def __init__(self, data: RunData, locator: Locator) -> None:
         super().__init__(data, locator, (), Inputs())
         self.owner = None

@@ -259,6 +259,9 @@ class Dialect(ABC):
         """Something that changes when a weight does, and is cheap enough to take of each."""
         return self.digest(array)
 
+    def fingerprints(self, arrays: Sequence[Array]) -> list[object]:
+        return list(map(self.fingerprint, arrays))
+
     def alias(self, array: Array) -> Array:
         """The same memory under another object, whose attributes ops may set harmlessly."""
         return array

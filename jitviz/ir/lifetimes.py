@@ -6,6 +6,8 @@ from typing import Annotated, Self
 
 from msgspec import Meta, Struct, msgpack
 
+from jitviz.ir.packing import compressed
+
 _Count = Annotated[int, Meta(ge=0, le=2**62)]
 
 
@@ -43,7 +45,7 @@ class Lifetimes(Struct, array_like=True):
     notes: list[str]  # on where the measure falls short
 
     def packed(self) -> bytes:
-        return zlib.compress(msgpack.encode(self), 1)
+        return compressed(msgpack.encode(self))
 
     @classmethod
     def unpacked(cls, packed: bytes) -> Self:

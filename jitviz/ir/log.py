@@ -6,12 +6,11 @@ import threading
 from dataclasses import fields
 from functools import cached_property
 from itertools import count
-from operator import attrgetter
 from typing import Any
 
 from jitviz.ir.graph import Graph, Layout
 from jitviz.ir.node import Array, Node
-from jitviz.ir.packing import Packed, pack, pack_dict
+from jitviz.ir.packing import Packed, attribute_of_each, pack, pack_dict
 from jitviz.ir.scope import Scope
 
 # A row of the log has a node's fields in order, but for its id and those that only files fill.
@@ -19,7 +18,7 @@ COLUMNS = tuple(field.name for field in fields(Node))[1:-2]
 WIDTH = len(COLUMNS)
 
 _SCOPE = COLUMNS.index("scope")
-_SCOPE_COLUMNS = ("parent.id", *Scope.__struct_fields__[2:])
+_SCOPE_COLUMNS = Scope.__struct_fields__[1:]
 _FEWEST_PACKED = 64
 
 
@@ -100,9 +99,10 @@ class LoggedGraph(Graph):
                 self._build(len(self._nodes))  # which drops the log if it has all been read
             elif not self._packed:
                 columns = [self.log[at : size * WIDTH : WIDTH] for at in range(WIDTH)]
-                columns[_SCOPE] = list(map(attrgetter("id"), columns[_SCOPE]))
+                columns[_SCOPE] = attribute_of_each(columns[_SCOPE], "id")
                 root, *inner = self._scopes
-                described = [list(map(attrgetter(name), inner)) for name in _SCOPE_COLUMNS]
+                described = [attribute_of_each(inner, name) for name in _SCOPE_COLUMNS]
+                described[0] = attribute_of_each(described[0], "id")  # of the parents
                 self._packed = [*map(pack, described)], [*map(pack, columns)]
                 self.log, self._scopes = [], [root]
                 self._arrays, self._layouts = pack_dict(self.arrays), pack_dict(self.layouts)

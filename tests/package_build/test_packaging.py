@@ -53,7 +53,7 @@ def run(*command, cwd, path=os.environ["PATH"], fails=False):
 
 @pytest.fixture(scope="module")
 def no_programs(tmp_path_factory):
-    """A PATH with no Node on it."""
+    """A PATH with no Node and no compiler on it."""
     return str(tmp_path_factory.mktemp("empty"))
 
 
@@ -71,7 +71,7 @@ def repository(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def wheel(repository, no_programs, tmp_path_factory):
-    """Built from the sdist, with no Node."""
+    """Built from the sdist, with no Node and no compiler."""
     folder = tmp_path_factory.mktemp("dist")
     run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, cwd=repository)
     (sdist,) = folder.glob("*.tar.gz")
@@ -103,6 +103,8 @@ def test_a_base_install_does_the_main_job(
 
     (tmp_path / "job.py").write_text(MAIN_JOB)
     assert "'onnx' extra" in call("python", "job.py")
+    is_compiled = call("python", "-c", "import jitviz.speedups as s; print(s.ENABLED)")
+    assert is_compiled.strip() == str(source == "git")
     call("jitviz", "view", "model.jvt", "-o", "page.html")
     assert (tmp_path / "page.html").stat().st_size > 50_000
     assert jv.__version__ in call("jitviz", "--version")
@@ -127,6 +129,14 @@ def test_the_wheel_holds_the_whole_package_and_its_licences(wheel, repository):
     # NOTICE says that no library is bundled.
     assert json.loads(bundled) == {"packages": []}
     assert "dependencies" not in json.loads((repository / "extension/package.json").read_text())
+
+
+def test_a_wheel_with_the_speedups_serves_every_later_python(wheel, tmp_path):
+    (sdist,) = wheel.parent.glob("*.tar.gz")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", sdist, cwd=tmp_path)
+    (compiled,) = tmp_path.glob("*-cp311-abi3-*.whl")
+    with zipfile.ZipFile(wheel) as pure, zipfile.ZipFile(compiled) as archive:
+        assert {*archive.namelist()} ^ {*pure.namelist()} == {"jitviz/speedups/_native.abi3.so"}
 
 
 def test_a_checkout_without_node_says_what_it_needs(repository, no_programs, tmp_path):

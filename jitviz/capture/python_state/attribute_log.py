@@ -50,7 +50,18 @@ def _logging_lookup(self: object, name: str) -> object:
 
 
 def _miss_logger(cls: Any) -> Callable[[object, str], object]:
+    definer = next(base for base in cls.__mro__ if "__getattr__" in vars(base))
+    inherited = vars(definer)["__getattr__"]
+    is_stock = definer.__name__ == "Module" and is_stock_class(definer)
+    is_stock &= not hasattr(inherited, "__wrapped__")
+
     def __getattr__(self: object, name: str) -> object:
+        # To find a weight as PyTorch does saves a call. `torch.fx` replaces that way at times.
+        if is_stock and type(self) is cls and definer.__getattr__ is inherited:
+            own = self.__dict__
+            for registry in REGISTRIES:
+                if name in own.get(registry, ()):
+                    return own[registry][name]
         try:
             return super(cls, self).__getattr__(name)
         except AttributeError:

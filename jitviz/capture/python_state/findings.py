@@ -6,7 +6,7 @@ from typing import Any
 
 from jitviz.capture.python_state import hidden
 from jitviz.capture.python_state.attribute_log import AttributeLog
-from jitviz.capture.python_state.plain_modules import PlainModules, holders_of
+from jitviz.capture.python_state.plain_modules import PlainModules, Subtree, holders_of
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import Dialect
 from jitviz.ir import Array, Form, Kind, Value
@@ -83,9 +83,9 @@ class Findings:
                 recorder.graph.amend(value.node, "label", earlier or label)
             capture.name(array, label)
 
-    def name_all(self, arrays: list[Array], labels: list[str]) -> None:
+    def name_all(self, subtree: Subtree) -> None:
         """Name the weights of plain modules. A tied weight keeps its first name."""
-        ids = set(map(id, arrays))
+        _, arrays, labels, ids = subtree
         if len(ids) < len(arrays) or not ids.isdisjoint(self.named):
             for array, label in zip(arrays, labels, strict=True):
                 self.name(array, label, follow=False, is_late=False)

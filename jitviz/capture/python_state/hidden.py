@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
 from io import IOBase
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from jitviz.capture.bytecode import is_users_code
 from jitviz.dialects import LIBRARIES, Wrapper, dialect_of, per_class
 from jitviz.ir import Form, Origin
 from jitviz.ir.files import origin_of
+from jitviz.ir.packing import classes_in
 from jitviz.runtime.state.captured import Probe
 from jitviz.runtime.state.code import outside_names
 from jitviz.runtime.state.contents import ABSENT, is_own_function, is_users_module
@@ -82,7 +83,7 @@ def state_of(obj: Any) -> object:
         return frozenset(obj)
     items = (*dict.keys(obj), *dict.values(obj)) if isinstance(obj, dict) else tuple(obj)
     # A classifier's thousand labels would take more room than its trace.
-    is_table = len(items) > _MOST_SHOWN and {*map(type, items)} <= {int, str}
+    is_table = len(items) > _MOST_SHOWN and classes_in(items) <= {int, str}
     return xxhash.xxh3_128_hexdigest(marshal.dumps(items, 2)) if is_table else items
 
 
@@ -101,7 +102,7 @@ def generators_in(obj: object) -> list[object]:
 
 def _is_dead_end(obj: Any) -> bool:
     kind = type(obj)
-    if issubclass(kind, (type, ModuleType, FunctionType)):
+    if issubclass(kind, (type, ModuleType, FunctionType, CodeType)):
         return True
     return kind in (list, tuple, dict, set) and len(obj) > _MAX_SEARCHED
 

@@ -5,6 +5,7 @@ go after it. They get holders, as other objects do, only once something needs th
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache, partial
 from itertools import chain
@@ -12,6 +13,7 @@ from operator import call, is_, itemgetter
 from types import BuiltinFunctionType, FunctionType
 from typing import Any, NamedTuple
 
+from jitviz import speedups
 from jitviz.capture.python_state.attribute_log import Lookups
 from jitviz.capture.python_state.hidden import is_compilers, public_attributes
 from jitviz.dialects import LIBRARIES, dialect_of, per_class
@@ -26,22 +28,24 @@ from jitviz.runtime.state.objects import PRIMITIVES, REGISTRIES, attribute, is_m
 
 _registries = itemgetter(*REGISTRIES)
 _hook_tables = itemgetter(*chain.from_iterable(HOOK_TABLES.values()))
-_tables = itemgetter(*REGISTRIES, *chain.from_iterable(HOOK_TABLES.values()))
+_TABLES = (*REGISTRIES, *chain.from_iterable(HOOK_TABLES.values()))
+_tables = itemgetter(*_TABLES)
 _flat = chain.from_iterable
 
 
 class _Layout(NamedTuple):
     """What the modules with the same attribute names have in common."""
 
-    size: int
+    all_names: tuple[str, ...]
     names: tuple[str, ...]  # less PyTorch's own
     read: Callable[[dict[str, Any]], tuple[object, ...]]
+    places: bytes  # for the speedups: where the tables lie, and then what `read` gives
 
 
-# A module, its class, path and layout, the values that the layout reads, the names of its weights
+# A module, its class and layout, the values that the layout reads, the names of its weights
 # and submodules, those themselves, and the number of its submodules.
 Snapshot = tuple[
-    object, type, str, _Layout, tuple[object, ...], tuple[str, ...], tuple[object, ...], int
+    object, type, _Layout, tuple[object, ...], tuple[str, ...], tuple[object, ...], int
 ]
 
 
@@ -51,6 +55,7 @@ class Subtree(NamedTuple):
     snapshots: list[Snapshot]
     weights: list[Array]
     labels: list[str]
+    ids: set[int]  # of the weights
 
 
 class PlainModules:
@@ -68,9 +73,11 @@ class PlainModules:
 
     def take(self, module: object, path: str) -> Subtree | None:
         """The snapshots of a module and all below it, unless one of them is not plain."""
-        subtree, before = Subtree([], [], []), len(self.paths)
-        if self._take(module, path, subtree):
-            self.weights.update(map(id, subtree.weights))
+        subtree, before = Subtree([], [], [], set()), len(self.paths)
+        take = speedups.native.take_plain if speedups.ENABLED else PlainModules._take
+        if take(self, module, path, subtree):
+            subtree.ids.update(map(id, subtree.weights))
+            self.weights |= subtree.ids
             return subtree
         while len(self.paths) > before:
             self.paths.popitem()
@@ -97,14 +104,15 @@ class PlainModules:
             return False
         self.paths[key] = path
         if not (parameters or buffers or children):
-            subtree.snapshots.append((module, cls, path, layout, values, (), (), 0))
+            subtree.snapshots.append((module, cls, layout, values, (), (), 0))
             return True
         members = {**parameters, **buffers, **children}
         names, held = tuple(members), tuple(members.values())
-        subtree.snapshots.append((module, cls, path, layout, values, names, held, len(children)))
+        subtree.snapshots.append((module, cls, layout, values, names, held, len(children)))
         prefix = path and f"{path}."
         for name, member in members.items():
-            if name in own or hasattr(cls, name):  # the name may lead elsewhere
+            is_numeral = "0" <= name[:1] <= "9"  # as a `Sequential` names its layers
+            if name in own or (not is_numeral and hasattr(cls, name)):  # it may lead elsewhere
                 return False
             if member is None:
                 continue
@@ -145,12 +153,14 @@ class PlainModules:
 
     def have_changed(self) -> bool:
         """Whether any attribute, weight, submodule or hook is another object by now."""
-        if not self.subtrees:
+        if not self.subtrees or (
+            speedups.ENABLED and speedups.native.are_as_taken(self.snapshots())
+        ):
             return False
-        modules, classes, _, layouts, values, names, held, _ = zip(*self.snapshots(), strict=True)
-        sizes, _, readers = zip(*layouts, strict=True)
+        modules, classes, layouts, values, names, held, _ = zip(*self.snapshots(), strict=True)
+        all_names, _, readers, _ = zip(*layouts, strict=True)
         dicts = list(map(vars, modules))
-        if tuple(map(type, modules)) != classes or tuple(map(len, dicts)) != sizes:
+        if tuple(map(type, modules)) != classes or [*map(len, dicts)] != [*map(len, all_names)]:
             return True
         try:
             registries = list(filter(None, _flat(map(_registries, dicts))))
@@ -169,8 +179,9 @@ def holders_of(
 ) -> Iterator[Holder]:
     """Fill `top`, and make a holder for each module below it, as they were before the call."""
     parents: dict[int, Slot] = {}
-    for module, cls, path, layout, values, names, held, length in snapshots:
-        holder = top if module is top.obj else Holder(module, path, parents[id(module)], {})
+    for module, cls, layout, values, names, held, length in snapshots:
+        parent = parents.get(id(module))
+        holder = top if parent is None else Holder(module, parent.label, parent, {})
         holder.kind, holder.length = cls, length
         if length > 1 and hasattr(cls, "__iter__"):
             holder.order = names[-length:]
@@ -187,17 +198,15 @@ def holders_of(
         yield holder
 
 
-def class_lookups(subtrees: Iterable[Subtree], lookups: Lookups) -> set[tuple[type, str]]:
-    """The names that these modules looked up and did not have themselves, each with the class."""
+def class_lookups(subtrees: Iterable[Subtree], lookups: Lookups) -> defaultdict[type, set[str]]:
+    """The names that these modules looked up and did not have themselves, by class."""
     snapshots = list(_flat(subtree.snapshots for subtree in subtrees))
-    found = {
-        (cls, name) for cls in set(map(itemgetter(1), snapshots)) for name in lookups.of(None, cls)
-    }
-    if lookups.by_object:
-        for module, cls, _, layout, _, members, _, _ in snapshots:
-            if names := lookups.by_object.get(id(module)):
-                missing = set(names).difference(layout.names, members)
-                found.update((cls, name) for name in missing if name[:3] != "__d")
+    classes = set(map(itemgetter(1), snapshots))
+    found = defaultdict(set, {cls: lookups.of(None, cls) for cls in classes})
+    if not lookups.by_object.keys().isdisjoint(map(id, map(itemgetter(0), snapshots))):
+        for module, cls, layout, _, members, _, _ in snapshots:
+            missing = set(lookups.by_object.get(id(module), ())).difference(layout.names, members)
+            found[cls].update(name for name in missing if name[:3] != "__d")
     return found
 
 
@@ -263,7 +272,9 @@ def _may_be_plain(cls: type) -> bool:
 
 @lru_cache(maxsize=512)
 def _layout_of(all_names: tuple[str, ...]) -> _Layout | None:
-    if not {"training", *REGISTRIES, *_flat(HOOK_TABLES.values())}.issubset(all_names):
+    if len(all_names) > 256 or not {"training", *_TABLES}.issubset(all_names):
         return None
     names = tuple(name for _, name in objects.plain_attributes(all_names))
-    return _Layout(len(all_names), names, itemgetter("training", *names))  # always gives a tuple
+    wanted = ("training", *names)  # so that `itemgetter` always gives a tuple
+    places = bytes(map(all_names.index, (*_TABLES, *wanted)))
+    return _Layout(all_names, names, itemgetter(*wanted), places)

@@ -10,7 +10,7 @@ from types import CodeType, FunctionType
 from jitviz.capture.bytecode import Operand, flow_of, is_users_code
 from jitviz.dialects import per_class
 from jitviz.dialects.torch import is_stock_class
-from jitviz.ir.files import is_users_class
+from jitviz.ir.files import ON_DECLARATION, is_users_class
 from jitviz.runtime.state.captured import Holder, Slot
 from jitviz.runtime.state.code import nested_codes
 from jitviz.runtime.state.contents import is_namespace
@@ -57,9 +57,13 @@ def may_change_modules(code: CodeType) -> bool:
     )
 
 
+@per_class
 def changes_nothing(cls: type) -> bool:
     """The same kind of guess: whether a library's module class leaves its attributes alone."""
     return not any(map(is_users_class, cls.__mro__)) and all(map(_only_reads, cls.__mro__[:-1]))
+
+
+ON_DECLARATION.append(changes_nothing.cache_clear)  # type: ignore[attr-defined]
 
 
 @per_class

@@ -11,7 +11,7 @@ from jitviz.capture.python_state.findings import Findings
 from jitviz.capture.python_state.plain_modules import Snapshot
 from jitviz.capture.recorder import Recorder
 from jitviz.dialects import Dialect, Wrapper, dialect_of, per_class
-from jitviz.ir.files import is_users_class
+from jitviz.ir.files import ON_DECLARATION, is_users_class
 from jitviz.runtime.state.captured import Holder, Slot
 from jitviz.runtime.state.contents import WRAPPERS, contents_of, is_namespace, is_standard_holder
 from jitviz.runtime.state.objects import PRIMITIVES, attribute, holds_data, is_module, is_primitive
@@ -22,6 +22,8 @@ MAX_HOLDERS = 50_000
 MAX_ITEMS = 4096
 
 _NOTHING: dict[Any, Any] = {}
+_is_users_class = per_class(is_users_class)
+ON_DECLARATION.append(_is_users_class.cache_clear)  # type: ignore[attr-defined]
 
 
 class _Queued(NamedTuple):
@@ -163,7 +165,7 @@ class StateScanner:
         top = found.holders[id(module)] = Holder(module, label, parent if followed else None, {})
         found.follow(top)
         found.plain.subtrees[top] = subtree
-        found.name_all(subtree.weights, subtree.labels)
+        found.name_all(subtree)
         self._plain += subtree.snapshots
         for cls in found.plain.classes - self._classes:
             self._note_class(cls)
@@ -203,7 +205,7 @@ class StateScanner:
         for base in cls.__mro__:
             if base not in self._classes:
                 self._classes.add(base)
-                if is_users_class(base):
+                if _is_users_class(base):
                     self.found.log.watch_class(base)
                     self._code.append(_Queued(base, None, False, True, base.__name__))
                 else:

@@ -1,6 +1,7 @@
 """What a replay must find unchanged, and what it must store, given what the call read and did."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from types import FunctionType
@@ -44,7 +45,7 @@ class _StateBuilder:
         self._changes = Changes(found.recorder, found, self._reads, flattener, self.state)
         self._kept: set[Holder] = set()  # those that a replay visits
         self._plain: dict[Holder, plain_modules.Subtree] = {}  # of those, the ones left for later
-        self._lookups: set[tuple[type, str]] = set()
+        self._lookups: defaultdict[type, set[str]] = defaultdict(set)
 
     def check_holders(self) -> None:
         found = self._found
@@ -106,13 +107,19 @@ class _StateBuilder:
 
     def _check_code(self) -> None:
         """The members of classes, and the library functions that the code or a `forward` names."""
-        self._lookups |= plain_modules.class_lookups(self._plain.values(), self._reads.lookups)
-        changed = {slot.key for slot in self._changes.replaced if isinstance(slot.holder.obj, type)}
-        lookups = [(cls, name) for cls, name in self._lookups if attribute(name) not in changed]
-        members = [(cls, name, contents.class_member(cls, name)) for cls, name in lookups]
-        rows = (row for row in members if not contents.is_own_function(row[2]))
+        lookups = plain_modules.class_lookups(self._plain.values(), self._reads.lookups)
+        for cls, names in self._lookups.items():
+            lookups[cls] |= names
+        replaced = self._changes.replaced
+        changed = {slot.key.name for slot in replaced if isinstance(slot.holder.obj, type)}
+        rows = [
+            (cls, name, member)
+            for cls, names in lookups.items()
+            for name, member in contents.class_members(cls, names - changed).items()
+            if type(member) is not FunctionType or not contents.is_own_function(member)
+        ]
         self.state.class_members = pack_rows(rows)
-        forwards = [m for _, name, m in members if name == "forward" and type(m) is FunctionType]
+        forwards = [m for _, name, m in rows if name == "forward" and type(m) is FunctionType]
         self.state.probes += hidden.function_probes({*self._reads.reach.functions, *forwards})
 
     def _setting_probes(self) -> Iterator[Probe]:
@@ -180,7 +187,8 @@ class _StateBuilder:
         order = contents.order_of(obj)
         if len(order) > 1 and (is_module(obj) or reads.item_loads(obj, order[0]) is None):
             holder.order = order  # it may have been looped over
-        self._lookups.update((type(obj), name) for name in reads.lookups.expect_absent(holder))
+        if absent := reads.lookups.expect_absent(holder):
+            self._lookups[type(obj)].update(absent)
 
     def _expect_aliases(self) -> None:
         """An object is checked in one place, so the others that held it must still do so."""
@@ -203,11 +211,11 @@ class _StateBuilder:
 
     def place_weights(self) -> list[Value]:
         """Note where a replay finds each weight. Returns those that the scan did not meet."""
-        found, unplaced, in_plain = self._found, [], {}
-        for value, array in self._weights().items():
-            if id(array) in found.plain.weights:
-                in_plain[value] = array
-            elif id(array) in found.named or dialect_named(value.type.library).needs_stand_ins:
+        found, unplaced, in_plain = self._found, [], self._weights()
+        plain_ids = found.plain.weights
+        others = [value for value, array in in_plain.items() if id(array) not in plain_ids]
+        for value, array in [(value, in_plain.pop(value)) for value in others]:
+            if id(array) in found.named or dialect_named(value.type.library).needs_stand_ins:
                 first, places = found.swapped_in.get(value), self._checked_places(id(array))
                 if home := first if first and self._is_checked(first) else next(places, None):
                     self.state.slots[value] = home

@@ -11,6 +11,7 @@ import torch
 import xxhash
 from torch import Tensor
 
+from jitviz import speedups
 from jitviz.dialects.base import Dialect, Operator
 from jitviz.dialects.facts import OpInfo
 from jitviz.dialects.torch import devices, ops, private
@@ -253,6 +254,12 @@ class TorchDialect(Dialect):
             return self.digest(array)
         with hidden_from_modes():
             return private.version_of(array), *map(self.fingerprint, _parts_of(array))
+
+    def fingerprints(self, arrays: Sequence[Array]) -> list[object]:
+        if not speedups.ENABLED:
+            return super().fingerprints(arrays)
+        pairs = zip(speedups.native.fingerprints(arrays), arrays, strict=True)
+        return [self.fingerprint(array) if found is None else found for found, array in pairs]
 
     def stats(self, array: Array) -> Stats | Callable[[], Stats] | None:
         if is_generator(array) or array.is_meta or torch.nn.parameter.is_lazy(array):

@@ -17,6 +17,7 @@ from jitviz.dialects.torch.private import address_of, hidden_from_modes, version
 _WHOLE_BYTES = 256 * 1024
 _LONGEST_STEP = 1021  # a prime, so that the samples go through all the columns
 _CACHE_LINES = 256  # samples closer than this many bytes cost as much as the whole
+_SEED_BITS = 2**64 - 1
 _WORDS = {1: "uint8", 2: "int16", 4: "int32"}
 
 # All of memory from address 1. A slice of this is far quicker to make than a view by ctypes.
@@ -56,27 +57,24 @@ class DeviceFingerprint:
 
 def dense_fingerprint(tensor: Tensor) -> object:
     """What stands for its version, address and data. On the CPU it is one number."""
-    address, size = address_of(tensor), tensor.nbytes
-    seed = address ^ version_of(tensor) << 48
-    if size <= _WHOLE_BYTES and tensor.is_cpu and tensor.is_contiguous():
-        return xxhash.xxh3_64_intdigest(_MEMORY[address - 1 : address - 1 + size], seed)
+    seed = (address_of(tensor) ^ version_of(tensor) << 48) & _SEED_BITS
+    if tensor.nbytes <= _WHOLE_BYTES and tensor.is_cpu and tensor.is_contiguous():
+        return xxhash.xxh3_64_intdigest(memory_of(tensor), seed)
     with hidden_from_modes():
-        data = _data_fingerprint(tensor)
-    return data ^ xxhash.xxh3_64_intdigest(b"", seed) if type(data) is int else (seed, data)
+        if not tensor.is_contiguous():
+            order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
+            tensor = tensor.detach().permute(order).contiguous()  # a copy only if it has gaps
+        if not tensor.is_cpu:
+            return seed, None if tensor.is_meta or not tensor.numel() else DeviceFingerprint(tensor)
+    if tensor.nbytes <= _WHOLE_BYTES or not (step := _sampling_step(tensor)):
+        return xxhash.xxh3_64_intdigest(memory_of(tensor), seed)
+    samples = np.frombuffer(memory_of(tensor), _WORDS[min(tensor.itemsize, 4)])[::step]
+    return xxhash.xxh3_64_intdigest(samples.tobytes(), seed)
 
 
-def _data_fingerprint(tensor: Tensor) -> object:
-    if not tensor.is_contiguous():
-        order = sorted(range(tensor.ndim), key=tensor.stride, reverse=True)
-        tensor = tensor.detach().permute(order).contiguous()  # a copy only if it has gaps
-    if not tensor.is_cpu:
-        return None if tensor.is_meta or not tensor.numel() else DeviceFingerprint(tensor)
-    if tensor.nbytes <= _WHOLE_BYTES:
-        return xxhash.xxh3_64_intdigest(memory_of(tensor))
-    size = min(tensor.itemsize, 4)
-    row = tensor.nbytes // size // (len(tensor) if tensor.ndim > 1 else 1)
-    step = max(1, min(row - 1, _LONGEST_STEP))
-    if step * size < _CACHE_LINES:
-        return xxhash.xxh3_64_intdigest(memory_of(tensor))
-    samples = np.frombuffer(memory_of(tensor), _WORDS[size])[::step]
-    return xxhash.xxh3_64_intdigest(samples.tobytes())
+def _sampling_step(tensor: Tensor) -> int:
+    """In words of at most four bytes. 0 if to sample would save nothing."""
+    size, shape = min(tensor.itemsize, 4), tensor.shape
+    row = tensor.nbytes // size // (shape[0] if len(shape) > 1 else 1)
+    step = min(row - 1, _LONGEST_STEP)
+    return 0 if step * size < _CACHE_LINES else step

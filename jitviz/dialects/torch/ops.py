@@ -30,12 +30,20 @@ _UNTAGGED_DYNAMIC = ("_pack_padded_sequence", "nonzero_numpy")
 class OpFacts:
     """What an op's schema and tags tell."""
 
+    # The speedups read these directly.
+    __slots__ = (
+        "__dict__", "allocates", "binding", "call", "is_usual", "name", "reads_data",
+        "writes_first",
+    )  # fmt: skip
+
     def __init__(self, op: private.OpOverload) -> None:
         schema = private.schema_of(op)
         base_name = schema.name.partition("::")[2]
         names = [argument.name for argument in schema.arguments]
         self.name = "torch.set_storage" if str(op).startswith(_SETS_STORAGE) else str(op)
         self.call = private.kernel_of(op)
+        # Quicker than `call`, and the same for plain tensors while no function mode is on.
+        self.binding = private.BINDINGS.get(self.name)
         self.written = tuple(
             (position, argument.name)
             for position, argument in enumerate(schema.arguments)
@@ -60,8 +68,10 @@ class OpFacts:
         )
         # It computes nothing, as the profiler's marks in an optimiser.
         self.bookkeeping = schema.name.startswith(("profiler::", "prim::", "aten::record_stream"))
-        is_special = self.has_effects or self.dynamic or self.allocates or self.name == LIFT
-        self.is_usual = not is_special  # its results are all there is to record
+        # Nothing is to be done before it runs, or it only writes to its first argument.
+        self.is_usual = not (self.has_effects or self.dynamic or self.name == LIFT)
+        is_special = self.random or self.updates_statistics or self.dynamic or self.allocates
+        self.writes_first = [at for at, _ in self.written] == [0] and not is_special
 
     def is_idle(self, args: tuple[Any, ...]) -> bool:
         """Whether a norm or an attention is as plain as a usual op, as they are in eval mode."""

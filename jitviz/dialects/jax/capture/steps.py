@@ -133,7 +133,7 @@ class StepReader:
         path = path_of(raw)
         if path not in self._sources:
             self._sources[path] = source_file(path)
-        code = Code(raw, self._sources[path])
+        code = Code.of(raw, self._sources[path])
         return self._codes.setdefault(id(raw), (_role_of(code), code))
 
 

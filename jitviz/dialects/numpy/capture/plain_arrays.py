@@ -2,10 +2,13 @@
 
 import builtins
 import sys
+from collections.abc import Callable
 from types import FrameType, FunctionType, MethodType
+from typing import Any
 
 from numpy import ndarray
 
+from jitviz import speedups
 from jitviz.capture.bytecode import (
     PASS_THROUGH,
     flow_of,
@@ -66,22 +69,30 @@ def _note_helper(cell: FrameType) -> None:
             state.plain_array_source = f"{function.__qualname__}()"
 
 
+def _gated(function: Callable[..., Any]) -> Callable[..., Any]:
+    """With the speedups, other values than arrays and tuples pass by, unheard by the call hook."""
+    return speedups.native.Gate(function, (ndarray, tuple)) if speedups.ENABLED else function
+
+
+@_gated
 def _references_of(argument: object) -> int:
-    """One more while a frame hook, such as Dynamo's, has callers hold on to their arguments."""
+    """More through a gate, or while a frame hook such as Dynamo's has callers keep arguments."""
     return sys.getrefcount(argument)
 
 
+@_gated
 def _offer(item: Array, name: str, is_stored: bool) -> Array:
     """What a rewritten cell calls. `is_stored` says that one of its variables holds `item`."""
-    if HOOK.in_library:
+    kind = type(item)
+    if (kind is not ndarray and kind is not tuple) or HOOK.in_library:
         return item
-    if is_plain_numbers(item) or (type(item) is tuple and any(map(is_plain_numbers, item[:16]))):
+    if is_plain_numbers(item) or (kind is tuple and any(map(is_plain_numbers, item[:16]))):
         _note_helper(sys._getframe(1))
     if not is_plain_numbers(item):
         return item
     # The trace must hear of writes to memory that anything else refers to.
     unshared = object()
-    is_shared = sys.getrefcount(item) > _references_of(object()) + is_stored
+    is_shared = sys.getrefcount(item) > _references_of((unshared,)) + is_stored
     base = item.base
     if base is not None and not is_shared:
         is_owner = type(base) is ndarray and base.base is None

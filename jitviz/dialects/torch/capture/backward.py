@@ -34,6 +34,9 @@ _THREADED = (
 class Numbering:
     """One thread's autograd functions, which it numbers just before each op reaches the mode."""
 
+    # The speedups read these directly.
+    __slots__ = ("__dict__", "next")
+
     def __init__(self, graph: LoggedGraph, first: int) -> None:
         self._graph = graph
         self.next = first
@@ -63,6 +66,9 @@ class Numbering:
 
 class Backward:
     """Passes run on the calling thread, but autograd hands deeply nested ones to others."""
+
+    # The speedups read these directly.
+    __slots__ = ("__dict__", "_numberings", "_repeat")
 
     def __init__(self, recorder: Recorder, tensors: Tensors) -> None:
         self._recorder = recorder

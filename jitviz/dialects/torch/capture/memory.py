@@ -69,12 +69,11 @@ def mark_saved(ledger: Ledger, tensors: Iterable[Tensor]) -> None:
     mark(ledger, saved_by(*seen - {None}), Role.SAVED)
 
 
-def count_unread(ledger: Ledger, tensors: Iterable[Tensor | None]) -> None:
+def count_unread(ledger: Ledger, tensors: Iterable[Tensor]) -> None:
     """Count those of the tensors around the call whose memory no op has read."""
     unread = {
-        id(owner): (owner, str(tensor.device), size)
+        id(owner): (owner, "cpu" if tensor.is_cpu else str(tensor.device), size)
         for tensor in tensors
-        if tensor is not None
         for owner, size in blocks_of(tensor)
         if ledger.find(owner) is None
     }

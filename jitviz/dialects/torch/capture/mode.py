@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from jitviz import speedups
 from jitviz.capture.recorder import OpCall, Output, Recorder
 from jitviz.dialects import arrays_in
 from jitviz.dialects.torch import devices, private
@@ -33,12 +34,16 @@ _LITERALS = PRIMITIVES | {torch.dtype, torch.device, torch.layout, torch.memory_
 _SIZES = frozenset({int})
 _SETTINGS = _LITERALS - {int, float, complex}
 _current_autograd_node = private.current_autograd_node
-_TENSORS = (Tensor, torch.nn.Parameter)
-_ONLY_TENSOR = frozenset({Tensor})
 _ARRAY = Form.ARRAY
 
 
 class RecordingMode(private.TorchDispatchMode):
+    # The speedups read these directly.
+    __slots__ = (
+        "_facts", "_shared", "backward", "device_times", "find_numbers", "generators", "recorder",
+        "tensors",
+    )  # fmt: skip
+
     supports_higher_order_operators = True
 
     @classmethod
@@ -62,7 +67,7 @@ class RecordingMode(private.TorchDispatchMode):
         owner = self.recorder.owner
         return self.recorder.recording and not (owner and owner.is_elsewhere())
 
-    def __torch_dispatch__(
+    def dispatch(
         self,
         op: Any,
         types: Any,
@@ -70,80 +75,63 @@ class RecordingMode(private.TorchDispatchMode):
         kwargs: Any = None,
         frame: FrameType | None = None,
     ) -> Any:
-        """A watch's mode calls this itself, and gives the `frame` that called the op."""
+        """Run and record any op. A watch's mode gives the `frame` that called it."""
         recorder = self.recorder
         if not recorder.recording or (recorder.owner and recorder.owner.is_elsewhere()):
             return op(*args, **kwargs or {})
-        facts = self._facts.get(id(op))
+        facts = self._facts.get(id(op)) or self._learn(op)
         if facts is None:
             if not isinstance(op, private.OpOverload):
                 return self._run_unseen(op, args, kwargs or {})
-            if facts_of(op).bookkeeping:
-                memory.mark_optimiser_state(recorder.ledger, sys._getframe())
-                return op(*args, **kwargs or {})
-            facts = self._facts[id(op)] = self._facts_here(op)
+            memory.mark_optimiser_state(recorder.ledger, sys._getframe())
+            return op(*args, **kwargs or {})
         frame = frame or sys._getframe().f_back
-        is_usual = (facts.is_usual or facts.is_idle(args)) and not (
-            self.tensors.unfilled or recorder.shared_memory.open or self.find_numbers
-        )
         if (autograd_node := _current_autograd_node()) is not None:
-            forward = self.backward.enter(autograd_node, facts.name, args, frame)
-            before = recorder.stage_state()
-            try:
-                recorder.enter_backward(forward)
-                run = self._run_usual if is_usual and not recorder.observer else self._run
-                result = run(facts, args, kwargs or NO_KWARGS)
-            finally:
-                recorder.restore_stage(before)
-            if recorder.ledger.is_wanted:
-                self.backward.note_reuse(autograd_node, facts.name, args, result, frame)
-            return result
+            return self._run_backward(autograd_node, facts, args, kwargs, frame)
         try:
             # Located once, for the op and for the weights that it is the first to read.
             recorder.location = recorder.locator.locate(frame)
-            if is_usual and recorder.is_usual:
-                return self._run_usual(facts, args, kwargs)
             return self._run(facts, args, kwargs or NO_KWARGS)
         finally:
             recorder.location = None
 
-    def _facts_here(self, op: Any) -> OpFacts:
+    __torch_dispatch__ = dispatch
+
+    def _learn(self, op: Any) -> OpFacts | None:
         """What devices need is built into `call`, so that it costs other traces nothing."""
-        facts = facts_of(op)
+        if not isinstance(op, private.OpOverload) or (facts := facts_of(op)).bookkeeping:
+            return None
         if facts.may_not_block and self.recorder.observer:  # which reads the copy at once
             facts = copy(facts)
             facts.call = blocking(op)
         if self.device_times and facts.name != LIFT:
             facts = copy(facts)
             facts.call = self.device_times.timed(facts.call, is_view=facts.is_view)
+            facts.binding = None
+        self._facts[id(op)] = facts
         return facts
 
-    def _run_usual(self, facts: OpFacts, args: tuple[Any, ...], kwargs: Any) -> Any:
-        """`_run` where nothing is to be done before or after the op. A tiny op feels each line."""
-        tensors, converted = self.tensors, []
-        sources: Sources = {}
-        for item in args:
-            if type(item) in _TENSORS:
-                entry = tensors.values.get(id(item))
-                value = entry[1] if entry and entry[0]() is item else tensors.value_of(item)
-                sources[value] = item
-                converted.append(value)
-            else:
-                converted.append(item if type(item) in _LITERALS else self._convert(item, sources))
-        named = self._convert_keywords(kwargs, sources) if kwargs else NO_KWARGS
-        call = facts.name, tuple(converted), named, sources
-        start = perf_counter_ns()
+    def _run_backward(
+        self,
+        autograd_node: Any,
+        facts: OpFacts,
+        args: tuple[Any, ...],
+        kwargs: Any,
+        frame: FrameType | None,
+    ) -> Any:
+        recorder, result = self.recorder, NotImplemented
+        forward = self.backward.enter(autograd_node, facts.name, args, frame)
+        before = recorder.stage_state()
         try:
-            result = facts.call(*args, **kwargs) if kwargs else facts.call(*args)
-        except BaseException as error:
-            self.recorder.failure(*call[:3], error)
-            raise
-        time_ns = perf_counter_ns() - start
-        if type(result) is Tensor and (observed := plain_type(result)):
-            made = tensors.add_usual(call, result, observed, time_ns)
-            self.backward.note_op(made.node, False)
-        else:
-            self._record(call, (), result, time_ns)
+            recorder.enter_backward(forward)
+            if speedups.ENABLED:
+                result = speedups.native.run_backward(self, facts, args, kwargs)
+            if result is NotImplemented:
+                result = self._run(facts, args, kwargs or NO_KWARGS)
+        finally:
+            recorder.restore_stage(before)
+        if recorder.ledger.is_wanted:
+            self.backward.note_reuse(autograd_node, facts.name, args, result, frame)
         return result
 
     def _run(self, facts: OpFacts, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -171,34 +159,32 @@ class RecordingMode(private.TorchDispatchMode):
             recorder.failure(name, recorded, named, error)
             raise
         time_ns = perf_counter_ns() - start
-        made = self._record((name, recorded, named, sources), writes, result, time_ns)
+        made = self._conclude(facts, (name, recorded, named, sources), writes, result, time_ns)
         if random_state is not None:
             self.generators.stream_of(torch.device(random_state[1])).mark()
-        if not made:
-            return result
-        if random_state is not None:
-            recorder.value_store.random_states[made[0].node] = random_state
-        if facts.allocates and made[0].type.form is _ARRAY and result.numel():
-            tensors.unfilled[made[0]] = result.stride()
-        if facts.dynamic:
-            self._guard_shapes(recorder.graph.peek(made[0].node))
+            if made:
+                recorder.value_store.random_states[made[0].node] = random_state
         return result
 
-    def _record(self, call: OpCall, writes: Values, result: Any, time_ns: int) -> Values:
+    def _conclude(
+        self, facts: OpFacts, call: OpCall, writes: Values, result: Any, time_ns: int
+    ) -> Values:
         """Record an op by whatever it gave."""
         op, args, kwargs, sources = call
         if not writes and type(result) in (bool, int, float, complex):
             return self.recorder.record(
                 op, args, (), kwargs, sources, time_ns, kind=Kind.GUARD, expected=result
             )
-        is_flat = type(result) is tuple and _ONLY_TENSOR.issuperset(map(type, result))
-        arrays = list(result) if is_flat else arrays_in(result)
+        arrays = [result] if type(result) is Tensor else arrays_in(result)
         for value in writes:
             if id(sources[value]) not in map(id, arrays):
                 arrays.append(sources[value])
-        made = self._add(call, arrays, writes, time_ns)
-        if made:
+        if made := self._add(call, arrays, writes, time_ns):
             self.backward.note_op(made[0].node, bool(writes))
+            if facts.allocates and made[0].type.form is _ARRAY and result.numel():
+                self.tensors.unfilled[made[0]] = result.stride()
+            if facts.dynamic:
+                self._guard_shapes(self.recorder.graph.peek(made[0].node))
         return made
 
     def _prepare(
@@ -244,7 +230,7 @@ class RecordingMode(private.TorchDispatchMode):
 
     def _convert_keywords(self, kwargs: Mapping[str, Any], sources: Sources) -> Mapping[str, Any]:
         is_shared = _SETTINGS.issuperset(map(type, kwargs.values()))
-        if is_shared and (found := self._shared.get(key := (dict, *kwargs.items()))):
+        if is_shared and (found := self._shared.get(key := tuple(kwargs.items()))):
             return found
         named = {name: self._convert(item, sources) for name, item in kwargs.items()}
         device = named.get("device")
@@ -330,6 +316,10 @@ class RecordingMode(private.TorchDispatchMode):
         arrays = [written] if written is not None else [result] * isinstance(result, Tensor)
         self._add((op, recorded, NO_KWARGS, sources), arrays, writes)
         return result
+
+
+if speedups.ENABLED:  # it records the usual ops itself, and gives the rest to `dispatch`
+    RecordingMode.__torch_dispatch__ = speedups.native.dispatch_method(RecordingMode)
 
 
 def recording_modes() -> list[RecordingMode]:

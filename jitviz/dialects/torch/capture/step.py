@@ -74,8 +74,7 @@ class StepRecording:
 
     def live_values(self) -> dict[int, Value]:
         """The value of each tensor that is still alive, by the tensor's id."""
-        entries = self._tensors.values.items()
-        return {key: value for key, (tensor, value) in entries if tensor() is not None}
+        return {id(tensor): value for tensor, value in self._tensors.values.items()}
 
     def holder_of(self, tensor: Tensor) -> Value | None:
         """The value that first held the tensor's memory, if the step has met that."""

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 
 from jitviz.capture.ledger import Entry
-from jitviz.capture.recorder import OpCall, Recorder
+from jitviz.capture.recorder import Recorder
+from jitviz.capture.weak_table import WeakTable, new_table
 from jitviz.dialects.torch import dialect, private
 from jitviz.dialects.torch.capture import memory
 from jitviz.dialects.torch.dialect import DIALECT, dense_layout, is_dense, is_generator, plain_type
 from jitviz.dialects.torch.packing import unpacked
-from jitviz.ir import ArrayType, Form, Kind, Value
+from jitviz.ir import Form, Kind, Value
 from jitviz.ir.lifetimes import Role
+from jitviz.ir.packing import classes_in
 
 _ARRAY, _GENERATOR, _CONSTANT = Form.ARRAY, Form.GENERATOR, Kind.CONSTANT
 _PARAMETER = torch.nn.Parameter
@@ -25,14 +27,18 @@ _LARGEST_USUAL_SEED = 2**32
 
 
 class Tensors:
+    # The speedups read these directly.
+    __slots__ = ("__dict__", "_buffers", "_labels", "unfilled", "values")
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._ledger = recorder.ledger
-        # All by id. The weak reference tells an entry from that of an earlier object there.
-        self.values: dict[int, tuple[ref[Any], Value]] = {}
-        self._buffers: dict[int, tuple[ref[Any], Value]] = {}
+        self.values: WeakTable[Value] = new_table()
+        self._buffers: WeakTable[Value] = new_table()  # by storage: the value that first held it
+        self._labels: WeakTable[str] = new_table()
+        self.known, self.holder_of = self.values.get, self._buffers.get
+        self.bind_storage = self._buffers.put
         self.generators = Generators(recorder)
-        self._labels: dict[int, tuple[ref[Any], str]] = {}
         # By a packed object's hash, which is its address: it, and the call that packs it.
         self._packed: dict[int, tuple[Any, Any]] = {}
         self._packed_names: Counter[str] = Counter()
@@ -43,7 +49,7 @@ class Tensors:
     def name(self, tensor: Any, label: str) -> None:
         """Say what a tensor or generator around the call is called."""
         if not is_generator(tensor):
-            self._labels[id(tensor)] = (ref(tensor), label)
+            self._labels.put(tensor, label)
             if type(tensor) not in _PLAIN:
                 for part, inner in dialect.inner_tensors(tensor).items():
                     self.name(inner, f"{label}.{part}")
@@ -51,25 +57,18 @@ class Tensors:
             self.enter(tensor, Kind.CONSTANT, label)
 
     def name_all(self, tensors: Sequence[Tensor], labels: Sequence[str]) -> None:
-        if set(map(type, tensors)).issubset(_PLAIN):
-            entries = zip(map(ref, tensors), labels, strict=True)
-            self._labels.update(zip(map(id, tensors), entries, strict=True))
+        if classes_in(tensors).issubset(_PLAIN):
+            self._labels.put_all(tensors, labels)
         else:
             for tensor, label in zip(tensors, labels, strict=True):
                 self.name(tensor, label)
 
-    def known(self, tensor: Any) -> Value | None:
-        entry = self.values.get(id(tensor))
-        return entry[1] if entry and tensor is not None and entry[0]() is tensor else None
-
     def value_of(self, tensor: Tensor) -> Value:
         """The tensor's value. One that no op has made is a parameter, or a hidden view."""
-        entry = self.values.get(id(tensor))
-        if entry is not None and entry[0]() is tensor:
-            return entry[1]
-        named = self._labels.get(id(tensor))
-        if named is not None and named[0]() is tensor:
-            return self._enter_weight(tensor, named[0], named[1])
+        if value := self.known(tensor):
+            return value
+        if (label := self._labels.get(tensor)) is not None:
+            return self._enter_weight(tensor, label)
         base = self.buffer_of(tensor)
         if base and self._is_hidden_view(tensor, base):
             return self._view_of(base, tensor)
@@ -101,10 +100,10 @@ class Tensors:
         if not (tensor.requires_grad or isinstance(tensor, _PARAMETER)):
             memory.mark(self._ledger, [tensor], Role.INPUT)
 
-    def _enter_weight(self, tensor: Tensor, reference: ref[Any], label: str) -> Value:
+    def _enter_weight(self, tensor: Tensor, label: str) -> Value:
         """`enter`, made quick for a new tensor with a storage of its own."""
         observed = plain_type(tensor) if type(tensor) in _PLAIN else None
-        if not observed or id(storage := tensor.untyped_storage()) in self._buffers:
+        if not observed or self.holder_of(storage := tensor.untyped_storage()):
             base = self.buffer_of(tensor)
             is_computed = base not in self._recorder.value_store.originals
             if base and is_computed and base.type.dtype == dialect.dense_type(tensor).dtype:
@@ -112,7 +111,7 @@ class Tensors:
             return self.enter(tensor, _CONSTANT, label)
         output = (tensor, observed, None)
         value = self._recorder.external(output, dense_layout(tensor), _CONSTANT, label)
-        self.values[id(tensor)] = (reference, value)
+        self.values.put(tensor, value)
         self._add_storage(storage, value)
         if type(tensor) is Tensor and not tensor.requires_grad:
             self._ledger.mark(storage, Role.INPUT)  # as `_note_if_data`
@@ -121,7 +120,7 @@ class Tensors:
     def _add_storage(self, storage: torch.UntypedStorage, value: Value) -> None:
         ledger = self._ledger
         if not ledger.is_wanted:
-            self._buffers[id(storage)] = (ref(storage), value)
+            self.bind_storage(storage, value)
             return
         if getweakrefcount(storage):  # it may be a part of a sparse tensor that the ledger has
             ledger.add(value, storage, storage.nbytes())
@@ -130,25 +129,14 @@ class Tensors:
         entry = Entry(storage, ledger.on_free)
         entry.buffer, entry.size = value, storage.nbytes()
         ledger.entries.append(entry)
-        self._buffers[id(storage)] = (entry, value)
-
-    def add_usual(self, call: OpCall, result: Tensor, observed: ArrayType, time_ns: int) -> Value:
-        """Record and bind an op that writes nothing and gives one dense tensor."""
-        storage = result.untyped_storage()
-        entry = self._buffers.get(id(storage))
-        base = entry[1].base or entry[1] if entry is not None and entry[0]() is storage else None
-        value = self._recorder.record_usual(call, observed, base, time_ns)
-        self.values[id(result)] = (ref(result), value)
-        if base is None:
-            self._add_storage(storage, value)
-        return value
+        self.bind_storage(storage, value, entry)
 
     def bind(self, tensor: Any, value: Value, *, owns_memory: bool = True) -> None:
         form = value.type.form
         if form is _GENERATOR:
             self.generators.bind(tensor, value)
             return
-        self.values[id(tensor)] = (ref(tensor), value)
+        self.values.put(tensor, value)
         if value.base is not None:
             if type(tensor) is _PARAMETER:  # the run may have made it
                 memory.mark(self._ledger, [tensor], Role.WEIGHT)
@@ -161,31 +149,24 @@ class Tensors:
 
     def made_since(self, node_id: int) -> list[Tensor]:
         """The live tensors that this node or a later one gave."""
-        tensors = [entry() for entry, value in list(self.values.values()) if value.node >= node_id]
-        return [tensor for tensor in tensors if tensor is not None]
+        return [tensor for tensor, value in self.values.items() if value.node >= node_id]
 
-    def unread(self) -> list[Tensor | None]:
+    def unread(self) -> list[Tensor]:
         """The named tensors that no op was given."""
-        return [self._labels[key][0]() for key in self._labels.keys() - self.values.keys()]
+        return [tensor for tensor, _ in self._labels.items(self.values)]
 
     def forget(self, tensor: Tensor, *, with_views: bool = False) -> None:
         """Let it enter afresh when it is next read."""
         if with_views and (buffer := self.buffer_of(tensor)):
-            self.values = {key: e for key, e in self.values.items() if e[1].buffer is not buffer}
-        self.values.pop(id(tensor), None)
+            for view in [view for view, value in self.values.items() if value.buffer is buffer]:
+                self.values.discard(view)
+        self.values.discard(tensor)
         if is_dense(tensor):
-            self._buffers.pop(id(tensor.untyped_storage()), None)
-
-    def bind_storage(self, storage: torch.UntypedStorage, value: Value) -> None:
-        self._buffers[id(storage)] = (ref(storage), value)
+            self._buffers.discard(tensor.untyped_storage())
 
     def buffer_of(self, tensor: Tensor) -> Value | None:
         """The first tensor's value that held this one's storage."""
         return self.holder_of(tensor.untyped_storage()) if is_dense(tensor) else None
-
-    def holder_of(self, storage: torch.UntypedStorage) -> Value | None:
-        entry = self._buffers.get(id(storage))
-        return entry[1] if entry is not None and entry[0]() is storage else None
 
     def _is_hidden_view(self, tensor: Tensor, base: Value) -> bool:
         """`nn.Parameter(x)` and `as_subclass` make a view that no op reports.
@@ -222,8 +203,7 @@ class Tensors:
         """A quantised layer's weights, named after its scope, in the call that packs them."""
 
         def name(tensor: Tensor, role: str) -> Tensor:
-            named = self._labels.get(id(tensor))
-            if named is None or named[0]() is not tensor:
+            if self._labels.get(tensor) is None:
                 scope, _ = self._recorder.location or self._recorder.locator.locate()
                 label = f"{scope.path}.{role}".lstrip(".")
                 earlier = self._packed_names[label]

@@ -1,7 +1,6 @@
 """What PyTorch does without its dispatcher, and so out of a mode's sight."""
 
 import sys
-import weakref
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from types import FrameType, ModuleType
@@ -141,7 +140,7 @@ def _set_data(self: Tensor, data: Tensor) -> None:
         return
     assign()
     for mode in recording_modes():
-        mode.tensors.values[id(self)] = (weakref.ref(self), mode.tensors.value_of(data))
+        mode.tensors.values.put(self, mode.tensors.value_of(data))
 
 
 def _get_grad(self: Tensor) -> Tensor | None:

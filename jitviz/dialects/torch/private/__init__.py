@@ -83,6 +83,22 @@ def kernel_of(op: Any) -> Callable[..., Any]:
     return op._op if type(op) is OpOverload else op
 
 
+# Common ops whose Python function takes the same arguments, and has no other op to choose.
+_FUNCTIONS = (
+    *("addmm.default", "mm.default", "bmm.default", "convolution.default", "t.default"),
+    *("native_batch_norm.default", "native_layer_norm.default", "transpose.int"),
+    *("relu.default", "relu_.default", "tanh.default", "sigmoid.default"),
+)
+_METHODS = ("view.default", "permute.default", "unsqueeze.default")
+BINDINGS: dict[str, Callable[..., Any]] = {
+    f"aten.{name}": binding
+    for names, home in ((_FUNCTIONS, "_VariableFunctions"), (_METHODS, "TensorBase"))
+    for name in names
+    if (binding := find(f"torch._C:{home}.{name.partition('.')[0]}"))
+}
+has_function_mode = needed_when_called("torch._C:_is_torch_function_mode_enabled")
+
+
 def version_of(tensor: torch.Tensor) -> int:
     """A count of in-place writes. Tensors made in inference mode keep none."""
     return 0 if tensor.is_inference() else tensor._version

@@ -1,0 +1,67 @@
+// `dense_fingerprint` of jitviz/dialects/torch/fingerprints.py, for many tensors at once.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "torch_tensors.h"
+
+namespace torch_fingerprints {
+
+using namespace torch_tensors;
+
+constexpr const char *FINGERPRINTS = "jitviz.dialects.torch.fingerprints";
+
+Global WHOLE_BYTES{FINGERPRINTS, "_WHOLE_BYTES"}, sampling_step{FINGERPRINTS, "_sampling_step"};
+Global address_of{PRIVATE, "address_of"}, digest{"xxhash", "xxh3_64_intdigest"};
+
+Field size_{"nbytes"}, version_{"_version"}, itemsize_{"itemsize"};
+Method is_contiguous_{"is_contiguous"}, is_inference_{"is_inference"};
+
+constexpr Py_ssize_t WORD = 4;
+
+inline Ref hash(const void *start, Py_ssize_t size, unsigned long long seed) {
+    Ref memory = Ref::made(
+        PyMemoryView_FromMemory(static_cast<char *>(const_cast<void *>(start)), size, PyBUF_READ));
+    return call(digest, memory, Ref::made(PyLong_FromUnsignedLongLong(seed)));
+}
+
+// None unless it is a plain tensor without gaps on the CPU.
+inline Ref fingerprint(PyObject *tensor, std::vector<char> &samples) {
+    if (!is_plain_class(tensor) || !is_dense(tensor) || !is_cpu_.is_true(tensor)) return Py_None;
+    if (!truth(is_contiguous_.call(tensor))) return Py_None;
+    Py_ssize_t size = integer(size_.of(tensor));
+    auto *start = static_cast<const char *>(PyLong_AsVoidPtr(call(address_of, tensor)));
+    if (PyErr_Occurred()) unwind();
+    if (!start) return Py_None;
+    unsigned long long version =
+        truth(is_inference_.call(tensor)) ? 0 : integer(version_.of(tensor));
+    unsigned long long seed = reinterpret_cast<std::uintptr_t>(start) ^ version << 48;
+    Py_ssize_t step = size <= integer(WHOLE_BYTES) ? 0 : integer(call(sampling_step, tensor));
+    if (!step) return hash(start, size, seed);
+    Py_ssize_t word = std::min(integer(itemsize_.of(tensor)), WORD);
+    Py_ssize_t count = (size / word + step - 1) / step;
+    samples.resize(count * word);
+    for (Py_ssize_t at = 0; at < count; ++at) {
+        if (word == WORD) { // a size that the compiler knows makes it one instruction
+            std::memcpy(&samples[at * WORD], start + at * step * WORD, WORD);
+        } else {
+            std::memcpy(&samples[at * word], start + at * step * word, word);
+        }
+    }
+    return hash(samples.data(), count * word, seed);
+}
+
+PyObject *fingerprints(PyObject *, PyObject *tensors) {
+    return answer([&] {
+        Ref all = Ref::made(PySequence_Tuple(tensors)), found = Ref::made(PyList_New(0));
+        std::vector<char> samples;
+        for (Py_ssize_t at = 0, count = length(all); at < count; ++at) {
+            append(found, fingerprint(part(all, at), samples));
+        }
+        return found;
+    });
+}
+
+} // namespace torch_fingerprints

@@ -1,0 +1,81 @@
+// What jitviz/dialects/torch/dialect.py reads from a plain tensor.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "direct.h"
+
+namespace torch_tensors {
+
+constexpr const char *DIALECT = "jitviz.dialects.torch.dialect";
+constexpr const char *PRIVATE = "jitviz.dialects.torch.private";
+
+Global Tensor{DIALECT, "Tensor"}, Parameter{"torch.nn", "Parameter"}, STRIDED{DIALECT, "_STRIDED"};
+Global array_type{DIALECT, "_array_type"}, layout{DIALECT, "_layout"};
+Global ARRAY{"jitviz.ir.node", "Form", "ARRAY"};
+
+Field layout_{"layout"}, is_nested_{"is_nested"}, is_quantized_{"is_quantized"}, is_cpu_{"is_cpu"};
+Field dtype_{"dtype"}, shape_{"shape"}, device_{"device"}, requires_grad_{"requires_grad"};
+Method untyped_storage_{"untyped_storage"}, stride_{"stride"}, storage_offset_{"storage_offset"};
+Method numel_{"numel"}, nbytes_{"nbytes"};
+Name cpu_{"cpu"};
+
+// The latest answers of a function of one number and a tuple of sizes.
+class Memo {
+  public:
+    template <class Compute> Ref get(std::intptr_t tag, PyObject *sizes, Compute compute) {
+        Key key{tag, checked(PyTuple_Size(sizes))};
+        if (key[1] > MOST_SIZES) return compute();
+        std::uint64_t hash = tag;
+        for (Py_ssize_t at = 0; at < key[1]; ++at) {
+            if (!PyLong_CheckExact(part(sizes, at))) return compute();
+            key[at + 2] = integer(part(sizes, at));
+            hash = (hash + key[at + 2]) * 0x9E3779B97F4A7C15u;
+        }
+        Row &row = rows_[hash >> 56];
+        if (row.answer && row.key == key) return row.answer;
+        Ref found = compute();
+        row.key = key;
+        PyObject *before = std::exchange(row.answer, Ref(found).release());
+        Py_XDECREF(before);
+        return found;
+    }
+
+  private:
+    static constexpr int MOST_SIZES = 5;
+    using Key = std::array<std::intptr_t, MOST_SIZES + 2>;
+    struct Row {
+        Key key;
+        PyObject *answer;
+    };
+    Row rows_[256] = {};
+};
+
+Memo types, layouts;
+
+inline bool is_plain_class(PyObject *item) {
+    return class_of(item) == Tensor || class_of(item) == Parameter;
+}
+
+inline bool is_dense(PyObject *tensor) {
+    if (layout_.of(tensor) != STRIDED || is_nested_.is_true(tensor)) return false;
+    return !is_quantized_.is_true(tensor);
+}
+
+// Null unless the tensor is dense.
+inline Ref plain_type(PyObject *tensor) {
+    if (!is_dense(tensor)) return Ref();
+    Ref dtype = dtype_.of(tensor), shape = shape_.of(tensor);
+    if (!is_cpu_.is_true(tensor)) return call(array_type, dtype, shape, device_.of(tensor), ARRAY);
+    auto tag = reinterpret_cast<std::intptr_t>(raw(dtype)); // PyTorch never frees one
+    return types.get(tag, shape, [&] { return call(array_type, dtype, shape, cpu_, ARRAY); });
+}
+
+inline Ref dense_layout(PyObject *tensor) {
+    Ref strides = stride_.call(tensor), offset = storage_offset_.call(tensor);
+    auto compute = [&] { return call(layout, strides, offset); };
+    return PyLong_CheckExact(offset) ? layouts.get(integer(offset), strides, compute) : compute();
+}
+
+} // namespace torch_tensors
