@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTENSION := .venv/share/jupyter/labextensions/jitviz
 FRONT_END_SOURCES := $(shell find extension/src) extension/build.mjs jitviz/dialects/vocabulary.json
+SPEEDUPS := jitviz/speedups/_native.abi3.so
 INSTALL := JITVIZ_SKIP_FRONT_END=1 JITVIZ_NO_SPEEDUPS=1 $(BIN)/pip install --quiet --editable
 # A worker for each core, up to four, as each loads PyTorch. PYTEST_ARGS=-n0 runs without workers.
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
@@ -14,13 +15,13 @@ NO_NAMESPACES = $(shell [ "$$(id -u)" = 0 ] || unshare -rn ip link >/dev/null 2>
 
 .PHONY: compiler setup lab quick test breadth test-oldest lint bench gallery dist chromium firefox iproute2
 
-setup: .venv/.dev .venv/.front-end .venv/.speedups
+setup: .venv/.dev .venv/.front-end $(SPEEDUPS)
 
 # Without the tests' packages: executorch brings torchao, which complains as transformers loads.
-lab: .venv/.front-end .venv/.speedups
+lab: .venv/.front-end $(SPEEDUPS)
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(LAB_ARGS) examples/notebooks/01_trace.ipynb
 
-quick: .venv/.dev .venv/.speedups
+quick: .venv/.dev $(SPEEDUPS)
 	$(PYTEST) --quick $(PYTEST_ARGS)
 
 test: chromium firefox iproute2 compiler setup .venv/cdn/.fetched .venv/colab/.installed
@@ -34,13 +35,13 @@ VERSIONS := $(BIN)/python -m tools.versions
 .PHONY: test-versions test-old-torch-core test-without-speedups
 
 # Each makes an environment of its own with micromamba. tools/versions.py says what is in it.
-test-versions: .venv/.dev .venv/.speedups
+test-versions: .venv/.dev $(SPEEDUPS)
 	$(VERSIONS) oldest old-torch newest-torch newest-python -- $(PYTEST_ARGS)
 
-test-oldest: .venv/.dev .venv/.speedups
+test-oldest: .venv/.dev $(SPEEDUPS)
 	$(VERSIONS) oldest -- $(PYTEST_ARGS)
 
-test-old-torch-core: .venv/.dev .venv/.speedups
+test-old-torch-core: .venv/.dev $(SPEEDUPS)
 	$(VERSIONS) --core old-torch -- $(PYTEST_ARGS)
 
 # As jitviz runs where it was installed without a compiler.
@@ -77,8 +78,8 @@ dist: .venv/.dev
 	touch $@
 
 # Without a compiler this says so and goes on, since jitviz runs without them.
-.venv/.speedups: .venv/.installed $(wildcard native/*.*)
-	-$(BIN)/python native/build.py && touch $@
+$(SPEEDUPS): .venv/.installed $(wildcard native/*.*)
+	-$(BIN)/python native/build.py
 
 extension/node_modules/.installed: extension/package.json extension/package-lock.json
 	cd extension && npm ci --include=dev

@@ -8,15 +8,18 @@
 
 namespace locating {
 
+using weak_table::table_of;
+
 constexpr Py_ssize_t WIDTH = 15; // of a row of the log
 
 Struct<8> ActiveCall{"jitviz.capture.marks", "ActiveCall"};
-Struct<8> Inside{"jitviz.capture.module_scopes", "Inside"};
+Struct<6> Inside{"jitviz.capture.module_scopes", "Inside"};
 Struct<7> Scope{"jitviz.ir.scope", "Scope"};
 Struct<5> StackCache{"jitviz.capture.frames", "StackCache"};
 Class Mark{"jitviz.capture.marks", "Mark"};
 Function gettrace{"sys", "gettrace"};
 Global Frame{"jitviz.ir.source", "Frame"}, Stack{"jitviz.ir.source", "Stack"};
+Global Module{"torch.nn", "Module"};
 Global FRAMEWORK{"jitviz.ir.source", "Origin", "FRAMEWORK"};
 Global MODULE{"jitviz.ir.scope", "ScopeKind", "MODULE"};
 
@@ -26,7 +29,7 @@ Name co_name{"co_name"};
 // Of a locator and its `ModuleScopes`.
 Field reader_{"_reader"}, named_{"_named"}, codes_{"_codes"}, outer_{"_outer"}, log_{"_log"};
 Field root_{"root"}, root_mark_{"_root_mark"}, modules_{"_modules"}, scopes_{"_scopes"};
-Field last_{"_last"}, last_at_{"_last_at"};
+Field registered_{"_registered"}, last_{"_last"}, last_at_{"_last_at"};
 Name walk_{"_walk"}, open_{"_open"}, code_of_{"code_of"}, call_module_{"call_module"};
 // Of a `Code` and a `StackCache`.
 Field hidden_{"hidden"}, caches_{"caches"}, resumable_{"resumable"};
@@ -35,7 +38,7 @@ Field steady_{"steady"}, stacks_{"stacks"}, code_{"code"}, caller_{"caller"}, so
 Field origin_{"origin"};
 // Of an `ActiveCall`, an `Inside` and a `Scope`.
 Field cache_{"cache"}, scope_{"scope"}, inside_{"inside"}, in_module_{"in_module"};
-Field part_{"part"}, submodules_{"submodules"}, id_{"id"}, path_{"path"};
+Field part_{"part"}, id_{"id"}, path_{"path"};
 Name self_{"self"}, registry_{"_modules"}, dot_{"."}, nameless_{""};
 
 struct Location {
@@ -64,20 +67,25 @@ inline Ref stack_at(PyObject *cache, PyObject *frame, PyObject *instruction) {
     return stack;
 }
 
-// The first level of `Inside.submodules`, or None.
+// The name under which `holder` itself has registered `module`, or null.
 //
 // No attribute is asked for, since a watched class would take that for the program's own read.
-inline Ref submodules(PyObject *holder) {
+inline Ref registered_name(PyObject *tables, PyObject *holder, PyObject *module) {
+    if (Ref names = table_of(tables).get(holder)) return table_of(names).get(module);
     Ref registry = find(Ref::made(PyObject_GenericGetDict(holder, nullptr)), registry_);
-    if (!registry || !PyDict_CheckExact(registry)) return Py_None;
-    Ref found = Ref::made(PyDict_New());
-    store(found, id_of(holder), tuple(nameless_, holder));
+    if (!registry || !PyDict_CheckExact(registry)) return Ref();
+    Ref made = Ref::made(PyObject_CallNoArgs(weak_table::WeakTable));
+    weak_table::Table &names = table_of(made);
+    names.put(holder, raw(nameless_));
     PyObject *key, *item;
     for (Py_ssize_t at = 0; PyDict_Next(registry, &at, &key, &item);) {
         Ref name = key, child = item;
-        store(found, id_of(child), tuple(name, child));
+        if (!PyObject_TypeCheck(raw(child), reinterpret_cast<PyTypeObject *>(raw(Module))))
+            continue;
+        names.put(child, names.find(child) ? Ref(nameless_) : name);
     }
-    return PyDict_Size(found) > PyDict_Size(registry) ? found : Ref(Py_None);
+    table_of(tables).put(holder, made);
+    return names.get(module);
 }
 
 class Locator {
@@ -139,8 +147,7 @@ class Locator {
             if (is_steady(active)) break;
             if (active || mark != Py_None) return walk_in_python(start);
             PyCodeObject *running = PyFrame_GetCode(reinterpret_cast<PyFrameObject *>(raw(frame)));
-            Ref code =
-                weak_table::table_of(codes).get(Ref::made(reinterpret_cast<PyObject *>(running)));
+            Ref code = table_of(codes).get(Ref::made(reinterpret_cast<PyObject *>(running)));
             if (!code) code = code_of_.call(self, frame);
             if (!hidden_.is_true(code)) fresh.push_back({frame, code});
             frame = f_back.of(frame);
@@ -200,18 +207,16 @@ class Locator {
     Ref call_module(PyObject *frame, PyObject *caller, Ref scope, Ref inside, PyObject *stack) {
         Ref modules = modules_.of(self);
         if (inside != Py_None && in_module_.is_true(inside) && scope_.of(inside) == scope) {
-            Ref own = submodules_.of(inside);
-            if (own == Py_None) submodules_.Name::set(inside, own = submodules(part_.of(inside)));
             Ref module = Ref::made(PyObject_GetItem(f_locals.of(frame), self_));
-            Ref held = own == Py_None ? Ref() : find(own, id_of(module));
-            if (held && truth(part(held, 0))) {
-                Ref name = part(held, 0), above = path_.of(scope), path = name;
+            Ref name = registered_name(registered_.of(modules), part_.of(inside), module);
+            if (name && truth(name)) {
+                Ref above = path_.of(scope), path = name;
                 if (truth(above)) path = join(join(above, dot_), Ref::made(PyObject_Str(name)));
                 Ref kind = Ref::made(PyType_GetName(Py_TYPE(raw(module))));
                 Ref scopes = scopes_.of(modules), count = number(length(scopes));
                 Ref inner = Scope(count, scope, name, path, MODULE, kind, stack);
                 append(scopes, inner);
-                return Inside(module, inner, inside, Py_True, Py_False, Py_None, Py_False, Py_None);
+                return Inside(module, inner, inside, Py_True, Py_False, Py_None);
             }
         }
         return call_module_.call(modules, frame, caller, scope, inside, stack);

@@ -8,7 +8,13 @@
 #include "torch_ops.h"
 #include "weak_table.h"
 
+static PyObject *claim(PyObject *, PyObject *) {
+    static bool is_claimed = false;
+    return PyBool_FromLong(!std::exchange(is_claimed, true));
+}
+
 static PyMethodDef FUNCTIONS[] = {
+    {"claim", claim, METH_NOARGS, nullptr},
     {"locate", locating::locate, METH_VARARGS, nullptr},
     {"dispatch_method", torch_ops::dispatch_method, METH_O, nullptr},
     {"run_backward", torch_ops::run_backward, METH_VARARGS, nullptr},
@@ -29,8 +35,9 @@ static PyModuleDef DEFINITION = {
 
 PyMODINIT_FUNC PyInit__native() {
     return answer([] {
+        if (!weak_table::WeakTable)
+            weak_table::WeakTable = Ref::made(PyType_FromSpec(&weak_table::SPEC)).release();
         Ref module = Ref::made(PyModule_Create(&DEFINITION));
-        weak_table::WeakTable = Ref::made(PyType_FromSpec(&weak_table::SPEC)).release();
         checked(PyModule_AddObjectRef(module, "WeakTable", weak_table::WeakTable));
         checked(PyModule_AddObjectRef(module, "Gate", Ref::made(PyType_FromSpec(&gate::SPEC))));
         return module;

@@ -118,8 +118,8 @@ class Taker {
             checked(PyTuple_SetItem(held, at, Ref(member).release()));
         }
         Py_ssize_t child_count = length(children);
-        append(snapshots, acyclic(tuple(module, cls, layout, acyclic(values), acyclic(names),
-                                        acyclic(held), number(child_count))));
+        append(snapshots,
+               tuple(module, cls, layout, values, acyclic(names), held, number(child_count)));
         Ref prefix = count && truth(path) ? join(path, dot_) : Ref(path);
         for (Py_ssize_t at = 0; at < count; ++at) {
             name = part(names, at), member = part(held, at);

@@ -65,7 +65,7 @@ class Table {
     }
 
   private:
-    static constexpr size_t FEWEST_ROWS = 64;
+    static constexpr size_t FEWEST_ROWS = 16;
 
     Row &place_of(PyObject *object) {
         size_t at =

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from jitviz.capture.bytecode import is_users_frame, resolve, running_step, variables_in
 from jitviz.capture.frames import outwards, receiver_of, variables_of
+from jitviz.capture.weak_table import WeakTable, new_table
 from jitviz.ir import Graph, Scope, ScopeKind, Stack
 from jitviz.ir.scope import join_path
 from jitviz.ir.tree import child_path
@@ -19,9 +20,6 @@ _MODULE = ScopeKind.MODULE
 # A larger container holds data, and no layers.
 _MOST_ITEMS = 4096
 _MOVES_BETWEEN_LOOKS = 16
-
-# By id: a module's name, which is empty if it has several, and the module, so that no id is reused.
-Submodules = dict[int, tuple[str, object]]
 
 
 class WeightNames(Protocol):
@@ -42,8 +40,6 @@ class Inside(Struct, eq=False):
     outer: Inside | None
     in_module: bool
     awaits_call: bool = False  # its own `__call__` opened the scope: `Module.__call__` is to come
-    submodules: Submodules | None = None
-    has_grandchildren: bool = False  # whether `submodules` goes that deep
     turns: dict[int, int] | None = None  # the calls so far of each part that it holds twice
 
     def lineage(self) -> Iterator[Inside]:
@@ -51,30 +47,6 @@ class Inside(Struct, eq=False):
         while inside is not None:
             yield inside
             inside = inside.outer
-
-    def name_of(self, module: object) -> str:
-        """That of a module which it has registered once, itself or in a list. Or else empty."""
-        if self.submodules is None:
-            self.submodules = {id(self.part): ("", self.part)}
-            self.submodules |= _registered_in([("", self.part)], self.submodules)
-        if id(module) not in self.submodules and not self.has_grandchildren:
-            children = [pair for pair in self.submodules.values() if pair[1] is not self.part]
-            self.submodules |= _registered_in(children, self.submodules, are_named=True)
-            self.has_grandchildren = True
-        return self.submodules.get(id(module), ("",))[0]
-
-
-def _registered_in(
-    holders: list[tuple[str, object]], known: Submodules, *, are_named: bool = False
-) -> Submodules:
-    found: Submodules = {}
-    for path, holder in holders:
-        registry = vars(holder).get(objects.REGISTRIES[-1]) if objects.is_module(holder) else None
-        for name, child in registry.items() if registry else ():
-            if id(child) not in known:
-                is_ambiguous = id(child) in found or (are_named and not path)
-                found[id(child)] = "" if is_ambiguous else join_path(path, name), child
-    return found
 
 
 # The frame that makes a call, with its scope, its part and its stack.
@@ -113,6 +85,19 @@ class PartNames:
         self._depth -= 1
 
 
+def _add_registered(names: WeakTable[str], holders: list[tuple[object, str | None]]) -> None:
+    """Name the modules that these have registered. A holder with several names has None."""
+    found: dict[int, tuple[object, str]] = {}
+    for holder, path in holders:
+        registry = vars(holder).get(objects.REGISTRIES[-1])
+        for name, child in registry.items() if registry else ():
+            if objects.is_module(child) and names.get(child) is None:
+                is_ambiguous = path is None or id(child) in found
+                found[id(child)] = child, "" if is_ambiguous else join_path(path or "", name)
+    for child, name in found.values():
+        names.put(child, name)
+
+
 def _children_of(holder: Any) -> dict[Any, Any]:
     if isinstance(holder, list | tuple | dict) and len(holder) > _MOST_ITEMS:
         return {}
@@ -124,7 +109,7 @@ def _children_of(holder: Any) -> dict[Any, Any]:
 
 class ModuleScopes:
     # The speedups read these directly.
-    __slots__ = ("__dict__", "_scopes")
+    __slots__ = ("__dict__", "_registered", "_scopes")
 
     def __init__(
         self, graph: Graph, is_outer: Callable[[FrameType], bool], weights: WeightNames | None
@@ -134,6 +119,9 @@ class ModuleScopes:
         self._is_outer = is_outer
         self._weights = weights
         self._parts: dict[int, PartNames] = {}
+        # By module: the name of each that it has registered, which is empty if there are several.
+        self._registered: WeakTable[WeakTable[str]] = new_table()
+        self._deepened: WeakTable[bool] = new_table()  # those whose tables have grandchildren too
         self._moves = 0
 
     def move_to(self, graph: Graph) -> None:
@@ -141,7 +129,8 @@ class ModuleScopes:
         self._graph, self._scopes = graph, graph.scopes
         self._moves += 1
         if self._moves % _MOVES_BETWEEN_LOOKS == 0:
-            self._parts.clear()
+            for table in (self._parts, self._registered, self._deepened):
+                table.clear()
 
     def call_module(
         self,
@@ -154,7 +143,7 @@ class ModuleScopes:
         """Enter `Module.__call__`. It is quick where a module calls a submodule of its own."""
         if inside is not None and inside.in_module and inside.scope is scope:
             module = frame.f_locals.get("self")
-            if name := inside.name_of(module):
+            if name := self._registered_name(inside.part, module):
                 path = f"{scope.path}.{name}" if scope.path else name
                 scopes, kind = self._scopes, type(module).__name__
                 scopes.append(Scope(len(scopes), scope, name, path, _MODULE, kind, stack))
@@ -215,9 +204,25 @@ class ModuleScopes:
             self._parts[id(holder)] = PartNames(holder)
         return self._parts[id(holder)]
 
+    def _registered_name(self, holder: object, module: object) -> str | None:
+        """That of a module which `holder` has registered once, itself or as in a `ModuleList`."""
+        if (names := self._registered.get(holder)) is None:
+            names = new_table()
+            names.put(holder, "")
+            _add_registered(names, [(holder, "")])
+            self._registered.put(holder, names)
+        if names.get(module) is None and not self._deepened.get(holder):
+            children = [
+                (child, name or None) for child, name in names.items() if child is not holder
+            ]
+            _add_registered(names, children)
+            self._deepened.put(holder, True)
+        return names.get(module)
+
     def _name_inside(self, part: object, inside: Inside, caller: FrameType) -> str | None:
         """Its name in the innermost running part that holds it."""
-        if inside.in_module and objects.is_module(part) and (name := inside.name_of(part)):
+        is_among_modules = inside.in_module and objects.is_module(part)
+        if is_among_modules and (name := self._registered_name(inside.part, part)):
             return name
         for holder in inside.lineage():
             if names := self._parts_of(holder.part).of(part):

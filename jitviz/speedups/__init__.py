@@ -2,12 +2,25 @@
 
 import os
 
-ENABLED = not os.environ.get("JITVIZ_NO_SPEEDUPS")
+_SOURCES = os.path.join(os.path.dirname(__file__), "..", "..", "native")
 
-if ENABLED:
+
+def _is_stale(binary: str) -> bool:
+    """Whether this is a checkout whose C++ has changed since it was built."""
+    if not os.path.exists(os.path.join(_SOURCES, "module.cpp")):
+        return False
+    sources = (file for file in os.scandir(_SOURCES) if file.name.endswith((".h", ".cpp")))
+    return max(file.stat().st_mtime for file in sources) > os.path.getmtime(binary)
+
+
+ENABLED = False
+
+if not os.environ.get("JITVIZ_NO_SPEEDUPS"):
     try:
         from jitviz.speedups import _native as native
     except ImportError:  # it was installed without a compiler
-        ENABLED = False
+        pass
+    else:
+        ENABLED = not _is_stale(native.__file__) and native.claim()
 
 __all__ = ["ENABLED", "native"]

@@ -4,6 +4,9 @@ from typing import Any
 
 from jitviz.ir import Scope, Stack
 
+# True only once in a process, since the module keeps the classes of one import of jitviz.
+def claim() -> bool: ...
+
 # Each of these does what the Python function or class of its name does.
 WeakTable: type[Any]
 

@@ -7,6 +7,7 @@ import warnings
 from functools import partial
 
 import msgspec
+import numpy as np
 import torch
 from torch import nn
 
@@ -73,6 +74,11 @@ class Tower(nn.Module):
         return self.outside[0](self.again(sum(self.first(head(x)) for head in self.heads.values())))
 
 
+@torch.library.custom_op("recordings::shifted", mutates_args=())
+def shifted(x: torch.Tensor) -> torch.Tensor:
+    return x + len(np.ones(2))
+
+
 def tower(training):
     return Tower(nn.GELU()).train(training), (torch.randn(4, 2, 3),), {}
 
@@ -92,6 +98,7 @@ def cases():
         yield line, partial(from_line, line), {}
     for name in PROGRAMS:
         yield name, partial(from_program, name), {}
+    yield "custom op", lambda: (lambda x: shifted(x), (torch.ones(2),), {}), {}
     for training in (False, True):
         for options in ({}, {"backward": True}, {"stats": True}):
             yield f"tower {training} {options}", partial(tower, training), options

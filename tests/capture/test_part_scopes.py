@@ -1,5 +1,6 @@
 """A part's scope says where it was called from, in the words that name its weights."""
 
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -239,3 +240,26 @@ def test_the_layers_of_a_sliced_sequential_keep_their_names():
     assert_named_as_weights(jv.trace(net, ROW), ["features.0", "features.1", "features.2"])
     trace = jv.trace(lambda x: net.features[1:](x), ROW)
     assert_named_as_weights(trace, ["net.features.1", "net.features.2"])
+
+
+def test_layers_that_trade_places_keep_the_names_of_their_weights():
+    chain = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+
+    def twice(x):
+        x = chain(x)
+        chain[0], chain[1] = chain[1], chain[0]
+        return chain(x)
+
+    assert_named_as_weights(jv.trace(twice, ROW), ["chain.0", "chain.1"])
+
+
+def test_naming_keeps_no_replaced_layer_alive():
+    class Renewing(nn.Module):
+        def forward(self, x):
+            self.act = nn.ReLU()
+            first, x = weakref.ref(self.act), self.act(x)
+            self.act = nn.Tanh()
+            x = x + 1  # the locator holds the call of the latest op
+            return x, first() is None
+
+    assert jv.trace(Renewing(), ROW).result[1]

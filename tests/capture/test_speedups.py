@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import warnings
+import weakref
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import jitviz as jv
+from jitviz import speedups
 from jitviz.capture.weak_table import WeakTable
 from jitviz.dialects.torch import private
 from jitviz.dialects.torch.dialect import DIALECT
@@ -212,10 +214,38 @@ def test_traces_leave_no_reference_behind():
         assert counts() == counts()
 
 
-def test_fx_still_sees_the_weights_of_a_model_that_is_being_traced():
+def test_a_model_that_holds_its_own_trace_is_collected():
     net = nn.Linear(2, 2)
+    net.register_buffer("unread", torch.ones(1))
+    net.unread._trace = jv.trace(net, torch.ones(2))
+    alive = weakref.ref(net)
+    del net
+    jv.trace(torch.sin, torch.ones(1))
+    gc.collect()
+    assert alive() is None
 
-    def run(x):
-        return torch.fx.symbolic_trace(net).code, net(x)
 
-    assert jv.trace(run, torch.ones(2)).result[0] == run(torch.ones(2))[0]
+SECOND_IMPORT = """
+import sys, torch
+for _ in range(2):
+    import jitviz.speedups
+    x, net = torch.ones(2), torch.nn.Linear(2, 2)
+    print(jitviz.speedups.ENABLED, torch.equal(jitviz.trace(net, x)(x), net(x)))
+    for name in [name for name in sys.modules if name.startswith("jitviz")]:
+        del sys.modules[name]
+"""
+
+
+@pytest.mark.slow
+def test_a_second_import_of_jitviz_does_without_them():
+    environment = os.environ | {"JITVIZ_NO_SPEEDUPS": ""}
+    printed = subprocess.check_output([sys.executable, "-c", SECOND_IMPORT], env=environment)
+    assert printed.split() == [b"True", b"True", b"False", b"True"]
+
+
+def test_a_binary_that_is_older_than_its_source_is_stale(tmp_path):
+    binary = tmp_path / "binary"
+    binary.touch()
+    assert not speedups._is_stale(binary)
+    os.utime(binary, (1, 1))
+    assert speedups._is_stale(binary)

@@ -16,7 +16,10 @@ from jitviz.runtime.state.objects import REGISTRIES, attribute, is_module_class
 _CALLING = ("__class__", "_call_impl", "_compiled_call_impl")
 _MACHINERY = frozenset(_CALLING).union(REGISTRIES, *HOOK_TABLES.values())
 # A module may use these by no lookup that shows in the log.
-_UNLOGGED = ("forward", "__call__", "__iter__", "__getitem__", "__len__")
+_UNLOGGED = (
+    *("forward", "__call__", "__iter__", "__getitem__", "__len__"),
+    *("__getattr__", "__getattribute__"),
+)
 # With these, code gets all of an object's attributes at once.
 WHOLESALE = frozenset({"__dict__", "__reduce_ex__", "__reduce__", "__getstate__"})
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -50,18 +53,7 @@ def _logging_lookup(self: object, name: str) -> object:
 
 
 def _miss_logger(cls: Any) -> Callable[[object, str], object]:
-    definer = next(base for base in cls.__mro__ if "__getattr__" in vars(base))
-    inherited = vars(definer)["__getattr__"]
-    is_stock = definer.__name__ == "Module" and is_stock_class(definer)
-    is_stock &= not hasattr(inherited, "__wrapped__")
-
     def __getattr__(self: object, name: str) -> object:
-        # To find a weight as PyTorch does saves a call. `torch.fx` replaces that way at times.
-        if is_stock and type(self) is cls and definer.__getattr__ is inherited:
-            own = self.__dict__
-            for registry in REGISTRIES:
-                if name in own.get(registry, ()):
-                    return own[registry][name]
         try:
             return super(cls, self).__getattr__(name)
         except AttributeError:

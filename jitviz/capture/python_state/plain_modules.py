@@ -181,7 +181,7 @@ def holders_of(
     parents: dict[int, Slot] = {}
     for module, cls, layout, values, names, held, length in snapshots:
         parent = parents.get(id(module))
-        holder = top if parent is None else Holder(module, parent.label, parent, {})
+        holder = top if parent is None else Holder(module, _path_of(parent), parent, {})
         holder.kind, holder.length = cls, length
         if length > 1 and hasattr(cls, "__iter__"):
             holder.order = names[-length:]
@@ -196,6 +196,10 @@ def holders_of(
         for key in HOOK_TABLES:
             holder.contents[key] = holder.expected[key] = ()
         yield holder
+
+
+def _path_of(slot: Slot) -> str:
+    return (slot.holder.path and f"{slot.holder.path}.") + slot.key.name
 
 
 def class_lookups(subtrees: Iterable[Subtree], lookups: Lookups) -> defaultdict[type, set[str]]:

@@ -68,14 +68,16 @@ class OpFacts:
         )
         # It computes nothing, as the profiler's marks in an optimiser.
         self.bookkeeping = schema.name.startswith(("profiler::", "prim::", "aten::record_stream"))
+        # Another library's op may run Python code that is traced too.
+        self._is_special = self.dynamic or self.name == LIFT or not schema.name.startswith("aten::")
         # Nothing is to be done before it runs, or it only writes to its first argument.
-        self.is_usual = not (self.has_effects or self.dynamic or self.name == LIFT)
-        is_special = self.random or self.updates_statistics or self.dynamic or self.allocates
-        self.writes_first = [at for at, _ in self.written] == [0] and not is_special
+        self.is_usual = not (self.has_effects or self._is_special)
+        does_more = self.random or self.updates_statistics or self.allocates or self._is_special
+        self.writes_first = [at for at, _ in self.written] == [0] and not does_more
 
     def is_idle(self, args: tuple[Any, ...]) -> bool:
         """Whether a norm or an attention is as plain as a usual op, as they are in eval mode."""
-        if self.written or self.dynamic or not self.has_effects:
+        if self.written or self._is_special or not self.has_effects:
             return False
         return not (self.updates_statistics and args[_TRAINING]) and not self.draws(args)
 

@@ -131,7 +131,9 @@ class CapturedState:
             if plain(visit.content(first)) is not plain(visit.content(second)):
                 raise _refusal(f"{second.label} was also {first.label} when traced, and is not now")
         for cls, name, expected in self.class_members():
-            if not same_state(expected, found := class_member(cls, name)):
+            found = class_member(cls, name)
+            # A trace around this replay has put look-ups of its own on some classes.
+            if not same_state(expected, found) and not contents.is_own_function(found):
                 raise _changed(f"{cls.__name__}.{name}", expected, found)
         for label, read, expected in self.probes:
             if not same_state(expected, found := read()):
