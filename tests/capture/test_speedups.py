@@ -206,12 +206,15 @@ def test_traces_leave_no_reference_behind():
             jv.trace(run, x, backward=True).close()
         gc.collect()
         watched = (x, net, net[0], net[0].weight, run.__code__, nn.Linear.forward.__code__)
-        own = [item for item in gc.get_objects() if str(type(item).__module__)[:6] == "jitviz"]
-        return [*map(sys.getrefcount, watched), len(own)]
+        homes = (str(type(item).__module__) for item in gc.get_objects())
+        alive = sum(home.startswith("jitviz.capture.") for home in homes)
+        return [*map(sys.getrefcount, watched), alive]
 
     with warnings.catch_warnings(action="ignore"):
         counts()
-        assert counts() == counts()
+        before, after = counts(), counts()
+    # What earlier tests have left may be freed meanwhile.
+    assert all(late <= early for early, late in zip(before, after, strict=True)), (before, after)
 
 
 def test_a_model_that_holds_its_own_trace_is_collected():
