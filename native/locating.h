@@ -15,7 +15,7 @@ constexpr Py_ssize_t WIDTH = 15; // of a row of the log
 Struct<8> ActiveCall{"jitviz.capture.marks", "ActiveCall"};
 Struct<6> Inside{"jitviz.capture.module_scopes", "Inside"};
 Struct<7> Scope{"jitviz.ir.scope", "Scope"};
-Struct<5> StackCache{"jitviz.capture.frames", "StackCache"};
+Struct<4> StackCache{"jitviz.capture.frames", "StackCache"};
 Class Mark{"jitviz.capture.marks", "Mark"};
 Function gettrace{"sys", "gettrace"};
 Global Frame{"jitviz.ir.source", "Frame"}, Stack{"jitviz.ir.source", "Stack"};
@@ -177,13 +177,18 @@ class Locator {
         return !may_open_scope_.is_true(code) || calls_module_.is_true(caller);
     }
 
+    static bool calls_module(PyObject *cache) {
+        Ref code = code_.of(cache);
+        return code != Py_None && calls_module_.is_true(code);
+    }
+
     static bool is_frameworks(PyObject *code) { return origin_.of(source_.of(code)) == FRAMEWORK; }
 
     Ref cache_for(PyObject *code, PyObject *stack) {
         Ref caches = caches_.of(code), cache = find(caches, stack);
         if (cache) return cache;
         PyObject *is_steady = boolean(!resumable_.is_true(code));
-        cache = StackCache(code, stack, is_steady, calls_module_.of(code), Ref::made(PyDict_New()));
+        cache = StackCache(code, stack, is_steady, Ref::made(PyDict_New()));
         store(caches, stack, cache);
         return cache;
     }
@@ -195,7 +200,7 @@ class Locator {
         if (calls_module_.is_true(code)) {
             inside = call_module(frame, caller, scope, inside, stack);
             scope = later(scope, scope_.of(inside));
-        } else if (may_open_scope_.is_true(code) && !calls_module_.is_true(outer_cache)) {
+        } else if (may_open_scope_.is_true(code) && !calls_module(outer_cache)) {
             Ref opened = open_.call(self, frame, code, tuple(caller, scope, inside, stack));
             scope = part(opened, 0);
             inside = part(opened, 1);

@@ -77,8 +77,11 @@ class StackCache(Struct, eq=False):
     code: Code | None
     caller: Stack | None
     steady: bool = True  # whether a call keeps its caller to its end
-    calls_module: bool = False
     stacks: dict[int, Stack | None] = field(default_factory=dict)  # by instruction
+
+    @property
+    def calls_module(self) -> bool:
+        return self.code is not None and self.code.calls_module
 
     def stack_at(self, instruction: int, line: int | None) -> Stack | None:
         code, stack = self.code, self.caller

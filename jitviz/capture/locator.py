@@ -227,9 +227,7 @@ class Locator:
         cache = code.caches.get(stack)
         if cache is None:
             # A generator may be resumed from elsewhere, so its callers are looked up each time.
-            cache = code.caches[stack] = StackCache(
-                code, stack, not code.resumable, code.calls_module
-            )
+            cache = code.caches[stack] = StackCache(code, stack, steady=not code.resumable)
         if self._named and self._named[-1].id > scope.id:
             scope = self._named[-1]
         if earlier and earlier.scope.parent is scope:
@@ -306,8 +304,7 @@ class Locator:
         calls: dict[FrameType, ActiveCall] = {}
         stack = None
         for frame in reversed(frames):
-            own = shown.get(frame)
-            cache = StackCache(own, stack, calls_module=own is not None and own.calls_module)
+            cache = StackCache(shown.get(frame), stack)
             calls[frame] = ActiveCall(cache, self._graph.root)
             stack = cache.stack_in(frame)
         return calls

@@ -141,15 +141,14 @@ class ModuleScopes:
         stack: Stack | None,
     ) -> Inside:
         """Enter `Module.__call__`. It is quick where a module calls a submodule of its own."""
-        if inside is not None and inside.in_module and inside.scope is scope:
-            module = frame.f_locals.get("self")
-            if name := self._registered_name(inside.part, module):
-                path = f"{scope.path}.{name}" if scope.path else name
-                scopes, kind = self._scopes, type(module).__name__
-                scopes.append(Scope(len(scopes), scope, name, path, _MODULE, kind, stack))
-                return Inside(module, scopes[-1], inside, True)
-        site = caller, scope, inside, stack
-        return self.enter_module(frame.f_locals.get("self"), frame, site, called=True)
+        module = frame.f_locals.get("self")
+        holder = inside if inside and inside.in_module and inside.scope is scope else None
+        if holder and (name := self._registered_name(holder.part, module)):
+            path = f"{scope.path}.{name}" if scope.path else name
+            scopes, kind = self._scopes, type(module).__name__
+            scopes.append(Scope(len(scopes), scope, name, path, _MODULE, kind, stack))
+            return Inside(module, scopes[-1], inside, True)
+        return self.enter_module(module, frame, (caller, scope, inside, stack), called=True)
 
     def enter_module(
         self, module: object, frame: FrameType, site: CallSite, *, called: bool

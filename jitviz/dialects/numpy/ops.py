@@ -82,10 +82,7 @@ def _set_numpy_random_state(generator: np.random.RandomState) -> None:
 def numpy_random_state() -> int:
     """Each bit generator has a state of its own, made of numbers and arrays of them."""
     state: Any = np.random.get_state(legacy=False)
-    parts = tuple(
-        (*part.tolist(),) if type(part) is np.ndarray else (part,)
-        for part in state["state"].values()
-    )
+    parts = tuple(tuple(np.ravel(part).tolist()) for part in state["state"].values())
     return hash((parts, state["gauss"]) if state["has_gauss"] else parts)
 
 
